@@ -1,0 +1,85 @@
+"""Every way to fail has a class, and a `kind` that `--json` reports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class LightconvError(Exception):
+    """Something that the user can put right. The message says what, and how."""
+
+    kind = "error"
+
+
+class UsageError(LightconvError, ValueError):
+    """An argument has a value that makes no sense."""
+
+    kind = "usage"
+
+
+class SourceError(LightconvError):
+    """The source is absent, ambiguous, unreadable, or of a kind that is not read."""
+
+    kind = "source"
+
+
+class DamagedError(SourceError):
+    """The source is truncated, malformed, or fails a checksum."""
+
+    kind = "damaged"
+
+
+class LimitError(SourceError):
+    """An input is past one of the limits in `lightconv.limits`."""
+
+    kind = "limit"
+
+
+class UnknownTensorError(SourceError, KeyError):
+    """A checkpoint was asked for a name that it does not hold."""
+
+    # KeyError would print the message in quotes.
+    __str__ = Exception.__str__
+
+
+class RecipeError(LightconvError):
+    """A recipe is unknown or badly written, or was given an option that it does not have."""
+
+    kind = "recipe"
+
+
+class PlanError(LightconvError):
+    """The tensors do not fit the recipe, the settings or the target model."""
+
+    kind = "plan"
+
+
+class CastError(LightconvError):
+    """A finite value would become infinite in the requested dtype."""
+
+    kind = "cast"
+
+
+class OutputError(LightconvError):
+    """The output may not, or could not, be written."""
+
+    kind = "output"
+
+
+class Difference(NamedTuple):
+    """One tensor of an output that is not what its source converts to."""
+
+    name: str
+    problem: str
+    largest: float | None = None
+
+
+class MismatchError(LightconvError):
+    """An output is not what its source converts to."""
+
+    kind = "mismatch"
+
+    def __init__(self, message: str, differences: Sequence[Difference] = ()) -> None:
+        super().__init__(message)
+        self.differences = tuple(differences)

@@ -1,0 +1,123 @@
+"""Reading by position, with every failure turned into a message that names the file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+from typing import Protocol
+
+from lightconv import system
+from lightconv.errors import DamagedError, SourceError
+from lightconv.text import printable
+
+CHUNK = 1 << 18
+
+
+class File:
+    """A source file. It holds no descriptor, so a checkpoint may have any number of shards."""
+
+    def __init__(self, path: Path, label: object = None) -> None:
+        self.path = path
+        self.label = printable(label or path)
+        """What messages call it: for a member of an archive, not where it was unpacked."""
+        self._first_seen: tuple[int, int] | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[Handle]:
+        try:
+            raw = FileIO(self.path)
+        except OSError as error:
+            raise self.unreadable(error) from error
+        with raw:
+            handle = Handle(self, raw, self._steady_size(raw))
+            yield handle
+            self._steady_size(raw)
+
+    def _steady_size(self, raw: FileIO) -> int:
+        status = os.fstat(raw.fileno())
+        seen = status.st_size, status.st_mtime_ns
+        self._first_seen = self._first_seen or seen
+        if seen != self._first_seen:
+            raise self.changed(status.st_size)
+        return status.st_size
+
+    def changed(self, size: int) -> SourceError:
+        shrank = self._first_seen is not None and size < self._first_seen[0]
+        return SourceError(
+            f"{self.label} {f'was truncated to {size:,} bytes' if shrank else 'changed'} while "
+            "it was being read. Wait until nothing writes to it, then try again."
+        )
+
+    def unreadable(self, error: OSError) -> SourceError:
+        return SourceError(
+            f"cannot read {self.label}: {error.strerror or error}. "
+            "Check the file, its permissions and its disk."
+        )
+
+    def damaged(self, why: str) -> DamagedError:
+        return DamagedError(f"{self.label} is damaged: {why}. Download or copy it again.")
+
+    def truncated(self, size: int, needed: int | None = None) -> DamagedError:
+        lack = f"needs at least {needed:,}" if needed else "its end is missing"
+        return DamagedError(
+            f"{self.label} is truncated: it has {size:,} bytes and {lack}. "
+            "Download or copy it again."
+        )
+
+
+class Readable(Protocol):
+    """What parsers read from: an open file, or a block of one that is already in memory."""
+
+    file: File
+    size: int
+
+    def read(self, offset: int, length: int) -> bytes: ...
+
+
+class Handle:
+    """An open `File`, for one thread."""
+
+    def __init__(self, file: File, raw: FileIO, size: int) -> None:
+        self.file, self.raw, self.size = file, raw, size
+
+    def read(self, offset: int, length: int) -> bytes:
+        if offset + length > self.size:
+            raise self.file.truncated(self.size, offset + length)
+        buffer = bytearray(length)
+        self.read_runs([offset], length, memoryview(buffer))
+        return bytes(buffer)
+
+    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
+        """Fill `buffer` with `length` bytes from each offset in turn."""
+        raw, read_at, filled = self.raw, system.read_at, 0
+        try:
+            for offset in offsets:
+                end = filled + length
+                while filled < end:
+                    received = read_at(raw, buffer[filled:end], offset)
+                    if not received:
+                        raise self.file.changed(os.fstat(raw.fileno()).st_size)
+                    filled += received
+                    offset += received
+        except OSError as error:
+            raise self.file.unreadable(error) from error
+
+
+class Block:
+    """Bytes of a `File` that are held in memory."""
+
+    def __init__(self, file: File, data: bytes | bytearray) -> None:
+        self.file, self.size, self._data = file, len(data), memoryview(data)
+
+    def read(self, offset: int, length: int) -> bytes:
+        if offset + length > self.size:
+            raise self.file.damaged("a record runs past the end of its block")
+        return bytes(self._data[offset : offset + length])
+
+
+def chunks(source: Readable, offset: int, length: int, size: int = CHUNK) -> Iterator[bytes]:
+    for start in range(offset, offset + length, size):
+        yield source.read(start, min(size, offset + length - start))
