@@ -1,0 +1,68 @@
+"""The few questions that finding a checkpoint asks of a folder, on disk or in an archive."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Protocol
+
+from lightconv import limits
+from lightconv.files import File
+from lightconv.locate.kinds import HEAD_SIZE, TABLE_MAGIC, Kind, identify
+
+
+class Tree(Protocol):
+    def is_file(self, path: Path) -> bool: ...
+
+    def is_folder(self, path: Path) -> bool: ...
+
+    def children(self, folder: Path) -> list[Path]:
+        """Sorted; empty if `folder` is not one."""
+
+    def kind(self, path: Path) -> Kind: ...
+
+    def state_text(self, path: Path) -> bytes:
+        """The content of a file whose kind is STATE."""
+
+    def fetch(self, paths: Iterable[Path]) -> dict[Path, File]:
+        """Make these files readable by position."""
+
+
+class Disk:
+    def is_file(self, path: Path) -> bool:
+        return os.path.isfile(path)
+
+    def is_folder(self, path: Path) -> bool:
+        return os.path.isdir(path)
+
+    def children(self, folder: Path) -> list[Path]:
+        if not self.is_folder(folder):
+            return []
+        try:
+            return [folder / name for name in sorted(os.listdir(folder))]
+        except OSError as error:
+            raise File(folder).unreadable(error) from error
+
+    def kind(self, path: Path) -> Kind:
+        return kind_of(File(path))
+
+    def state_text(self, path: Path) -> bytes:
+        return read_small(File(path))
+
+    def fetch(self, paths: Iterable[Path]) -> dict[Path, File]:
+        return {path: File(path) for path in paths}
+
+
+def kind_of(file: File) -> Kind:
+    with file.open() as handle:
+        tail = min(handle.size, len(TABLE_MAGIC))
+        return identify(
+            handle.read(0, min(handle.size, HEAD_SIZE)), handle.read(handle.size - tail, tail)
+        )
+
+
+def read_small(file: File) -> bytes:
+    with file.open() as handle:
+        limits.SIDE_FILE.check(handle.size, file.label)
+        return handle.read(0, handle.size)
