@@ -1,0 +1,105 @@
+"""safetensors as a source: one file, or the shards that an index lists."""
+
+from __future__ import annotations
+
+import json
+from math import prod
+from typing import Any
+
+from lightconv import limits
+from lightconv.catalog import Catalog, Span, Tensor, checked_shape, whole
+from lightconv.dtypes import BY_CODE
+from lightconv.errors import SourceError
+from lightconv.files import File
+from lightconv.locate.kinds import Kind
+from lightconv.locate.source import Source
+from lightconv.locate.tree import read_small
+from lightconv.readers import shards
+from lightconv.text import MOST_LISTED, decode_name, printable, quote
+
+_LENGTH_SIZE = 8
+
+
+def read(source: Source) -> Catalog:
+    catalog = Catalog("safetensors", printable(source.prefix))
+    if source.kind is Kind.SAFETENSORS:
+        read_file(source.main, catalog)
+        return catalog
+    index = source.main
+    homes = _json_object(read_small(index), index).get("weight_map")
+    if not isinstance(homes, dict) or not all(isinstance(name, str) for name in homes.values()):
+        raise index.damaged("its weight_map does not map tensors to files")
+    names = sorted(set(homes.values()))
+    # Only files beside the index are among the parts, so no name in it can lead elsewhere.
+    faults = [fault for name in names[:MOST_LISTED] if (fault := shards.fault(source, name))]
+    if faults:
+        raise SourceError("\n".join(map(str, faults)))
+    for name in names:
+        if name not in source.parts:
+            raise index.damaged(f"it lists {quote(name)}, which is not a shard beside it")
+        read_file(source.parts[name], catalog)
+    for name in sorted(homes.keys() ^ catalog.tensors.keys()):
+        raise index.damaged(f"it and the shards disagree about {quote(name)}")
+    return catalog
+
+
+def read_file(file: File, catalog: Catalog) -> None:
+    with file.open() as handle:
+        length = int.from_bytes(handle.read(0, _LENGTH_SIZE), "little")
+        limits.HEADER.check(length, file.label)
+        header = _json_object(handle.read(_LENGTH_SIZE, length), file)
+    metadata = header.pop("__metadata__", None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        raise file.damaged("its metadata is not text")
+    catalog.metadata = {**catalog.metadata, **metadata}
+
+    end = data_start = _LENGTH_SIZE + length
+    spans = []
+    for name, entry in header.items():
+        tensor, span = _tensor(
+            decode_name(name.encode(errors="surrogatepass")), entry, file, data_start
+        )
+        catalog.add(tensor, file)
+        spans.append((span.offset, span.length))
+    for offset, size in sorted(spans):
+        if offset != end:
+            raise file.damaged("its tensors overlap or leave a gap")
+        end += size
+    if end > handle.size:
+        catalog.faults.append(file.truncated(handle.size, end))
+    elif end < handle.size:
+        raise file.damaged("it goes on after its last tensor")
+
+
+def _json_object(data: bytes, file: File) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            raise file.damaged("a name occurs twice in its header")
+        return found
+
+    try:
+        content = json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise file.damaged("its JSON is truncated or does not parse")
+    return content
+
+
+def _tensor(name: str, entry: object, file: File, data_start: int) -> tuple[Tensor, Span]:
+    match entry:
+        case {"dtype": str(code), "shape": list(sizes), "data_offsets": [int(begin), int(end)]} if (
+            all(type(size) is int for size in sizes)
+        ):
+            shape = checked_shape(sizes, file)
+        case _:
+            raise file.damaged(f"the entry of {quote(name)} does not parse")
+    if code not in BY_CODE:
+        raise SourceError(
+            f"{file.label}: {quote(name)} has dtype {quote(code)}, which is not read."
+        )
+    if end - begin != prod(shape) * BY_CODE[code].size:
+        raise file.damaged(f"the size of {quote(name)} does not match its shape")
+    span = Span(file, data_start + begin, end - begin)
+    return Tensor(name, BY_CODE[code], shape, whole(shape, span)), span

@@ -1,0 +1,56 @@
+"""Saying what is wrong with one file of a checkpoint that has several."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from lightconv.errors import SourceError
+from lightconv.files import File
+from lightconv.locate.kinds import Kind
+from lightconv.locate.source import Source
+from lightconv.locate.tree import kind_of
+from lightconv.text import nearest, printable, quote
+
+
+def file_named(source: Source, name: str) -> File:
+    return source.parts.get(name) or File(source.prefix.parent / name)
+
+
+def fault(source: Source, name: str, needed: int | None = None) -> SourceError | None:
+    """Why the file `name` cannot be the shard that ends at byte `needed`, if it cannot."""
+    if name not in source.neighbours:
+        return _missing(source, name)
+    if name not in source.parts:
+        return None  # It was left in its archive, because only the listing is wanted.
+    file = source.parts[name]
+    try:
+        size = os.path.getsize(file.path)
+        kind = None if size == needed else kind_of(file)
+    except OSError as error:
+        return file.unreadable(error)
+    except SourceError as error:
+        return error
+    short = needed is None or size < needed
+    if kind is Kind.LFS_POINTER or (kind is Kind.WEB_PAGE and (short or _is_text(file))):
+        return SourceError(f"{file.label} {kind.value}")
+    if needed and size < needed:
+        cut = file.truncated(size, needed)
+        return type(cut)(f"{cut} (The file is empty.)") if kind is Kind.EMPTY else cut
+    return SourceError(f"{file.label} {kind.value}") if kind is Kind.EMPTY else None
+
+
+def _is_text(file: File) -> bool:
+    """Tensor data can begin like a tag by chance, but does not go on like one."""
+    with file.open() as handle:
+        return handle.read(0, min(handle.size, 64)).isascii()
+
+
+def _missing(source: Source, name: str) -> SourceError:
+    # A browser or a user renames the start or the end of a name; the shard number survives.
+    number = re.findall(r"\d{5,}-of-\d{5,}", name)[-1:] or [name]
+    near = [other for other in source.neighbours if number[0] in other]
+    remedy = "Download it into the same folder."
+    if close := nearest(name, near) or next(iter(near), None):
+        remedy = f"If {quote(close)} is that file, rename it; otherwise download it."
+    return SourceError(f"{printable(source.prefix.parent / name)} is missing. {remedy}")
