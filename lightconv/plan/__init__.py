@@ -1,0 +1,1 @@
+"""Every output tensor, decided before any data moves. It knows no source format."""

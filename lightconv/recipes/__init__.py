@@ -1,0 +1,1 @@
+"""What each source tensor becomes. Recipes see names and shapes, and never a file's data."""

@@ -1,0 +1,155 @@
+"""From one `[[rule]]` table to a checked Rule."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Mapping
+from functools import partial
+from math import prod
+
+from lightconv import limits
+from lightconv.dtypes import BY_NAME, ENCODABLE, encode
+from lightconv.layout import Shape
+from lightconv.recipes import operations
+from lightconv.recipes.fields import Fields
+from lightconv.recipes.model import Fill, Option, Rule, Target
+from lightconv.recipes.operations import Operation
+from lightconv.recipes.pattern import Pattern, Template
+from lightconv.text import did_you_mean, quote
+
+_TARGET_KEYS = ("to", "permute", "ops")
+_ACTIONS = ("use", "targets", "drop", "refuse")
+_CONDITIONS = ("rank", "shape", "if_present", "if_absent", "if_option")
+_OPERATIONS = ("permute", "reshape", "flatten", "squeeze", "unsqueeze", "cut", "chunk")
+
+
+class RuleParser:
+    def __init__(
+        self, tables: Collection[str], layers: Collection[str], options: Mapping[str, Option]
+    ) -> None:
+        self._pattern = partial(Pattern, table_names=tables)
+        self._layers, self._options = layers, options
+
+    def parse(self, fields: Fields, *, in_layer: bool) -> Rule:
+        fields.allow("match", *_TARGET_KEYS, *_ACTIONS, *_CONDITIONS, "fill", "required")
+        _check_combination(fields)
+        match, use = fields.parsed("match", self._pattern), fields.get("use", str)
+        if use is not None and use not in self._layers:
+            raise fields.error(
+                f"there is no layer {quote(use)}.{did_you_mean(use, self._layers)}", "use"
+            )
+        if "targets" in fields:
+            targets = [_target(one.allow(*_TARGET_KEYS), match) for one in fields.tables("targets")]
+        else:
+            targets = [] if "drop" in fields or "refuse" in fields else [_target(fields, match)]
+        required = fields.get("required", bool)
+        return Rule(
+            fields.where(),
+            match,
+            targets,
+            use,
+            fields.get("drop", str),
+            fields.get("refuse", str),
+            _fill(fields.table("fill")) if "fill" in fields else None,
+            _shape(fields),
+            bool(targets) and (in_layer if required is None else required),
+            fields.parsed("if_present", self._pattern) if "if_present" in fields else None,
+            fields.parsed("if_absent", self._pattern) if "if_absent" in fields else None,
+            self._option_values(fields.table("if_option")),
+        )
+
+    def _option_values(self, fields: Fields) -> dict[str, str]:
+        values = {key: fields.need(key, str) for key in fields.allow(*self._options)}
+        for key, value in values.items():
+            if (choices := self._options[key].choices) and value not in choices:
+                raise fields.error(f"{quote(value)} is not a choice of {quote(key)}.", key)
+        return values
+
+
+def _check_combination(fields: Fields) -> None:
+    actions = [key for key in _ACTIONS if key in fields]
+    shaping = [key for key in (*_TARGET_KEYS, "fill") if key in fields]
+    clash = actions + [key for key in shaping if (key, actions) != ("to", ["use"])]
+    if actions and len(clash) > 1:
+        raise fields.error(f"`{clash[0]}` and `{clash[1]}` cannot stand in one rule.", clash[1])
+    if not actions and "to" not in fields:
+        raise fields.error("a rule needs `to`, `targets`, `use`, `drop` or `refuse`.")
+    if "match" not in fields and "use" not in fields and "fill" not in fields:
+        raise fields.error("the key 'match' is missing.")
+    for key in ("drop", "refuse"):
+        if key in fields and not fields.get(key, str):
+            raise fields.error(f"`{key}` needs a reason, which the user is shown.", key)
+    if "targets" in fields and not fields.get("targets", list):
+        raise fields.error("`targets` is empty. To write nothing, use `drop`.", "targets")
+
+
+def _target(fields: Fields, match: Pattern) -> Target:
+    if "use" not in fields:
+        fields.need("to", str)
+    if "permute" in fields and "ops" in fields:
+        raise fields.error("with `ops`, put `permute` among them, so that the order is clear.")
+    steps = [_operation(step) for step in fields.tables("ops")]
+    limits.RECIPE_OPERATIONS.check(len(steps), fields.where())
+    name = fields.parsed("to", partial(Template, pattern=match))
+    return Target(name, [_permute(fields)] if "permute" in fields else steps)
+
+
+def _permute(fields: Fields) -> Operation:
+    axes = tuple(fields.items("permute", int))
+    if sorted(axes) != list(range(len(axes))):
+        raise fields.error(
+            f"`permute` must list each axis from 0 to {len(axes) - 1} once.", "permute"
+        )
+    return operations.Permute(axes)
+
+
+def _operation(fields: Fields) -> Operation:
+    match list(fields.allow(*_OPERATIONS)):
+        case ["permute"]:
+            return _permute(fields)
+        case ["reshape"] if (sizes := fields.sizes("reshape", least=-1)).count(-1) <= 1:
+            return operations.Reshape(sizes)
+        case ["flatten"] if len(axes := fields.items("flatten", int)) == 2:
+            return operations.Flatten(*axes)
+        case ["squeeze"]:
+            return operations.Squeeze(fields.need("squeeze", int))
+        case ["unsqueeze"]:
+            return operations.Unsqueeze(fields.need("unsqueeze", int))
+        case ["cut"]:
+            cut = fields.table("cut").allow("axis", "start", "stop")
+            start = cut.get("start", int) or 0
+            return operations.Cut(cut.need("axis", int), start, cut.get("stop", int))
+        case ["chunk"]:
+            chunk = fields.table("chunk").allow("axis", "part", "of")
+            axis, part, of = (chunk.need(key, int) for key in ("axis", "part", "of"))
+            if 0 <= part < of:
+                return operations.Chunk(axis, part, of)
+    raise fields.error(
+        "each item of `ops` is one operation. `reshape` takes at most one -1, `flatten` a first "
+        "and a last axis, and `chunk` counts its parts from 0."
+    )
+
+
+def _shape(fields: Fields) -> Shape | None:
+    rank = fields.get("rank", int)
+    if rank is None:
+        return fields.sizes("shape", least=-1) if "shape" in fields else None
+    if "shape" in fields or not 0 <= rank <= limits.RANK.most:
+        raise fields.error(f"give `shape`, or a `rank` from 0 to {limits.RANK.most}.", "rank")
+    return (-1,) * rank
+
+
+def _fill(fields: Fields) -> Fill:
+    fields.allow("value", "like", "shape", "dtype")
+    name, value = fields.get("dtype", str) or "float32", fields.need("value", float)
+    if name not in ENCODABLE:
+        raise fields.error(f"`dtype` must be one of {', '.join(ENCODABLE)}.", "dtype")
+    if ("like" in fields) == ("shape" in fields):
+        raise fields.error("`fill` needs either `like` or `shape`.")
+    dtype = BY_NAME[name]
+    shape = fields.sizes("shape", least=0) if "shape" in fields else None
+    limits.FILL.check(prod(shape or ()) * dtype.size, fields.where())
+    try:
+        return Fill(encode(value, dtype), dtype, shape, fields.get("like", str))
+    except (OverflowError, struct.error):
+        raise fields.error(f"{name} cannot hold that `value`.", "value") from None
