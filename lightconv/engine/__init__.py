@@ -1,0 +1,1 @@
+"""Moves bytes in bounded tiles: check, cut, cast, permute. It knows no format and no recipe."""
