@@ -1,0 +1,72 @@
+"""Convert TensorFlow and Caffe2 checkpoints to safetensors, without either framework.
+
+The names listed in `__all__` are the public interface. Submodules are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from lightconv.errors import (
+    CastError,
+    DamagedError,
+    LightconvError,
+    LimitError,
+    MismatchError,
+    OutputError,
+    PlanError,
+    RecipeError,
+    SourceError,
+    UsageError,
+)
+from lightconv.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from lightconv.api.checkpoint import Checkpoint, Tensor, open
+    from lightconv.api.conversion import convert
+    from lightconv.api.recipes import describe_recipe, list_recipes
+    from lightconv.api.reports import RecipeInfo, Report, Verification
+    from lightconv.api.verification import verify
+
+__all__ = [
+    "CastError",
+    "Checkpoint",
+    "DamagedError",
+    "LightconvError",
+    "LimitError",
+    "MismatchError",
+    "OutputError",
+    "PlanError",
+    "RecipeError",
+    "RecipeInfo",
+    "Report",
+    "SourceError",
+    "Tensor",
+    "UsageError",
+    "Verification",
+    "__version__",
+    "convert",
+    "describe_recipe",
+    "list_recipes",
+    "open",
+    "verify",
+]
+
+# Loaded on first use, so that `--help` and `inspect` do not wait for NumPy.
+_HOMES = {
+    "checkpoint": ("Checkpoint", "Tensor", "open"),
+    "conversion": ("convert",),
+    "recipes": ("describe_recipe", "list_recipes"),
+    "reports": ("RecipeInfo", "Report", "Verification"),
+    "verification": ("verify",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"lightconv.api.{module}"), name)
+        raise AttributeError(f"module 'lightconv' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from lightconv.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,86 @@
+"""Checking what a caller passes, and keeping the system's exceptions from reaching them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from lightconv.errors import LightconvError, UsageError
+from lightconv.text import did_you_mean, printable, quote
+
+PathLike = str | os.PathLike[str]
+Globs = str | Iterable[str]
+OptionValues = Mapping[str, object]
+
+UNMATCHED = ("error", "keep", "drop")
+DTYPES = ("float32", "float16", "bfloat16")
+
+_SIZE = re.compile(r"(?i)\s*([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*(?:([kmgt])(i)?)?b?\s*")
+
+
+def path(value: PathLike, what: str) -> Path:
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise UsageError(f"{what} must be a path, not {quote(value)}.")
+    if re.match(r"[a-z][a-z0-9]+://", text):
+        raise UsageError(
+            f"{what} must be on this machine, and {quote(text)} is a URL. Download it first."
+        )
+    return Path(text)
+
+
+def size(value: int | str, what: str) -> int:
+    """`5GB` counts in powers of ten, as Hugging Face does, and `4MiB` in powers of two."""
+    parsed = _SIZE.fullmatch(str(value))
+    if parsed:
+        number, prefix, binary = parsed.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        total: int = round(float(number) * (1024 if binary else 1000) ** power)
+        if total > 0:
+            return total
+    raise UsageError(f"{what} must be a size above zero, such as 64MiB or 5GB, not {quote(value)}.")
+
+
+def resources(max_memory: int | str | None, threads: int | None) -> tuple[int | None, int | None]:
+    if threads is not None and (type(threads) is not int or threads < 1):
+        raise UsageError(f"--threads must be a whole number above zero, not {quote(threads)}.")
+    return None if max_memory is None else size(max_memory, "--max-memory"), threads
+
+
+def choice(value: str, choices: tuple[str, ...], what: str) -> str:
+    if value not in choices:
+        hint = did_you_mean(str(value), choices)
+        raise UsageError(f"{what} must be one of {', '.join(choices)}, not {quote(value)}.{hint}")
+    return value
+
+
+def globs(value: Globs) -> list[str]:
+    """In a fixed order, since the order changes nothing and is kept in the output."""
+    return [value] if isinstance(value, str) else sorted(set(map(str, value)))
+
+
+def options(given: OptionValues | None) -> dict[str, str]:
+    def spell(value: object) -> str:
+        if isinstance(value, list | tuple):
+            return ",".join(map(spell, value))
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    return {key: spell(value) for key, value in (given or {}).items()}
+
+
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """For the rare failure that no stage has better words for."""
+    try:
+        yield
+    except OSError as error:
+        where = f"{printable(error.filename)}: " if error.filename else ""
+        raise LightconvError(
+            f"{where}{printable(error.strerror or error)}. "
+            "Check the path, its permissions and its disk."
+        ) from error
+    except MemoryError as error:
+        raise LightconvError("out of memory. Try a lower --max-memory and --threads 1.") from error

@@ -1,0 +1,140 @@
+"""`lightconv.open`: a checkpoint as a read-only mapping."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from lightconv import catalog, readers
+from lightconv.api import arguments
+from lightconv.errors import SourceError, UnknownTensorError, UsageError
+from lightconv.locate.source import locate
+from lightconv.recipes.families import recognise
+from lightconv.text import did_you_mean, quote
+from lightconv.writer.workspace import Workspace
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Tensor:
+    """One tensor of a `Checkpoint`. Nothing is read until `numpy()` is called."""
+
+    def __init__(self, checkpoint: Checkpoint, entry: catalog.Tensor) -> None:
+        self._checkpoint, self._entry = checkpoint, entry
+
+    @property
+    def name(self) -> str:
+        return self._entry.name
+
+    @property
+    def dtype(self) -> str:
+        """NumPy's name for it, or one such as `bfloat16` or `string` where NumPy has none."""
+        return self._entry.dtype.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._entry.shape
+
+    @property
+    def nbytes(self) -> int:
+        """As stored; 0 for what is not a number."""
+        return self._entry.nbytes
+
+    def numpy(self) -> NDArray[Any]:
+        """The values, checksummed. Floats that NumPy lacks come back as float32, exactly."""
+        return self._checkpoint._read(self._entry)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name!r} {self.dtype} {list(self.shape)}>"
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """Tensors by their stored names. Closing it removes what was unpacked from an archive."""
+
+    def __init__(self, contents: catalog.Catalog, workspace: Workspace) -> None:
+        self._catalog, self._workspace = contents, workspace
+        self._is_closed = False
+
+    @property
+    def source(self) -> str:
+        """The checkpoint that was chosen."""
+        return self._catalog.label
+
+    @property
+    def format(self) -> str:
+        """`bundle`, `v1`, `graphdef`, `pickle` or `safetensors`."""
+        return self._catalog.format
+
+    @property
+    def recipe(self) -> str | None:
+        """The family that `auto` would pick."""
+        families = recognise(self._catalog.tensors)
+        return families[0] if len(families) == 1 else None
+
+    @property
+    def notices(self) -> list[str]:
+        """How it was chosen, and anything that will keep it from converting."""
+        contents = self._catalog
+        skipped = [f"Skipped {quote(name)}: {what}." for name, what in contents.skipped.items()]
+        lacks = [contents.lacks_weights] if contents.lacks_weights else []
+        return [*contents.notices, *skipped[:20], *lacks, *map(str, contents.faults)]
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self:
+            hint = did_you_mean(str(name), self)
+            raise UnknownTensorError(f"{self.source} has no tensor {quote(name)}.{hint}")
+        return Tensor(self, self._catalog.tensors[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._catalog.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._catalog.tensors)
+
+    def __len__(self) -> int:
+        return len(self._catalog.tensors)
+
+    def __enter__(self) -> Checkpoint:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._workspace.close()
+
+    def _read(self, entry: catalog.Tensor) -> NDArray[Any]:
+        from lightconv.engine.in_memory import read_array  # Listing needs no NumPy.
+
+        if self._is_closed:
+            raise UsageError(f"{self.source} is closed. Call numpy() inside the `with` block.")
+        if not entry.dtype.is_numeric:
+            raise SourceError(
+                f"{quote(entry.name)} is a {entry.dtype.name}; only numbers are read."
+            )
+        with arguments.system_errors():
+            try:
+                return read_array(self._catalog, entry, self._workspace.folder)
+            except SourceError:
+                self._catalog.require_data()  # A missing shard is the better explanation.
+                raise
+
+
+def open(source: arguments.PathLike, *, listing_only: bool = False) -> Checkpoint:
+    """Open a checkpoint, given any of its files, its prefix, its folder or its archive.
+
+    With `listing_only`, a bundle's data stays in its archive, so `numpy()` may fail.
+    """
+    with arguments.system_errors(), ExitStack() as on_failure:
+        workspace = on_failure.enter_context(Workspace())
+        found = locate(
+            arguments.path(source, "SOURCE"), workspace.folder, listing_only=listing_only
+        )
+        checkpoint = Checkpoint(readers.read(found), workspace)
+        on_failure.pop_all()
+    weakref.finalize(checkpoint, workspace.close)
+    return checkpoint

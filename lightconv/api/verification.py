@@ -1,0 +1,149 @@
+"""`lightconv.verify`: check a source's checksums, and that an output is what it converts to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from lightconv import readers
+from lightconv.api import arguments, metadata
+from lightconv.api.outputs import read_safetensors
+from lightconv.api.reports import Verification
+from lightconv.catalog import Catalog, Span
+from lightconv.engine.comparison import Comparison
+from lightconv.engine.job import Budget, Job
+from lightconv.engine.schedule import Engine
+from lightconv.errors import Difference, MismatchError, UsageError
+from lightconv.locate.source import locate
+from lightconv.plan.build import build
+from lightconv.plan.model import Output, Plan
+from lightconv.recipes import library
+from lightconv.text import count, listing, quote
+from lightconv.writer.workspace import Workspace
+
+
+def verify(
+    source: arguments.PathLike,
+    output: arguments.PathLike | None = None,
+    *,
+    recipe: arguments.PathLike | None = None,
+    options: arguments.OptionValues | None = None,
+    ema: bool | None = None,
+    include: arguments.Globs | None = None,
+    exclude: arguments.Globs | None = None,
+    unmatched: str | None = None,
+    dtype: str | None = None,
+    max_memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Verification:
+    """Check every checksum of `source`; with `output`, compare every tensor bit for bit.
+
+    The recipe and settings come from the output's metadata, and a keyword that is not None
+    overrides them. Raises `MismatchError`, whose `differences` name each tensor that is wrong.
+    """
+    typed = arguments.path(source, "SOURCE")
+    target = None if output is None else arguments.path(output, "OUTPUT")
+    budget = Budget.of(*arguments.resources(max_memory, threads))
+    given = {
+        "ema": ema,
+        "include": include,
+        "exclude": exclude,
+        "unmatched": unmatched,
+        "dtype": dtype,
+    }
+    overrides = {key: value for key, value in given.items() if value is not None}
+    if target is None and (overrides or recipe or options):
+        raise UsageError("a recipe and its settings describe an OUTPUT, and none was given.")
+
+    with arguments.system_errors(), _workspace(target) as workspace:
+        catalog = readers.read(locate(typed, workspace.folder))
+        catalog.require_data()
+        stored = read_safetensors(target, workspace.folder) if target else None
+        plan = _replan(catalog, stored, recipe, options, overrides) if stored else None
+        pairs, differences = _pair(plan, stored) if plan and stored else ([], [])
+        # Comparing a tensor checks it too, unless a cut leaves some of its slices unread.
+        read = {name for out, _ in pairs if len(out.tensor.boxes) == 1 for name in out.sources}
+        rest = [tensor for name, tensor in catalog.tensors.items() if name not in read]
+        total = sum(tensor.nbytes for tensor in rest) + sum(out.nbytes for out, _ in pairs)
+        engine = Engine(catalog.tensors.values(), budget, workspace.folder, total, progress)
+        engine.run(Job(out.tensor, out.layout, out.dtype, sink, 0) for out, sink in pairs)
+        engine.check(rest, catalog.unchecked)
+
+    notices = list(catalog.notices)
+    if not catalog.has_checksums:
+        notices.append(f"{catalog.label} has no checksums, so damage to its values cannot be seen.")
+    differences += _value_differences(pairs)
+    if differences and stored and plan:
+        lines = [f"{difference.name}: {difference.problem}" for difference in differences]
+        raise MismatchError(
+            f"{stored.label} is not what {catalog.label} converts to with the recipe "
+            f"{quote(plan.recipe.name)}, in {count(len(lines), 'tensor')}:{listing(lines)}\n"
+            + " ".join(["Convert again, or pass the settings that it was made with.", *notices]),
+            differences,
+        )
+    return Verification(
+        catalog.label,
+        catalog.format,
+        catalog.has_checksums,
+        len(catalog.tensors),
+        str(target) if target else None,
+        plan.recipe.name if plan else None,
+        len(pairs),
+        notices,
+    )
+
+
+def _workspace(output: Path | None) -> Workspace:
+    beside = output is not None and os.access(output.parent, os.W_OK)
+    return Workspace(output.parent if output and beside else None)
+
+
+def _replan(
+    catalog: Catalog,
+    stored: Catalog,
+    recipe: arguments.PathLike | None,
+    options: arguments.OptionValues | None,
+    overrides: Mapping[str, Any],
+) -> Plan:
+    stored.require_data()
+    if recipe is None:
+        chosen = metadata.recipe(stored.metadata, stored.label)
+    else:
+        chosen = None if recipe == "auto" else library.load(recipe)
+    settings = metadata.settings(stored.metadata, stored.label)
+    kept = {k: v for k, v in settings.options.items() if chosen is None or k in chosen.options}
+    merged = {**settings._asdict(), **overrides, "options": {**kept, **(options or {})}}
+    return build(catalog, chosen, metadata.checked_settings(**merged))
+
+
+def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]], list[Difference]]:
+    """The tensors whose values can be compared, and what is wrong with the others."""
+    pairs, differences = [], []
+    for output in plan.outputs:
+        found = stored.tensors.get(output.name)
+        if found is None:
+            differences.append(Difference(output.name, "missing from the output"))
+        elif (found.dtype, found.shape) != (output.dtype, output.shape):
+            problem = (
+                f"is {found.dtype.name} {list(found.shape)}, "
+                f"should be {output.dtype.name} {list(output.shape)}"
+            )
+            differences.append(Difference(output.name, problem))
+        else:
+            span = found.boxes[0].payload
+            assert isinstance(span, Span)
+            pairs.append((output, Comparison(span, output.dtype)))
+    planned = {output.name for output in plan.outputs}
+    extra = [name for name in stored.tensors if name not in planned]
+    return pairs, differences + [Difference(name, "extra in the output") for name in extra]
+
+
+def _value_differences(pairs: list[tuple[Output, Comparison]]) -> Iterator[Difference]:
+    for output, found in pairs:
+        if found.differing:
+            values = count(found.differing, "differing value")
+            problem = f"{values}, largest difference {found.largest:.6g}"
+            yield Difference(output.name, problem, found.largest)

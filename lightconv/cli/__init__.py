@@ -1,0 +1,58 @@
+"""The command line. It calls only the public API, and no failure leaves it as a traceback."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from lightconv.cli import arguments, console
+from lightconv.errors import LightconvError, MismatchError, UsageError
+
+DONE, FAILED, WRONG_USAGE, INTERRUPTED = 0, 1, 2, 130
+
+
+def main() -> int:
+    # NumPy's BLAS is of no use here, and its threads reserve a lot of address space.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for number in _stop_signals():
+        signal.signal(number, _interrupt)
+    return run(sys.argv[1:])
+
+
+def run(words: Sequence[str]) -> int:
+    as_json = "--json" in words
+    try:
+        parsed = arguments.parse(words)
+        from lightconv.cli import commands  # Not needed for --help.
+
+        commands.run(parsed)
+    except LightconvError as error:
+        differences = error.differences if isinstance(error, MismatchError) else ()
+        console.fail(error.kind, str(error), as_json, differences)
+        return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+    except KeyboardInterrupt:
+        console.fail("interrupted", "interrupted; temporary files were removed.", as_json)
+        return INTERRUPTED
+    except Exception as error:
+        message = f"internal error, please report it: {error!r}. No partial output was kept."
+        console.fail("internal", message, as_json)
+        return FAILED
+    return DONE
+
+
+def _stop_signals() -> list[signal.Signals]:
+    """Those that the caller has not asked to ignore, as nohup does."""
+    wanted = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    return [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]
+
+
+def _interrupt(*_: object) -> None:
+    for number in _stop_signals():
+        signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
+    raise KeyboardInterrupt

@@ -1,0 +1,1 @@
+"""The files beside the weights that `transformers.from_pretrained` needs."""
