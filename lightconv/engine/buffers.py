@@ -64,4 +64,4 @@ class Buffers:
 
 def bytes_of(array: Array) -> memoryview:
     """The memory of a contiguous array."""
-    return np.frombuffer(array, np.uint8).data if array.size else memoryview(b"")
+    return np.frombuffer(array, np.uint8).data if array.size else memoryview(bytearray())

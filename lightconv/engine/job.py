@@ -12,6 +12,9 @@ from lightconv.dtypes import DType
 from lightconv.layout import Layout
 from lightconv.limits import MiB
 
+_LEAST_SHARE = MiB // 2
+_MOST_THREADS = 64
+
 
 class Sink(Protocol):
     def write(self, offsets: Sequence[int], data: memoryview) -> None:
@@ -44,7 +47,7 @@ class Budget(NamedTuple):
         memory = memory or 48 * MiB
         # More workers mean smaller tiles, and below this share those cost more than they gain.
         threads = threads or min(system.usable_cores(), memory // (12 * MiB))
-        threads = max(1, min(threads, memory // (MiB // 2), 64))
+        threads = max(1, min(threads, memory // _LEAST_SHARE, _MOST_THREADS))
         share = memory // threads
         block = min(MiB, share // 16)
         # Beside its tile, a worker holds a block as read, cast and padded, and temporaries.

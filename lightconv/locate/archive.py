@@ -124,12 +124,14 @@ class Archive:
                     inner = gzip.GzipFile(fileobj=raw) if self._kind is Kind.GZIP else raw
                     yield self._tar_entries(_SmallReads(inner, self._file), to_the_end)
             except (EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
-                cut_short = ("end of data", "end-of-stream", "not a zip file", "truncated")
+                cut_short = ("end of data", "end-of-stream", "not a zip file", "truncated", "empty")
                 if not str(error) or any(words in str(error) for words in cut_short):
                     raise self._file.truncated(handle.size) from error
                 raise self._file.damaged(quote(error)) from error
             except (gzip.BadGzipFile, zlib.error, ValueError, OverflowError) as error:
                 raise self._file.damaged(quote(error)) from error
+            except RecursionError:
+                raise self._file.damaged("its extended headers never end") from None
             except RuntimeError as error:  # An encrypted member, or an unknown compression.
                 raise SourceError(
                     f"cannot unpack {self._file.label}: {quote(error)}. Unpack it yourself."

@@ -1,0 +1,218 @@
+"""Whatever happens to the machine, OUTPUT is the old one or a whole new one."""
+
+import errno
+import itertools
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from support import formats, process
+from support.arrays import assert_same, filled, load
+
+import lightconv
+from lightconv import system
+from lightconv.engine import tiled
+
+TENSORS = filled({"a/kernel": (200, 300), "b/kernel": (300, 200), "b/bias": 200})
+SLOWLY = ("--force", "--recipe", "torch", "--max-memory", "1MiB", "--threads", "2")
+posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, limits or permissions")
+
+
+def failing_at(monkeypatch, owner, name, call, error):
+    """Make that call of a function fail. Returns a list that says whether it was reached."""
+    real, calls, reached = getattr(owner, name), itertools.count(), []
+
+    def function(*arguments, **settings):
+        if next(calls) == call:
+            reached.append(True)
+            raise error
+        return real(*arguments, **settings)
+
+    monkeypatch.setattr(owner, name, function)
+    return reached
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "code"),
+    [(system, "write_at", errno.ENOSPC), (system, "reserve", errno.ENOSPC), (system, "read_at", errno.EIO), (os, "replace", errno.EACCES)],
+    ids=["write", "reserve", "read", "rename"],
+)  # fmt: skip
+def test_every_call_may_fail(write, cli, out, monkeypatch, owner, name, code):
+    source = write(TENSORS)
+    out.write_bytes(b"old")
+    for call in itertools.count():
+        with monkeypatch.context() as patch:
+            reached = failing_at(patch, owner, name, call, OSError(code, os.strerror(code)))
+            status, _, stderr = cli(source, out, "--force")
+        if not reached:
+            break
+        assert (status, out.read_bytes(), list(out.parent.iterdir())) == (1, b"old", [out])
+        assert os.strerror(code) in stderr
+        assert ("model" if name == "read_at" else out.name) in stderr
+    print(f"{call} faults injected")
+    assert (call > 0, status) == (True, 0)
+
+
+def test_a_failing_fsync(checkpoint, refused, monkeypatch):
+    failing_at(monkeypatch, os, "fsync", 0, OSError(errno.EIO, "Input/output error"))
+    assert "cannot write" in refused(checkpoint(TENSORS))
+
+
+def test_a_folder_that_cannot_be_written(checkpoint, refused, monkeypatch):
+    source = checkpoint(TENSORS)
+    failing_at(
+        monkeypatch, type(source), "mkdir", 0, PermissionError(errno.EACCES, "Permission denied")
+    )
+    assert "Choose a folder you can write to" in refused(source)
+
+
+def test_an_output_that_cannot_fit_is_refused_first(checkpoint, refused, out, monkeypatch):
+    usage = shutil.disk_usage(out.parent)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    reached = failing_at(monkeypatch, system, "reserve", 0, AssertionError)
+    assert "KiB of disk space" in refused(checkpoint(TENSORS))
+    assert not reached
+
+
+def test_short_reads_and_writes(checkpoint, convert, monkeypatch):
+    read_at, write_at = system.read_at, system.write_at
+    monkeypatch.setattr(system, "read_at", lambda file, data, at: read_at(file, data[:999], at))
+    monkeypatch.setattr(system, "write_at", lambda file, data, at: write_at(file, data[:777], at))
+    assert_same(convert(checkpoint(TENSORS)), TENSORS)
+
+
+@pytest.mark.parametrize("size", [100, 10**7], ids=["shrinks", "grows"])
+def test_a_source_that_changes_while_it_is_read(write, out, size):
+    source = write(TENSORS)
+    with pytest.raises(lightconv.SourceError, match="while it was being read"):
+        lightconv.convert(
+            source,
+            out,
+            max_memory="64KiB",
+            progress=lambda *_: os.truncate(formats.data_file(source), size),
+        )
+    assert not list(out.parent.iterdir())
+
+
+@pytest.mark.parametrize("error", [RuntimeError("bug"), MemoryError()], ids=repr)
+@pytest.mark.parametrize("call", [0, 3, 9])
+def test_a_failing_worker(checkpoint, cli, out, monkeypatch, error, call):
+    failing_at(monkeypatch, tiled, "normalise", call, error)
+    threads = threading.active_count()
+    status, _, stderr = cli(checkpoint(TENSORS), out, *SLOWLY)
+    assert (status, len(stderr.splitlines()), list(out.parent.iterdir())) == (1, 1, [])
+    assert threading.active_count() == threads
+
+
+def test_two_runs_aimed_at_one_output(checkpoint, out):
+    source, refusals = checkpoint(TENSORS), []
+
+    def second_run(*_):
+        if not refusals:
+            refusals.append(process.run(source, out, "--force", text=True))
+
+    lightconv.convert(source, out, progress=second_run)
+    assert refusals[0].returncode == 1
+    assert "another lightconv is writing" in refusals[0].stderr
+    assert_same(load(out), TENSORS)
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced(checkpoint, out):
+    with pytest.raises(lightconv.OutputError, match="already exists"):
+        lightconv.convert(checkpoint(TENSORS), out, progress=lambda *_: out.write_bytes(b"theirs"))
+    assert out.read_bytes() == b"theirs"
+
+
+def wait_until_writing(child, folder):
+    while child.poll() is None and not any("staged" in names for _, names, _ in os.walk(folder)):
+        time.sleep(0.001)
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_signals(tmp_path, out, name):
+    # With this little memory the job would take minutes, so the signal is what ends it.
+    source = formats.graph_of(
+        tmp_path / "g", [formats.constant("w", TENSORS["b/bias"][:1], typed=True, shape=(1 << 26,))]
+    )
+    out.write_bytes(b"old")
+    with subprocess.Popen(
+        [*process.COMMAND, source, out, "--force", "--json", "--max-memory", "64"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.Signals[name], signal.SIG_DFL),
+    ) as child:
+        wait_until_writing(child, out.parent)
+        child.send_signal(signal.Signals[name])
+        stdout, _ = child.communicate(timeout=60)
+    assert (child.returncode, json.loads(stdout)["error"]["kind"]) == (130, "interrupted")
+    assert (out.read_bytes(), list(out.parent.iterdir())) == (b"old", [out])
+
+
+@posix
+@pytest.mark.parametrize("name", ["out.safetensors", "folder"])
+def test_killed_at_random_moments(tmp_path, out, name):
+    output, generator = out.with_name(name), random.Random(0)
+    versions = [TENSORS, {name: -array for name, array in TENSORS.items()}]
+    old, new = (formats.bundle(tmp_path / str(n), tensors) for n, tensors in enumerate(versions))
+    for _ in range(int(os.environ.get("LIGHTCONV_KILLS", 6))):
+        lightconv.convert(old, output, force=True, max_shard_size=1000)
+        assert not list(out.parent.rglob(".lightconv*"))
+        command = [*process.COMMAND, new, output, "--force", "--quiet", "--max-shard-size", "1000"]
+        with subprocess.Popen(command) as child:
+            wait_until_writing(child, out.parent)
+            time.sleep(generator.random() ** 2 * 0.03)
+            child.kill()
+        if (
+            output.is_file()
+            or name != "folder"
+            or (output / "model.safetensors.index.json").exists()
+        ):
+            found = load(output)
+            assert_same(found, versions[int(found["b/bias"][0] != TENSORS["b/bias"][0])])
+
+
+@posix
+def test_a_new_file_gets_ordinary_permissions(checkpoint, out):
+    folder = out.with_name("folder")
+    for output in (out, folder):
+        process.run(checkpoint(TENSORS), output, umask=0o027, check=True)
+    modes = [path.stat().st_mode & 0o777 for path in (out, folder, folder / "model.safetensors")]
+    assert modes == [0o640, 0o750, 0o640]
+
+
+def test_the_portable_paths(write, convert, monkeypatch):
+    for name in (
+        "preadv",
+        "pwrite",
+        "posix_fallocate",
+        "posix_fadvise",
+        "sched_getaffinity",
+        "O_DIRECTORY",
+    ):
+        monkeypatch.delattr(os, name, raising=False)
+    found = convert(write(TENSORS), recipe="torch", max_memory="1MiB", threads=2)
+    assert_same(
+        found,
+        {name.replace("/", ".").replace("kernel", "weight"): a.T for name, a in TENSORS.items()},
+    )
+    assert system.usable_cores() == os.cpu_count()
+
+
+@posix
+def test_a_file_system_without_locks(checkpoint, convert, monkeypatch):
+    failing_at(
+        monkeypatch,
+        sys.modules.get("fcntl") or __import__("fcntl"),
+        "flock",
+        0,
+        OSError(errno.ENOLCK, ""),
+    )
+    assert_same(convert(checkpoint(TENSORS)), TENSORS)

@@ -1,0 +1,64 @@
+import struct
+
+import numpy as np
+import pytest
+from support import formats
+from support.arrays import DTYPES, assert_same, values
+from support.formats import constant, field, node
+
+
+@pytest.fixture
+def graph(tmp_path):
+    return lambda *nodes, **functions: formats.graph_of(tmp_path / "g.pb", nodes, functions)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_every_dtype(tmp_path, convert, typed):
+    tensors = {dtype: values((3, 4), dtype) for dtype in DTYPES} | {"empty": np.zeros(0, "i4")}
+    assert_same(convert(formats.graph(tmp_path / "g", tensors, typed)), tensors)
+
+
+@pytest.mark.parametrize("max_memory", [None, 256])
+@pytest.mark.parametrize("dtype", ["float32", "int64", "complex64", "float16", "bool"])
+def test_the_last_value_repeats(graph, convert, dtype, max_memory):
+    given = values(2, dtype)
+    source = graph(
+        constant("two", given, typed=True, shape=(3, 50)),
+        constant("none", given[:0], typed=True, shape=(4,)),
+    )
+    expected = {"two": given[[0] + [1] * 149].reshape(3, 50), "none": np.zeros(4, dtype)}
+    assert_same(convert(source, max_memory=max_memory), expected)
+
+
+def test_packed_and_unpacked_values_mix(graph, convert):
+    floats = b"\x2d" + struct.pack("<f", 1) + field(5, struct.pack("<2f", 2, 3))
+    integers = field(7, -1) + field(7, b"\x05\x06")
+    source = graph(
+        constant("f", np.zeros(3, "f4"), values=floats),
+        constant("i", np.zeros(3, "i4"), values=integers),
+    )
+    assert_same(convert(source), {"f": np.float32([1, 2, 3]), "i": np.int32([-1, 5, 6])})
+
+
+def test_too_many_values(graph, refused):
+    assert "too many" in refused(graph(constant("w", values(5), typed=True, shape=(3,))))
+
+
+def test_constants_inside_functions(graph, convert):
+    source = graph(constant("k", values(2)), step=[constant("k", values(3))])
+    assert_same(convert(source), {"k": values(2), "step/k": values(3)})
+
+
+def test_weights_keeps_float_arrays_and_what_is_dequantized(graph, convert):
+    kept = {"w": values((2, 2)), "q": values(4, "u1"), "low": np.float32(-1), "high": np.float32(1)}
+    source = graph(
+        *(constant(name, array) for name, array in kept.items()),
+        constant("axis", np.int32([0, 1])),
+        constant("epsilon", np.float32(1e-3)),
+        node("q/read", "Identity", "q"),
+        node("d", "Dequantize", "q/read", "low:0", "high", "^axis"),
+    )
+    assert_same(convert(source, recipe="weights"), kept)
+    assert {d.source: d.reason for d in convert.report.dropped} == dict.fromkeys(
+        ["axis", "epsilon"], "operation constant"
+    )

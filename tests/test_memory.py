@@ -1,0 +1,82 @@
+"""Peak memory on inputs several times the budget. Speed is measured in benchmarks/."""
+
+import shutil
+import sys
+import tarfile
+from functools import partial
+
+import numpy as np
+import pytest
+from support import formats, process
+from support.arrays import load
+
+from lightconv import disk
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="measures RSS as Linux counts it")
+
+WRITERS = formats.WRITERS | {"pickle-2": partial(formats.pickled, protocol=2)}
+
+
+@pytest.fixture(scope="module")
+def matrix():
+    return np.arange(8192 * 4096, dtype="f4").reshape(8192, 4096) % 60_000  # 128 MiB
+
+
+@pytest.fixture(autouse=True)
+def free_the_disk(tmp_path, out):
+    yield
+    shutil.rmtree(tmp_path)
+    shutil.rmtree(out.parent)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_one_large_tensor_transposed_and_cast(tmp_path, out, matrix, name):
+    source = WRITERS[name](tmp_path / "m", {"e/kernel": matrix})
+    done, peak, _ = process.measured(source, out, "--recipe", "torch", "--dtype", "float16")
+    assert (done.returncode, peak <= 100) == (0, True), (done.stderr, peak)
+    assert np.array_equal(load(out)["e.weight"], matrix.astype("f2").T)
+
+
+@pytest.mark.parametrize(
+    ("flags", "most"),
+    [([], 64), (["--recipe", "torch"], 80), (["--recipe", "torch", "--threads", "16"], 90), (["--recipe", "torch", "--max-memory", "4MiB"], 48)],
+    ids=str,
+)  # fmt: skip
+def test_the_budget_holds(checkpoint, out, matrix, flags, most):
+    source = checkpoint({"e/kernel": matrix})
+    for words in ([source, out, *flags], ["verify", source, out, *flags]):
+        done, peak, _ = process.measured(*words)
+        assert (done.returncode, peak <= most) == (0, True), (done.stderr, peak)
+
+
+def test_an_archive_into_shards(tmp_path, out, matrix):
+    formats.bundle(tmp_path / "tree" / "m", {"a": matrix[:7000], "b": matrix[7000:]})
+    with tarfile.open(archive := tmp_path / "zoo.tgz", "w:gz", compresslevel=0) as file:
+        file.add(tmp_path / "tree", "tree")
+    folder = out.with_name("folder")
+    for words in ([archive, folder, "--max-shard-size", "50MB"], ["verify", archive, folder]):
+        done, peak, _ = process.measured(*words)
+        assert (done.returncode, peak <= 64) == (0, True), (done.stderr, peak)
+
+
+def test_an_address_space_smaller_than_the_output(tmp_path, out):
+    import resource
+
+    source = formats.graph_of(
+        tmp_path / "g", [formats.constant("w", np.ones(1, "f4"), typed=True, shape=(1 << 27,))]
+    )
+    done = process.run(
+        source, out, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 29,) * 2)
+    )
+    assert (done.returncode, out.stat().st_size > 1 << 29) == (0, True), done.stderr
+
+
+def test_unwritten_output_is_bounded(checkpoint, convert, matrix, monkeypatch):
+    waiting, sync = [], disk.DiskFile.sync
+    monkeypatch.setattr(disk, "MOST_UNWRITTEN", 8 << 20)
+    monkeypatch.setattr(
+        disk.DiskFile, "sync", lambda file: (waiting.append(file._unwritten), sync(file))
+    )
+    convert(checkpoint({"w": matrix[:2048]}))
+    assert sum(waiting) >= 32 << 20
+    assert max(waiting) <= 10 << 20

@@ -1,0 +1,192 @@
+import json
+import os
+import shutil
+
+import pytest
+from support import formats, models
+from support.arrays import assert_same, filled, load
+
+import lightconv
+
+CONFIG = {"num_attention_heads": 2, "hidden_act": "gelu", "hidden_size": 8, "num_hidden_layers": 2}
+TENSORS = filled({f"w{n}": 100 for n in range(5)} | {"large": 1000})
+
+
+@pytest.fixture
+def folder(out):
+    return out.with_name("model")
+
+
+@pytest.fixture
+def bert(tmp_path, checkpoint):
+    (tmp_path / "bert_config.json").write_text(json.dumps(CONFIG))
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n<S>\nhello\n")
+    return lambda heads={}: checkpoint(filled(models.bert() | heads))
+
+
+def read(folder, name="config.json"):
+    return json.loads((folder / name).read_text())
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_shards_and_back(checkpoint, tmp_path, convert):
+    folder = tmp_path / "model"
+    lightconv.convert(checkpoint(TENSORS), folder, max_shard_size="1kB")
+    index = read(folder, "model.safetensors.index.json")
+    assert index["metadata"] == {"total_size": 6000}
+    assert [list(load(folder / f"model-0000{n}-of-00004.safetensors")) for n in (1, 4)] == [
+        ["large"],
+        ["w4"],
+    ]
+    assert all(name in load(folder / file) for name, file in index["weight_map"].items())
+    assert_same(convert(folder), TENSORS)
+
+
+def test_a_missing_shard_or_index(checkpoint, folder, cli):
+    lightconv.convert(checkpoint(TENSORS), folder, max_shard_size=4000)
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    assert "model-00002-of-00002.safetensors is missing" in cli("verify", folder).stderr
+    (folder / "model.safetensors.index.json").unlink()
+    assert "index.json is missing" in cli("verify", folder).stderr
+
+
+def test_an_empty_folder_needs_no_force(checkpoint, folder, refused):
+    folder.mkdir()
+    lightconv.convert(checkpoint(TENSORS), folder)
+    assert names(folder) == ["model.safetensors"]
+    assert "--force" in refused(checkpoint(TENSORS), output=folder)
+
+
+def test_force_replaces_only_what_lightconv_wrote(bert, checkpoint, folder):
+    lightconv.convert(bert(), folder, max_shard_size=2000)
+    (folder / "notes.md").write_text("mine")
+    (folder / "tokenizer.json").write_text("{}")
+    report = lightconv.convert(checkpoint(TENSORS), folder, force=True)
+    assert names(folder) == ["model.safetensors", "notes.md", "tokenizer.json"]
+    assert "tokenizer.json' alone" in report.notices[-1]
+
+
+@pytest.mark.parametrize(("old_size", "new_size"), [(2000, 2000), (2000, "1GB"), ("1GB", 2000)])
+def test_no_moment_leaves_a_loadable_mix(checkpoint, folder, monkeypatch, old_size, new_size):
+    new = {name: -array for name, array in TENSORS.items()}
+    lightconv.convert(checkpoint(TENSORS), folder, max_shard_size=old_size)
+    states = []
+
+    def watched(change):
+        def run(*arguments, **settings):
+            change(*arguments, **settings)
+            if {"model.safetensors", "model.safetensors.index.json"} & set(names(folder)):
+                assert_same(
+                    load(folder), new if None in states else TENSORS if len(states) < 1 else new
+                )
+                states.append(True)
+            else:
+                states.append(None)
+
+        return run
+
+    source = checkpoint(new)
+    monkeypatch.setattr(os, "replace", watched(os.replace))
+    monkeypatch.setattr("pathlib.Path.unlink", watched(type(folder).unlink))
+    lightconv.convert(source, folder, max_shard_size=new_size, force=True)
+    assert None in states
+    assert states[-1]
+
+
+def test_the_source_folder_is_not_overwritten(bert, tmp_path, cli):
+    assert "vocab.txt' is a file of the source" in cli(bert(), tmp_path, "--force").stderr
+
+
+def test_resharding_keeps_the_config(bert, folder):
+    lightconv.convert(bert(), folder)
+    lightconv.convert(folder, again := folder.with_name("again"), max_shard_size=3000)
+    assert read(again) == read(folder)
+    assert_same(load(again), load(folder))
+
+
+@pytest.mark.parametrize(
+    ("heads", "architecture", "labels"),
+    [
+        ({}, "BertModel", None),
+        (models.masked_lm(), "BertForMaskedLM", None),
+        (models.masked_lm() | models.head("cls/seq_relationship/", 2), "BertForPreTraining", None),
+        (models.head("cls/squad/", 2), "BertForQuestionAnswering", None),
+        (models.masked_lm() | models.head("", 5), "BertForSequenceClassification", 5),
+    ],
+)
+def test_heads_give_the_architecture(bert, folder, heads, architecture, labels):
+    lightconv.convert(bert(heads), folder)
+    config = read(folder)
+    assert (config["architectures"], config.get("num_labels")) == ([architecture], labels)
+    assert (config["intermediate_size"], config["vocab_size"], config["num_attention_heads"]) == (
+        20,
+        12,
+        2,
+    )
+
+
+def test_side_files_come_out_of_an_archive(bert, tmp_path, tmp_path_factory, folder):
+    bert()
+    lightconv.convert(
+        shutil.make_archive(str(tmp_path_factory.mktemp("zip") / "a"), "zip", tmp_path), folder
+    )
+    assert names(folder) == [
+        "config.json",
+        "model.safetensors",
+        "tokenizer_config.json",
+        "vocab.txt",
+    ]
+
+
+def test_what_the_tensors_cannot_tell_is_asked_for(checkpoint, folder, refused):
+    source = checkpoint(filled(models.albert()))
+    assert (
+        "--option num_attention_heads=... --option hidden_act=... --option num_hidden_layers=..."
+        in refused(source, output=folder)
+    )
+    options = {"num_attention_heads": 2, "hidden_act": "gelu", "num_hidden_layers": 12}
+    assert "No vocabulary" in lightconv.convert(source, folder, options=options).notices[0]
+    assert (
+        read(folder).items()
+        >= {"hidden_act": "gelu_new", "num_hidden_layers": 12, "embedding_size": 4}.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        (
+            "bert_config.json",
+            json.dumps(CONFIG | {"num_hidden_layers": 12}),
+            "num_hidden_layers is '12' there and 2",
+        ),
+        ("bert_config.json", json.dumps(CONFIG | {"num_attention_heads": 3}), "must divide"),
+        ("bert_config.json", "{", "not valid JSON"),
+        ("vocab.txt", "x\n" * 13, "13 tokens"),
+        ("vocab.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_a_wrong_side_file(bert, tmp_path, folder, refused, name, content, cause):
+    (tmp_path / name).write_text(content)
+    assert cause in refused(bert(), output=folder)
+
+
+@pytest.mark.parametrize(
+    ("word", "options", "lower"),
+    [("é", {}, True), ("É", {}, False), ("é", {"do_lower_case": False}, False)],
+)
+def test_case_comes_from_the_vocabulary(bert, tmp_path, folder, word, options, lower):
+    (tmp_path / "vocab.txt").write_bytes(f"\ufeff[PAD]\r\n<T>\r\n\u2028\r\n{word}\r\n".encode())
+    lightconv.convert(bert(), folder, options=options)
+    assert read(folder, "tokenizer_config.json")["do_lower_case"] is lower
+    assert (folder / "vocab.txt").read_bytes() == f"[PAD]\n<T>\n\u2028\n{word}\n".encode()
+
+
+@pytest.mark.parametrize(("first_release", "activation"), [(True, "relu"), (False, "gated-gelu")])
+def test_t5_generations(tmp_path, folder, first_release, activation):
+    lightconv.convert(formats.bundle(tmp_path / "m", filled(models.t5(first_release))), folder)
+    expected = {"tie_word_embeddings": first_release, "feed_forward_proj": activation, "d_kv": 3}
+    assert read(folder).items() >= (expected | {"num_layers": 2, "num_decoder_layers": 1}).items()

@@ -1,0 +1,83 @@
+import collections
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import formats
+from support.arrays import DTYPES, assert_same, values
+
+from lightconv.readers import pickle_text
+
+ARRAYS = {dtype: values((3, 40), dtype) for dtype in DTYPES}
+ARRAYS |= {
+    "fortran": np.asfortranarray(values((4, 5, 6))),
+    "any order": values((4, 5, 6)).transpose(1, 2, 0),
+    "strided": values((6, 6))[::2, 1:],
+    "column": np.asfortranarray(values((7, 1))),
+    "scalar": np.float64(1.5),
+    "rank 0": np.array(3, "i2"),
+    "empty": np.zeros((0, 2), "f4"),
+    "tied": ARRAYS["float32"],
+    "模型": values(2),
+}
+
+
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("max_memory", [None, 256])
+def test_every_protocol(tmp_path, convert, protocol, max_memory):
+    content = collections.OrderedDict(ARRAYS, big=values((3, 9)).astype(">f4"))
+    source = formats.pickled(tmp_path / "m", content, protocol)
+    assert_same(convert(source, max_memory=max_memory), {**ARRAYS, "big": values((3, 9))})
+
+
+@pytest.mark.parametrize("module", [b"numpy.core", b"numpy._core"])
+def test_both_numpy_generations(tmp_path, convert, module):
+    content = pickle.dumps({"w": values(3)}, 2).replace(b"numpy._core", b"numpy.core")
+    (tmp_path / "m").write_bytes(content.replace(b"numpy.core", module))
+    assert_same(convert(tmp_path / "m"), {"w": values(3)})
+
+
+@pytest.mark.parametrize("protocol", range(3))
+def test_written_by_python_2(convert, protocol):
+    weights = np.arange(-128, 128, dtype="f4").reshape(16, 16) / 7
+    found = convert(Path(__file__).parent / "data" / f"python2-{protocol}.pickle")
+    assert_same(found, {"w": weights, "fortran": weights[:3], "café": np.arange(256, dtype="u1")})
+    assert {dropped.source for dropped in convert.report.dropped} == {"absent", "cfg"}
+
+
+@pytest.mark.parametrize("size", range(1, 14))
+def test_escapes_may_straddle_chunks(size):
+    data = b"\\\\\\x00\\\n'\x80\\u\\" * 3
+    quoted = repr(data)[2:-1].encode()
+    pieces = (quoted[at : at + size] for at in range(0, len(quoted), size))
+    assert b"".join(pickle_text._unescaped(pieces, pickle_text._unquote)) == data
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 4])
+def test_other_values_are_reported(tmp_path, convert, protocol):
+    others = {
+        "n": 10**40,
+        "x": 1.5,
+        "z": 1j,
+        "set": {1},
+        "raw": b"\xff",
+        "nested": {"w": values(2)},
+    }
+    content = {"model": {"w": values(2), "labels": np.array(["a"])}, **others}
+    assert list(convert(formats.pickled(tmp_path / "m", content, protocol))) == ["w"]
+    assert {dropped.source for dropped in convert.report.dropped} == {*others, "labels"}
+    assert "Arrays inside 'nested'" in convert.notices
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ([values(2)], "a list, not of a dict"),
+        ({"w": np.array([None])}, "object dtype"),
+        ({"w": np.zeros(2, "i4,f4")}, "structured dtype"),
+        ({("a", 1): values(2)}, "key that is a tuple"),
+    ],
+)
+def test_refusals(tmp_path, refused, content, cause):
+    assert cause in refused(formats.pickled(tmp_path / "m", content))

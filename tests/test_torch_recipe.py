@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from support import formats
+from support.arrays import assert_same, filled, values
+from support.formats import SUFFIX
+
+
+def test_slim_names(checkpoint, convert):
+    t = filled(
+        {"fc/weights": (4, 4), "fc/biases": 4, "c3/kernel": (1, 2, 3, 4, 5), "e/embeddings": (5, 2), "alpha": 3}
+        | {"dw/depthwise_weights": (3, 3, 4, 2), "s/depthwise_kernel": (3, 4, 1), "s/pointwise_kernel": (1, 4, 6)}
+        | {"s/bias": 6, "bn/beta": 4, "bn/moving_mean": 4, "bn/moving_variance": 4}
+    )  # fmt: skip
+    expected = {
+        "fc.weight": t["fc/weights"].T,
+        "fc.bias": t["fc/biases"],
+        "c3.weight": t["c3/kernel"].transpose(4, 3, 0, 1, 2),
+        "e.weight": t["e/embeddings"],
+        "alpha": t["alpha"],
+        "dw.weight": np.stack(
+            [t["dw/depthwise_weights"][:, :, c, m] for c in range(4) for m in range(2)]
+        )[:, None],
+        "s.depthwise.weight": t["s/depthwise_kernel"].transpose(1, 2, 0),
+        "s.pointwise.weight": t["s/pointwise_kernel"].T,
+        "s.pointwise.bias": t["s/bias"],
+        "bn.weight": np.ones(4, "f4"),
+        "bn.bias": t["bn/beta"],
+        "bn.running_mean": t["bn/moving_mean"],
+        "bn.running_var": t["bn/moving_variance"],
+    }
+    assert_same(convert(checkpoint(t), recipe="torch"), expected)
+    assert "movedim" in convert.notices
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"r/kernel": (4, 16), "r/recurrent_kernel": (4, 16), "r/bias": 16},
+        {"rnn/basic_lstm_cell/kernel": (8, 16), "rnn/gru_cell/gates/bias": 8},
+        {
+            "mha/query/kernel": (4, 2, 2),
+            "mha/query/bias": (2, 2),
+            "mha/_output_dense/kernel": (2, 2, 4),
+        },
+        {"fc/w": (4, 4)},
+    ],
+)
+def test_unknown_layouts_are_unmatched(checkpoint, refused, recipe, convert, shapes):
+    source = checkpoint(filled({**shapes, "fc2/bias": 1}))
+    message = refused(source, "--recipe", "torch")
+    assert all(f"\n  {name}  (" in message for name in shapes)
+    suggested = recipe(message.partition("A rule to start from:")[2], extends="torch")
+    assert len(convert(source, recipe=suggested, unmatched="drop")) == 2
+
+
+@pytest.fixture
+def keras(checkpoint):
+    def write(variables):
+        """Each key has a shape, a full name, and any paths beside the key itself."""
+        graph = formats.object_graph(
+            {key: [name, key, *paths] for key, (_, name, *paths) in variables.items()}
+        )
+        return checkpoint(
+            {key + SUFFIX: values(shape) for key, (shape, *_) in variables.items()} | graph
+        )
+
+    return write
+
+
+def test_training_does_not_rename(keras, convert):
+    before = {
+        "model/stem/_kernel": ((2, 3), "net/kernel"),
+        "model/_operations/1/bias": (3, "dense/bias"),
+    }
+    after = {
+        f"opt/_trainable_variables/{n}": (*about, key)
+        for n, (key, about) in enumerate(before.items())
+    }
+    for variables in (before, after):
+        assert sorted(convert(keras(variables), recipe="torch")) == [
+            "dense.bias",
+            "model.stem.weight",
+        ]
+        assert not convert.notices
+    assert "stem.weight" in convert(keras(after), recipe="torch", options={"strip_prefix": "model"})
+
+
+def test_own_rules_may_use_the_steady_name(keras, convert, recipe):
+    source = keras({"opt/_trainable_variables/0": ((2, 3), "net/w", "model/mix/w")})
+    assert list(
+        convert(source, recipe=recipe('[[rule]]\nmatch = "model/mix/w"\nto = "w"', "torch"))
+    ) == ["w"]
+
+
+def test_colliding_names_fall_back_to_paths(keras, convert):
+    source = keras({"variables/0": ((2, 3), "net/kernel"), "variables/1": ((3, 4), "net/kernel")})
+    assert sorted(convert(source, recipe="torch")) == ["variables.0.weight", "variables.1.weight"]
+    assert "collide" in convert.notices
+
+
+def test_a_weight_only_under_the_optimizer_is_kept_with_a_warning(keras, convert):
+    source = keras({"opt/_trainable_variables/0": ((2, 3), "net/dense/kernel")})
+    assert list(convert(source, recipe="torch")) == ["net.dense.weight"]
+    assert "only through the optimizer" in convert.notices
+
+
+def test_keras_3_depthwise_is_never_guessed_from_sizes(keras, convert):
+    source = keras(
+        {
+            "a/kernel": ((3, 3, 4, 2), "depthwise_conv2d_1/kernel"),
+            "b/kernel": ((3, 3, 4, 2), "mine/kernel"),
+        }
+    )
+    found = convert(source, recipe="torch")
+    assert (found["a.weight"].shape, found["b.weight"].shape) == ((8, 1, 3, 3), (2, 4, 3, 3))
+    assert "1 kernel ('b/kernel')" in convert.notices
+    assert convert(source, recipe="torch", options={"depthwise": ["b"]})["b.weight"].shape == (
+        8,
+        1,
+        3,
+        3,
+    )
+    assert not convert.notices
+
+
+def test_without_a_graph_the_key_is_decoded(checkpoint, convert):
+    junk = {"_CHECKPOINTABLE_OBJECT_GRAPH": np.array(b"\xff", object)}
+    assert list(convert(checkpoint({"a.Sb/bias" + SUFFIX: values(1)} | junk), recipe="torch")) == [
+        "a.b.bias"
+    ]

@@ -1,0 +1,111 @@
+"""The `weights` recipe and --ema."""
+
+import numpy as np
+import pytest
+from support import formats
+from support.arrays import assert_same, filled, values
+from support.formats import SUFFIX
+
+EMA = "/ExponentialMovingAverage"
+
+
+def test_name_based_state(checkpoint, convert):
+    weights = {
+        "a/w": (2, 3),
+        "WSM": (),
+        "WSM_1": (),
+        "lone/Adam": 2,
+        "a/w/opt": (2, 3),
+        "a/w/Momentum": 5,
+    }
+    weights |= {"x/global_step": 3, "bn_momentum": (), "model/decay": (), "only" + EMA: 2}
+    slots = [
+        "a/w/Adam",
+        "a/w/Adam_1",
+        "train/a/w/RMSProp_1",
+        "a/w/adam_v",
+        "a/w" + EMA,
+        "a/w_slot_v",
+        "a/w_momentum",
+        "training/Ftrl/a/w/linear",
+    ]
+    scalars = [
+        "global_step",
+        "tower/beta1_power_1",
+        "good_steps",
+        "training/Ftrl/decay",
+        "training/Ftrl/iter",
+    ]
+    state = dict.fromkeys(slots, (2, 3)) | dict.fromkeys(scalars, ()) | {"a/w_slot_vr": 2}
+    assert_same(convert(checkpoint(filled(weights | state)), recipe="weights"), filled(weights))
+
+
+def test_object_based_state(checkpoint, convert):
+    weights = {
+        "m/opt/_trainable_variables/0": (2, 2),
+        "m/opt/_trainable_variables/1": (),
+        "m/temperature": (),
+    }
+    weights |= {"optimizer/w": 2, "net/_variables/0": 2, "net/iter": (), "m/k": 2}
+    state = {
+        "m/opt/_iterations": (),
+        "m/opt/_learning_rate": (),
+        "m/opt/_variables/2": (2, 2),
+        "save_counter": (),
+    }
+    state |= {
+        "m/k/.OPTIMIZER_SLOT/o/m": 2,
+        "o/iter": (),
+        "o/decay": (),
+        "o/beta_1": (),
+        "keras_api/metrics/0/total": (),
+    }
+    tensors = filled(weights | state) | {"m/drop/state": values(2, "u4"), "m/ids": values(2, "u4")}
+    graph = formats.object_graph(
+        {"m/drop/state": ["seed_generator/seed_generator_state", "m/drop/state"]}
+    )
+    source = checkpoint({name + SUFFIX: array for name, array in tensors.items()} | graph)
+    assert_same(convert(source, recipe="weights"), filled(weights) | {"m/ids": tensors["m/ids"]})
+
+
+AVERAGED = filled({"w": 2, "w" + EMA: 2, "w/RMSProp": 2, "bn/moving_mean": 2}) | {
+    "global_step": np.int64(9)
+}
+
+
+def test_ema_takes_each_shadow(checkpoint, convert):
+    expected = {"w": AVERAGED["w" + EMA], "bn/moving_mean": AVERAGED["bn/moving_mean"]}
+    assert_same(convert(checkpoint(AVERAGED), recipe="weights", ema=True), expected)
+    assert "keep their own values: 'bn/moving_mean'" in convert.notices
+    assert [one.sources for one in convert.report.tensors if one.target == "w"] == [("w" + EMA,)]
+    assert sorted(one.source for one in convert.report.dropped) == ["global_step", "w", "w/RMSProp"]
+
+
+def test_ema_comes_before_filters_and_works_with_raw(checkpoint, convert):
+    assert_same(convert(checkpoint(AVERAGED), ema=True, include="w"), {"w": AVERAGED["w" + EMA]})
+    assert sorted(convert(checkpoint(AVERAGED), ema=True)) == [
+        "bn/moving_mean",
+        "global_step",
+        "w",
+        "w/RMSProp",
+    ]
+
+
+def test_ema_never_mixes_two_sets(checkpoint, refused, convert):
+    source = checkpoint(AVERAGED | filled({"head": 2}))
+    assert "without an EMA shadow:\n  head" in refused(source, "--ema")
+    assert "head" not in convert(source, ema=True, exclude="head")
+
+
+def test_ema_needs_shadows(checkpoint, refused):
+    assert "no ExponentialMovingAverage shadows" in refused(checkpoint(filled({"w": 2})), "--ema")
+
+
+@pytest.mark.parametrize("ema", [False, True])
+def test_a_shadow_is_not_taken_for_that_of_a_shorter_name(checkpoint, convert, ema):
+    tensors = filled({"bias": 2, "bias" + EMA: 2, "head/bias" + EMA: 2, "v": 2, "tower/v" + EMA: 2})
+    sources = {"bias": "bias", "v": "v", "head/bias" + EMA: "head/bias" + EMA}
+    if ema:
+        sources = {"bias": "bias" + EMA, "v": "tower/v" + EMA, "head/bias": "head/bias" + EMA}
+    found = convert(checkpoint(tensors), recipe="weights", ema=ema)
+    assert_same(found, {target: tensors[source] for target, source in sources.items()})
