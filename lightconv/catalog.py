@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple, Protocol
 
@@ -65,7 +66,7 @@ class Tensor(NamedTuple):
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.shape, (self.order,) if self.order else ())
+        return Layout(self.shape, (self.order,)) if self.order else _row_major(self.shape)
 
 
 class ObjectGraph(Protocol):
@@ -110,12 +111,18 @@ class Catalog:
             raise type(self.faults[0])("\n".join(map(str, self.faults)))
 
 
+@lru_cache(maxsize=1024)
+def _row_major(shape: Shape) -> Layout:
+    """A large model has few distinct shapes, and keeps one copy of each."""
+    return Layout(shape)
+
+
 def checked_shape(sizes: Sequence[int], file: File) -> Shape:
     limits.RANK.check(len(sizes), file.label)
     if sizes and min(sizes) < 0:
         raise file.damaged("a tensor has an axis of negative or unknown size")
     limits.ELEMENTS.check(prod(filter(None, sizes)), file.label)
-    return tuple(sizes)
+    return _row_major(tuple(sizes)).shape
 
 
 def whole(shape: Shape, payload: Span | Stream, block: Span | None = None) -> tuple[Box]:

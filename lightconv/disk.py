@@ -15,9 +15,9 @@ from lightconv.errors import OutputError
 from lightconv.limits import MiB
 from lightconv.text import byte_size, printable, quote
 
-MOST_UNWRITTEN = 256 * MiB
+SYNC_EVERY = 256 * MiB
 """Dirty pages count against a container's memory, so writers wait for the disk this often."""
-_LONG_RUN = MiB // 8
+_WRITE_BACK_EVERY = 16 * MiB
 
 
 class DiskFile:
@@ -25,8 +25,9 @@ class DiskFile:
 
     def __init__(self, path: Path, size: int, label: object) -> None:
         self._label = label
-        self._unwritten = 0
-        self._lock = threading.Lock()
+        self._written = 0
+        self._failure: OSError | None = None
+        self._counting, self._syncing = threading.Lock(), threading.Lock()
         try:
             self._raw = FileIO(path, "x")
         except OSError as error:
@@ -42,7 +43,8 @@ class DiskFile:
 
     def __exit__(self, *failure: object) -> None:
         try:
-            self._raw.close()
+            with self._syncing:
+                self._raw.close()
         except OSError as error:
             raise unwritable(self._label, error) from error
 
@@ -56,21 +58,43 @@ class DiskFile:
                     accepted = write_at(raw, data[sent:end], offset)
                     sent += accepted
                     offset += accepted
-                if length >= _LONG_RUN:
-                    system.start_write_back(raw, offset - length, length)
         except OSError as error:
             raise unwritable(self._label, error) from error
-        with self._lock:
-            self._unwritten += len(data)
-            if self._unwritten >= MOST_UNWRITTEN:
-                self.sync()
+        with self._counting:
+            before = self._written
+            after = self._written = before + len(data)
+        if before // _WRITE_BACK_EVERY < after // _WRITE_BACK_EVERY:
+            # Tiles come in the file's order, so what lies before this one is as good as finished.
+            system.start_write_back(raw, offsets[0])
+        if before // SYNC_EVERY < after // SYNC_EVERY:
+            self._sync_in_background()
 
     def sync(self) -> None:
+        """Return once all that was written is on the disk."""
+        self._syncing.acquire()
+        self._sync_and_release()
+        self._raise_failure()
+
+    def _sync_in_background(self) -> None:
+        """Waits only if the sync before it is still going, which is what bounds the backlog."""
+        self._syncing.acquire()
+        try:
+            threading.Thread(target=self._sync_and_release).start()
+        except RuntimeError:  # No room for another thread.
+            self._sync_and_release()
+        self._raise_failure()
+
+    def _sync_and_release(self) -> None:
         try:
             os.fsync(self._raw.fileno())
         except OSError as error:
-            raise unwritable(self._label, error) from error
-        self._unwritten = 0
+            self._failure = error  # The system reports it only once.
+        finally:
+            self._syncing.release()
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise unwritable(self._label, self._failure) from self._failure
 
 
 def unwritable(label: object, error: OSError) -> OutputError:

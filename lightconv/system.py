@@ -53,11 +53,11 @@ def reserve(file: FileIO, size: int) -> None:
     file.truncate(size)
 
 
-def start_write_back(file: FileIO, offset: int, length: int) -> None:
-    """Hint that a range is finished, so the disk works while we do and not only at the end."""
-    if hasattr(os, "posix_fadvise"):
+def start_write_back(file: FileIO, end: int) -> None:
+    """Let the disk work on all before `end` while we go on, and free the pages it has written."""
+    if end and hasattr(os, "posix_fadvise"):
         with suppress(OSError):
-            os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(file.fileno(), 0, end, os.POSIX_FADV_DONTNEED)
 
 
 def expect_scattered_reads(file: FileIO) -> None:

@@ -78,8 +78,16 @@ def test_slices_must_tile_their_tensor(checkpoint, refused, boxes, cause):
 
 @pytest.mark.parametrize(
     ("start", "code"),
-    [(0, "80"), (63, "bf"), (64, "c040"), (8191, "dfff"), (8192, "e02000"), (2**27, "f808000000"), (2**55, "ff8080000000000000")],
-)  # fmt: skip
+    [
+        (0, "80"),
+        (63, "bf"),
+        (64, "c040"),
+        (8191, "dfff"),
+        (8192, "e02000"),
+        (2**27, "f808000000"),
+        (2**55, "ff8080000000000000"),
+    ],
+)
 def test_slice_keys_use_the_ordered_code(start, code):
     part = checkpoint_pb2.Slice(extent=[{"start": start}])
     assert slices.key(b"w", part).hex() == f"007700010101{code}7f"
@@ -107,7 +115,9 @@ def test_snappy_round_trip(seed, tmp_path):
     assert snappy.decompress(formats.snappy(data), File(tmp_path), limits.METADATA) == data
 
 
-@pytest.mark.parametrize("stream", ["", "05 00 61", "05 00 61 01 00", "05 00 61 01 02", "01 04 61 62", "05 00 61 02 01"])  # fmt: skip
+@pytest.mark.parametrize(
+    "stream", ["", "05 00 61", "05 00 61 01 00", "05 00 61 01 02", "01 04 61 62", "05 00 61 02 01"]
+)
 def test_bad_snappy(stream, tmp_path):
     with pytest.raises(lightconv.DamagedError, match="snappy"):
         snappy.decompress(bytes.fromhex(stream), File(tmp_path), limits.METADATA)

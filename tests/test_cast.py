@@ -40,8 +40,13 @@ def test_only_real_floats_are_cast(checkpoint, convert):
 
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [(np.float32(-65520), "float16"), (np.float32(3.4e38), "bfloat16"), (np.float64(1e39), "float32"), (np.float64(1e300), "bfloat16")],
-)  # fmt: skip
+    [
+        (np.float32(-65520), "float16"),
+        (np.float32(3.4e38), "bfloat16"),
+        (np.float64(1e39), "float32"),
+        (np.float64(1e300), "bfloat16"),
+    ],
+)
 def test_overflow_is_found_beside_a_nan(checkpoint, refused, value, dtype):
     source = checkpoint({"big": np.array([np.nan, np.inf, value], value.dtype)})
     assert "'big' holds" in refused(source, "--dtype", dtype)

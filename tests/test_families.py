@@ -108,8 +108,19 @@ def test_a_refusal_can_be_overridden(checkpoint, recipe, convert):
 
 @pytest.mark.parametrize(
     ("variant", "blocks", "simple", "last"),
-    [("b1", 23, 2, "5.6"), ("b2", 23, 2, "5.6"), ("b4", 32, 2, "5.9"), ("b5", 39, 3, "5.11"), ("b6", 45, 3, "5.13"), ("b7", 55, 4, "5.16"), ("b8", 61, 4, "5.18"), ("l2", 88, 6, "5.27"), ("edgetpu-M", 24, 10, "5.2"), ("edgetpu-L", 27, 11, "5.2")],
-)  # fmt: skip
+    [
+        ("b1", 23, 2, "5.6"),
+        ("b2", 23, 2, "5.6"),
+        ("b4", 32, 2, "5.9"),
+        ("b5", 39, 3, "5.11"),
+        ("b6", 45, 3, "5.13"),
+        ("b7", 55, 4, "5.16"),
+        ("b8", 61, 4, "5.18"),
+        ("l2", 88, 6, "5.27"),
+        ("edgetpu-M", 24, 10, "5.2"),
+        ("edgetpu-L", 27, 11, "5.2"),
+    ],
+)
 def test_efficientnet_variants(checkpoint, convert, variant, blocks, simple, last):
     tensors = filled(models.efficientnet(variant, blocks, simple))
     found = convert(checkpoint(tensors))[f"backbone.layers.{last}.linear_conv.conv.weight"]

@@ -41,9 +41,14 @@ def failing_at(monkeypatch, owner, name, call, error):
 
 @pytest.mark.parametrize(
     ("owner", "name", "code"),
-    [(system, "write_at", errno.ENOSPC), (system, "reserve", errno.ENOSPC), (system, "read_at", errno.EIO), (os, "replace", errno.EACCES)],
+    [
+        (system, "write_at", errno.ENOSPC),
+        (system, "reserve", errno.ENOSPC),
+        (system, "read_at", errno.EIO),
+        (os, "replace", errno.EACCES),
+    ],
     ids=["write", "reserve", "read", "rename"],
-)  # fmt: skip
+)
 def test_every_call_may_fail(write, cli, out, monkeypatch, owner, name, code):
     source = write(TENSORS)
     out.write_bytes(b"old")

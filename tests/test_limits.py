@@ -29,11 +29,20 @@ def graph(shape):
 
 
 CLAIMS = {
-    "rank": (lambda: table(HEADER | {b"w": field(1, 1) + field(2, shape_message([1] * 33))}), "rank"),
+    "rank": (
+        lambda: table(HEADER | {b"w": field(1, 1) + field(2, shape_message([1] * 33))}),
+        "rank",
+    ),
     "elements": (lambda: graph((0, 2**62, 2**62)), "number of elements"),
     "name": (lambda: table(HEADER | {b"w" * 5000: field(1, 7)}), "name's length"),
-    "snappy size": (lambda: table(HEADER, compress=lambda data: varint(2**34) + formats.snappy(data)[1:]), "block of metadata"),
-    "snappy expansion": (lambda: table(HEADER, compress=lambda data: varint(2**25) + formats.snappy(data)[1:]), "snappy"),
+    "snappy size": (
+        lambda: table(HEADER, compress=lambda data: varint(2**34) + formats.snappy(data)[1:]),
+        "block of metadata",
+    ),
+    "snappy expansion": (
+        lambda: table(HEADER, compress=lambda data: varint(2**25) + formats.snappy(data)[1:]),
+        "snappy",
+    ),
     "fill": (lambda: graph((2**20, 2**20)), "filled from one value"),
     "graph field": (lambda: graph((1,)) + b"\x0a" + varint(2**60), "truncated"),
     "pickle bytes": (lambda: b"\x80\x04\x8e" + struct.pack("<Q", 2**60), "truncated"),
@@ -42,12 +51,21 @@ CLAIMS = {
     "pickle nesting": (lambda: b"\x80\x02)" + b"\x85" * 200_000 + b".", "a tuple, not of a dict"),
     "pickle memo slot": (lambda: b"\x80\x02}r\xff\xff\xff\xff.", "no numeric tensor"),
     "header": (lambda: struct.pack("<Q", 2**39) + b"{}", "header"),
-    "header nesting": (lambda: struct.pack("<Q", 100_005) + b'{"a":' + b"[" * 100_000, "does not parse"),
+    "header nesting": (
+        lambda: struct.pack("<Q", 100_005) + b'{"a":' + b"[" * 100_000,
+        "does not parse",
+    ),
     "tar size": (lambda: gzip.compress(tar_header(2**50) + bytes(9999)), "unpacked size"),
-    "tar header": (lambda: gzip.compress(tar_header(2**32, tarfile.GNUTYPE_LONGNAME) + bytes(9999)), "member's header"),
-    "tar header chain": (lambda: gzip.compress(tar_header(0, tarfile.GNUTYPE_LONGNAME) * 5000), "damaged"),
+    "tar header": (
+        lambda: gzip.compress(tar_header(2**32, tarfile.GNUTYPE_LONGNAME) + bytes(9999)),
+        "member's header",
+    ),
+    "tar header chain": (
+        lambda: gzip.compress(tar_header(0, tarfile.GNUTYPE_LONGNAME) * 5000),
+        "damaged",
+    ),
     "tar nesting": (lambda: tar_header(0, name="a/" * 99 + "m") + bytes(1024), "nesting"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("claim", CLAIMS)

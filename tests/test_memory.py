@@ -1,8 +1,10 @@
 """Peak memory on inputs several times the budget. Speed is measured in benchmarks/."""
 
+import os
 import shutil
 import sys
 import tarfile
+import time
 from functools import partial
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from support import formats, process
 from support.arrays import load
 
-from lightconv import disk
+from lightconv import disk, system
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="measures RSS as Linux counts it")
 
@@ -39,9 +41,14 @@ def test_one_large_tensor_transposed_and_cast(tmp_path, out, matrix, name):
 
 @pytest.mark.parametrize(
     ("flags", "most"),
-    [([], 64), (["--recipe", "torch"], 80), (["--recipe", "torch", "--threads", "16"], 90), (["--recipe", "torch", "--max-memory", "4MiB"], 48)],
+    [
+        ([], 64),
+        (["--recipe", "torch"], 80),
+        (["--recipe", "torch", "--threads", "16"], 90),
+        (["--recipe", "torch", "--max-memory", "4MiB"], 48),
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_the_budget_holds(checkpoint, out, matrix, flags, most):
     source = checkpoint({"e/kernel": matrix})
     for words in ([source, out, *flags], ["verify", source, out, *flags]):
@@ -71,12 +78,22 @@ def test_an_address_space_smaller_than_the_output(tmp_path, out):
     assert (done.returncode, out.stat().st_size > 1 << 29) == (0, True), done.stderr
 
 
-def test_unwritten_output_is_bounded(checkpoint, convert, matrix, monkeypatch):
-    waiting, sync = [], disk.DiskFile.sync
-    monkeypatch.setattr(disk, "MOST_UNWRITTEN", 8 << 20)
-    monkeypatch.setattr(
-        disk.DiskFile, "sync", lambda file: (waiting.append(file._unwritten), sync(file))
-    )
-    convert(checkpoint({"w": matrix[:2048]}))
-    assert sum(waiting) >= 32 << 20
-    assert max(waiting) <= 10 << 20
+def test_a_slow_disk_holds_the_writers_back(checkpoint, convert, matrix, monkeypatch):
+    written, backlogs, synced, write_at = [], [], [0], system.write_at
+
+    def slow_sync(_):
+        covered = sum(written)
+        time.sleep(0.05)
+        backlogs.append(sum(written) - synced[-1])
+        synced.append(covered)
+
+    def counted_write(file, data, offset):
+        written.append(len(data))
+        return write_at(file, data, offset)
+
+    monkeypatch.setattr(disk, "SYNC_EVERY", 4 << 20)
+    monkeypatch.setattr(os, "fsync", slow_sync)
+    monkeypatch.setattr(system, "write_at", counted_write)
+    convert(checkpoint({"w": matrix[:4096]}), threads=2)
+    assert synced[-1] > 64 << 20
+    assert max(backlogs) < 20 << 20

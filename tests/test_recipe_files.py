@@ -51,11 +51,15 @@ def test_other_encodings(tmp_path, source, refused, encoding, line):
     ("right", "wrong", "message"),
     [
         ('"a"', "\u201ca\u201d", "line 6: the line has curly quotes"),
-        ("to = \"é\"", "to\u00a0= \"é\"", "line 7: the line has an invisible"),
+        ('to = "é"', 'to\u00a0= "é"', "line 7: the line has an invisible"),
         ("permute", "Permute", "rule 2, line 12: unknown key 'Permute'. Did you mean 'permute'"),
         ('match = "b', 'mtach = "b', "rule 2, line 10: unknown key 'mtach'. Did you mean 'match'"),
         ("[[rule]]", "[[rules]]", "line 5: unknown key 'rules'. Did you mean 'rule'"),
-        ('"weights"', '"Weights"', "line 2: `extends` takes a built-in recipe, and 'Weights' is none. Did you mean 'weights'"),
+        (
+            '"weights"',
+            '"Weights"',
+            "line 2: `extends` takes a built-in recipe, and 'Weights' is none. Did you mean 'weights'",
+        ),
         ("format = 1", "format = 2", "line 1: this lightconv reads `format = 1` only"),
         ("format = 1", "", "must begin with `format = 1`"),
         ("[1, 0]", "[1, 1]", "rule 2, line 12: `permute` must list each axis"),
@@ -74,7 +78,7 @@ def test_other_encodings(tmp_path, source, refused, encoding, line):
         ("permute = [1, 0]", '[layers]\nx = [{ use = "x" }]', "leads back to itself"),
         ('match = "a"', 'match = "A"', "'A' matched nothing. Did you mean 'a'"),
     ],
-)  # fmt: skip
+)
 def test_mistakes_name_their_cause_and_line(tmp_path, source, refused, right, wrong, message):
     (tmp_path / "r.toml").write_text(GOOD.replace(right, wrong), "utf-8")
     found = refused(source, "--recipe", tmp_path / "r.toml")

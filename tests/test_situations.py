@@ -128,9 +128,14 @@ class TestDamagedDownloads:
     @pytest.mark.parametrize("typed", ["model", "."])
     @pytest.mark.parametrize(
         ("content", "cause"),
-        [(LFS_POINTER, "git lfs pull"), (b"\n<!DOCTYPE html>" * 40, "HTML or XML"), (b'<?xml version="1.0"?>', "HTML or XML"), (b"", "empty")],
+        [
+            (LFS_POINTER, "git lfs pull"),
+            (b"\n<!DOCTYPE html>" * 40, "HTML or XML"),
+            (b'<?xml version="1.0"?>', "HTML or XML"),
+            (b"", "empty"),
+        ],
         ids=["lfs", "html", "xml", "empty"],
-    )  # fmt: skip
+    )
     def test_a_stand_in_for_the_file(self, tmp_path, write, refused, part, typed, content, cause):
         file = part(write(TENSORS))
         file.write_bytes(content)
@@ -252,8 +257,12 @@ class TestWrongWithoutASound:
 
     @pytest.mark.parametrize(
         ("settings", "said"),
-        [({}, "both them and the plain"), ({"recipe": "weights"}, "not the shadows"), ({"ema": True}, "in place of the plain")],
-    )  # fmt: skip
+        [
+            ({}, "both them and the plain"),
+            ({"recipe": "weights"}, "not the shadows"),
+            ({"ema": True}, "in place of the plain"),
+        ],
+    )
     def test_shadows_are_always_mentioned(self, write, convert, settings, said):
         convert(write(filled({"w": 2, "w/ExponentialMovingAverage": 2})), **settings)
         assert said in convert.notices

@@ -7,10 +7,20 @@ from support.formats import SUFFIX
 
 def test_slim_names(checkpoint, convert):
     t = filled(
-        {"fc/weights": (4, 4), "fc/biases": 4, "c3/kernel": (1, 2, 3, 4, 5), "e/embeddings": (5, 2), "alpha": 3}
-        | {"dw/depthwise_weights": (3, 3, 4, 2), "s/depthwise_kernel": (3, 4, 1), "s/pointwise_kernel": (1, 4, 6)}
+        {
+            "fc/weights": (4, 4),
+            "fc/biases": 4,
+            "c3/kernel": (1, 2, 3, 4, 5),
+            "e/embeddings": (5, 2),
+            "alpha": 3,
+        }
+        | {
+            "dw/depthwise_weights": (3, 3, 4, 2),
+            "s/depthwise_kernel": (3, 4, 1),
+            "s/pointwise_kernel": (1, 4, 6),
+        }
         | {"s/bias": 6, "bn/beta": 4, "bn/moving_mean": 4, "bn/moving_variance": 4}
-    )  # fmt: skip
+    )
     expected = {
         "fc.weight": t["fc/weights"].T,
         "fc.bias": t["fc/biases"],

@@ -32,7 +32,7 @@ def test_settings_come_from_the_output(write, recipe, out):
     lightconv.convert(write(TENSORS), out, recipe=rules, dtype="bfloat16", exclude="conv/*")
     rules.unlink()
     assert lightconv.verify(write(TENSORS), out).compared == 2
-    with pytest.raises(lightconv.MismatchError, match="is bfloat16 .*, should be float16"):
+    with pytest.raises(lightconv.MismatchError, match=r"is bfloat16 .*, should be float16"):
         lightconv.verify(write(TENSORS), out, dtype="float16")
 
 

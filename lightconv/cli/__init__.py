@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -17,6 +18,8 @@ DONE, FAILED, WRONG_USAGE, INTERRUPTED = 0, 1, 2, 130
 def main() -> int:
     # NumPy's BLAS is of no use here, and its threads reserve a lot of address space.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # A large model is a million small objects without cycles, not worth searching again and again.
+    gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

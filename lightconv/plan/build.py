@@ -17,7 +17,16 @@ from lightconv.plan.model import Output, Plan, Settings
 from lightconv.plan.problems import Problems
 from lightconv.recipes import application, library, options, training_state
 from lightconv.recipes.families import recognise
-from lightconv.recipes.model import Constant, Decision, Drop, Misfit, Recipe, Refuse, Write
+from lightconv.recipes.model import (
+    Constant,
+    Decision,
+    Drop,
+    Misfit,
+    Recipe,
+    Refuse,
+    Unmatched,
+    Write,
+)
 from lightconv.recipes.pattern import Invalid
 from lightconv.text import count, examples, listing, quote
 
@@ -70,8 +79,11 @@ class _Builder:
         verdict = application.apply(
             self._recipe, plan.options, candidates, selection.admits, self._catalog.object_graph
         )
-        for name, decision in verdict.decisions.items():
+        selected, matched = [], False
+        for name, decision in verdict.decisions:
             self._follow(name, candidates[name], decision)
+            selected.append(name)
+            matched |= not isinstance(decision, Drop | Unmatched)
         written = dict.fromkeys(source for output in plan.outputs for source in output.sources)
         self._add_constants(verdict.constants)
         self._find_collisions()
@@ -80,8 +92,7 @@ class _Builder:
 
         hints = [*selection.notices(tensors), *verdict.notices]
         if problems or not written:
-            matched = any(isinstance(d, list | Misfit | Refuse) for d in verdict.decisions.values())
-            raise PlanError(self._explain(list(verdict.decisions), matched, hints))
+            raise PlanError(self._explain(selected, matched, hints))
         plan.notices.extend([*self._shadows.notices(written), *hints])
         return plan
 
@@ -127,7 +138,7 @@ class _Builder:
             self._misfit(tensor, f"{write.where}: {problem}")
         if dtype.code is None:
             self._problems.unwritable.append(f"{tensor.name}  ({dtype.name})")
-        self._plan.outputs.append(Output(write.target, tensor, layout, dtype, (tensor.name,)))
+        self._plan.outputs.append(Output(write.target, tensor, layout, dtype))
 
     def _misfit(self, tensor: Tensor, problem: str) -> None:
         self._problems.misfits.append(f"{tensor.name} {list(tensor.shape)}  ({problem})")
@@ -141,7 +152,7 @@ class _Builder:
                 target, dtype, shape, whole(shape, partial(repeated, element, prod(shape)))
             )
             self._plan.outputs.append(
-                Output(target, tensor, Layout(shape), self._output_dtype(dtype), ())
+                Output(target, tensor, Layout(shape), self._output_dtype(dtype), is_constant=True)
             )
         if constants:
             self._plan.notices.append(

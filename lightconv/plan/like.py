@@ -31,7 +31,8 @@ def require_like(outputs: Sequence[Output], model: Catalog) -> None:
     ]
     extra = [name for name in planned if name not in wanted]
     differing = [
-        f"{name}  is {list(shape)}, should be {list(wanted[name])}{_shape_hint(shape, wanted[name])}"
+        f"{name}  is {list(shape)}, should be {list(wanted[name])}"
+        + _shape_hint(shape, wanted[name])
         for name, shape in planned.items()
         if wanted.get(name, shape) != shape
     ]

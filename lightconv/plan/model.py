@@ -29,8 +29,12 @@ class Output(NamedTuple):
     tensor: Tensor
     layout: Layout
     dtype: DType
-    sources: tuple[str, ...]
-    """As they are stored. A constant has none."""
+    is_constant: bool = False
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """By their stored names."""
+        return () if self.is_constant else (self.tensor.name,)
 
     @property
     def shape(self) -> Shape:

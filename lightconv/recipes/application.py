@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from lightconv.catalog import ObjectGraph, Tensor
@@ -18,7 +18,7 @@ _MOST_HINTS = 20
 
 
 class Verdict(NamedTuple):
-    decisions: dict[str, Decision]
+    decisions: Iterable[tuple[str, Decision]]
     constants: list[Constant]
     missing: list[str]
     notices: list[str]
@@ -35,7 +35,7 @@ def apply(
     visible = without_suffix if recipe.drops_training_state else str
     selected = filter(is_selected, tensors)
     if recipe.keeps_unmatched:
-        return Verdict({key: [Write(visible(key))] for key in selected}, [], [], [])
+        return Verdict(((key, [Write(visible(key))]) for key in selected), [], [], [])
 
     keys = {visible(key): key for key in tensors}
     matcher = Matcher(recipe, keys, options)
@@ -80,7 +80,7 @@ def apply(
     if torch:
         constants += [one for one in torch.constants(left_to_torch) if one.target not in targets]
         notices += torch.notices(left_to_torch)
-    return Verdict(decisions, constants, list(dict.fromkeys(missing)), notices)
+    return Verdict(decisions.items(), constants, list(dict.fromkeys(missing)), notices)
 
 
 def _unused_rules(recipe: Recipe, matcher: Matcher, names: Collection[str]) -> Iterator[str]:

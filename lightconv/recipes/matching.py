@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from lightconv.layout import Shape
@@ -12,12 +12,14 @@ from lightconv.recipes.computed import COMPUTED_TABLES, Options
 from lightconv.recipes.model import Decision, Drop, Misfit, Recipe, Refuse, Rule, Unmatched, Write
 from lightconv.recipes.pattern import Captures, Invalid, Pattern
 
+_FEW_RULES = 32
+
 
 class Step(NamedTuple):
-    """A rule, the part of the name that outer rules took before it, and what it took itself."""
+    """A rule, how much of the name the outer rules left to it, and what it captured."""
 
     rule: Rule
-    scope: str
+    left: int
     captures: Captures
 
 
@@ -32,6 +34,8 @@ class _Index:
         self._lengths = {len(head) for head in self._by_head}
 
     def candidates(self, name: str) -> list[Rule]:
+        if len(self.rules) <= _FEW_RULES:
+            return [rule for rule in self.rules if name.startswith(rule.match.head)]
         heads = {name[:length] for length in self._lengths}
         positions = (at for head in heads for at in self._by_head.get(head, ()))
         return [self.rules[position] for position in sorted(positions)]
@@ -60,6 +64,8 @@ class Matcher:
             layer: _Index([rule for rule in rules if applies(rule)])
             for layer, rules in [(None, recipe.rules), *recipe.layers.items()]
         }
+        # Blocks repeat, so most ends of names were seen before. It also keeps nesting polynomial.
+        self._descend = lru_cache(maxsize=1 << 16)(self._first_match)
         self.seen: dict[tuple[str, str], dict[Captures, None]] = defaultdict(dict)
         """For each rule and scope, what its placeholders took, in the order met."""
 
@@ -73,7 +79,7 @@ class Matcher:
         if trail is None:
             return Unmatched()
         for step in trail:
-            self.seen[step.rule.where, step.scope][step.captures] = None
+            self.seen[step.rule.where, name[: len(name) - step.left]][step.captures] = None
         if is_misfit:
             return _wrong_shape(next(s.rule for s in trail if not _admits(s.rule, shape)), shape)
         *outer, (rule, _, captures) = trail
@@ -93,26 +99,20 @@ class Matcher:
 
     def trail(self, name: str, shape: Shape | None) -> list[Step] | None:
         """The rules that lead to `name`. With no shape, any that would write it count."""
-        dead_ends: set[tuple[str | None, int]] = set()
+        return self._first_match(None, name, shape)
 
-        def descend(layer: str | None, at: int) -> list[Step] | None:
-            if (layer, at) in dead_ends:
-                return None
-            scope, rest = name[:at], name[at:]
-            for rule in self._layers[layer].candidates(rest):
-                if not (_admits(rule, shape) or (shape is None and rule.targets)):
-                    continue
-                if rule.use is None:
-                    if (captures := rule.match.match(rest, self.tables)) is not None:
-                        return [Step(rule, scope, captures)]
-                    continue
-                for end, taken in rule.match.match_starts(rest, self.tables):
-                    if inner := descend(rule.use, at + end):
-                        return [Step(rule, scope, taken), *inner]
-            dead_ends.add((layer, at))
-            return None
-
-        return descend(None, 0)
+    def _first_match(self, layer: str | None, rest: str, shape: Shape | None) -> list[Step] | None:
+        for rule in self._layers[layer].candidates(rest):
+            if not (_admits(rule, shape) or (shape is None and rule.targets)):
+                continue
+            if rule.use is None:
+                if (captures := rule.match.match(rest, self.tables)) is not None:
+                    return [Step(rule, len(rest), captures)]
+                continue
+            for end, captures in rule.match.match_starts(rest, self.tables):
+                if inner := self._descend(rule.use, rest[end:], shape):
+                    return [Step(rule, len(rest), captures), *inner]
+        return None
 
 
 def _admits(rule: Rule, shape: Shape | None) -> bool:

@@ -72,23 +72,26 @@ class Pattern:
             raise Invalid(f"{quote(text)} uses a placeholder's name twice.")
         self.head = self.tokens[0] if self.tokens and isinstance(self.tokens[0], str) else ""
         self._tail = self.tokens[-1] if self.tokens and isinstance(self.tokens[-1], str) else ""
+        literals = (token for token in self.tokens if isinstance(token, str))
+        self._longest = max(literals, key=len, default="")
 
     def match(self, name: str, tables: Tables) -> Captures | None:
-        if not (name.endswith(self._tail) and name.startswith(self.head)):
+        if not self.placeholders:
+            return () if name == self.head else None
+        if not (self._longest in name and name.endswith(self._tail)):
             return None
         steps = self._walk(name, tables)
         return self._captures(name, steps, len(name)) if len(name) in steps[-1] else None
 
-    def match_starts(self, name: str, tables: Tables) -> Iterator[tuple[int, Captures]]:
+    def match_starts(self, name: str, tables: Tables) -> Iterable[tuple[int, Captures]]:
         """Each way to match the start of `name`, longest first, with where it ends."""
-        steps = self._walk(name, tables)
-        for end in sorted(steps[-1], reverse=True):
-            yield end, self._captures(name, steps, end)
+        if not self.placeholders:
+            return [(len(self.head), ())] if name.startswith(self.head) else []
+        steps = self._walk(name, tables) if self._longest in name else [{}]
+        return ((end, self._captures(name, steps, end)) for end in sorted(steps[-1], reverse=True))
 
     def any_in(self, names: Iterable[str], tables: Tables) -> bool:
-        longest = max(
-            (token for token in self.tokens if isinstance(token, str)), key=len, default=""
-        )
+        longest = self._longest
         return any(self.match(name, tables) is not None for name in names if longest in name)
 
     def spell(self, captures: Captures) -> str:

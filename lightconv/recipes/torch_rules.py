@@ -157,9 +157,9 @@ class TorchRules:
             self.names[key] for key in ranks if ranks[key] in (3, 4) and self._may_be_depthwise(key)
         ]:
             yield (
-                f"Took {count(len(guessed), 'kernel')} ({examples(guessed)}) as plain or transposed "
-                "convolutions. Keras 3 names depthwise ones alike: list any such layer in "
-                "--option depthwise=NAME,NAME."
+                f"Took {count(len(guessed), 'kernel')} ({examples(guessed)}) as plain or "
+                "transposed convolutions. Keras 3 names depthwise ones alike: list any such layer "
+                "in --option depthwise=NAME,NAME."
             )
         if 2 in ranks.values() and max(ranks.values()) > 2:
             yield (

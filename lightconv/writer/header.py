@@ -32,16 +32,16 @@ class Shard(NamedTuple):
 def shard(name: str, outputs: Sequence[Output], metadata: Mapping[str, str]) -> Shard:
     # The format allows no padding between tensors. Putting wider elements first aligns them all.
     outputs = sorted(outputs, key=lambda output: -output.dtype.size)
-    entries = [f'"__metadata__":{json.dumps(metadata, separators=(",", ":"))}']
+    text = bytearray(f'{{"__metadata__":{json.dumps(metadata, separators=(",", ":"))}'.encode())
     end = 0
     for output in outputs:
         begin, end = end, end + output.nbytes
         shape = ",".join(map(str, output.shape))
-        entries.append(
-            f'{json.dumps(output.name)}:{{"dtype":"{output.dtype.code}","shape":[{shape}],'
+        text += (
+            f',{json.dumps(output.name)}:{{"dtype":"{output.dtype.code}","shape":[{shape}],'
             f'"data_offsets":[{begin},{end}]}}'
-        )
-    text = f"{{{','.join(entries)}}}".encode()
+        ).encode()
+    text += b"}"
     text += b" " * (-len(text) % _ALIGNMENT)
     limits.HEADER.check(len(text), name)
     return Shard(name, len(text).to_bytes(8, "little") + text, outputs)

@@ -6,7 +6,8 @@ import zlib
 import numpy as np
 from safetensors import safe_open
 
-DTYPES = "float32 float64 float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool complex64".split()  # fmt: skip # noqa: SIM905
+DTYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+DTYPES += ["float16", "float32", "float64", "bool", "complex64"]
 
 
 def values(shape, dtype="float32", seed=0):
