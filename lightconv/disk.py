@@ -16,7 +16,7 @@ from lightconv.limits import MiB
 from lightconv.text import byte_size, printable, quote
 
 SYNC_EVERY = 256 * MiB
-"""Dirty pages count against a container's memory, so writers wait for the disk this often."""
+"""Dirty pages count against a container's memory, so at most about twice this is unwritten."""
 _WRITE_BACK_EVERY = 16 * MiB
 
 
@@ -27,7 +27,8 @@ class DiskFile:
         self._label = label
         self._written = 0
         self._failure: OSError | None = None
-        self._counting, self._syncing = threading.Lock(), threading.Lock()
+        self._syncer: threading.Thread | None = None
+        self._counting, self._starting = threading.Lock(), threading.Lock()
         try:
             self._raw = FileIO(path, "x")
         except OSError as error:
@@ -43,8 +44,8 @@ class DiskFile:
 
     def __exit__(self, *failure: object) -> None:
         try:
-            with self._syncing:
-                self._raw.close()
+            self._finish_syncing()
+            self._raw.close()
         except OSError as error:
             raise unwritable(self._label, error) from error
 
@@ -71,26 +72,30 @@ class DiskFile:
 
     def sync(self) -> None:
         """Return once all that was written is on the disk."""
-        self._syncing.acquire()
-        self._sync_and_release()
+        self._finish_syncing()
+        self._fsync()
         self._raise_failure()
 
     def _sync_in_background(self) -> None:
         """Waits only if the sync before it is still going, which is what bounds the backlog."""
-        self._syncing.acquire()
-        try:
-            threading.Thread(target=self._sync_and_release).start()
-        except RuntimeError:  # No room for another thread.
-            self._sync_and_release()
-        self._raise_failure()
+        with self._starting:
+            self._finish_syncing()
+            self._raise_failure()
+            self._syncer = threading.Thread(target=self._fsync)
+            try:
+                self._syncer.start()
+            except RuntimeError:  # No room for another thread.
+                self._fsync()
 
-    def _sync_and_release(self) -> None:
+    def _finish_syncing(self) -> None:
+        if self._syncer and self._syncer.is_alive():
+            self._syncer.join()
+
+    def _fsync(self) -> None:
         try:
             os.fsync(self._raw.fileno())
         except OSError as error:
             self._failure = error  # The system reports it only once.
-        finally:
-            self._syncing.release()
 
     def _raise_failure(self) -> None:
         if self._failure:

@@ -178,6 +178,13 @@ def test_detectron_depths(tmp_path, convert, sizes):
     } <= set(found)
 
 
+def test_a_mask_head_needs_the_box_head(tmp_path, refused):
+    convs = ("_[mask]_fcn1", "conv5_mask", "mask_fcn_logits")
+    head = {f"{conv}_{x}": (2, 2, 1, 1) if x == "w" else 2 for conv in convs for x in "wb"}
+    message = refused(formats.pickled(tmp_path / "m", filled(models.detectron() | head)))
+    assert "8 tensors missing" in message
+
+
 def test_unknown_blobs_are_not_mangled(tmp_path, refused):
     unknown = [
         "retnet_cls_pred_fpn3_w",

@@ -8,7 +8,6 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 
@@ -215,7 +214,7 @@ def test_the_portable_paths(write, convert, monkeypatch):
 def test_a_file_system_without_locks(checkpoint, convert, monkeypatch):
     failing_at(
         monkeypatch,
-        sys.modules.get("fcntl") or __import__("fcntl"),
+        pytest.importorskip("fcntl"),
         "flock",
         0,
         OSError(errno.ENOLCK, ""),

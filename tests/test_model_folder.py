@@ -42,7 +42,8 @@ def test_shards_and_back(checkpoint, tmp_path, convert):
         ["w4"],
     ]
     assert all(name in load(folder / file) for name, file in index["weight_map"].items())
-    assert_same(convert(folder), TENSORS)
+    for typed in (".", "model.safetensors.index.json", "model-00002-of-00004.safetensors"):
+        assert_same(convert(folder / typed), TENSORS)
 
 
 def test_a_missing_shard_or_index(checkpoint, folder, cli):
@@ -79,9 +80,7 @@ def test_no_moment_leaves_a_loadable_mix(checkpoint, folder, monkeypatch, old_si
         def run(*arguments, **settings):
             change(*arguments, **settings)
             if {"model.safetensors", "model.safetensors.index.json"} & set(names(folder)):
-                assert_same(
-                    load(folder), new if None in states else TENSORS if len(states) < 1 else new
-                )
+                assert_same(load(folder), new if None in states else TENSORS)
                 states.append(True)
             else:
                 states.append(None)

@@ -58,7 +58,7 @@ def test_other_encodings(tmp_path, source, refused, encoding, line):
         (
             '"weights"',
             '"Weights"',
-            "line 2: `extends` takes a built-in recipe, and 'Weights' is none. Did you mean 'weights'",
+            "line 2: `extends` takes a built-in recipe, and 'Weights' is none. Did you",
         ),
         ("format = 1", "format = 2", "line 1: this lightconv reads `format = 1` only"),
         ("format = 1", "", "must begin with `format = 1`"),

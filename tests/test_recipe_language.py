@@ -79,7 +79,8 @@ def test_a_negative_index_is_an_error(checkpoint, recipe, refused):
 def test_all_problems_are_reported_together(checkpoint, recipe, refused):
     rules = (
         BLOCKS
-        + '[[rule]]\nmatch = "{:x|y|z}"\nto = "same"\n[[rule]]\nmatch = "bias"\nto = "b"\nrequired = true'
+        + '[[rule]]\nmatch = "{:x|y|z}"\nto = "same"\n'
+        + '[[rule]]\nmatch = "bias"\nto = "b"\nrequired = true'
     )
     source = checkpoint(filled({"net/block_1/conv/kernel": (2, 2), "x": 1, "y": 1, "stray": 1}))
     message = refused(source, "--recipe", recipe(rules))

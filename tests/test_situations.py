@@ -79,9 +79,13 @@ class TestFindingTheCheckpoint:
         (tmp_path / "tfhub_module.pb").write_bytes(field(1, 3))
         assert_same(convert(tmp_path / typed), TENSORS)
 
-    def test_a_checkpoint_beats_its_frozen_graph(self, tmp_path, checkpoint, convert):
-        checkpoint(TENSORS)
-        formats.graph(tmp_path / "frozen.pb", filled({"other": 1}))
+    @pytest.mark.parametrize(("ours", "theirs"), [(".", "."), ("a", "."), ("a/b", "c")])
+    def test_a_checkpoint_beats_its_frozen_graph(self, tmp_path, convert, ours, theirs):
+        formats.bundle(tmp_path / ours / "ckpt-1", filled({"older": 1}))
+        formats.bundle(tmp_path / ours / "ckpt-2", TENSORS)
+        (tmp_path / ours / "checkpoint").write_text('model_checkpoint_path: "ckpt-2"')
+        (tmp_path / theirs).mkdir(exist_ok=True)
+        formats.graph(tmp_path / theirs / "frozen.pb", filled({"other": 1}))
         assert_same(convert(tmp_path), TENSORS)
         assert "not 'frozen.pb'" in convert.notices
 

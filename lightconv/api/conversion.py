@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from lightconv import readers
@@ -61,7 +62,7 @@ def convert(
         chosen = None if recipe == "auto" else library.load(recipe)
         with destination.workspace as workspace:
             shipped = folder.SHIPPED if destination.is_folder else ()
-            found = locate(typed, workspace.folder, side_files=shipped)
+            found = locate(typed, partial(_unpacking_place, destination, typed), side_files=shipped)
             catalog = readers.read(found)
             if not dry_run:
                 catalog.require_data()
@@ -93,6 +94,11 @@ def convert(
                 destination.install(staged, ours)
     names = [*(shard.name for shard in shards), *side_files]
     return _report(catalog, plan, destination, names, dry_run)
+
+
+def _unpacking_place(destination: Destination, archive: Path) -> Path:
+    destination.check((), [archive])  # Unpacking is slow, so it should not be in vain.
+    return destination.workspace.folder()
 
 
 def _side_files(plan: Plan, catalog: Catalog, found: Source) -> dict[str, bytes]:

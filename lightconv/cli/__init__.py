@@ -23,9 +23,15 @@ def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    for number in _stop_signals():
-        signal.signal(number, _interrupt)
-    return run(sys.argv[1:])
+    # A signal that the caller asked to ignore, as nohup does, stays ignored.
+    stops = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    for number in stops:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    status = run(sys.argv[1:])
+    for number in stops:
+        signal.signal(number, signal.SIG_IGN)
+    return status
 
 
 def run(words: Sequence[str]) -> int:
@@ -49,13 +55,7 @@ def run(words: Sequence[str]) -> int:
     return DONE
 
 
-def _stop_signals() -> list[signal.Signals]:
-    """Those that the caller has not asked to ignore, as nohup does."""
-    wanted = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    return [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]
-
-
 def _interrupt(*_: object) -> None:
-    for number in _stop_signals():
-        signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
-    raise KeyboardInterrupt
+    # A second Ctrl-C must not cut the clean-up of the first short.
+    if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+        raise KeyboardInterrupt

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from lightconv.cli import console
 from lightconv.errors import UsageError
 from lightconv.text import did_you_mean, nearest, printable, quote
 from lightconv.version import VERSION
@@ -28,6 +29,9 @@ _SOURCE = "a checkpoint's prefix, folder, archive or any of its files; a frozen 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{printable(message)}. See `{self.prog} --help`.")
+
+    def _print_message(self, message: str, file: object = None) -> None:
+        console.show(message.splitlines())  # Help and the version survive a closed pipe too.
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -56,12 +60,11 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _refuse_misspelt_command(word: str) -> None:
-    if word.isalpha() and (close := nearest(word, _COMMANDS)):
-        is_source = any(name.startswith(word) for name in os.listdir())
-        if not is_source:
-            raise UsageError(
-                f"there is no command or source {quote(word)}. Did you mean {quote(close)}?"
-            )
+    is_source = os.path.exists(word) or os.path.exists(f"{word}.index")
+    if word.isalpha() and not is_source and (close := nearest(word, _COMMANDS)):
+        raise UsageError(
+            f"there is no command or source {quote(word)}. Did you mean {quote(close)}?"
+        )
 
 
 def _declare(parser: _Parser, command: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from math import prod
@@ -36,7 +37,6 @@ class Engine:
         self._budget, self._scratch = budget, scratch
         self._workers = Workers(budget.threads, total, progress)
         self._checksums = Checksums(tensors, budget.block)
-        self._scratch_files = 0
 
     def run(self, jobs: Iterable[Job]) -> None:
         """When this returns, every range that gave a byte has passed its checksum."""
@@ -102,8 +102,7 @@ class Engine:
             shape, views = first[0].result if first else tensor.stored_shape, views[len(first) :]
             pieces = [(tensor, Layout(shape, first), (0,) * len(shape))]
 
-        self._scratch_files += 1
-        file, dtype = File(self._scratch() / f"pass-{self._scratch_files}"), tensor.dtype.widened
+        file, dtype = File(self._scratch() / f"pass-{os.urandom(8).hex()}"), tensor.dtype.widened
         with DiskFile(file.path, prod(shape) * dtype.size, "a scratch file") as sink:
             steps, boxes, offset = [], [], 0
             for piece, layout, start in pieces:

@@ -16,7 +16,7 @@ _CLASSIFIER, _ANSWERS = "classifier.weight", "qa_outputs.weight"
 
 
 def bert(facts: Facts) -> Config:
-    facts.read_config("bert_config.json", "*config*.json")
+    facts.read_config("bert_config.json", "*bert_config*.json", "config.json")
     sizes = _embedding_sizes(facts, "bert", width_key="hidden_size") | {
         "num_hidden_layers": facts.count("bert.encoder.layer."),
         "intermediate_size": facts.matrix("bert.encoder.layer.0.intermediate.dense.weight")[0],
@@ -31,7 +31,7 @@ def bert(facts: Facts) -> Config:
 
 
 def albert(facts: Facts) -> Config:
-    facts.read_config("albert_config.json", "*config*.json")
+    facts.read_config("albert_config.json", "*bert_config*.json", "config.json")
     groups = "albert.encoder.albert_layer_groups."
     intermediate, hidden = facts.matrix(f"{groups}0.albert_layers.0.ffn.weight")
     sizes = _embedding_sizes(facts, "albert", width_key="embedding_size") | {

@@ -29,7 +29,7 @@ SIDE_FILES = (
 
 SHIPPED = (
     *SIDE_FILES,
-    "*config*.json",
+    "*bert_config*.json",
     "hparams.json",
     "encoder.json",
     "vocab*.txt",

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import gzip
 import io
+import os
 import re
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -71,6 +73,7 @@ class Archive:
     def fetch(self, paths: Iterable[Path]) -> dict[Path, File]:
         wanted = {self._members[path].number: path for path in paths}
         folder = self._scratch()
+        stem = f"member-{os.urandom(4).hex()}"
         needed = sum(self._members[path].size for path in wanted.values())
         require_space(folder, needed, f"unpacking {self._file.label}")
         files = {}
@@ -78,7 +81,7 @@ class Archive:
             for number, entry in enumerate(entries):
                 if path := wanted.pop(number, None):
                     # A member's name never reaches the file system, so it cannot lead anywhere.
-                    files[path] = File(folder / f"member-{number}", label=path)
+                    files[path] = File(folder / f"{stem}-{number}", label=path)
                     _unpack(entry, files[path].path)
                 if not wanted:
                     break
@@ -128,7 +131,14 @@ class Archive:
                 if not str(error) or any(words in str(error) for words in cut_short):
                     raise self._file.truncated(handle.size) from error
                 raise self._file.damaged(quote(error)) from error
-            except (gzip.BadGzipFile, zlib.error, ValueError, OverflowError) as error:
+            except (
+                gzip.BadGzipFile,
+                zlib.error,
+                struct.error,
+                ValueError,
+                IndexError,
+                OverflowError,
+            ) as error:
                 raise self._file.damaged(quote(error)) from error
             except RecursionError:
                 raise self._file.damaged("its extended headers never end") from None

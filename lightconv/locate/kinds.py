@@ -75,7 +75,7 @@ _SIGNATURES = [
     (Kind.META_GRAPH, _META_INFO % (_VARINT, _VARINT, _VARINT)),
     (Kind.GRAPH, _NODE + b"|" + _LIBRARY),
     (Kind.STATE, _TEXT_START + rb"(?:all_)?model_checkpoint_"),
-    (Kind.SHARD_INDEX, _TEXT_START + rb'\{.*"weight_map"'),
+    (Kind.SHARD_INDEX, _TEXT_START + rb'\{.*?"weight_map"[^}]*\.safetensors"'),
     (Kind.WEB_PAGE, rb"(?i)(?:\xef\xbb\xbf)?\s*<[!?a-z]"),
     (Kind.TEXT_GRAPH, _TEXT_START + rb"(?:node|library|versions|meta_\w+|saved_model_\w+)\s*[{:]"),
     (Kind.OTHER_ARCHIVE, rb"BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!"),

@@ -93,6 +93,12 @@ class Search:
         if path.suffix == ".meta" or kind is Kind.META_GRAPH:
             if found := self._by_prefix(folder, path.stem):
                 return found
+        elif _SAFETENSORS_SHARD.search(path.name):
+            index = folder / _SAFETENSORS_SHARD.sub(".safetensors.index.json", path.name)
+            if self._tree.is_file(index):
+                return _named(Kind.SHARD_INDEX, index)
+            self.notices.append(f"{quote(index)} is missing, so only this one shard is read.")
+            return _named(Kind.SAFETENSORS, path)
         elif kind in _READABLE:
             return _named(kind, path)
         describes_model = kind is Kind.SAVED_MODEL or path.suffix in (".pb", ".pbtxt", ".cpb")
@@ -100,26 +106,45 @@ class Search:
             return found
         if kind is Kind.UNKNOWN and path.suffix == ".safetensors":
             return _named(Kind.SAFETENSORS, path)
-        nearby = self.checkpoints_beside(path) if kind is Kind.TEXT_GRAPH else ""
+        nearby = self._checkpoints_beside(path) if kind is Kind.TEXT_GRAPH else ""
         raise SourceError(f"{printable(path)} {kind.value}{nearby}")
 
     def _saved_model(self, folder: Path) -> Found | None:
         return self._by_prefix(folder / "variables", "variables")
 
-    def _in_folder(self, folder: Path, state: Path | None = None) -> Found:
-        candidates = self._candidates(folder)
-        state = state or folder / "checkpoint"
-        chosen = self._from_state(state, candidates) if self._tree.is_file(state) else None
-        if chosen is None:
-            if not candidates:
-                return self._in_subfolders(folder)
-            chosen = _only_best(folder, candidates)
+    def _in_folder(self, top: Path, state: Path | None = None) -> Found:
+        candidates = self._nearest_candidates(top)
+        homes = {found.path.parent for found in candidates if found.kind is Kind.TABLE}
+        states = [state] if state else [top / "checkpoint"]
+        if len(homes) == 1:
+            states += [home / "checkpoint" for home in homes]
+        state = next(filter(self._tree.is_file, states), None)
+        chosen = self._from_state(state, candidates) if state else None
+        if chosen is None and not candidates:
+            raise self._nothing_in(top)
+        chosen = chosen or _only_best(top, candidates)
         others = [found.path.name for found in candidates if found.kind is not chosen.kind]
         if others:
             self.notices.append(
                 f"Took {quote(chosen.prefix.name)} and not {examples(others)} beside it."
             )
         return chosen
+
+    def _nearest_candidates(self, top: Path) -> list[Found]:
+        """Downloads wrap a model in a folder or two, and may keep its frozen graph further up."""
+        level, nearest = [top], list[Found]()
+        for _ in range(_DEEPEST_SUBFOLDER + 1):
+            here = [found for folder in level for found in self._candidates(folder)]
+            if any(found.kind is Kind.TABLE for found in here):
+                return nearest + here
+            nearest = nearest or here
+            if any(found.kind not in (Kind.GRAPH, Kind.PICKLE) for found in nearest):
+                break
+            below = (path for folder in level for path in self._visible(folder))
+            level = list(filter(self._tree.is_folder, below))
+            if len(level) > _MOST_SUBFOLDERS:
+                break
+        return nearest
 
     def _from_state(self, state: Path, candidates: list[Found]) -> Found | None:
         # Imported here because protobuf's text parser is slow to load.
@@ -138,7 +163,7 @@ class Search:
         if stays_inside and (found := self._by_prefix(folder.joinpath(*parts[:-1]), parts[-1])):
             return found
         last = V1_SHARD.sub("", parts[-1])
-        found = next((found for found in candidates if found.prefix.name == last), None)
+        found = next((one for one in candidates if one.prefix == folder / last), None)
         if found:
             self.notices.append(f"The state file names {named}; took {quote(last)} beside it.")
         else:
@@ -146,25 +171,6 @@ class Search:
                 f"The state file names {named}, which is not here; took the only one that is."
             )
         return found
-
-    def _in_subfolders(self, top: Path) -> Found:
-        """Downloads often wrap the model in a folder or two."""
-        level = [top]
-        for _ in range(_DEEPEST_SUBFOLDER):
-            level = [
-                path
-                for folder in level
-                for path in self._visible(folder)
-                if self._tree.is_folder(path)
-            ][: _MOST_SUBFOLDERS + 1]
-            if len(level) > _MOST_SUBFOLDERS:
-                break
-            holding = {folder: found for folder in level if (found := self._candidates(folder))}
-            if len(holding) == 1:
-                return self._in_folder(*holding)
-            if holding:
-                return _only_best(top, [found for some in holding.values() for found in some])
-        raise self._nothing_in(top)
 
     def _visible(self, folder: Path) -> list[Path]:
         return [
@@ -196,9 +202,12 @@ class Search:
                 )
         return candidates
 
-    def checkpoints_beside(self, path: Path) -> str:
+    def _checkpoints_beside(self, path: Path) -> str:
         """A sentence that lists them, or nothing."""
-        prefixes = [found.prefix for found in self._candidates(path.parent) if found.path != path]
+        try:
+            prefixes = [found.prefix for found in self._candidates(path.parent)]
+        except SourceError:
+            return ""  # Trouble with some other file is not what went wrong.
         return f" These are there:{listing(prefixes, 50)}" if prefixes else ""
 
     def _not_found(self, path: Path) -> SourceError:
@@ -210,11 +219,16 @@ class Search:
                 f"{printable(path.parent / stem)}.index is missing, and the data shards cannot "
                 f"be read without it. Download it too.{hint}"
             )
-        hint = self.checkpoints_beside(path) or did_you_mean(path.name, names) or " Check the path."
+        hint = (
+            self._checkpoints_beside(path) or did_you_mean(path.name, names) or " Check the path."
+        )
         return SourceError(f"found no file, folder or checkpoint named {quote(path)}.{hint}")
 
     def _nothing_in(self, folder: Path) -> SourceError:
-        files = [path for path in self._visible(folder) if self._tree.is_file(path)]
+        entries = self._visible(folder)
+        if len(entries) == 1:  # A wrapper.
+            entries = self._visible(entries[0]) or entries
+        files = list(filter(self._tree.is_file, entries))
         if shards := [path for path in files if _DATA_SHARD.search(path.name)]:
             return self._not_found(shards[0])
         kinds = {path.name: self._tree.kind(path) for path in files}

@@ -55,11 +55,14 @@ class Disk:
 
 
 def kind_of(file: File) -> Kind:
-    with file.open() as handle:
-        tail = min(handle.size, len(TABLE_MAGIC))
-        return identify(
-            handle.read(0, min(handle.size, HEAD_SIZE)), handle.read(handle.size - tail, tail)
-        )
+    # Not File.open, which objects to a file that grows, as a training run's log does.
+    try:
+        with open(file.path, "rb") as raw:
+            head = raw.read(HEAD_SIZE)
+            raw.seek(-min(len(head), len(TABLE_MAGIC)), os.SEEK_END)
+            return identify(head, raw.read(len(TABLE_MAGIC)))
+    except OSError as error:
+        raise file.unreadable(error) from error
 
 
 def read_small(file: File) -> bytes:

@@ -39,9 +39,9 @@ def apply(
 
     keys = {visible(key): key for key in tensors}
     matcher = Matcher(recipe, keys, options)
+    has_objects = any(name != key for name, key in keys.items())
     torch = None
     if "torch" in recipe.ancestors:
-        has_objects = any(key.endswith(VARIABLE_SUFFIX) for key in tensors)
         torch = TorchRules(tensors, object_graph() if has_objects else None, options)
         keys = {name: key for key, name in torch.names.items()} | keys
 
@@ -59,7 +59,7 @@ def apply(
         decisions[key] = decision
 
     targets = {w.target for d in decisions.values() if isinstance(d, list) for w in d}
-    suffix = VARIABLE_SUFFIX if any(name != key for name, key in keys.items()) else ""
+    suffix = VARIABLE_SUFFIX if has_objects else ""
     constants, missing = [], []
     for name, target, rule, scope in Requirements(matcher, keys).absent():
         # Another rule may supply the target from elsewhere, and a filter may do without it.

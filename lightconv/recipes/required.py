@@ -25,7 +25,8 @@ class Absent(NamedTuple):
 class Requirements:
     def __init__(self, matcher: Matcher, names: Collection[str]) -> None:
         self._matcher, self._names = matcher, names
-        self._visits = 0
+        # The limit is for names that are only spelt out, not for those that are really there.
+        self._visits = -2 * len(names)
 
     def absent(
         self, layer: str | None = None, scope: str = "", prefix: str = ""

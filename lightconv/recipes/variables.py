@@ -12,7 +12,9 @@ from typing import NamedTuple
 from lightconv.catalog import ObjectGraph
 from lightconv.recipes.names import VARIABLE_SUFFIX, without_suffix
 
-_POSITIONAL = re.compile(r"(?:^|/)(?:layer_with_weights-|layer-|_operations/|variables/)\d+(?:/|$)")
+_POSITIONAL = re.compile(
+    r"(?:^|/)(?:layer(?:_with_weights)?-|_operations/|\w*variables/)\d+(?:/|$)"
+)
 
 
 class Variable(NamedTuple):

@@ -94,6 +94,7 @@ class Destination:
         """Between the first removal and the last rename the folder does not load at all."""
         for old in self._replaced(ours):
             old.unlink(missing_ok=True)
+        system.sync_folder(self.path)
         for name in sorted(os.listdir(staged), key=_ENTRY_POINTS.__contains__):
             if name in _ENTRY_POINTS:
                 system.sync_folder(self.path)

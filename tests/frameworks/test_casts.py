@@ -10,7 +10,7 @@ import lightconv
 
 
 def samples(name):
-    """Every pattern of a narrow type. Of a wide one, random patterns and all that are near a tie."""
+    """Every pattern of a narrow type. Of a wide one, random ones and all that are near a tie."""
     kind = getattr(torch, name)
     if kind.itemsize <= 2:
         return torch.from_numpy(np.arange(256**kind.itemsize).astype(f"i{kind.itemsize}")).view(
