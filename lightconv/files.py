@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Protocol
 
 from lightconv import system
 from lightconv.errors import DamagedError, SourceError
-from lightconv.text import printable
+from lightconv.text import examples, printable
 
 CHUNK = 1 << 18
 
@@ -59,6 +59,11 @@ class File:
 
     def damaged(self, why: str) -> DamagedError:
         return DamagedError(f"{self.label} is damaged: {why}. Download or copy it again.")
+
+    def failed_block(self, offset: int, tensors: Sequence[str] = ()) -> DamagedError:
+        """A block has one checksum for all its tensors, so any of them may be the damaged one."""
+        holding = f", which holds {examples(tensors, 10)}," if tensors else ""
+        return self.damaged(f"the block at byte {offset:,}{holding} fails its checksum")
 
     def truncated(self, size: int, needed: int | None = None) -> DamagedError:
         lack = f"needs at least {needed:,}" if needed else "its end is missing"

@@ -95,6 +95,11 @@ def test_refusals(checkpoint, refused, shapes, cause):
     assert cause in refused(checkpoint(filled(shapes())), "--unmatched", "drop")
 
 
+def test_another_dataset_converts_without_its_class_heads(checkpoint, convert):
+    source = checkpoint(filled(models.kmax(RESNET, classes=151)))
+    assert len(convert(source, exclude="*transformer_class_head*")) == KMAX_R50 - 14
+
+
 def test_a_refusal_can_be_overridden(checkpoint, recipe, convert):
     rules = recipe(
         '[layers]\nclass_head = [{ match = "{:kernel|bias}", drop = "trained anew" }]',

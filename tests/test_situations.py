@@ -147,13 +147,22 @@ class TestDamagedDownloads:
         assert cause in message
         assert file.name in message
 
-    @pytest.mark.parametrize("writer", [formats.bundle, formats.v1])
-    def test_one_tensor_fails_its_checksum(self, tmp_path, refused, writer):
+    @pytest.mark.parametrize(
+        ("writer", "block_size", "named"),
+        [
+            (formats.bundle, 100, "damaged: 'c'"),
+            (formats.v1, 400, "holds 'c', 'd',"),
+            (formats.v1, 4000, "holds 'a', 'b', 'c', 'd',"),
+        ],
+    )
+    def test_one_tensor_fails_its_checksum(self, tmp_path, refused, writer, block_size, named):
         tensors = filled(dict.fromkeys("abcd", 50))
-        source = writer(tmp_path / "m", tensors, block_size=100)
+        source = writer(tmp_path / "m", tensors, block_size=block_size)
         file = formats.data_file(source)
         file.write_bytes(file.read_bytes().replace(tensors["c"][:1].tobytes(), bytes(4)))
-        assert f"{file} is damaged: 'c' fails its checksum." in refused(source)
+        message = refused(source)
+        assert f"{file} is damaged" in message
+        assert f"{named} fails its checksum." in message
 
     def test_index_and_data_from_different_saves(self, tmp_path, checkpoint, refused):
         source = checkpoint(TENSORS)

@@ -59,7 +59,10 @@ class Checksums:
     def compare(self, span: Span, name: str | None, found: int) -> None:
         if crc.mask(found) == span.crc:
             return
-        what = quote(name) if name else "the first block"
+        sharers = [t.name for t in self._tensors if any(box.block == span for box in t.boxes)]
+        if sharers or name is None:
+            raise span.file.failed_block(span.offset, sharers)
+        what = quote(name)
         others = [_is_sound(other) for other in islice(self._small_ranges(but=span), _SAMPLES)]
         if others and not others[0] and 2 * sum(others) <= len(others):
             raise DamagedError(

@@ -9,7 +9,7 @@ checksum. The footer points to the index block, whose values point to the other 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lightconv import limits
@@ -77,12 +77,12 @@ def _stored_block(handle: Handle, data: bytes, at: int) -> StoredBlock:
     return StoredBlock(Span(handle.file, offset, size + _TYPE_SIZE, crc), trailer[0] == _SNAPPY)
 
 
-def verify(handle: Handle, block: StoredBlock) -> None:
+def verify(handle: Handle, block: StoredBlock, tensors: Sequence[str] = ()) -> None:
     crc = 0
     for chunk in chunks(handle, block.checksum.offset, block.checksum.length):
         crc = crc32c(chunk, crc)
     if mask(crc) != block.checksum.crc:
-        raise handle.file.damaged(f"the block at byte {block.extent.start:,} fails its checksum")
+        raise handle.file.failed_block(block.extent.start, tensors)
 
 
 def load(handle: Handle, block: StoredBlock, limit: limits.Limit) -> Block:

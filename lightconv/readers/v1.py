@@ -60,29 +60,28 @@ class _Reader:
     def read_shard(self, handle: Handle) -> None:
         awaited: dict[bytes, tuple[Tensor, proto.Slice]] | None = None
         for block in table.data_blocks(handle):
+            holds_listing, names = awaited is None, []
             try:
                 walker, extent = table.opened(handle, block)
                 for key, value in table.walk(walker, extent):
                     if awaited is None:
-                        self._check_listing_block(handle, block)
                         awaited = self._read_listing(walker, key, value)
                     elif key in awaited:
+                        names.append(awaited[key][0].name)
                         self._add_slice(*awaited.pop(key), walker, value, block)
                     else:
                         raise handle.file.damaged("it holds a slice that it does not list")
             except SourceError:
                 table.verify(handle, block)  # A failed checksum is the better explanation.
                 raise
+            if holds_listing and block.extent.length <= _SMALL_BLOCK:
+                table.verify(handle, block, names)
+            elif holds_listing:
+                self._catalog.unchecked.append(block.checksum)
         if awaited is None:
             raise handle.file.damaged("its table is empty")
         for tensor, _ in awaited.values():
             raise handle.file.damaged(f"a slice of {quote(tensor.name)} is missing")
-
-    def _check_listing_block(self, handle: Handle, block: table.StoredBlock) -> None:
-        if block.extent.length <= _SMALL_BLOCK:
-            table.verify(handle, block)
-        else:
-            self._catalog.unchecked.append(block.checksum)
 
     def _read_listing(
         self, walker: Walker, key: bytes, value: Field

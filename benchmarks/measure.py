@@ -1,0 +1,78 @@
+"""Measuring one whole process, and comparing what two of them wrote. Linux only."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from typing import NamedTuple
+
+MiB = 1 << 20
+
+# A process inherits its parent's peak RSS, so the parent has to be as small as Python gets.
+LAUNCH = """
+import os, sys, time
+began = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, used = os.wait4(child, 0)
+print(time.perf_counter() - began, used.ru_maxrss * 1024, used.ru_inblock * 512)
+sys.exit(bool(status))
+"""
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    peak_mib: float
+    read_mib: float
+    """From the disk, not from the page cache."""
+    unwritten_mib: float
+    """The most that the whole machine had waiting for the disk."""
+
+
+def measure(command):
+    os.sync()
+    finished, unwritten = threading.Event(), [0]
+
+    def watch():
+        while not finished.wait(0.05):
+            with open("/proc/meminfo") as file:
+                rows = [line.split() for line in file if line.startswith(("Dirty:", "Writeback:"))]
+            unwritten.append(sum(int(row[1]) for row in rows) / 1024)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", LAUNCH, *map(str, command)], capture_output=True, text=True
+    )
+    finished.set()
+    watcher.join()
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr}")
+    seconds, peak, read = map(float, done.stdout.split())
+    return Measurement(seconds, peak / MiB, read / MiB, max(unwritten))
+
+
+def set_cached(paths, cached):
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            if not cached:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while cached and file.read(MiB):
+                pass
+
+
+def contents(path):
+    """Each tensor's type, shape and digest, whatever their order in the file."""
+    with open(path, "rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header.pop("__metadata__", None)
+        found = {}
+        for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+            begin, end = entry["data_offsets"]
+            digest = hashlib.sha256()
+            for at in range(begin, end, 4 * MiB):
+                digest.update(file.read(min(4 * MiB, end - at)))
+            found[name] = entry["dtype"], entry["shape"], digest.hexdigest()
+    return found
