@@ -118,6 +118,12 @@ class TestDamagedDownloads:
         formats.main_file(checkpoint(TENSORS)).unlink()
         assert "ckpt.index is missing" in refused(tmp_path / typed)
 
+    def test_an_older_save_does_not_stand_in_for_a_broken_one(self, tmp_path, refused):
+        formats.bundle(tmp_path / "ckpt-1", TENSORS)
+        formats.main_file(formats.bundle(tmp_path / "ckpt-2", TENSORS)).unlink()
+        (tmp_path / "checkpoint").write_text('model_checkpoint_path: "ckpt-2"')
+        assert "ckpt-2.index is missing" in refused(tmp_path)
+
     @pytest.mark.parametrize("part", [formats.main_file, formats.data_file])
     def test_cut_short(self, write, refused, part):
         source = write(filled({"w": 500}))

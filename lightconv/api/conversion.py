@@ -20,7 +20,7 @@ from lightconv.hub import folder
 from lightconv.locate.source import Source, locate
 from lightconv.plan.build import build
 from lightconv.plan.like import require_like
-from lightconv.plan.model import Plan
+from lightconv.plan.model import Plan, Settings
 from lightconv.recipes import library
 from lightconv.text import quote
 from lightconv.writer import header
@@ -72,15 +72,7 @@ def convert(
                 model = read_safetensors(arguments.path(like, "--like"), workspace.folder)
                 require_like(plan.outputs, model)
 
-            side_files = _side_files(plan, catalog, found) if destination.is_folder else {}
-            facts = metadata.describe(plan.recipe, settings, side_files)
-            if destination.is_folder:
-                shards = header.split(plan.outputs, shard_size, facts)
-            else:
-                shards = [header.shard(destination.path.name, plan.outputs, facts)]
-            if len(shards) > 1:
-                side_files[header.INDEX_NAME] = header.index(shards)
-
+            shards, side_files = _lay_out(plan, settings, catalog, found, destination, shard_size)
             ours = {*side_files, *_earlier_side_files(destination)}
             destination.check(ours, found.originals)
             plan.notices.extend(_foreign_side_files(destination, ours))
@@ -101,11 +93,27 @@ def _unpacking_place(destination: Destination, archive: Path) -> Path:
     return destination.workspace.folder()
 
 
-def _side_files(plan: Plan, catalog: Catalog, found: Source) -> dict[str, bytes]:
-    if plan.recipe.model_type:
-        return folder.described(plan, plan.recipe.model_type, found.side_files)
-    is_unchanged = catalog.format == "safetensors" and plan.recipe.keeps_unmatched
-    return folder.carried_over(found.side_files) if is_unchanged else {}
+def _lay_out(
+    plan: Plan,
+    settings: Settings,
+    catalog: Catalog,
+    found: Source,
+    destination: Destination,
+    shard_size: int,
+) -> tuple[list[Shard], dict[str, bytes]]:
+    """The files of weights, and the content of all others."""
+    side_files = {}
+    if destination.is_folder and plan.recipe.model_type:
+        side_files = folder.described(plan, plan.recipe.model_type, found.side_files)
+    elif destination.is_folder and catalog.format == "safetensors" and plan.recipe.keeps_unmatched:
+        side_files = folder.carried_over(found.side_files)
+    facts = metadata.describe(plan.recipe, settings, side_files)
+    if not destination.is_folder:
+        return [header.shard(destination.path.name, plan.outputs, facts)], side_files
+    shards = header.split(plan.outputs, shard_size, facts)
+    if len(shards) > 1:
+        side_files[header.INDEX_NAME] = header.index(shards)
+    return shards, side_files
 
 
 def _earlier_side_files(destination: Destination) -> list[str]:

@@ -39,7 +39,7 @@ class Search:
     def resolve(self, path: Path) -> Found:
         tree = self._tree
         as_prefix = self._by_prefix(path.parent, path.name)
-        if as_prefix and tree.is_file(as_prefix.path) and as_prefix.path != path:
+        if as_prefix and as_prefix.path != path:
             if tree.is_folder(path) or (tree.is_file(path) and tree.kind(path) in _READABLE):
                 self.notices.append(
                     f"{quote(path)} exists too; took it as the prefix of {quote(as_prefix.path)}."
@@ -134,7 +134,12 @@ class Search:
         """Downloads wrap a model in a folder or two, and may keep its frozen graph further up."""
         level, nearest = [top], list[Found]()
         for _ in range(_DEEPEST_SUBFOLDER + 1):
-            here = [found for folder in level for found in self._candidates(folder)]
+            try:
+                here = [found for folder in level for found in self._candidates(folder)]
+            except SourceError:
+                if nearest:
+                    break  # A subfolder that cannot be read does not spoil what was found above it.
+                raise
             if any(found.kind is Kind.TABLE for found in here):
                 return nearest + here
             nearest = nearest or here
@@ -166,6 +171,8 @@ class Search:
         found = next((one for one in candidates if one.prefix == folder / last), None)
         if found:
             self.notices.append(f"The state file names {named}; took {quote(last)} beside it.")
+        elif any(path.name.startswith(f"{last}.data-") for path in self._visible(folder)):
+            raise self._not_found(folder / last)  # An older checkpoint is no substitute for it.
         else:
             self.notices.append(
                 f"The state file names {named}, which is not here; took the only one that is."
@@ -191,16 +198,13 @@ class Search:
                 found.setdefault(path.with_name(V1_SHARD.sub(r"-of-\2", path.name)), candidate)
         if saved_model := self._saved_model(folder):
             found[saved_model.path] = saved_model
-        candidates = list(found.values())
-        if any(candidate.kind is Kind.SHARD_INDEX for candidate in candidates):
-            return [found for found in candidates if not _SAFETENSORS_SHARD.search(found.path.name)]
-        for candidate in candidates:
-            if _SAFETENSORS_SHARD.search(candidate.path.name):
-                raise SourceError(
-                    f"{printable(folder)} holds shards, but model.safetensors.index.json is "
-                    "missing. Restore it, or pass one shard to read that alone."
-                )
-        return candidates
+        whole = [one for one in found.values() if not _SAFETENSORS_SHARD.search(one.path.name)]
+        if found and not whole:
+            raise SourceError(
+                f"{printable(folder)} holds shards, but model.safetensors.index.json is "
+                "missing. Restore it, or pass one shard to read that alone."
+            )
+        return whole
 
     def _checkpoints_beside(self, path: Path) -> str:
         """A sentence that lists them, or nothing."""

@@ -67,11 +67,11 @@ def apply(
             continue
         targets.add(target)
         if rule.fill is None:
-            missing.append(name)
+            missing.append(name + suffix)
         elif rule.fill.shape is not None:
             constants.append(Constant(target, rule.fill.element, rule.fill.dtype, rule.fill.shape))
         elif (sibling := f"{scope}{rule.fill.like}") not in keys:
-            missing += [sibling] if is_selected(sibling + suffix) else []
+            missing += [sibling + suffix] if is_selected(sibling + suffix) else []
         elif isinstance(decisions.get(keys[sibling]), list):
             shape = tensors[keys[sibling]].shape
             constants.append(Constant(target, rule.fill.element, rule.fill.dtype, shape))
