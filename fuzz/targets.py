@@ -44,7 +44,7 @@ def accept_any_checksum():
     from lightconv import crc
     from lightconv.readers import strings
 
-    crc.mask = table.mask = strings.mask = Anything
+    crc.mask = strings.mask = Anything
     # A constant may honestly fill gigabytes, which would only slow the search.
     limits.FILL = limits.FILL._replace(most=1 << 16)
 

@@ -6,7 +6,10 @@ from functools import lru_cache
 
 from crc32c import crc32c
 
-__all__ = ["crc32c", "mask", "share"]
+from lightconv.catalog import Span
+from lightconv.files import Readable, chunks
+
+__all__ = ["crc32c", "mask", "matches", "share"]
 
 _MASK_DELTA = 0xA282EAD8
 _POLYNOMIAL = 0x82F63B78
@@ -15,6 +18,14 @@ _ONE = 1 << 31  # Polynomials are bit-reflected: the top bit is x^0.
 
 def mask(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
+
+
+def matches(source: Readable, span: Span) -> bool:
+    """Whether the bytes of `span`, read from front to back, have its checksum."""
+    crc = 0
+    for chunk in chunks(source, span.offset, span.length):
+        crc = crc32c(chunk, crc)
+    return mask(crc) == span.crc
 
 
 def share(crc: int, bytes_after: int) -> int:

@@ -12,7 +12,6 @@ from lightconv.catalog import Span, Tensor
 from lightconv.engine.buffers import Buffers, bytes_of
 from lightconv.engine.workers import Task
 from lightconv.errors import DamagedError
-from lightconv.files import chunks
 from lightconv.limits import MiB
 from lightconv.text import quote
 
@@ -97,8 +96,5 @@ class Tally:
 
 
 def _is_sound(span: Span) -> bool:
-    running = 0
     with span.file.open() as handle:
-        for chunk in chunks(handle, span.offset, span.length):
-            running = crc.crc32c(chunk, running)
-    return crc.mask(running) == span.crc
+        return crc.matches(handle, span)

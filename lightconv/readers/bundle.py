@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache, partial
-from itertools import islice
 from math import prod
 
 from lightconv import limits
@@ -17,7 +16,7 @@ from lightconv.locate.source import Source
 from lightconv.readers import checkpoint_pb2 as proto
 from lightconv.readers import shards, slices, strings, table
 from lightconv.readers.messages import check_version, dtype_of, parse, shape_of
-from lightconv.text import MOST_LISTED, decode_name, printable, quote
+from lightconv.text import decode_name, printable, quote
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _BIG_ENDIAN = 1
@@ -106,11 +105,8 @@ class _Reader:
         return f"{self._source.prefix.name}.data-{shard:05}-of-{self._shard_count:05}"
 
     def faults(self) -> list[SourceError]:
-        found = (
-            shards.fault(self._source, self._shard_name(shard), end)
-            for shard, end in sorted(self._shard_ends.items())
-        )
-        return list(islice(filter(None, found), MOST_LISTED))
+        ends = sorted(self._shard_ends.items())
+        return shards.faults(self._source, ((self._shard_name(shard), end) for shard, end in ends))
 
 
 def _object_graph(catalog: Catalog) -> ObjectGraph | None:

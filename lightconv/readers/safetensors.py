@@ -15,7 +15,7 @@ from lightconv.locate.kinds import Kind
 from lightconv.locate.source import Source
 from lightconv.locate.tree import read_small
 from lightconv.readers import shards
-from lightconv.text import MOST_LISTED, decode_name, printable, quote
+from lightconv.text import decode_name, printable, quote
 
 _LENGTH_SIZE = 8
 
@@ -31,9 +31,7 @@ def read(source: Source) -> Catalog:
         raise index.damaged("its weight_map does not map tensors to files")
     names = sorted(set(homes.values()))
     # Only files beside the index are among the parts, so no name in it can lead elsewhere.
-    faults = [fault for name in names[:MOST_LISTED] if (fault := shards.fault(source, name))]
-    if faults:
-        raise SourceError("\n".join(map(str, faults)))
+    shards.require(source, names)
     for name in names:
         if name not in source.parts:
             raise index.damaged(f"it lists {quote(name)}, which is not a shard beside it")

@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
+from itertools import islice
 
 from lightconv.errors import SourceError
 from lightconv.files import File
 from lightconv.locate.kinds import Kind
 from lightconv.locate.source import Source
 from lightconv.locate.tree import kind_of
-from lightconv.text import nearest, printable, quote
+from lightconv.text import MOST_LISTED, nearest, printable, quote
 
 
 def file_named(source: Source, name: str) -> File:
     return source.parts.get(name) or File(source.prefix.parent / name)
 
 
-def fault(source: Source, name: str, needed: int | None = None) -> SourceError | None:
+def faults(source: Source, ends: Iterable[tuple[str, int | None]]) -> list[SourceError]:
+    """What is wrong with these files, each given with the byte that it must reach, if known."""
+    found = (_fault(source, name, needed) for name, needed in ends)
+    return list(islice(filter(None, found), MOST_LISTED))
+
+
+def require(source: Source, names: Iterable[str]) -> None:
+    """For formats that cannot even be listed without all their shards."""
+    if found := faults(source, ((name, None) for name in names)):
+        raise SourceError("\n".join(map(str, found)))
+
+
+def _fault(source: Source, name: str, needed: int | None) -> SourceError | None:
     """Why the file `name` cannot be the shard that ends at byte `needed`, if it cannot."""
     if name not in source.neighbours:
         return _missing(source, name)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from lightconv import limits
 from lightconv.catalog import Span
-from lightconv.crc import crc32c, mask
-from lightconv.files import Block, File, Handle, chunks
+from lightconv.crc import matches
+from lightconv.files import Block, File, Handle
 from lightconv.locate.kinds import BUNDLE_START, TABLE_MAGIC
 from lightconv.readers import snappy
 from lightconv.readers.wire import MAX_VARINT, Field, Walker, message_at, varint
@@ -78,10 +78,7 @@ def _stored_block(handle: Handle, data: bytes, at: int) -> StoredBlock:
 
 
 def verify(handle: Handle, block: StoredBlock, tensors: Sequence[str] = ()) -> None:
-    crc = 0
-    for chunk in chunks(handle, block.checksum.offset, block.checksum.length):
-        crc = crc32c(chunk, crc)
-    if mask(crc) != block.checksum.crc:
+    if not matches(handle, block.checksum):
         raise handle.file.failed_block(block.extent.start, tensors)
 
 
@@ -125,7 +122,7 @@ def entries(handle: Handle, block: StoredBlock) -> Iterator[tuple[bytes, bytes]]
     content = load(handle, block, limits.METADATA)
     walker = Walker(content)
     for key, value in walk(walker, message_at(0, content.size)):
-        yield key, walker.read(value.start, value.end - value.start)
+        yield key, walker.read(value.start, value.length)
 
 
 def opened(handle: Handle, block: StoredBlock) -> tuple[Walker, Field]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 from math import prod
 
 from lightconv import limits
@@ -19,7 +18,7 @@ from lightconv.readers import shards, slices, table
 from lightconv.readers.messages import check_version, dtype_of, parse, shape_of
 from lightconv.readers.values import Values
 from lightconv.readers.wire import Field, Walker, message_at
-from lightconv.text import MOST_LISTED, decode_name, printable, quote
+from lightconv.text import decode_name, printable, quote
 
 _SAVED_SLICE, _SLICE_VALUES = 2, 3
 _SMALL_BLOCK = 4 * limits.MiB
@@ -44,9 +43,7 @@ def _shard_files(source: Source) -> list[File]:
     if numbered is None or int(numbered[2]) <= 1:
         return [source.main]
     names = [f"{source.prefix.name}-{n:05}-of-{numbered[2]}" for n in range(int(numbered[2]))]
-    faults = list(islice(filter(None, (shards.fault(source, name) for name in names)), MOST_LISTED))
-    if faults:
-        raise SourceError("\n".join(map(str, faults)))
+    shards.require(source, names)
     return [source.parts[name] for name in names]
 
 
