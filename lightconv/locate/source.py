@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from lightconv.errors import SourceError
 from lightconv.files import File
 from lightconv.locate.kinds import Kind
 from lightconv.locate.search import V1_SHARD, Found, Search
+from lightconv.locate.side_files import find_side_files
 from lightconv.locate.tree import Disk, Tree
 from lightconv.text import printable
 
@@ -48,7 +48,7 @@ def locate(
     parts = [path for path in neighbours if path != found.path and _is_part(path.name, found)]
     if archive and listing_only and found.path.suffix == ".index":
         parts = []
-    beside = _side_files(tree, found, side_files)
+    beside = find_side_files(tree, found, side_files)
     files = tree.fetch([found.path, *parts, *beside.values()])
     described_by = [Path(f"{found.prefix}.meta"), found.path.parent / "checkpoint", typed]
     return Source(
@@ -84,17 +84,3 @@ def _is_part(name: str, found: Found) -> bool:
         found.path != found.prefix and V1_SHARD.sub("", name) == prefix != name
     )
     return found.kind is Kind.TABLE and is_shard
-
-
-def _side_files(tree: Tree, found: Found, globs: Sequence[str]) -> dict[str, Path]:
-    folders = [found.path.parent]
-    if folders[0].name == "variables":  # A SavedModel or TF Hub module.
-        folders += [folders[0].parent / "assets", folders[0].parent]
-    return {
-        path.name: path
-        for folder in reversed(folders if globs else [])
-        for path in tree.children(folder)
-        if any(fnmatchcase(path.name, glob) for glob in globs)
-        and not path.name.startswith(".")
-        and tree.is_file(path)
-    }

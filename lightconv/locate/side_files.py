@@ -1,0 +1,24 @@
+"""Finding the configs and vocabularies that came with a checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from lightconv.locate.search import Found
+from lightconv.locate.tree import Tree
+
+
+def find_side_files(tree: Tree, found: Found, globs: Sequence[str]) -> dict[str, Path]:
+    folders = [found.path.parent]
+    if folders[0].name == "variables":  # A SavedModel or TF Hub module.
+        folders += [folders[0].parent / "assets", folders[0].parent]
+    return {
+        path.name: path
+        for folder in reversed(folders if globs else [])
+        for path in tree.children(folder)
+        if any(fnmatchcase(path.name, glob) for glob in globs)
+        and not path.name.startswith(".")
+        and tree.is_file(path)
+    }
