@@ -6,6 +6,7 @@ from support.arrays import load
 
 import lightconv
 from lightconv import cli as command_line
+from lightconv.api.spelling import keeping_flags
 
 
 class Outcome(NamedTuple):
@@ -38,10 +39,14 @@ def cli(capsys):
 
 @pytest.fixture
 def convert(out):
-    """Convert, and return the tensors. The report is kept as `convert.report`."""
+    """Convert, and return the tensors. The report is kept as `convert.report`.
+
+    Its messages are spelt with flags, as on the command line.
+    """
 
     def run(source, **settings):
-        run.report = lightconv.convert(source, out, force=True, **settings)
+        with keeping_flags():
+            run.report = lightconv.convert(source, out, force=True, **settings)
         run.notices = "\n".join(run.report.notices)
         assert list(out.parent.iterdir()) == [out]
         return load(out)
@@ -59,7 +64,8 @@ def refused(cli, out):
 
         before = contents()
         status, stdout, stderr = cli(source, output, *flags)
-        assert (status, stdout) == (1, ""), stderr
+        assert status == 1, stderr
+        assert stdout == ""
         assert "internal error" not in stderr
         assert contents() == before
         return stderr

@@ -22,7 +22,9 @@ _SIZE = re.compile(r"(?i)\s*([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*(?:([kmgt])(i)?)?b
 
 
 def path(value: PathLike, what: str) -> Path:
-    text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(value, what, "a path")
+    text = os.fsdecode(value)
     if not text or "\0" in text:
         raise UsageError(f"{what} must be a path, not {quote(value)}.")
     if re.match(r"[a-z][a-z0-9]+://", text):
@@ -30,6 +32,11 @@ def path(value: PathLike, what: str) -> Path:
             f"{what} must be on this machine, and {quote(text)} is a URL. Download it first."
         )
     return Path(text)
+
+
+def wrong_type(value: object, what: str, wanted: str) -> UsageError:
+    """Name the type alone, since the value may be a whole model."""
+    return UsageError(f"{what} must be {wanted}, not of type {type(value).__name__}.")
 
 
 def size(value: int | str, what: str) -> int:
@@ -59,6 +66,8 @@ def choice(value: str, choices: tuple[str, ...], what: str) -> str:
 
 def globs(value: Globs) -> list[str]:
     """In a fixed order, since the order changes nothing and is kept in the output."""
+    if not isinstance(value, Iterable):
+        raise wrong_type(value, "--include or --exclude", "a glob or a list of globs")
     return [value] if isinstance(value, str) else sorted(set(map(str, value)))
 
 
@@ -68,6 +77,8 @@ def options(given: OptionValues | None) -> dict[str, str]:
             return ",".join(map(spell, value))
         return str(value).lower() if isinstance(value, bool) else str(value)
 
+    if given and not isinstance(given, Mapping):
+        raise wrong_type(given, "--option", "a dict")
     return {key: spell(value) for key, value in (given or {}).items()}
 
 

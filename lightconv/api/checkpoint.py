@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightconv import catalog, readers
 from lightconv.api import arguments
+from lightconv.api.spelling import respell, respelling_errors
 from lightconv.errors import SourceError, UnknownTensorError, UsageError
 from lightconv.locate.source import locate
 from lightconv.recipes.families import recognise
@@ -16,7 +17,7 @@ from lightconv.text import did_you_mean, quote
 from lightconv.writer.workspace import Workspace
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import DTypeLike, NDArray
 
 
 class Tensor:
@@ -43,9 +44,24 @@ class Tensor:
         """As stored; 0 for what is not a number."""
         return self._entry.nbytes
 
+    @respelling_errors
     def numpy(self) -> NDArray[Any]:
         """The values, checksummed. Floats that NumPy lacks come back as float32, exactly."""
         return self._checkpoint._read(self._entry)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Let `numpy.asarray` read the values, which always makes a new array."""
+        if copy is False:
+            raise UsageError(f"{quote(self.name)} is in a file, and reading it makes a copy.")
+        values = self.numpy()
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both are the same tensor of the same open checkpoint. No value is read."""
+        return isinstance(other, Tensor) and self._entry is other._entry
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} {self.dtype} {list(self.shape)}>"
@@ -80,7 +96,8 @@ class Checkpoint(Mapping[str, Tensor]):
         contents = self._catalog
         skipped = [f"Skipped {quote(name)}: {what}." for name, what in contents.skipped.items()]
         lacks = [contents.lacks_weights] if contents.lacks_weights else []
-        return [*contents.notices, *skipped[:20], *lacks, *map(str, contents.faults)]
+        notices = [*contents.notices, *skipped[:20], *lacks, *map(str, contents.faults)]
+        return [respell(notice) for notice in notices]
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self:
@@ -124,6 +141,7 @@ class Checkpoint(Mapping[str, Tensor]):
                 raise
 
 
+@respelling_errors
 def open(source: arguments.PathLike, *, listing_only: bool = False) -> Checkpoint:
     """Open a checkpoint, given any of its files, its prefix, its folder or its archive.
 

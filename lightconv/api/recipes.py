@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from lightconv.api import arguments
 from lightconv.api.reports import RecipeInfo
+from lightconv.api.spelling import respelling_errors
 from lightconv.recipes import library
 from lightconv.recipes.families import BUILTIN
 from lightconv.recipes.model import Option
 
 
+@respelling_errors
 def describe_recipe(recipe: arguments.PathLike) -> RecipeInfo:
     """A built-in recipe, or a recipe file, which this also checks."""
+    arguments.path(recipe, "--recipe")
     with arguments.system_errors():
         found = library.load(recipe)
     options = {key: _help(option) for key, option in found.options.items()}

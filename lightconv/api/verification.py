@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from lightconv import readers
 from lightconv.api import arguments, metadata
 from lightconv.api.outputs import read_safetensors
 from lightconv.api.reports import Verification
+from lightconv.api.spelling import respell, respelling_errors
 from lightconv.catalog import Catalog, Span
 from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget, Job
@@ -23,7 +25,10 @@ from lightconv.recipes import library
 from lightconv.text import count, listing, quote
 from lightconv.writer.workspace import Workspace
 
+_FAULTY_VERSIONS = ("0.1.0",)
 
+
+@respelling_errors
 def verify(
     source: arguments.PathLike,
     output: arguments.PathLike | None = None,
@@ -47,6 +52,8 @@ def verify(
     typed = arguments.path(source, "SOURCE")
     target = None if output is None else arguments.path(output, "OUTPUT")
     budget = Budget.of(*arguments.resources(max_memory, threads))
+    if recipe is not None:
+        arguments.path(recipe, "--recipe")
     given = {
         "ema": ema,
         "include": include,
@@ -81,7 +88,7 @@ def verify(
         raise MismatchError(
             f"{stored.label} is not what {catalog.label} converts to with the recipe "
             f"{quote(plan.recipe.name)}, in {count(len(lines), 'tensor')}:{listing(lines)}\n"
-            + " ".join(["Convert again, or pass the settings that it was made with.", *notices]),
+            + " ".join([_advice(stored, pairs, len(differences)), *notices]),
             differences,
         )
     return Verification(
@@ -92,8 +99,29 @@ def verify(
         str(target) if target else None,
         plan.recipe.name if plan else None,
         len(pairs),
-        notices,
+        [respell(notice) for notice in notices],
     )
+
+
+def _advice(stored: Catalog, pairs: list[tuple[Output, Comparison]], differing: int) -> str:
+    """Blame the version that wrote the output only for what its faults could have done.
+
+    They lost tensors, kept others, and gave wrong layouts. None changed a value here and there.
+    """
+    version = stored.metadata.get("lightconv.version")
+    slightly_changed = sum(_is_slightly_changed(output, found) for output, found in pairs)
+    if version in _FAULTY_VERSIONS and differing > slightly_changed:
+        return (
+            f"It was written by lightconv {version}, which had a fault that gave such results. "
+            "Check that this is its source, and convert again."
+        )
+    return "Convert again, or pass the settings that it was made with."
+
+
+def _is_slightly_changed(output: Output, found: Comparison) -> bool:
+    """A wrong layout moves most values of a matrix, and none of a vector."""
+    could_be_layout = len(output.shape) >= 2 and 4 * found.differing >= prod(output.shape)
+    return found.differing > 0 and not could_be_layout
 
 
 def _workspace(output: Path | None) -> Workspace:
@@ -116,6 +144,10 @@ def _replan(
     settings = metadata.settings(stored.metadata, stored.label)
     kept = {k: v for k, v in settings.options.items() if chosen is None or k in chosen.options}
     merged = {**settings._asdict(), **overrides, "options": {**kept, **(options or {})}}
+    may_be_faulty = stored.metadata.get("lightconv.version") in _FAULTY_VERSIONS
+    if may_be_faulty and merged["unmatched"] == "error":
+        # What that version wrongly took, and this one does not, then shows as a difference.
+        merged["unmatched"] = "drop"
     return build(catalog, chosen, metadata.checked_settings(**merged))
 
 

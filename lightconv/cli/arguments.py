@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -55,16 +56,24 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise UsageError(
             f"unexpected argument {quote(unknown[0])}.{hint} See `{parser.prog} --help`."
         )
+    if command == "convert" and parsed.output is None and "dry_run" not in parsed:
+        parser.error("the following arguments are required: OUTPUT")
     parsed.command = command
     return parsed
 
 
 def _refuse_misspelt_command(word: str) -> None:
-    is_source = os.path.exists(word) or os.path.exists(f"{word}.index")
-    if word.isalpha() and not is_source and (close := nearest(word, _COMMANDS)):
+    if not word.isalpha() or _may_be_a_source(word):
+        return
+    if close := nearest(word, _COMMANDS):
         raise UsageError(
             f"there is no command or source {quote(word)}. Did you mean {quote(close)}?"
         )
+
+
+def _may_be_a_source(word: str) -> bool:
+    """Whether `word` names a file or folder here, or is the prefix of a checkpoint's files."""
+    return os.path.lexists(word) or bool(glob.glob(f"{glob.escape(word)}[.-]*"))
 
 
 def _declare(parser: _Parser, command: str) -> list[str]:
@@ -81,7 +90,12 @@ def _declare(parser: _Parser, command: str) -> list[str]:
     else:
         parser.add_argument("source", metavar="SOURCE", help=_SOURCE)
     if command == "convert":
-        parser.add_argument("output", metavar="OUTPUT", help="a .safetensors file, or a folder")
+        parser.add_argument(
+            "output",
+            metavar="OUTPUT",
+            nargs="?",
+            help="a .safetensors file, or a folder; a dry run needs none",
+        )
     if command == "verify":
         parser.add_argument(
             "output", metavar="OUTPUT", nargs="?", help="flags override its metadata"

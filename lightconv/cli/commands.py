@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import lightconv
+from lightconv.api.spelling import keeping_flags
 from lightconv.cli import arguments, console
 from lightconv.text import byte_size, count, printable
 
@@ -24,6 +25,7 @@ class Result(NamedTuple):
     notices: Sequence[str] = ()
 
 
+@keeping_flags()
 def run(parsed: Namespace) -> None:
     flags = vars(parsed)
     command, as_json, quiet = (
@@ -55,7 +57,7 @@ def _convert(**flags: Any) -> Result:
     rows = [
         ("source", f"{report.source} ({report.format})"),
         ("recipe", report.recipe),
-        ("would write", f"{report.output}: {contents}")
+        ("would write", f"{report.output}: {contents}" if report.output else contents)
         if report.dry_run
         else ("wrote", f"{report.output}: {contents}, in {seconds:.1f} s"),
     ]

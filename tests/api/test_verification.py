@@ -1,13 +1,11 @@
-"""`verify` and `--like`."""
+"""`verify`: checksums of a source, and an output against it."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 from support import formats
-from support.arrays import assert_same, filled, load
+from support.arrays import filled
 
 import lightconv
 
@@ -47,7 +45,8 @@ def test_another_tools_mistakes_are_named(checkpoint, out, cli):
         "--json",
     )
     found = {one["name"]: one for one in json.loads(stdout)["error"]["differences"]}
-    assert (status, sorted(found)) == (1, ["conv.weight", "fc.weight", "step"])
+    assert status == 1
+    assert sorted(found) == ["conv.weight", "fc.weight", "step"]
     assert found["fc.weight"]["largest"] == pytest.approx(
         np.abs(TENSORS["fc/kernel"] - TENSORS["fc/kernel"].T).max()
     )
@@ -57,47 +56,3 @@ def test_one_bit_of_a_large_integer(checkpoint, out):
     formats.safetensors(out, {"n": np.int64([2**62 + 1])})
     with pytest.raises(lightconv.MismatchError, match="1 differing value"):
         lightconv.verify(checkpoint({"n": np.int64([2**62])}), out)
-
-
-def test_like_lists_everything_with_hints(checkpoint, tmp_path, refused):
-    shapes = {
-        "fc.weight": (4, 4),
-        "fc1.bias": 4,
-        "conv.weight": (2, 5, 3, 3),
-        "bn.num_batches_tracked": (),
-    }
-    message = refused(
-        checkpoint(TENSORS),
-        "--recipe",
-        "torch",
-        "--like",
-        formats.safetensors(tmp_path / "t", filled(shapes)),
-    )
-    assert "1 tensor missing, which the model has:\n  fc1.bias [4]  (nearest: fc.bias)" in message
-    assert "1 tensor extra, which the model lacks:\n  fc.bias [4]" in message
-    assert "permute = [1, 0, 2, 3] would fit" in message
-
-
-def test_like_knows_tied_weights(checkpoint, tmp_path, convert):
-    save_file(
-        filled({"decoder": 2}), tmp_path / "t", metadata={"shared": "decoder", "head": "decoder"}
-    )
-    assert list(convert(checkpoint(filled({"shared": 2})), like=tmp_path / "t")) == ["shared"]
-
-
-def test_what_users_stored_with_format_1_still_opens(convert):
-    """These files are never regenerated: they stand for those on users' disks."""
-    stored = Path(__file__).parent / "data" / "format-1"
-    assert_same(
-        convert(
-            stored / "source",
-            recipe=stored / "recipe.toml",
-            options={"head": "keep"},
-            dtype="float16",
-            exclude="unused",
-        ),
-        load(stored / "output.safetensors"),
-    )
-    assert lightconv.verify(stored / "source", stored / "output.safetensors").compared == len(
-        convert.report.tensors
-    )

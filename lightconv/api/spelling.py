@@ -1,0 +1,95 @@
+"""Messages are written with flags, and a Python caller reads them with keywords.
+
+Pass --force.                    Pass force=True.
+--recipe bert --option a=1       recipe="bert", options={"a": "1"}
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from lightconv.errors import LightconvError
+from lightconv.recipes.families import BUILTIN
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_reader_types_flags = ContextVar("reader_types_flags", default=False)
+
+_SWITCHES = ("ema", "force", "dry-run", "dequantize")
+_WITH_A_VALUE = ("recipe", "unmatched", "dtype", "include", "exclude", "like", "option", "threads")
+_SIZES = ("max-memory", "max-shard-size")
+# After a flag, any other word is prose, as in "--exclude them".
+_KNOWN_VALUES = (*BUILTIN, "error", "keep", "drop", "float32", "float16", "bfloat16")
+
+_NAMES = "|".join((*_SWITCHES, *_WITH_A_VALUE, *_SIZES))
+_PAIR = r"[\w.-]+=(?:\.\.\.|[^\s;)]*[^\s.,;:)])"
+_VALUE = rf"'[^'\n]*'|{_PAIR}|(?:\d+|{'|'.join(_KNOWN_VALUES)})(?![\w-])"
+_FLAG = re.compile(rf"--({_NAMES})(?![\w-])(?: ({_VALUE}))?")
+# Quoted text is matched too, so that a name from a file or a command in backticks is left alone.
+_QUOTED = r"(?<!\w)'[^'\n]*'|`[^`\n]*`"
+_QUOTED_OR_FLAGS = re.compile(rf"{_QUOTED}|(?<![^\s(]){_FLAG.pattern}(?: {_FLAG.pattern})*")
+
+
+@contextmanager
+def keeping_flags() -> Iterator[None]:
+    """Leave messages as they are written, for the command line."""
+    token = _reader_types_flags.set(True)
+    try:
+        yield
+    finally:
+        _reader_types_flags.reset(token)
+
+
+def respell(message: str) -> str:
+    """Return `message` as the present caller should read it."""
+    if _reader_types_flags.get() or "--" not in message:
+        return message
+    return _QUOTED_OR_FLAGS.sub(_as_keywords, message)
+
+
+def respelling_errors(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Wrap a public function so that the errors which it raises are respelt."""
+
+    @wraps(function)
+    def wrapper(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            return function(*positional, **keywords)
+        except LightconvError as error:
+            error.args = (respell(str(error)),)
+            raise
+
+    return wrapper
+
+
+def _as_keywords(found: re.Match[str]) -> str:
+    if not found[0].startswith("--"):
+        return found[0]
+    keywords = []
+    options = {}
+    for flag, value in _FLAG.findall(found[0]):
+        if flag == "option" and "=" in value:
+            key, _, setting = value.strip("'").partition("=")
+            options[key] = setting
+        else:
+            keywords.append(_keyword(flag, value))
+    if options:
+        keywords.append(f"options={json.dumps(options, ensure_ascii=False)}")
+    return ", ".join(keywords)
+
+
+def _keyword(flag: str, value: str) -> str:
+    name = "options" if flag == "option" else flag.replace("-", "_")
+    if flag in _SWITCHES:
+        return f"{name}=True {value}".rstrip()
+    if not value:
+        return f"`{name}`"
+    if value.isdigit() or value.startswith("'"):
+        return f"{name}={value}"
+    return f'{name}="{value}"'

@@ -1,0 +1,80 @@
+"""What the commands print, and where."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import formats, process
+from support.arrays import filled
+
+TENSORS = filled({"a/kernel": (2, 3), "a/kernel/Adam": (2, 3)})
+
+
+def test_convert_json(checkpoint, cli, out):
+    status, stdout, _ = cli("convert", checkpoint(TENSORS), "--json", out, "--recipe", "torch")
+    report = json.loads(stdout)
+    assert status == 0
+    assert report["recipe"] == "torch"
+    assert report["notices"] == []
+    assert report["tensors"] == [
+        {"target": "a.weight", "sources": ["a/kernel"], "dtype": "float32", "shape": [3, 2]}
+    ]
+    assert report["dropped"] == [{"source": "a/kernel/Adam", "reason": "optimizer slot"}]
+
+
+def test_inspect_json(write, cli):
+    listing = json.loads(cli("inspect", write(filled({"w": (2, 3)})), "--json").stdout)
+    assert listing["format"] == write.format
+    assert listing["recipe"] is None
+    assert listing["tensors"] == [{"name": "w", "dtype": "float32", "shape": [2, 3]}]
+
+
+def test_summary_notices_and_quiet(checkpoint, cli, out):
+    _, stdout, stderr = cli(checkpoint(TENSORS), out)
+    assert all(part in stdout for part in ("ckpt (bundle)", "raw", "2 tensors, 48 B"))
+    assert "--recipe weights" in stderr
+    assert cli(checkpoint(TENSORS), out, "--force", "--quiet") == (0, "", "")
+
+
+def test_dry_run(checkpoint, cli, out):
+    source = checkpoint(TENSORS)
+    formats.data_file(source).write_bytes(bytes(48))
+    status, stdout, _ = cli(source, out, "--dry-run", "--recipe", "torch")
+    assert status == 0
+    assert not list(out.parent.iterdir())
+    assert "a.weight  float32  [3, 2]  <- a/kernel" in stdout
+
+
+def test_listing_loads_no_numpy(checkpoint):
+    script = "import sys, lightconv.cli as c; c.run(sys.argv[1:]); sys.exit('numpy' in sys.modules)"
+    subprocess.run(
+        [sys.executable, "-c", script, "inspect", checkpoint(TENSORS)],
+        check=True,
+        capture_output=True,
+    )
+
+
+def test_a_terminal_that_cannot_show_chinese(checkpoint):
+    done = process.run(
+        "inspect", checkpoint(filled({"模型": 1})), env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert done.returncode == 0
+    assert done.stdout.split()[0] == rb"\u6a21\u578b"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX pipes")
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_piped_to_head(checkpoint, flags):
+    source = checkpoint({f"name/{n}": np.int8(0) for n in range(9000)})
+    with subprocess.Popen(
+        [*process.COMMAND, "inspect", source, *flags],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as child:
+        child.stdout.read(10)
+        child.stdout.close()
+        assert child.stderr.read() == b""
+        assert child.wait() == 0
