@@ -18,6 +18,9 @@ from lightconv.text import byte_size, printable, quote
 SYNC_EVERY = 256 * MiB
 """Dirty pages count against a container's memory, so at most about twice this is unwritten."""
 _WRITE_BACK_EVERY = 16 * MiB
+_SKIP_SPACE_CHECK = "LIGHTCONV_SKIP_SPACE_CHECK"
+_WINDOWS_FILE_IN_USE = (5, 32)
+"""ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION: an open file gives either."""
 
 
 class DiskFile:
@@ -93,7 +96,7 @@ class DiskFile:
 
     def _fsync(self) -> None:
         try:
-            os.fsync(self._raw.fileno())
+            system.sync(self._raw.fileno())
         except OSError as error:
             self._failure = error  # The system reports it only once.
 
@@ -103,17 +106,30 @@ class DiskFile:
 
 
 def unwritable(label: object, error: OSError) -> OutputError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    remedy = "Make room, or write to another disk." if full else "Choose a folder you can write to."
+    """The error to raise when the system refuses to write what the user knows as `label`."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        remedy = "Make room, or write to another disk."
+    elif getattr(error, "winerror", None) in _WINDOWS_FILE_IN_USE:
+        remedy = "Close any program that has it open, or choose a folder you can write to."
+    else:
+        remedy = system.remedy(error, otherwise="Choose a folder you can write to.")
     return OutputError(f"cannot write {printable(label)}: {error.strerror or error}. {remedy}")
 
 
-def require_space(scratch: Path, needed: int, purpose: str) -> None:
-    """`scratch` is a hidden working folder, so the message names the one around it."""
-    usage = shutil.disk_usage(scratch)
-    # Some network file systems report no size at all.
-    if usage.total and needed > usage.free:
+def require_space(folder: Path, needed: int, purpose: str, *, place: Path | None = None) -> None:
+    """Raise OutputError unless the disk of `folder` has `needed` bytes free.
+
+    The message names `place`. By default that is the parent, as suits a hidden working folder.
+    """
+    if os.environ.get(_SKIP_SPACE_CHECK, "") not in ("", "0"):
+        return
+    usage = shutil.disk_usage(folder)
+    # Some network file systems report no size. On macOS before Python 3.13 the figures wrap
+    # around past about 4 TB, which shows only if they then contradict each other.
+    is_credible = usage.total > 0 and usage.free <= usage.total
+    if is_credible and needed > usage.free:
         raise OutputError(
-            f"{purpose} needs {byte_size(needed)} of disk space, and {quote(scratch.parent)} has "
-            f"{byte_size(usage.free)} free. Make room, or write to another disk."
+            f"{purpose} needs {byte_size(needed)} of disk space, and "
+            f"{quote(place or folder.parent)} has {byte_size(usage.free)} free. Make room, or "
+            f"write to another disk. If that figure is wrong, set {_SKIP_SPACE_CHECK}=1."
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 from typing import Protocol
@@ -16,46 +17,68 @@ from lightconv.text import examples, printable
 CHUNK = 1 << 18
 
 
+@dataclass(frozen=True)
+class _Version:
+    """What tells a file from another that took its place, and from itself after a write."""
+
+    size: int
+    modified: int
+    inode: int
+    status_changed: int
+    """`cp -p` and rsync keep the size and `modified`, and inodes are reused. This cannot be set."""
+
+    @staticmethod
+    def of(raw: FileIO) -> _Version:
+        status = os.fstat(raw.fileno())
+        return _Version(
+            size=status.st_size,
+            modified=status.st_mtime_ns,
+            inode=status.st_ino,
+            status_changed=status.st_ctime_ns,
+        )
+
+
 class File:
     """A source file. It holds no descriptor, so a checkpoint may have any number of shards."""
 
     def __init__(self, path: Path, label: object = None) -> None:
-        self.path = path
+        self.path = path.absolute()
+        """Absolute, since the working directory may change before the file is read."""
         self.label = printable(label or path)
-        """What messages call it: for a member of an archive, not where it was unpacked."""
-        self._first_seen: tuple[int, int] | None = None
+        """What messages call it: the path as typed, or a member's place in its archive."""
+        self._first_seen: _Version | None = None
 
     @contextmanager
     def open(self) -> Iterator[Handle]:
+        """Open it for one thread. Raises SourceError if it is not as it was when first opened."""
         try:
             raw = FileIO(self.path)
         except OSError as error:
             raise self.unreadable(error) from error
         with raw:
-            handle = Handle(self, raw, self._steady_size(raw))
-            yield handle
-            self._steady_size(raw)
+            version = self._require_unchanged(raw)
+            yield Handle(self, raw, version.size)
+            self._require_unchanged(raw)
 
-    def _steady_size(self, raw: FileIO) -> int:
-        status = os.fstat(raw.fileno())
-        seen = status.st_size, status.st_mtime_ns
-        self._first_seen = self._first_seen or seen
-        if seen != self._first_seen:
-            raise self.changed(status.st_size)
-        return status.st_size
+    def _require_unchanged(self, raw: FileIO) -> _Version:
+        version = _Version.of(raw)
+        if self._first_seen is None:
+            self._first_seen = version
+        if version != self._first_seen:
+            raise self.changed(version.size)
+        return version
 
     def changed(self, size: int) -> SourceError:
-        shrank = self._first_seen is not None and size < self._first_seen[0]
+        has_shrunk = self._first_seen is not None and size < self._first_seen.size
+        change = f"was truncated to {size:,} bytes" if has_shrunk else "changed"
         return SourceError(
-            f"{self.label} {f'was truncated to {size:,} bytes' if shrank else 'changed'} while "
-            "it was being read. Wait until nothing writes to it, then try again."
+            f"{self.label} {change} while it was being read. "
+            "Wait until nothing writes to it, then try again."
         )
 
     def unreadable(self, error: OSError) -> SourceError:
-        return SourceError(
-            f"cannot read {self.label}: {error.strerror or error}. "
-            "Check the file, its permissions and its disk."
-        )
+        remedy = system.remedy(error, otherwise="Check the file, its permissions and its disk.")
+        return SourceError(f"cannot read {self.label}: {error.strerror or error}. {remedy}")
 
     def damaged(self, why: str) -> DamagedError:
         return DamagedError(f"{self.label} is damaged: {why}. Download or copy it again.")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import sys
 import threading
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 _seek_lock = threading.Lock()
 
 
@@ -43,14 +45,17 @@ def write_at(file: FileIO, data: memoryview, offset: int) -> int:
 
 
 def reserve(file: FileIO, size: int) -> None:
-    """Give a new file its size, and where possible its disk space."""
+    """Claim a new file's disk space, where the system can do so without writing it.
+
+    Elsewhere the file grows as it is written. Setting its size would claim nothing on macOS, and
+    on Windows it would write the whole file once in zeros.
+    """
     if size and hasattr(os, "posix_fallocate"):
         try:
             os.posix_fallocate(file.fileno(), 0, size)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+            if error.errno not in _UNSUPPORTED:
                 raise
-    file.truncate(size)
 
 
 def start_write_back(file: FileIO, end: int) -> None:
@@ -67,15 +72,89 @@ def expect_scattered_reads(file: FileIO) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
 
 
+def sync(descriptor: int) -> None:
+    """Return once a file's content would survive a power cut."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync goes no further than the drive's own cache.
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Make a rename survive a power cut, on the file systems that allow it."""
     if hasattr(os, "O_DIRECTORY"):
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                os.fsync(descriptor)
+                sync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def replace_file(new: Path, old: Path) -> None:
+    """Rename `new` over `old`, even if `old` is read-only, which Windows refuses."""
+    try:
+        os.replace(new, old)
+    except PermissionError:
+        if not _is_read_only(old):
+            raise
+        mode = old.stat().st_mode
+        old.chmod(mode | stat.S_IWUSR)
+        try:
+            os.replace(new, old)
+        except OSError:
+            old.chmod(mode)
+            raise
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove as much of `folder` as can be removed, and follow no link.
+
+    `shutil.rmtree` needs a descriptor for each level, which a run that failed for lack of them
+    does not have. On Windows it also leaves read-only files behind.
+    """
+    for parent, subfolders, files in os.walk(folder, topdown=False):
+        links = [name for name in subfolders if os.path.islink(Path(parent, name))]
+        for name in [*files, *links]:
+            with suppress(OSError):
+                _remove_file(Path(parent, name))
+        with suppress(OSError):
+            os.rmdir(parent)
+
+
+def _remove_file(path: Path) -> None:
+    try:
+        os.unlink(path)
+    except PermissionError:
+        if not _is_read_only(path):
+            raise
+        path.chmod(stat.S_IRUSR | stat.S_IWUSR)
+        os.unlink(path)
+
+
+def _is_read_only(path: Path) -> bool:
+    return os.path.isfile(path) and not path.lstat().st_mode & stat.S_IWUSR
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has gone."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL:
+        return True
+    return isinstance(error, BrokenPipeError)
+
+
+def remedy(error: OSError, otherwise: str) -> str:
+    """What to try after `error`: `otherwise`, unless the cause lies with no particular file."""
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return "Raise the limit on open files (ulimit -n), or try --threads 1."
+    return otherwise
 
 
 def try_lock(file: FileIO) -> bool | None:

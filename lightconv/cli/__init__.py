@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
+from lightconv import interrupts
 from lightconv.cli import arguments, console
 from lightconv.errors import LightconvError, MismatchError, UsageError
 
@@ -23,14 +23,9 @@ def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # A signal that the caller asked to ignore, as nohup does, stays ignored.
-    stops = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    for number in stops:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+    interrupts.raise_on_signals()
     status = run(sys.argv[1:])
-    for number in stops:
-        signal.signal(number, signal.SIG_IGN)
+    interrupts.ignore_signals()
     return status
 
 
@@ -53,9 +48,3 @@ def run(words: Sequence[str]) -> int:
         console.fail("internal", message, as_json)
         return FAILED
     return DONE
-
-
-def _interrupt(*_: object) -> None:
-    # A second Ctrl-C must not cut the clean-up of the first short.
-    if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
-        raise KeyboardInterrupt

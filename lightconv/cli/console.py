@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
+from lightconv import system
 from lightconv.errors import Difference, OutputError
 from lightconv.text import printable
 
@@ -16,10 +17,10 @@ from lightconv.text import printable
 def show(lines: Iterable[str]) -> None:
     try:
         _send(lines, sys.stdout)
-    except BrokenPipeError:
-        pass  # The reader, such as `head`, has all that it wants.
     except OSError as error:
-        raise OutputError(f"cannot write to stdout: {error.strerror}.") from error
+        # A reader that has gone, as `head` does, has all that it wants.
+        if not system.is_closed_pipe(error):
+            raise OutputError(f"cannot write to stdout: {error.strerror}.") from error
 
 
 def show_json(content: object) -> None:
@@ -43,13 +44,14 @@ def fail(kind: str, message: str, as_json: bool, differences: Sequence[Differenc
     if as_json:
         error: dict[str, object] = {"kind": kind, "message": message}
         if differences:
-            # JSON has no infinity.
-            error["differences"] = [
-                {**one._asdict(), "largest": None if one.largest == math.inf else one.largest}
-                for one in differences
-            ]
+            error["differences"] = [_as_json(difference) for difference in differences]
         with suppress(OutputError):
             show_json({"error": error})
+
+
+def _as_json(difference: Difference) -> dict[str, object]:
+    largest = None if difference.largest == math.inf else difference.largest  # JSON has none.
+    return {"name": difference.name, "problem": difference.problem, "largest": largest}
 
 
 def _send(lines: Iterable[str], stream: TextIO | None) -> None:

@@ -17,51 +17,76 @@ from lightconv.layout import Shape
 Array = NDArray[Any]
 
 _CACHE_LINE = 64
+_CONFLICTING_STRIDE = 4 * _CACHE_LINE
 
 
 class Buffers:
-    """Arrays by purpose. Reusing them spares a page fault for every page of every tile."""
+    """One worker's reusable memory and open file. It must not be shared between threads.
+
+    Memory is kept by purpose, such as "block" or "tile", and an array is valid until the next
+    request for the same purpose. Reuse spares a page fault for every page of every tile.
+    """
 
     def __init__(self) -> None:
         self._memory: dict[str, Array] = {}
-        self._open = ExitStack()
-        self._last: tuple[Handle, bool] | None = None
+        self._closer = ExitStack()
+        self._handle: Handle | None = None
+        self._handle_is_scattered = False
 
     def array(self, purpose: str, shape: Shape, dtype: str) -> Array:
-        return np.ndarray(
-            shape, dtype, self._bytes(purpose, prod(shape) * np.dtype(dtype).itemsize)
-        )
+        """A contiguous array with arbitrary contents."""
+        nbytes = prod(shape) * np.dtype(dtype).itemsize
+        return np.ndarray(shape, dtype, buffer=self._memory_for(purpose, nbytes))
 
     def padded_like(self, model: Array) -> Array:
-        """Rows a power of two apart share a few cache sets, which makes a transpose crawl."""
-        strides, extent = [], model.itemsize
-        for size in reversed(model.shape):
-            if size > 1 and extent % (4 * _CACHE_LINE) == 0:
-                extent += _CACHE_LINE
-            strides.append(extent)
-            extent *= size
-        return np.ndarray(model.shape, model.dtype, self._bytes("spare", extent), 0, strides[::-1])
+        """An array of `model`'s shape and dtype, in the "spare" memory, that is quick to transpose.
 
-    def _bytes(self, purpose: str, size: int) -> Array:
-        if purpose not in self._memory or self._memory[purpose].size < size:
-            self._memory.pop(purpose, None)  # Or both would be held for a moment.
-            self._memory[purpose] = np.empty(size, np.uint8)
-        return self._memory[purpose]
+        Rows that lie a power of two apart compete for a few cache sets, so such rows are moved
+        one cache line further apart. Rows of 1,024 bytes get a stride of 1,088.
+        """
+        strides: list[int] = []
+        extent = model.itemsize
+        for size in reversed(model.shape):
+            if size > 1 and extent % _CONFLICTING_STRIDE == 0:
+                extent += _CACHE_LINE
+            strides.insert(0, extent)
+            extent *= size
+        memory = self._memory_for("spare", extent)
+        return np.ndarray(model.shape, model.dtype, buffer=memory, strides=strides)
 
     def read(self, file: File, offsets: Sequence[int], length: int, into: memoryview) -> None:
-        scattered = len(offsets) > 1
-        if self._last is None or self._last[0].file is not file or self._last[1] != scattered:
-            self.close()
-            self._last = self._open.enter_context(file.open()), scattered
-            if scattered:
-                system.expect_scattered_reads(self._last[0].raw)
-        self._last[0].read_runs(offsets, length, into)
+        """Fill `into` with `length` bytes from each offset in turn. The file stays open."""
+        handle = self._handle_for(file, is_scattered=len(offsets) > 1)
+        handle.read_runs(offsets, length, into)
 
     def close(self) -> None:
-        self._last = None
-        self._open.close()
+        """Close the open file, if any. Raises SourceError if it changed while it was open."""
+        self._handle = None
+        self._closer.close()
+
+    def _memory_for(self, purpose: str, nbytes: int) -> Array:
+        if purpose in self._memory and self._memory[purpose].size < nbytes:
+            del self._memory[purpose]  # Freed first, so that both are never held at once.
+        if purpose not in self._memory:
+            self._memory[purpose] = np.empty(nbytes, np.uint8)
+        return self._memory[purpose]
+
+    def _handle_for(self, file: File, *, is_scattered: bool) -> Handle:
+        # Read-ahead is a setting of the open file, so another way of reading needs another handle.
+        handle = self._handle
+        if handle and handle.file is file and self._handle_is_scattered == is_scattered:
+            return handle
+
+        self.close()
+        self._handle = self._closer.enter_context(file.open())
+        self._handle_is_scattered = is_scattered
+        if is_scattered:
+            system.expect_scattered_reads(self._handle.raw)
+        return self._handle
 
 
 def bytes_of(array: Array) -> memoryview:
-    """The memory of a contiguous array."""
-    return np.frombuffer(array, np.uint8).data if array.size else memoryview(bytearray())
+    """The memory of a contiguous array, as bytes."""
+    if array.size == 0:
+        return memoryview(bytearray())  # NumPy refuses an empty buffer.
+    return np.frombuffer(array, np.uint8).data

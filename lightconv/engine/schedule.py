@@ -63,6 +63,8 @@ class Engine:
     def _tasks(self, jobs: Iterable[Job], indirect: list[Job]) -> Iterator[Task]:
         batch: list[Job] = []
         for job in jobs:
+            if job.nbytes == 0:
+                continue  # No byte of the source is needed, and an empty tile has no shape.
             tensor = job.tensor
             is_small = prod(tensor.shape) <= self._budget.block_elements(job)
             if batch and not (is_small and self._extends(batch, job)):

@@ -4,120 +4,194 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from lightconv import system
-from lightconv.disk import unwritable
+from lightconv import interrupts, system
+from lightconv.disk import require_space, unwritable
 from lightconv.errors import OutputError
 from lightconv.text import quote
-from lightconv.writer.header import INDEX_NAME, SHARD_NAME, SINGLE_NAME
-from lightconv.writer.workspace import OWN_NAME, Workspace
+from lightconv.writer.header import ENTRY_POINTS, SHARD_NAME
+from lightconv.writer.replacement import replace_files, stays_inside
+from lightconv.writer.workspace import OWN_NAME, Workspace, clear_abandoned
 
 _SUFFIX = ".safetensors"
-_OTHER_WEIGHTS = (
+_OTHER_WEIGHT_SUFFIXES = (
     "bin ckpt gguf h5 hdf5 keras msgpack npy npz onnx pb pickle pkl pt pth sft st tflite"
 )
-_ENTRY_POINTS = (INDEX_NAME, SINGLE_NAME)
-"""A folder loads only through one of these."""
+_MISSPELLING_SIMILARITY = 0.75
+_APPLE_DOUBLE = "._"
+"""On exFAT and network drives, macOS keeps the attributes of NAME in a file `._NAME`."""
 
 
 class Destination:
-    """One `.safetensors` file, or a folder in the Hugging Face layout."""
+    """One `.safetensors` file, or a folder in the Hugging Face layout.
 
-    def __init__(self, path: Path, force: bool) -> None:
-        self.path, self._force = path, force
+    With `dry_run`, an existing output is no obstacle, and nothing is created in it or beside it.
+    """
+
+    def __init__(self, path: Path, force: bool, *, dry_run: bool = False) -> None:
+        self.path = path
+        """As the user typed it, for messages and reports."""
+        self.location = path.absolute()
+        """For reading and writing, since the working directory may change."""
         self.is_folder = not path.name.endswith(_SUFFIX)
+        self._may_replace = force or dry_run
+
         if self.is_folder:
-            _refuse_file_names(path)
+            _refuse_file_name(path)
         if not os.path.isdir(path.parent):
             raise OutputError(f"the folder {quote(path.parent)} does not exist. Create it first.")
+
         # An existing folder may be a mount point, or the only place that the user can write.
-        self._in_place = self.is_folder and os.path.isdir(path)
-        self.workspace = Workspace(path if self._in_place else path.parent, path)
+        self._is_existing_folder = self.is_folder and os.path.isdir(path)
+        self._home = self.location if self._is_existing_folder else self.location.parent
+        self.workspace = Workspace() if dry_run else Workspace(self._home, path)
+        if self._is_existing_folder and not dry_run:
+            # A killed run may have moved the model aside, and all that follows must see it.
+            clear_abandoned(self.location)
 
     @property
     def holds_model(self) -> bool:
-        return self._in_place and any(os.path.isfile(self.path / name) for name in _ENTRY_POINTS)
+        """Whether this is a folder that already loads as a model."""
+        entry_points = (self.location / name for name in ENTRY_POINTS)
+        return self._is_existing_folder and any(os.path.isfile(path) for path in entry_points)
 
     def check(self, written: Collection[str], originals: Iterable[Path]) -> None:
-        """Refuse unless the files `written` may be put here, leaving the `originals` alone."""
-        path, identities = self.path, set(map(_identity, originals)) - {None}
-        for old in self._replaced(written):
-            if _identity(old) in identities:
-                raise OutputError(
-                    f"{quote(old)} is a file of the source, which is never replaced, even with "
-                    "--force. Choose another output."
-                )
-            if os.path.exists(old) and not os.path.isfile(old):
-                raise OutputError(f"{quote(old)} exists and is not a file. Choose another output.")
-        if self._in_place:
-            taken = not all(map(OWN_NAME.fullmatch, os.listdir(path)))
-        else:
-            taken = os.path.lexists(path)
-            if taken and self.is_folder:
-                raise OutputError(
-                    f"{quote(path)} exists and is not a folder. For a single file, the name must "
-                    f"end in {_SUFFIX}."
-                )
-        if taken and not self._force:
-            raise OutputError(f"{quote(path)} already exists. Pass --force to replace it.")
+        """Raise OutputError unless the weights and the side files `written` may be put here.
 
-    def _replaced(self, written: Collection[str]) -> list[Path]:
-        """What installing will remove or overwrite, with a folder's entry points first."""
-        if not self._in_place:
-            return [self.path]
-        names = sorted(os.listdir(self.path))
-        stale = [name for name in names if name in written or SHARD_NAME.fullmatch(name)]
-        return [self.path / name for name in dict.fromkeys([*_ENTRY_POINTS, *stale])]
+        The `originals` are the source's files, which are never replaced.
+        """
+        for name in written:
+            if not stays_inside(name):
+                raise OutputError(f"{quote(name)} would lie outside {quote(self.path)}.")
+
+        protected = {_identity(path) for path in originals if os.path.exists(path)}
+        if self._is_existing_folder:
+            for name in self._replaced_names(written):
+                self._check_subfolders(name)
+                _check_replaceable(self.location / name, self.path / name, protected)
+            is_taken = not all(_is_clutter(name) for name in os.listdir(self.location))
+        elif self.is_folder:
+            self._check_new_folder()
+            is_taken = False
+        else:
+            _check_replaceable(self.location, self.path, protected)
+            is_taken = os.path.lexists(self.location)
+
+        if is_taken and not self._may_replace:
+            raise OutputError(f"{quote(self.path)} already exists. Pass --force to replace it.")
+
+    def require_space(self, needed: int) -> None:
+        """Raise OutputError unless the output's disk has `needed` bytes free."""
+        shown = self.path if self._is_existing_folder else self.path.parent
+        require_space(self._home, needed, f"writing {quote(self.path)}", place=shown)
 
     def install(self, staged: Path, ours: Collection[str]) -> None:
-        """Move the files in `staged` into place. `ours` also names an earlier run's side files."""
+        """Move the files in `staged`, a folder of the workspace, into place: all of them or none.
+
+        `ours` names the side files, and also those of an earlier run, which go with its weights.
+        """
         try:
             self.check(ours, ())  # Something may have appeared while the data was moving.
-            if self._in_place:
-                self._install_in_place(staged, ours)
-                return
-            if self.is_folder:
-                system.sync_folder(staged)
-            else:
-                (staged,) = staged.iterdir()
-                with suppress(OSError):
-                    shutil.copymode(self.path, staged)
-            os.replace(staged, self.path)
-            system.sync_folder(self.path.parent)
+            with interrupts.held(completes_run=True):
+                if self._is_existing_folder:
+                    new_names = _staged_names(staged, ours)
+                    replace_files(staged, self._replaced_names({*ours, *new_names}), new_names)
+                elif self.is_folder:
+                    self._install_new_folder(staged)
+                else:
+                    self._install_file(staged / self.path.name)
         except OSError as error:
             raise unwritable(self.path, error) from error
 
-    def _install_in_place(self, staged: Path, ours: Collection[str]) -> None:
-        """Between the first removal and the last rename the folder does not load at all."""
-        for old in self._replaced(ours):
-            old.unlink(missing_ok=True)
-        system.sync_folder(self.path)
-        for name in sorted(os.listdir(staged), key=_ENTRY_POINTS.__contains__):
-            if name in _ENTRY_POINTS:
-                system.sync_folder(self.path)
-            os.replace(staged / name, self.path / name)
-        system.sync_folder(self.path)
+    def _install_new_folder(self, staged: Path) -> None:
+        for folder, _, _ in os.walk(staged):
+            system.sync_folder(Path(folder))
+        try:
+            os.replace(staged, self.location)
+        except OSError:
+            self._check_new_folder()  # A folder that appeared just now is the better explanation.
+            raise
+        system.sync_folder(self._home)
+
+    def _install_file(self, staged_file: Path) -> None:
+        with suppress(OSError):
+            shutil.copymode(self.location, staged_file)
+        system.replace_file(staged_file, self.location)
+        system.sync_folder(self._home)
+
+    def _replaced_names(self, written: Collection[str]) -> list[str]:
+        """The names in an existing folder that installing clears, whether or not they are taken."""
+        shards = [name for name in os.listdir(self.location) if SHARD_NAME.fullmatch(name)]
+        return sorted({*ENTRY_POINTS, *shards, *written})
+
+    def _check_subfolders(self, name: str) -> None:
+        for subfolder in PurePath(name).parents[:-1]:
+            location = self.location / subfolder
+            if os.path.lexists(location) and not os.path.isdir(location):
+                raise OutputError(
+                    f"{quote(self.path / subfolder)} exists and is not a folder, so {quote(name)} "
+                    "cannot be written. Choose another output."
+                )
+
+    def _check_new_folder(self) -> None:
+        if os.path.isdir(self.location):
+            raise OutputError(
+                f"{quote(self.path)} already exists: another run or program created it while this "
+                "one was working. Choose another output, or convert again with --force."
+            )
+        if os.path.lexists(self.location):
+            raise OutputError(
+                f"{quote(self.path)} exists and is not a folder. For a single file, the name must "
+                f"end in {_SUFFIX}."
+            )
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def _check_replaceable(location: Path, label: Path, protected: Collection[Hashable]) -> None:
+    if not os.path.exists(location):
+        return
+    if _identity(location) in protected:
+        raise OutputError(
+            f"{quote(label)} is a file of the source, which is never replaced, even with "
+            "--force. Choose another output."
+        )
+    if not os.path.isfile(location):
+        raise OutputError(f"{quote(label)} exists and is not a file. Choose another output.")
 
 
-def _refuse_file_names(path: Path) -> None:
-    """A mistyped file name must not quietly become a folder."""
+def _identity(path: Path) -> Hashable:
+    """A value that is equal for two paths to one file."""
+    status = path.stat()
+    if status.st_ino:
+        return status.st_dev, status.st_ino
+    # WebDAV and sshfs drives number every file 0, and may ignore case.
+    return os.path.realpath(path).casefold(), status.st_size, status.st_mtime_ns
+
+
+def _is_clutter(name: str) -> bool:
+    """Whether a folder that holds only such names still counts as empty."""
+    return name == ".DS_Store" or name.startswith(_APPLE_DOUBLE) or bool(OWN_NAME.fullmatch(name))
+
+
+def _staged_names(staged: Path, side_files: Collection[str]) -> list[str]:
+    """The files that were written to `staged`, without any that the system added."""
+    weights = [
+        name for name in os.listdir(staged) if name in ENTRY_POINTS or SHARD_NAME.fullmatch(name)
+    ]
+    return [*weights, *(name for name in side_files if (staged / name).is_file())]
+
+
+def _refuse_file_name(path: Path) -> None:
+    """Raise OutputError if `path` is a mistyped file name, which must not become a folder."""
     from difflib import SequenceMatcher
 
     stem, dot, suffix = path.name.strip().rstrip(".").rpartition(".")
-    suffix = suffix.lower()
-    is_near_miss = SequenceMatcher(None, suffix, _SUFFIX[1:]).ratio() >= 0.75
-    if dot and (is_near_miss or suffix in _OTHER_WEIGHTS.split()):
+    if not dot:
+        return
+    similarity = SequenceMatcher(None, suffix.lower(), _SUFFIX.removeprefix(".")).ratio()
+    if similarity >= _MISSPELLING_SIMILARITY or suffix.lower() in _OTHER_WEIGHT_SUFFIXES.split():
         raise OutputError(
             f"{quote(path)} looks like a file's name, but only {_SUFFIX} files and model folders "
             f"are written. Did you mean {quote(path.parent / (stem + _SUFFIX))}?"

@@ -12,6 +12,8 @@ from lightconv.plan.model import Output
 
 SINGLE_NAME = "model.safetensors"
 INDEX_NAME = "model.safetensors.index.json"
+ENTRY_POINTS = (INDEX_NAME, SINGLE_NAME)
+"""A folder loads only through one of these."""
 SHARD_NAME = re.compile(r"model-\d{5,}-of-\d{5,}\.safetensors")
 
 _ALIGNMENT = 8

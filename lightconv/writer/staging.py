@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from lightconv.disk import DiskFile
+from lightconv.disk import DiskFile, unwritable
 from lightconv.errors import OutputError
 from lightconv.text import printable
 from lightconv.writer.header import Shard
@@ -25,6 +25,11 @@ def staged_shard(path: Path, shard: Shard, label: Path) -> Iterator[DiskFile]:
 
 
 def stage_side_file(path: Path, content: bytes, label: Path) -> None:
+    """Write a whole file, and any subfolders that its name has, as `1_Pooling/config.json` does."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(label, error) from error
     with DiskFile(path, len(content), label) as file:
         file.write([0], memoryview(content))
         file.sync()
