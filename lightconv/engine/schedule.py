@@ -61,29 +61,38 @@ class Engine:
         self._checksums.require_complete()
 
     def _tasks(self, jobs: Iterable[Job], indirect: list[Job]) -> Iterator[Task]:
+        """The tasks that do `jobs`. A job that needs a scratch file goes to `indirect` instead."""
         batch: list[Job] = []
         for job in jobs:
-            if job.nbytes == 0:
-                continue  # No byte of the source is needed, and an empty tile has no shape.
             tensor = job.tensor
-            is_small = prod(tensor.shape) <= self._budget.block_elements(job)
+            block_elements = self._budget.block_elements(job)
+            is_small = prod(tensor.shape) <= block_elements
             if batch and not (is_small and self._extends(batch, job)):
                 yield partial(move_batch, batch, self._checksums)
                 batch = []
-            if not is_small and _needs_scratch(tensor, job.layout):
-                indirect.append(job)
-            elif not is_small and isinstance(tensor.boxes[0].payload, Span):
-                yield from TiledPass(job, self._budget).tasks(self._checksums)
-            else:
+
+            if is_small:
+                yield from self._check_blocks(tensor)
+                batch.append(job)
+            elif job.nbytes == 0:
+                # An empty cut has no tiles, but callers count on its source being checked.
                 for box in tensor.boxes:
-                    if box.block:
-                        yield from self._checksums.tasks(box.block, tensor.name)
-                if is_small:
-                    batch.append(job)
-                else:
-                    yield partial(move_stream, job, self._budget.block_elements(job))
+                    yield from self._checksums.tasks(box.checksum, tensor.name)
+            elif _needs_scratch(tensor, job.layout):
+                indirect.append(job)
+            elif _has_streams(tensor):
+                yield from self._check_blocks(tensor)
+                yield partial(move_stream, job, block_elements)
+            else:
+                yield from TiledPass(job, self._budget).tasks(self._checksums)
         if batch:
             yield partial(move_batch, batch, self._checksums)
+
+    def _check_blocks(self, tensor: Tensor) -> Iterator[Task]:
+        """Check the table blocks that hold `tensor`, if its checksums cover more than itself."""
+        for box in tensor.boxes:
+            if box.block:
+                yield from self._checksums.tasks(box.block, tensor.name)
 
     def _extends(self, batch: list[Job], job: Job) -> bool:
         return (

@@ -177,10 +177,12 @@ def _is_clutter(name: str) -> bool:
 
 def _staged_names(staged: Path, side_files: Collection[str]) -> list[str]:
     """The files that were written to `staged`, without any that the system added."""
-    weights = [
-        name for name in os.listdir(staged) if name in ENTRY_POINTS or SHARD_NAME.fullmatch(name)
-    ]
-    return [*weights, *(name for name in side_files if (staged / name).is_file())]
+    names = []
+    for path in staged.rglob("*"):
+        name = path.relative_to(staged).as_posix()
+        if path.is_file() and (name in side_files or not _is_clutter(path.name)):
+            names.append(name)
+    return sorted(names)
 
 
 def _refuse_file_name(path: Path) -> None:
