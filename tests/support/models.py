@@ -1,10 +1,6 @@
 """Tiny models with the names of the real families, as {name: shape}."""
 
-import re
-
-from lightconv.recipes import library
-from lightconv.recipes.matching import Matcher
-from lightconv.recipes.required import Requirements
+from support import manifests
 
 NORM = ("gamma", "beta", "moving_mean", "moving_variance")
 
@@ -141,28 +137,15 @@ def t5(first_release):
     return shapes
 
 
-def required_by(recipe, seeds):
-    """For the two largest families, the recipe itself lists the names. Tests pin their number."""
-    matcher = Matcher(library.builtin(recipe), seeds, {})
-    absent = [one.name for one in Requirements(matcher, seeds).absent() if not one.rule.fill]
-    return [*seeds, *absent]
+def kmax(backbone="resnet50", classes=134):
+    """`backbone` names a case of the manifest. The names are complete checkpoint keys."""
+    shapes = manifests.cases()[f"kmax-deeplab/{backbone}"].weight_shapes()
+    for name, shape in shapes.items():
+        if "transformer_class_head" in name:
+            shapes[name] = (*shape[:-1], classes)
+    return shapes
 
 
-def kmax(seed, classes=134):
-    ranks = [
-        (r"class_head/_conv/kernel", (1, 2, classes)),
-        (r"class_head/_conv/bias", classes),
-        (r"qkv_kernel|embeddings|pointwise_conv\d/kernel", (2, 3)),
-        (r"pixel_space.*kernel", (1, 1, 2, 3)),
-        (r"^transformer.*kernel|cluster_centers", (1, 2, 3)),
-        (r"kernel", (1, 1, 2, 3)),
-        (r"", 3),
-    ]
-    names = required_by("kmax-deeplab", seed)
-    return {name: next(shape for mark, shape in ranks if re.search(mark, name)) for name in names}
-
-
-def inception(seed):
-    names = required_by("inception-v4", [f"InceptionV4/Conv2d_1a_3x3/{seed}"])
-    shapes = {name: (1, 1, 2, 3) if name.endswith("weights") else 3 for name in names}
-    return shapes | {"InceptionV4/Logits/Logits/weights": (2, 3)}
+def inception(form="til"):
+    """`form` names a case of the manifest."""
+    return manifests.cases()[f"inception-v4/{form}"].weight_shapes()

@@ -1,0 +1,33 @@
+"""A family refuses a checkpoint that lacks a weight, unless the user excluded it."""
+
+import pytest
+from support import models
+from support.arrays import filled
+
+FAMILIES = {
+    "kmax-deeplab": models.kmax,
+    "efficientnet": lambda: models.efficientnet("b0", 16, 1),
+    "inception-v4": models.inception,
+    "mobilenet-v1": models.mobilenet,
+    "detectron-caffe2": models.detectron,
+    "bert": lambda: models.bert() | models.masked_lm(),
+    "albert": lambda: models.albert() | models.head("", 3),
+    "gpt2": models.gpt2,
+    "t5": lambda: models.t5(first_release=True),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_absent_weight_is_refused(checkpoint, refused, family):
+    tensors = filled(FAMILIES[family]())
+    for absent in list(tensors)[:: len(tensors) // 7]:
+        source = checkpoint({name: array for name, array in tensors.items() if name != absent})
+        assert "1 tensor missing" in refused(source, "--recipe", family), absent
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_excluded_weight_is_not_missed(checkpoint, convert, family):
+    tensors = filled(FAMILIES[family]())
+    found = convert(checkpoint(tensors), exclude=list(tensors)[-1])
+    assert convert.report.recipe == family
+    assert len(found) == len(tensors) - 1
