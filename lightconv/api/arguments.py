@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from lightconv import system
 from lightconv.errors import LightconvError, UsageError
 from lightconv.text import did_you_mean, printable, quote
 
@@ -89,9 +90,7 @@ def system_errors() -> Iterator[None]:
         yield
     except OSError as error:
         where = f"{printable(error.filename)}: " if error.filename else ""
-        raise LightconvError(
-            f"{where}{printable(error.strerror or error)}. "
-            "Check the path, its permissions and its disk."
-        ) from error
+        remedy = system.remedy(error, otherwise="Check the path, its permissions and its disk.")
+        raise LightconvError(f"{where}{printable(error.strerror or error)}. {remedy}") from error
     except MemoryError as error:
         raise LightconvError("out of memory. Try a lower --max-memory and --threads 1.") from error

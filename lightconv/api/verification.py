@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from math import prod
-from pathlib import Path
 from typing import Any
 
 from lightconv import readers
@@ -65,7 +63,8 @@ def verify(
     if target is None and (overrides or recipe or options):
         raise UsageError("a recipe and its settings describe an OUTPUT, and none was given.")
 
-    with arguments.system_errors(), _workspace(target) as workspace:
+    workspace = Workspace(target.parent if target else None, or_cache=True)
+    with arguments.system_errors(), workspace:
         catalog = readers.read(locate(typed, workspace.folder))
         catalog.require_data()
         stored = read_safetensors(target, workspace.folder) if target else None
@@ -122,11 +121,6 @@ def _is_slightly_changed(output: Output, found: Comparison) -> bool:
     """A wrong layout moves most values of a matrix, and none of a vector."""
     could_be_layout = len(output.shape) >= 2 and 4 * found.differing >= prod(output.shape)
     return found.differing > 0 and not could_be_layout
-
-
-def _workspace(output: Path | None) -> Workspace:
-    beside = output is not None and os.access(output.parent, os.W_OK)
-    return Workspace(output.parent if output and beside else None)
 
 
 def _replan(
