@@ -121,6 +121,8 @@ class _Replacement:
         """Put the old model back. This may itself be cut short and repeated."""
         arrived = [name for name in self.new if not _is_there(self.staged / name)]
         self._take_out(arrived, to=self.staged)
+        for name in self.new:
+            self._remove_empty_parents(name)  # A move that failed has still made its subfolder.
         set_aside = [name for name in self.old if _is_there(self.aside / name)]
         self._put_in(set_aside, origin=self.aside)
         self.journal.unlink()

@@ -65,5 +65,6 @@ def assert_same(found, expected):
     assert sorted(found) == sorted(expected)
     for name, array in expected.items():
         array = np.asarray(array)
-        assert (found[name].dtype, found[name].shape) == (array.dtype, array.shape), name
+        assert found[name].dtype == array.dtype, name
+        assert found[name].shape == array.shape, name
         assert found[name].tobytes() == array.tobytes(), name

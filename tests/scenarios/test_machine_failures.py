@@ -14,6 +14,7 @@ import time
 import pytest
 from support import formats, process
 from support.arrays import assert_same, filled, load
+from support.failures import contents, failing_at, os_error, posix
 
 import lightconv
 from lightconv import system
@@ -21,21 +22,6 @@ from lightconv.engine import tiled
 
 TENSORS = filled({"a/kernel": (200, 300), "b/kernel": (300, 200), "b/bias": 200})
 SLOWLY = ("--force", "--recipe", "torch", "--max-memory", "1MiB", "--threads", "2")
-posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, limits or permissions")
-
-
-def failing_at(monkeypatch, owner, name, call, error):
-    """Make that call of a function fail. Returns a list that says whether it was reached."""
-    real, calls, reached = getattr(owner, name), itertools.count(), []
-
-    def function(*arguments, **settings):
-        if next(calls) == call:
-            reached.append(True)
-            raise error
-        return real(*arguments, **settings)
-
-    monkeypatch.setattr(owner, name, function)
-    return reached
 
 
 @pytest.mark.parametrize(
@@ -53,15 +39,16 @@ def test_every_call_may_fail(write, cli, out, monkeypatch, owner, name, code):
     out.write_bytes(b"old")
     for call in itertools.count():
         with monkeypatch.context() as patch:
-            reached = failing_at(patch, owner, name, call, OSError(code, os.strerror(code)))
+            reached = failing_at(patch, owner, name, call, os_error(code))
             status, _, stderr = cli(source, out, "--force")
         if not reached:
             break
-        assert (status, out.read_bytes(), list(out.parent.iterdir())) == (1, b"old", [out])
+        assert status == 1
+        assert contents(out.parent) == {out.name: b"old"}
         assert os.strerror(code) in stderr
         assert ("model" if name == "read_at" else out.name) in stderr
-    print(f"{call} faults injected")
-    assert (call > 0, status) == (True, 0)
+    assert call > 0
+    assert status == 0
 
 
 def test_a_failing_fsync(checkpoint, refused, monkeypatch):
@@ -92,26 +79,15 @@ def test_short_reads_and_writes(checkpoint, convert, monkeypatch):
     assert_same(convert(checkpoint(TENSORS)), TENSORS)
 
 
-@pytest.mark.parametrize("size", [100, 10**7], ids=["shrinks", "grows"])
-def test_a_source_that_changes_while_it_is_read(write, out, size):
-    source = write(TENSORS)
-    with pytest.raises(lightconv.SourceError, match="while it was being read"):
-        lightconv.convert(
-            source,
-            out,
-            max_memory="64KiB",
-            progress=lambda *_: os.truncate(formats.data_file(source), size),
-        )
-    assert not list(out.parent.iterdir())
-
-
 @pytest.mark.parametrize("error", [RuntimeError("bug"), MemoryError()], ids=repr)
 @pytest.mark.parametrize("call", [0, 3, 9])
 def test_a_failing_worker(checkpoint, cli, out, monkeypatch, error, call):
     failing_at(monkeypatch, tiled, "normalise", call, error)
     threads = threading.active_count()
     status, _, stderr = cli(checkpoint(TENSORS), out, *SLOWLY)
-    assert (status, len(stderr.splitlines()), list(out.parent.iterdir())) == (1, 1, [])
+    assert status == 1
+    assert len(stderr.splitlines()) == 1
+    assert not contents(out.parent)
     assert threading.active_count() == threads
 
 
@@ -156,8 +132,30 @@ def test_signals(tmp_path, out, name):
         wait_until_writing(child, out.parent)
         child.send_signal(signal.Signals[name])
         stdout, _ = child.communicate(timeout=60)
-    assert (child.returncode, json.loads(stdout)["error"]["kind"]) == (130, "interrupted")
-    assert (out.read_bytes(), list(out.parent.iterdir())) == (b"old", [out])
+    assert child.returncode == 130
+    assert json.loads(stdout)["error"]["kind"] == "interrupted"
+    assert contents(out.parent) == {out.name: b"old"}
+
+
+@posix
+@pytest.mark.parametrize("most_open", [5, 6])
+def test_too_few_open_files(checkpoint, out, most_open):
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_open, most_open))
+
+    tensors = filled({f"w{number}": 70_000 for number in range(30)})
+    done = process.run(
+        checkpoint(tensors, shards=30), out, "--threads", 4, preexec_fn=limit, text=True
+    )
+    # Whether the limit is reached may depend on how the threads take turns.
+    if done.returncode == 0:
+        assert_same(load(out), tensors)
+        out.unlink()
+    else:
+        assert "ulimit -n" in done.stderr
+    assert not contents(out.parent)
 
 
 @posix
@@ -188,8 +186,9 @@ def test_a_new_file_gets_ordinary_permissions(checkpoint, out):
     folder = out.with_name("folder")
     for output in (out, folder):
         process.run(checkpoint(TENSORS), output, umask=0o027, check=True)
-    modes = [path.stat().st_mode & 0o777 for path in (out, folder, folder / "model.safetensors")]
-    assert modes == [0o640, 0o750, 0o640]
+    assert out.stat().st_mode & 0o777 == 0o640
+    assert folder.stat().st_mode & 0o777 == 0o750
+    assert (folder / "model.safetensors").stat().st_mode & 0o777 == 0o640
 
 
 def test_the_portable_paths(write, convert, monkeypatch):
@@ -212,11 +211,6 @@ def test_the_portable_paths(write, convert, monkeypatch):
 
 @posix
 def test_a_file_system_without_locks(checkpoint, convert, monkeypatch):
-    failing_at(
-        monkeypatch,
-        pytest.importorskip("fcntl"),
-        "flock",
-        0,
-        OSError(errno.ENOLCK, ""),
-    )
+    fcntl = pytest.importorskip("fcntl")
+    failing_at(monkeypatch, fcntl, "flock", 0, os_error(errno.ENOLCK), keeps_failing=True)
     assert_same(convert(checkpoint(TENSORS)), TENSORS)

@@ -1,3 +1,5 @@
+"""--dtype rounds as PyTorch does, and refuses to overflow."""
+
 import numpy as np
 import pytest
 from support.arrays import assert_same, load_bits, values
@@ -21,7 +23,9 @@ import lightconv
 )
 def test_bfloat16_rounding(checkpoint, out, single, expected):
     lightconv.convert(checkpoint({"w": np.uint32([single]).view("f4")}), out, dtype="bfloat16")
-    assert load_bits(out, "w") == ("BF16", expected.to_bytes(2, "little"))
+    dtype, data = load_bits(out, "w")
+    assert dtype == "BF16"
+    assert data == expected.to_bytes(2, "little")
 
 
 def test_float64_goes_through_float32(checkpoint, convert):

@@ -5,6 +5,7 @@ import shutil
 import sys
 import tarfile
 import time
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from support import formats, process
 from support.arrays import load
 
+import lightconv
 from lightconv import disk, system
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="measures RSS as Linux counts it")
@@ -35,7 +37,8 @@ def free_the_disk(tmp_path, out):
 def test_one_large_tensor_transposed_and_cast(tmp_path, out, matrix, name):
     source = WRITERS[name](tmp_path / "m", {"e/kernel": matrix})
     done, peak, _ = process.measured(source, out, "--recipe", "torch", "--dtype", "float16")
-    assert (done.returncode, peak <= 100) == (0, True), (done.stderr, peak)
+    assert done.returncode == 0, done.stderr
+    assert peak <= 100
     assert np.array_equal(load(out)["e.weight"], matrix.astype("f2").T)
 
 
@@ -53,7 +56,21 @@ def test_the_budget_holds(checkpoint, out, matrix, flags, most):
     source = checkpoint({"e/kernel": matrix})
     for words in ([source, out, *flags], ["verify", source, out, *flags]):
         done, peak, _ = process.measured(*words)
-        assert (done.returncode, peak <= most) == (0, True), (done.stderr, peak)
+        assert done.returncode == 0, done.stderr
+        assert peak <= most
+
+
+@pytest.mark.parametrize("cores", [1, 96])
+def test_more_cores_do_not_raise_memory(checkpoint, out, matrix, monkeypatch, cores):
+    source = checkpoint({"e/kernel": matrix})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    tracemalloc.start()
+    try:
+        lightconv.convert(source, out, recipe="torch")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak <= 48 << 20
 
 
 def test_an_archive_into_shards(tmp_path, out, matrix):
@@ -63,7 +80,8 @@ def test_an_archive_into_shards(tmp_path, out, matrix):
     folder = out.with_name("folder")
     for words in ([archive, folder, "--max-shard-size", "50MB"], ["verify", archive, folder]):
         done, peak, _ = process.measured(*words)
-        assert (done.returncode, peak <= 64) == (0, True), (done.stderr, peak)
+        assert done.returncode == 0, done.stderr
+        assert peak <= 64
 
 
 def test_an_address_space_smaller_than_the_output(tmp_path, out):
@@ -75,7 +93,8 @@ def test_an_address_space_smaller_than_the_output(tmp_path, out):
     done = process.run(
         source, out, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 29,) * 2)
     )
-    assert (done.returncode, out.stat().st_size > 1 << 29) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert out.stat().st_size > 1 << 29
 
 
 def test_a_slow_disk_holds_the_writers_back(checkpoint, convert, matrix, monkeypatch):

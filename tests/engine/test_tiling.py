@@ -1,0 +1,74 @@
+"""What a tensor that is too large for one block still gets: long runs, checksums, empty cuts."""
+
+from statistics import mean
+
+import numpy as np
+import pytest
+from support import formats
+from support.arrays import assert_same, values
+
+import lightconv
+from lightconv import system
+
+
+def rule(steps):
+    return f'[[rule]]\nmatch = "w"\nto = "w"\nops = [{steps}]'
+
+
+def record_lengths(monkeypatch, name):
+    """The list to which each call of `system.read_at` or `system.write_at` adds its length."""
+    real, lengths = getattr(system, name), []
+
+    def recorded(file, data, offset):
+        lengths.append(len(data))
+        return real(file, data, offset)
+
+    monkeypatch.setattr(system, name, recorded)
+    return lengths
+
+
+@pytest.mark.parametrize("shape", [(2048, 2048), (64, 1 << 16), (1 << 16, 64)], ids=str)
+def test_a_transpose_reads_and_writes_in_long_runs(tmp_path, recipe, convert, monkeypatch, shape):
+    # Whole rows or whole columns at a time would, for one of these shapes, make runs of 128 bytes.
+    array = values(shape)
+    source = formats.safetensors(tmp_path / "m", {"w": array})
+    reads, writes = record_lengths(monkeypatch, "read_at"), record_lengths(monkeypatch, "write_at")
+    rules = recipe(rule("{ permute = [1, 0] }"))
+    assert_same(convert(source, recipe=rules, max_memory="4MiB", threads=1), {"w": array.T})
+    assert mean(reads) >= 1024
+    assert mean(writes) >= 2048
+    assert sum(reads) < 1.01 * array.nbytes
+
+
+@pytest.mark.parametrize("before", ["", "{ permute = [1, 0] }, { reshape = [1000, 300] },"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_empty_cut_of_a_large_tensor(write, recipe, convert, axis, before):
+    array = values((1000, 300))
+    rules = recipe(rule(f"{before} {{ cut = {{ axis = {axis}, start = 2, stop = 2 }} }}"))
+    assert_same(convert(write({"w": array}), recipe=rules), {"w": array.take([], axis)})
+
+
+def zero_the_last_row(source, array):
+    file = formats.data_file(source)
+    file.write_bytes(file.read_bytes().replace(array[-1].tobytes(), bytes(array[-1].nbytes)))
+
+
+@pytest.mark.parametrize("steps", ["", "{ permute = [1, 0] }", "{ cut = { axis = 0, stop = 2 } }"])
+@pytest.mark.parametrize("writer", [formats.bundle, formats.v1])
+def test_a_tensor_that_gives_a_byte_is_checked_whole(tmp_path, recipe, refused, writer, steps):
+    array = values((64, 64))
+    source = writer(tmp_path / "m", {"a": values(2000, seed=1), "w": array})
+    zero_the_last_row(source, array)
+    rules = recipe(rule(steps))
+    for memory in ("4KiB", "1MiB"):
+        message = refused(source, "--recipe", rules, "--include", "w", "--max-memory", memory)
+        assert "'w' fails its checksum" in message.replace(",", "")
+
+
+def test_verify_checks_the_source_of_an_empty_cut(checkpoint, recipe, convert, out):
+    array = np.arange(64 * 64, dtype="f4").reshape(64, 64)
+    source = checkpoint({"w": array})
+    convert(source, recipe=recipe(rule("{ cut = { axis = 0, stop = 0 } }")))
+    zero_the_last_row(source, array)
+    with pytest.raises(lightconv.DamagedError, match="fails its checksum"):
+        lightconv.verify(source, out, max_memory="4KiB")
