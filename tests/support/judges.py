@@ -22,33 +22,24 @@ _GRAPH_SCHEMA = {
     "Graph": [("node", 1, ["Node"])],
     "Node": [("name", 1, "bytes"), ("op", 2, "bytes"), ("attr", 5, ["Entry"])],
     "Entry": [("key", 1, "bytes"), ("value", 2, "Attribute")],
-    "Attribute": [("tensor", 8, "Tensor")],
-    "Tensor": [
-        ("dtype", 1, "int32"),
-        ("shape", 2, "Shape"),
-        ("content", 4, "bytes"),
-        ("floats", 5, ["float"]),
-        ("doubles", 6, ["double"]),
-        ("ints", 7, ["int32"]),
-        ("longs", 10, ["int64"]),
-        ("bools", 11, ["bool"]),
-        ("halves", 13, ["int32"]),
-    ],
+    "Attribute": [("tensor", 8, "bytes")],
+    "Tensor": [("dtype", 1, "int32"), ("shape", 2, "Shape"), ("content", 4, "bytes")],
     "Shape": [("dim", 2, ["Dimension"])],
     "Dimension": [("size", 1, "int64")],
+    # A tensor is parsed again as one of these, since only the list for its own dtype counts.
+    "float32": [("listed", 5, ["float"])],
+    "float64": [("listed", 6, ["double"])],
+    "small_integer": [("listed", 7, ["int32"])],
+    "int64": [("listed", 10, ["int64"])],
+    "bool": [("listed", 11, ["bool"])],
+    "float16": [("listed", 13, ["int32"])],
 }
-_LISTED_IN = {
-    "float32": "floats",
-    "float64": "doubles",
-    "int64": "longs",
-    "bool": "bools",
-    "float16": "halves",
-}
-_DTYPE_NAMES = {number: name for name, number in formats.NUMBERS.items()}
+_QUANTIZED = {11: "int8", 12: "uint8", 13: "int32"}
+_DTYPE_NAMES = {number: name for name, number in formats.NUMBERS.items()} | _QUANTIZED
 
 
 @cache
-def _graph_class():
+def _message_types():
     file = descriptor_pb2.FileDescriptorProto(name="judge.proto", syntax="proto3")
     for message_name, fields in _GRAPH_SCHEMA.items():
         message = file.message_type.add(name=message_name)
@@ -64,26 +55,40 @@ def _graph_class():
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Graph"))
+    return pool
+
+
+def _parse(message_name, content):
+    descriptor = _message_types().FindMessageTypeByName(message_name)
+    return message_factory.GetMessageClass(descriptor).FromString(content)
+
+
+def _text(raw):
+    """Bytes of a name that are not UTF-8 are spelt out, as lightconv promises."""
+    return raw.decode(errors="backslashreplace")
 
 
 def read_graph(content):
-    """The numeric constants of a GraphDef."""
+    """The constants of a GraphDef."""
     tensors = {}
-    for node in _graph_class().FromString(content).node:
+    for node in _parse("Graph", content).node:
         if node.op == b"Const":
-            tensor = {entry.key: entry.value for entry in node.attr}[b"value"].tensor
-            if _DTYPE_NAMES[tensor.dtype] != "object":
-                tensors[node.name.decode(errors="backslashreplace")] = _constant(tensor)
-    return tensors
+            attributes = {entry.key: entry.value for entry in node.attr}
+            tensors[_text(node.name)] = _constant(attributes[b"value"].tensor)
+    return {name: array for name, array in tensors.items() if array.dtype != object}
 
 
-def _constant(tensor):
+def _constant(content):
+    tensor = _parse("Tensor", content)
     dtype = np.dtype(_DTYPE_NAMES[tensor.dtype])
     shape = [dimension.size for dimension in tensor.shape.dim]
+    if dtype.hasobject or 0 in shape:
+        return np.empty(shape, dtype)
     if tensor.content:
         return np.frombuffer(tensor.content, dtype).reshape(shape)
-    listed = np.array(getattr(tensor, _LISTED_IN.get(dtype.name, "ints")))
+
+    list_type = dtype.name if dtype.name in _GRAPH_SCHEMA else "small_integer"
+    listed = np.array(_parse(list_type, content).listed)
     listed = listed.astype("u2").view(dtype) if dtype == np.float16 else listed.astype(dtype)
     if not listed.size:
         return np.zeros(shape, dtype)
@@ -127,6 +132,16 @@ class _Unpickler(pickle._Unpickler):
             "_frombuffer": _from_buffer,
             "encode": codecs.encode,
         }[name]
+
+    def load_text(self, length_size):
+        length = int.from_bytes(self.read(length_size), "little")
+        self.append(_text(self.read(length)))
+
+    dispatch = pickle._Unpickler.dispatch | {
+        ord(pickle.SHORT_BINUNICODE): lambda self: self.load_text(length_size=1),
+        ord(pickle.BINUNICODE): lambda self: self.load_text(length_size=4),
+        ord(pickle.INT): lambda self: self.append(int(self.readline())),  # As in C, 04 is 4.
+    }
 
 
 def read_pickle(content):
