@@ -27,12 +27,12 @@ _GRAPH_SCHEMA = {
     "Shape": [("dim", 2, ["Dimension"])],
     "Dimension": [("size", 1, "int64")],
     # A tensor is parsed again as one of these, since only the list for its own dtype counts.
-    "float32": [("listed", 5, ["float"])],
-    "float64": [("listed", 6, ["double"])],
-    "small_integer": [("listed", 7, ["int32"])],
-    "int64": [("listed", 10, ["int64"])],
-    "bool": [("listed", 11, ["bool"])],
-    "float16": [("listed", 13, ["int32"])],
+    "float32_list": [("listed", 5, ["float"])],
+    "float64_list": [("listed", 6, ["double"])],
+    "small_integer_list": [("listed", 7, ["int32"])],
+    "int64_list": [("listed", 10, ["int64"])],
+    "bool_list": [("listed", 11, ["bool"])],
+    "float16_list": [("listed", 13, ["int32"])],
 }
 _QUANTIZED = {11: "int8", 12: "uint8", 13: "int32"}
 _DTYPE_NAMES = {number: name for name, number in formats.NUMBERS.items()} | _QUANTIZED
@@ -87,7 +87,9 @@ def _constant(content):
     if tensor.content:
         return np.frombuffer(tensor.content, dtype).reshape(shape)
 
-    list_type = dtype.name if dtype.name in _GRAPH_SCHEMA else "small_integer"
+    list_type = f"{dtype.name}_list"
+    if list_type not in _GRAPH_SCHEMA:
+        list_type = "small_integer_list"
     listed = np.array(_parse(list_type, content).listed)
     listed = listed.astype("u2").view(dtype) if dtype == np.float16 else listed.astype(dtype)
     if not listed.size:
