@@ -9,6 +9,7 @@ from support.arrays import DTYPES, filled, values
 
 import lightconv
 from lightconv import limits
+from lightconv.decoding import snappy
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.files import File
@@ -16,7 +17,7 @@ from lightconv.locate.kinds import Kind
 from lightconv.locate.source import Source, locate
 from lightconv.plan.build import build
 from lightconv.plan.model import Settings
-from lightconv.readers import read, snappy, table
+from lightconv.readers import read, table
 from lightconv.recipes import library
 from lightconv.recipes.pattern import Invalid, Pattern, Template
 from lightconv.writer.workspace import Workspace

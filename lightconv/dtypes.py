@@ -16,6 +16,12 @@ class DType(NamedTuple):
     """The name in a safetensors header, if that format can hold the type."""
     bits: int = 0
     """For integers narrower than their byte, how many low bits hold the value."""
+    packed_bits: int = 0
+    """For elements that share bytes, the width of one. Such tensors are listed, but not read."""
+
+    @property
+    def stored_bits(self) -> int:
+        return self.packed_bits or 8 * self.size
 
     @property
     def is_numeric(self) -> bool:
@@ -23,7 +29,8 @@ class DType(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return "float" in self.name
+        """Whether it is a floating-point type that can be cast."""
+        return "float" in self.name and not self.packed_bits
 
     @property
     def widened(self) -> DType:
@@ -66,6 +73,11 @@ _REFERENCE_OFFSET = 100
 
 BY_NAME = {dtype.name: dtype for dtype, _ in _NUMBERED}
 BY_CODE = {dtype.code: dtype for dtype in BY_NAME.values() if dtype.code and not dtype.bits}
+PACKED_BY_CODE = {
+    "F4": DType("float4_e2m1fn_packed", 1, "u1", packed_bits=4),
+    "F6_E2M3": DType("float6_e2m3fn_packed", 1, "u1", packed_bits=6),
+    "F6_E3M2": DType("float6_e3m2fn_packed", 1, "u1", packed_bits=6),
+}
 BY_TENSORFLOW_NUMBER = {
     number + offset: dtype
     for dtype, numbers in _NUMBERED

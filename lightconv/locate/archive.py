@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 import os
 import re
-import struct
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple, cast
 
 from lightconv import limits
 from lightconv.disk import DiskFile, require_space
 from lightconv.errors import SourceError
 from lightconv.files import CHUNK, File
+from lightconv.locate.archive_entries import Entry, entries
 from lightconv.locate.kinds import HEAD_SIZE, Kind, identify
 from lightconv.text import quote
 
 _ZIPPED_FORMATS = {"data.pkl": Kind.PYTORCH, "model.weights.h5": Kind.KERAS}
+_AFTER_SLASH = chr(ord("/") + 1)
 
 
-class _Member(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Member:
+    name: str
     number: int
     size: int
     kind: Kind
@@ -34,168 +32,145 @@ class _Member(NamedTuple):
     """Kept for state files only."""
 
 
-class _Entry(NamedTuple):
-    name: str
-    size: int
-    open: Callable[[], IO[bytes]]
-
-
 class Archive:
-    """Members are known by paths below the archive's own, such as `model.zip/bert/vocab.txt`."""
+    """Members are known by paths below the archive's own, such as `model.zip/bert/vocab.txt`.
+
+    Folders are not stored. Each is a run of the sorted names, so depth costs nothing.
+    """
 
     def __init__(self, path: Path, kind: Kind, scratch: Callable[[], Path]) -> None:
-        self._file, self._kind, self._scratch = File(path), kind, scratch
-        self._members: dict[Path, _Member] = {}
-        self._folders: dict[Path, set[Path]] = {path: set()}
-        with self._entries(to_the_end=True) as entries:
-            for number, entry in enumerate(entries):
-                self._list(number, entry)
+        self._root, self._kind, self._scratch = path, kind, scratch
+        self._file = File(path)
+        self._members = self._list_members()
+        self._names = sorted(self._members)
         if kind is Kind.ZIP:
             self._refuse_zipped_formats()
 
     def is_file(self, path: Path) -> bool:
-        return path in self._members
+        return path.is_relative_to(self._root) and self._name(path) in self._members
 
     def is_folder(self, path: Path) -> bool:
-        return path in self._folders
+        return path == self._root or bool(self._run_below(path))
 
     def children(self, folder: Path) -> list[Path]:
-        return sorted(self._folders.get(folder, ()))
+        run = self._run_below(folder)
+        start = 0 if folder == self._root or not run else len(self._name(folder)) + 1
+        names = {self._names[number][start:].partition("/")[0] for number in run}
+        return [folder / name for name in sorted(names)]
 
     def kind(self, path: Path) -> Kind:
-        return self._members[path].kind
+        return self._member(path).kind
+
+    def size(self, path: Path) -> int:
+        return self._member(path).size
+
+    def link_target(self, path: Path) -> Path | None:
+        name = self._member(path).name
+        return None if name == self._name(path) else self._root / name
 
     def state_text(self, path: Path) -> bytes:
         # The newest checkpoint is on the first line, so the head's whole lines are enough.
-        member = self._members[path]
+        member = self._member(path)
         return member.head if member.size <= HEAD_SIZE else member.head.rpartition(b"\n")[0]
 
     def fetch(self, paths: Iterable[Path]) -> dict[Path, File]:
-        wanted = {self._members[path].number: path for path in paths}
+        wanted: dict[int, list[Path]] = defaultdict(list)  # Links give a member several paths.
+        for path in paths:
+            wanted[self._member(path).number].append(path)
         folder = self._scratch()
         stem = f"member-{os.urandom(4).hex()}"
-        needed = sum(self._members[path].size for path in wanted.values())
+        needed = sum(self._member(path).size for path, *_ in wanted.values())
         require_space(folder, needed, f"unpacking {self._file.label}")
-        files = {}
-        with self._entries() as entries:
-            for number, entry in enumerate(entries):
-                if path := wanted.pop(number, None):
+        files: dict[Path, File] = {}
+        with entries(self._file, self._kind) as stored:
+            for number, entry in enumerate(stored):
+                if number in wanted:
                     # A member's name never reaches the file system, so it cannot lead anywhere.
-                    files[path] = File(folder / f"{stem}-{number}", label=path)
-                    _unpack(entry, files[path].path)
+                    unpacked = folder / f"{stem}-{number}"
+                    _unpack(entry, unpacked)
+                    files |= {path: File(unpacked, label=path) for path in wanted.pop(number)}
                 if not wanted:
                     break
         return files
 
-    def _list(self, number: int, entry: _Entry) -> None:
-        parts = [part for part in re.split(r"[/\\]", entry.name) if part not in ("", ".")]
+    def _name(self, path: Path) -> str:
+        return "/".join(path.parts[len(self._root.parts) :])
+
+    def _member(self, path: Path) -> _Member:
+        return self._members[self._name(path)]
+
+    def _run_below(self, folder: Path) -> range:
+        """The positions in the sorted names of every member below `folder`."""
+        if folder == self._root:
+            return range(len(self._names))
+        if not folder.is_relative_to(self._root):
+            return range(0)
+        name = self._name(folder)
+        first = bisect_left(self._names, f"{name}/")
+        return range(first, bisect_left(self._names, name + _AFTER_SLASH, first))
+
+    def _list_members(self) -> dict[str, _Member]:
+        """By name. A link stands for a member of this archive, and never for a file outside."""
+        members: dict[str, _Member] = {}
+        links_ahead: dict[str, str] = {}
+        name_bytes = 0
+        with entries(self._file, self._kind) as stored:
+            for number, entry in enumerate(stored):
+                name_bytes += len(entry.name) + len(entry.link_to or "")
+                limits.ALL_NAMES.check(name_bytes, self._file.label)
+                name = self._checked_name(entry)
+                if entry.link_to is None:
+                    members[name] = _read_member(name, number, entry)
+                elif (target := "/".join(self._parts(entry.link_to))) in members:
+                    members[name] = members[target]
+                else:
+                    links_ahead[name] = target
+        for name, target in links_ahead.items():
+            if target in members:
+                members.setdefault(name, members[target])
+        members.pop("", None)
+        return members
+
+    def _checked_name(self, entry: Entry) -> str:
+        limits.NAME.check(len(entry.name), self._file.label)
+        parts = self._parts(entry.name)
+        limits.ARCHIVE_DEPTH.check(len(parts), self._file.label)
         if ".." in parts:
             raise SourceError(
                 f"{self._file.label} has a member, {quote(entry.name)}, whose name leads outside "
                 "the archive. If you trust it, unpack it yourself and pass the folder."
             )
-        limits.NAME.check(len(entry.name), self._file.label)
-        limits.ARCHIVE_DEPTH.check(len(parts), self._file.label)
-        with entry.open() as content:
-            head = content.read(HEAD_SIZE)
-        kind = identify(head)
-        path = self._file.path
-        for part in parts:
-            path /= part
-            self._folders.setdefault(path.parent, set()).add(path)
-        self._members[path] = _Member(number, entry.size, kind, head if kind is Kind.STATE else b"")
+        return "/".join(parts)
+
+    def _parts(self, name: str) -> list[str]:
+        """The components of a stored name, each of which stays below a path that it is put on."""
+        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+        return [part.replace(":", "%3A") if self._is_drive(part) else part for part in parts]
+
+    def _is_drive(self, part: str) -> bool:
+        """On Windows, `C:` starts a path anew."""
+        return ":" in part and bool(type(self._root)(part).drive)
 
     def _refuse_zipped_formats(self) -> None:
-        paths = self._members
-        kinds = [_ZIPPED_FORMATS[path.name] for path in paths if path.name in _ZIPPED_FORMATS]
-        if paths and all(member.kind is Kind.NUMPY for member in paths.values()):
+        names = [name.rpartition("/")[2] for name in self._members]
+        kinds = [_ZIPPED_FORMATS[name] for name in names if name in _ZIPPED_FORMATS]
+        if names and all(member.kind is Kind.NUMPY for member in self._members.values()):
             kinds.append(Kind.NUMPY)
         # These formats always have such a companion; a zipped download has none.
-        marked = any(path.name in ("version", "metadata.json") for path in paths)
+        marked = "version" in names or "metadata.json" in names
         if kinds and (marked or kinds[0] is Kind.NUMPY):
             raise SourceError(f"{self._file.label} {kinds[0].value}")
 
-    @contextmanager
-    def _entries(self, to_the_end: bool = False) -> Iterator[Iterator[_Entry]]:
-        """The regular files, in the order stored. Links and devices are never followed."""
-        with self._file.open() as handle:
-            raw = io.BufferedReader(handle.raw)
-            try:
-                if self._kind is Kind.ZIP:
-                    yield self._zip_entries(raw)
-                else:
-                    inner = gzip.GzipFile(fileobj=raw) if self._kind is Kind.GZIP else raw
-                    yield self._tar_entries(_SmallReads(inner, self._file), to_the_end)
-            except (EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
-                cut_short = ("end of data", "end-of-stream", "not a zip file", "truncated", "empty")
-                if not str(error) or any(words in str(error) for words in cut_short):
-                    raise self._file.truncated(handle.size) from error
-                raise self._file.damaged(quote(error)) from error
-            except (
-                gzip.BadGzipFile,
-                zlib.error,
-                struct.error,
-                ValueError,
-                IndexError,
-                OverflowError,
-            ) as error:
-                raise self._file.damaged(quote(error)) from error
-            except RecursionError:
-                raise self._file.damaged("its extended headers never end") from None
-            except RuntimeError as error:  # An encrypted member, or an unknown compression.
-                raise SourceError(
-                    f"cannot unpack {self._file.label}: {quote(error)}. Unpack it yourself."
-                ) from error
-            except OSError as error:
-                raise self._file.unreadable(error) from error
-            finally:
-                raw.detach()
 
-    def _zip_entries(self, raw: IO[bytes]) -> Iterator[_Entry]:
-        archive = zipfile.ZipFile(raw)
-        members = archive.infolist()
-        self._check_totals(len(members), sum(member.file_size for member in members))
-        for member in members:
-            if not member.filename.endswith("/"):
-                yield _Entry(member.filename, member.file_size, partial(archive.open, member))
-
-    def _tar_entries(self, stream: _SmallReads, to_the_end: bool) -> Iterator[_Entry]:
-        if identify(stream.read(HEAD_SIZE)) is not Kind.TAR:
-            raise SourceError(f"{self._file.label} holds no tar archive. It {Kind.GZIP.value}")
-        stream.seek(0)
-        archive, total = tarfile.TarFile(fileobj=cast(IO[bytes], stream)), 0
-        for number, member in enumerate(archive, 1):
-            total += member.size
-            self._check_totals(number, total)
-            if member.isfile():
-                content = cast(Callable[[], IO[bytes]], partial(archive.extractfile, member))
-                yield _Entry(member.name, member.size, content)
-        # tarfile takes a damaged header for the end, and gzip checks its CRC only at the end.
-        if to_the_end:
-            if stream.tell() < archive.offset + tarfile.BLOCKSIZE:
-                raise EOFError
-            while padding := stream.read(CHUNK):
-                if any(padding):
-                    raise self._file.damaged("a member's header does not parse")
-
-    def _check_totals(self, members: int, size: int) -> None:
-        limits.ARCHIVE_MEMBERS.check(members, self._file.label)
-        limits.ARCHIVE_SIZE.check(size, self._file.label)
+def _read_member(name: str, number: int, entry: Entry) -> _Member:
+    with entry.open() as content:
+        head = content.read(HEAD_SIZE)
+    kind = identify(head)
+    kept = head if kind is Kind.STATE else b""
+    return _Member(name=name, number=number, size=entry.size, kind=kind, head=kept)
 
 
-class _SmallReads:
-    """tarfile reads an extended header whole, whatever size it claims."""
-
-    def __init__(self, stream: io.BufferedIOBase, file: File) -> None:
-        self._stream, self._file = stream, file
-        self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
-
-    def read(self, size: int) -> bytes:
-        limits.ARCHIVE_HEADER.check(abs(size), self._file.label)
-        return self._stream.read(size)
-
-
-def _unpack(entry: _Entry, target: Path) -> None:
+def _unpack(entry: Entry, target: Path) -> None:
     with entry.open() as content, DiskFile(target, entry.size, "the unpacked archive") as file:
         offset = 0
         while data := content.read(CHUNK):

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from enum import Enum
+
+from lightconv.locate import tensorflow_starts
+from lightconv.locate.pickle_start import is_pickle
 
 HEAD_SIZE = 8192
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
@@ -50,47 +54,60 @@ class Kind(Enum):
     UNKNOWN = f"is of no known format, or is truncated or damaged near its start. {_READS}"
 
 
-_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+_TAR_HEADER_SIZE = 512
+_TAR_MAGIC = slice(257, 262)
+_TAR_CHECKSUM = slice(148, 156)
 _TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*"
-# A table begins with the empty key and a header. Snappy puts a length and a tag before them.
-_EMPTY_KEY = rb"(?:%b(?:[\0-\xec]|\xf0.|\xf4..|\xf8...))??\0\0" % _VARINT
-BUNDLE_START = _EMPTY_KEY + rb"[\x02-\x7f]\x08"
-_V1_START = _EMPTY_KEY + rb"%b\x0a%b[\x0a\x12]" % (_VARINT, _VARINT)
-# A first record that lists operations, or names the TensorFlow that wrote it.
-_META_INFO = rb"\x0a%b(?:\x0a[\0-\x20][ -~]{0,32}?)?(?:\x12%b\x0a%b\x0a|[\x22\x2a][\x01-\x20][\w.])"
-# A first record with a node's name, or the library or versions that some writers put first.
-_NODE = rb"\x0a%b\x0a%b.{0,%d}?\x12[\x01-\x7f][A-Z_a-z]" % (_VARINT, _VARINT, HEAD_SIZE)
-_LIBRARY = rb"\x12(?:\0[\x0a\x22]|%b\x0a%b\x0a)|\x22[\0-\x10][\x08\x0a]" % (_VARINT, _VARINT)
 
-_SIGNATURES = [
-    (Kind.SAFETENSORS, rb'.{5}\0\0\0\{\s*["}]'),
-    (Kind.TAR, rb".{257}ustar"),
-    (Kind.LFS_POINTER, rb"version https://git-lfs"),
-    (Kind.ZIP, rb"PK(?:\x03\x04|\x05\x06)"),
-    (Kind.GZIP, rb"\x1f\x8b\x08"),
-    (Kind.TABLE, BUNDLE_START + b"|" + _V1_START),
-    (Kind.PYTORCH, rb"\x80.(?:\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"),
-    (Kind.PICKLE, rb"\x80[\x02-\x05]|\([dl]|[}\]][q(.]|c[\w.]+\r?\n[\w.]+\r?\n"),
-    (Kind.SAVED_MODEL, rb"\x08\x01\x12"),
-    (Kind.META_GRAPH, _META_INFO % (_VARINT, _VARINT, _VARINT)),
-    (Kind.GRAPH, _NODE + b"|" + _LIBRARY),
-    (Kind.STATE, _TEXT_START + rb"(?:all_)?model_checkpoint_"),
-    (Kind.SHARD_INDEX, _TEXT_START + rb'\{.*?"weight_map"[^}]*\.safetensors"'),
-    (Kind.WEB_PAGE, rb"(?i)(?:\xef\xbb\xbf)?\s*<[!?a-z]"),
-    (Kind.TEXT_GRAPH, _TEXT_START + rb"(?:node|library|versions|meta_\w+|saved_model_\w+)\s*[{:]"),
-    (Kind.OTHER_ARCHIVE, rb"BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!"),
-    (Kind.HDF5, rb"\x89HDF"),
-    (Kind.TFLITE, rb".{4}TFL3"),
-    (Kind.NUMPY, rb"\x93NUMPY"),
-    (Kind.ONNX, rb"\x08[\x02-\x20][\x12\x1a\x22\x28\x32\x3a\x42]"),
-]
+
+def is_tar(head: bytes) -> bool:
+    """Whether `head` begins with a tar header. The oldest kind has a checksum but no magic."""
+    if head[_TAR_MAGIC] == b"ustar":
+        return True
+    field = head[_TAR_CHECKSUM]
+    octal = re.fullmatch(rb" *([0-7]+)[\0 ]*", field)
+    if octal is None or len(head) < _TAR_HEADER_SIZE:
+        return False
+    # The checksum counts its own field as spaces.
+    expected = sum(head[:_TAR_HEADER_SIZE]) - sum(field) + ord(" ") * len(field)
+    return int(octal[1], 8) == expected
+
+
+def _begins(pattern: bytes) -> Callable[[bytes], bool]:
+    return lambda head: re.match(pattern, head, re.DOTALL) is not None
+
+
+_SIGNATURES: dict[Kind, Callable[[bytes], bool]] = {
+    Kind.SAFETENSORS: _begins(rb'.{5}\0\0\0\{\s*["}]'),
+    Kind.TAR: is_tar,
+    Kind.LFS_POINTER: _begins(rb"version https://git-lfs"),
+    Kind.ZIP: _begins(rb"PK(?:\x03\x04|\x05\x06)"),
+    Kind.GZIP: _begins(rb"\x1f\x8b\x08"),
+    Kind.TABLE: tensorflow_starts.is_table,
+    Kind.PYTORCH: _begins(rb"\x80.(?:\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"),
+    Kind.PICKLE: is_pickle,
+    Kind.SAVED_MODEL: tensorflow_starts.is_saved_model,
+    Kind.META_GRAPH: tensorflow_starts.is_meta_graph,
+    Kind.GRAPH: tensorflow_starts.is_graph,
+    Kind.STATE: _begins(_TEXT_START + rb"(?:all_)?model_checkpoint_"),
+    Kind.SHARD_INDEX: _begins(_TEXT_START + rb'\{.*?"weight_map"[^}]*\.safetensors"'),
+    Kind.WEB_PAGE: _begins(rb"(?i)(?:\xef\xbb\xbf)?\s*<[!?a-z]"),
+    Kind.TEXT_GRAPH: _begins(
+        _TEXT_START + rb"(?:node|library|versions|meta_\w+|saved_model_\w+)\s*[{:]"
+    ),
+    Kind.OTHER_ARCHIVE: _begins(rb"BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!"),
+    Kind.HDF5: _begins(rb"\x89HDF"),
+    Kind.TFLITE: _begins(rb".{4}TFL3"),
+    Kind.NUMPY: _begins(rb"\x93NUMPY"),
+    Kind.ONNX: tensorflow_starts.is_onnx,
+}
 
 
 def identify(head: bytes, tail: bytes = b"") -> Kind:
     """`head` is the first HEAD_SIZE bytes. `tail` finds a table whose start is damaged."""
     if not head:
         return Kind.EMPTY
-    found = next((kind for kind, mark in _SIGNATURES if re.match(mark, head, re.DOTALL)), None)
+    found = next((kind for kind, fits in _SIGNATURES.items() if fits(head)), Kind.UNKNOWN)
     if found not in (Kind.SAFETENSORS, Kind.TAR) and tail.endswith(TABLE_MAGIC):
         return Kind.TABLE
-    return found or Kind.UNKNOWN
+    return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +22,11 @@ class Tree(Protocol):
         """Sorted; empty if `folder` is not one."""
 
     def kind(self, path: Path) -> Kind: ...
+
+    def size(self, path: Path) -> int: ...
+
+    def link_target(self, path: Path) -> Path | None:
+        """The member of an archive that this one is a link to, if it is one."""
 
     def state_text(self, path: Path) -> bytes:
         """The content of a file whose kind is STATE."""
@@ -47,11 +53,36 @@ class Disk:
     def kind(self, path: Path) -> Kind:
         return kind_of(File(path))
 
+    def size(self, path: Path) -> int:
+        try:
+            return os.path.getsize(path)
+        except OSError as error:
+            raise File(path).unreadable(error) from error
+
+    def link_target(self, path: Path) -> Path | None:
+        return None
+
     def state_text(self, path: Path) -> bytes:
         return read_small(File(path))
 
     def fetch(self, paths: Iterable[Path]) -> dict[Path, File]:
         return {path: File(path) for path in paths}
+
+
+def folded(name: str) -> str:
+    """What two names share if a file system that ignores case takes them for the same."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def as_listed(tree: Tree, path: Path) -> Path:
+    """`path`, with a file's name spelt as its folder lists it. NTFS and APFS accept any case."""
+    if not tree.is_file(path):
+        return path
+    names = [child.name for child in tree.children(path.parent)]
+    if path.name in names:
+        return path
+    wanted = folded(path.name)
+    return next((path.with_name(name) for name in names if folded(name) == wanted), path)
 
 
 def kind_of(file: File) -> Kind:

@@ -102,7 +102,7 @@ class _Reader:
         return span
 
     def _shard_name(self, shard: int) -> str:
-        return f"{self._source.prefix.name}.data-{shard:05}-of-{self._shard_count:05}"
+        return f"{self._source.stem}.data-{shard:05}-of-{self._shard_count:05}"
 
     def faults(self) -> list[SourceError]:
         ends = sorted(self._shard_ends.items())

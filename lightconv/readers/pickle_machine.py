@@ -1,7 +1,11 @@
-"""An interpreter for the pickle opcodes that describe data. It seeks over every string."""
+"""An interpreter for the pickle opcodes that describe data. It seeks over every string.
+
+The `pickle` module lends only the opcodes' names; nothing is ever unpickled.
+"""
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
@@ -15,7 +19,14 @@ from lightconv.readers.pickle_text import Spelling, Text
 from lightconv.readers.wire import Walker
 from lightconv.text import quote
 
-_STOP = ord(".")
+_EXTERNAL = (
+    pickle.PERSID,
+    pickle.BINPERSID,
+    pickle.EXT1,
+    pickle.EXT2,
+    pickle.EXT4,
+    pickle.NEXT_BUFFER,
+)
 _SHORT_LINE = 256
 _REFUSAL = "Only containers, numbers, text and NumPy arrays are read, and nothing in it was run."
 
@@ -27,16 +38,16 @@ class Machine:
         self._stack: list[object] = []
         self._marks: list[int] = []
         self._memo: dict[int, object] = {}
-        self._opcodes = {code[0]: action for code, action in self._actions().items()}
+        self._opcodes = self._actions()
 
     def run(self) -> object:
         """The object that the pickle describes, as records."""
         label = self._file.label
         while True:
             start = self.position
-            code = self._take(1)[0]
+            code = self._take(1)
             try:
-                if code == _STOP:
+                if code == pickle.STOP:
                     return self._stack.pop()
                 self._opcodes[code]()
             except (Malformed, LookupError, ValueError):
@@ -47,76 +58,75 @@ class Machine:
         stack, push, number, line = self._stack, self._stack.append, self._unsigned, self._line
         text, raw, utf8 = self._counted_text, Spelling.RAW, Spelling.UTF8
         return {
-            b"\x80": partial(self._take, 1),  # PROTO
-            b"\x95": partial(self._take, 8),  # FRAME
-            b"(": lambda: self._marks.append(len(stack)),  # MARK
-            b"0": stack.pop,  # POP
-            b"1": self._since_mark,  # POP_MARK
-            b"2": lambda: push(stack[-1]),  # DUP
+            pickle.PROTO: partial(self._take, 1),
+            pickle.FRAME: partial(self._take, 8),
+            pickle.MARK: lambda: self._marks.append(len(stack)),
+            pickle.POP: stack.pop,
+            pickle.POP_MARK: self._since_mark,
+            pickle.DUP: lambda: push(stack[-1]),
             # Numbers. Only small integers matter, so the others are not decoded.
-            b"N": lambda: push(None),  # NONE
-            b"\x88": lambda: push(True),  # NEWTRUE
-            b"\x89": lambda: push(False),  # NEWFALSE
-            b"I": lambda: push(int(line())),  # INT
-            b"L": lambda: push(int(line().removesuffix(b"L"))),  # LONG
-            b"K": lambda: push(number(1)),  # BININT1
-            b"M": lambda: push(number(2)),  # BININT2
-            b"J": lambda: push(self._signed(4)),  # BININT
-            b"\x8a": lambda: push(self._signed(number(1))),  # LONG1
-            b"\x8b": lambda: self._skip_number(number(4)),  # LONG4
-            b"F": lambda: push(float(line())),  # FLOAT
-            b"G": partial(self._skip_number, 8),  # BINFLOAT
+            pickle.NONE: lambda: push(None),
+            pickle.NEWTRUE: lambda: push(True),
+            pickle.NEWFALSE: lambda: push(False),
+            pickle.INT: lambda: push(int(line())),
+            pickle.LONG: lambda: push(int(line().removesuffix(b"L"))),
+            pickle.BININT1: lambda: push(number(1)),
+            pickle.BININT2: lambda: push(number(2)),
+            pickle.BININT: lambda: push(self._signed(4)),
+            pickle.LONG1: lambda: push(self._signed(number(1))),
+            pickle.LONG4: lambda: self._skip_number(number(4)),
+            pickle.FLOAT: lambda: push(float(line())),
+            pickle.BINFLOAT: partial(self._skip_number, 8),
             # Strings and bytes.
-            b"S": self._quoted_text,  # STRING
-            b"V": lambda: push(self._text_line(Spelling.ESCAPED)),  # UNICODE
-            b"U": partial(text, 1, raw),  # SHORT_BINSTRING
-            b"T": partial(text, 4, raw),  # BINSTRING
-            b"C": partial(text, 1, raw),  # SHORT_BINBYTES
-            b"B": partial(text, 4, raw),  # BINBYTES
-            b"\x8e": partial(text, 8, raw),  # BINBYTES8
-            b"\x96": partial(text, 8, raw),  # BYTEARRAY8
-            b"\x8c": partial(text, 1, utf8),  # SHORT_BINUNICODE
-            b"X": partial(text, 4, utf8),  # BINUNICODE
-            b"\x8d": partial(text, 8, utf8),  # BINUNICODE8
+            pickle.STRING: self._quoted_text,
+            pickle.UNICODE: lambda: push(self._text_line(Spelling.ESCAPED)),
+            pickle.SHORT_BINSTRING: partial(text, 1, raw),
+            pickle.BINSTRING: partial(text, 4, raw),
+            pickle.SHORT_BINBYTES: partial(text, 1, raw),
+            pickle.BINBYTES: partial(text, 4, raw),
+            pickle.BINBYTES8: partial(text, 8, raw),
+            pickle.BYTEARRAY8: partial(text, 8, raw),
+            pickle.SHORT_BINUNICODE: partial(text, 1, utf8),
+            pickle.BINUNICODE: partial(text, 4, utf8),
+            pickle.BINUNICODE8: partial(text, 8, utf8),
             # Containers. A set is as good as a list here.
-            b")": lambda: push(()),  # EMPTY_TUPLE
-            b"\x85": lambda: push(tuple(self._pop(1))),  # TUPLE1
-            b"\x86": lambda: push(tuple(self._pop(2))),  # TUPLE2
-            b"\x87": lambda: push(tuple(self._pop(3))),  # TUPLE3
-            b"t": lambda: push(tuple(self._since_mark())),  # TUPLE
-            b"]": lambda: push([]),  # EMPTY_LIST
-            b"\x8f": lambda: push([]),  # EMPTY_SET
-            b"l": lambda: push(self._since_mark()),  # LIST
-            b"\x91": lambda: push(self._since_mark()),  # FROZENSET
-            b"a": lambda: self._append(self._pop(1)),  # APPEND
-            b"e": lambda: self._append(self._since_mark()),  # APPENDS
-            b"\x90": lambda: self._append(self._since_mark()),  # ADDITEMS
-            b"}": lambda: push(Dict()),  # EMPTY_DICT
-            b"d": self._dict,  # DICT
-            b"s": lambda: self._set_items(self._pop(2)),  # SETITEM
-            b"u": lambda: self._set_items(self._since_mark()),  # SETITEMS
+            pickle.EMPTY_TUPLE: lambda: push(()),
+            pickle.TUPLE1: lambda: push(tuple(self._pop(1))),
+            pickle.TUPLE2: lambda: push(tuple(self._pop(2))),
+            pickle.TUPLE3: lambda: push(tuple(self._pop(3))),
+            pickle.TUPLE: lambda: push(tuple(self._since_mark())),
+            pickle.EMPTY_LIST: lambda: push([]),
+            pickle.EMPTY_SET: lambda: push([]),
+            pickle.LIST: lambda: push(self._since_mark()),
+            pickle.FROZENSET: lambda: push(self._since_mark()),
+            pickle.APPEND: lambda: self._append(self._pop(1)),
+            pickle.APPENDS: lambda: self._append(self._since_mark()),
+            pickle.ADDITEMS: lambda: self._append(self._since_mark()),
+            pickle.EMPTY_DICT: lambda: push(Dict()),
+            pickle.DICT: self._dict,
+            pickle.SETITEM: lambda: self._set_items(self._pop(2)),
+            pickle.SETITEMS: lambda: self._set_items(self._since_mark()),
             # The memo.
-            b"p": lambda: self._remember(int(line())),  # PUT
-            b"q": lambda: self._remember(number(1)),  # BINPUT
-            b"r": lambda: self._remember(number(4)),  # LONG_BINPUT
-            b"\x94": lambda: self._remember(len(self._memo)),  # MEMOIZE
-            b"g": lambda: push(self._memo[int(line())]),  # GET
-            b"h": lambda: push(self._memo[number(1)]),  # BINGET
-            b"j": lambda: push(self._memo[number(4)]),  # LONG_BINGET
+            pickle.PUT: lambda: self._remember(int(line())),
+            pickle.BINPUT: lambda: self._remember(number(1)),
+            pickle.LONG_BINPUT: lambda: self._remember(number(4)),
+            pickle.MEMOIZE: lambda: self._remember(len(self._memo)),
+            pickle.GET: lambda: push(self._memo[int(line())]),
+            pickle.BINGET: lambda: push(self._memo[number(1)]),
+            pickle.LONG_BINGET: lambda: push(self._memo[number(4)]),
             # Objects.
-            b"c": self._named_global,  # GLOBAL
-            b"i": self._instance,  # INST
-            b"\x93": lambda: self._global(*map(self.string, self._pop(2))),  # STACK_GLOBAL
-            b"R": lambda: push(objects.call(*self._pop(2))),  # REDUCE
-            b"b": lambda: objects.set_state(stack[-2], stack.pop()),  # BUILD
-            # PERSID, BINPERSID, EXT1, EXT2, EXT4, NEXT_BUFFER
-            **dict.fromkeys([b"P", b"Q", b"\x82", b"\x83", b"\x84", b"\x97"], self._external),
+            pickle.GLOBAL: self._named_global,
+            pickle.INST: self._instance,
+            pickle.STACK_GLOBAL: lambda: self._global(*map(self.string, self._pop(2))),
+            pickle.REDUCE: lambda: push(objects.call(*self._pop(2))),
+            pickle.BUILD: lambda: objects.set_state(stack[-2], stack.pop()),
+            **dict.fromkeys(_EXTERNAL, self._external),
         }
 
-    def string(self, value: object) -> str:
+    def string(self, value: object, limit: limits.Limit = limits.NAME) -> str:
         if not isinstance(value, Text):
             raise Malformed
-        limits.NAME.check(value.length, self._file.label)
+        limit.check(value.length, self._file.label)
         return value.string(self._handle)
 
     def _take(self, length: int) -> bytes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from lightconv.readers.pickle_text import Spelling, Text
 
@@ -39,7 +38,8 @@ class Array:
     """With order "K": how to transpose the stored shape."""
 
 
-class Global(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Global:
     build: Callable[..., object] | None
     """Makes the record for a call with these arguments."""
 
@@ -61,6 +61,7 @@ def _latin1_bytes(text: object = None, encoding: object = None) -> object:
     return Text(0, 0, Spelling.RAW) if text is None else text
 
 
+_FACTORIES = ("dict", "list", "tuple", "int", "long", "float", "bool", "str", "unicode")
 _GLOBALS: dict[str, Callable[..., object] | None] = {
     "numpy.ndarray": None,
     "numpy.dtype": lambda code, *flags: ElementType(code),
@@ -68,6 +69,9 @@ _GLOBALS: dict[str, Callable[..., object] | None] = {
     "numpy.core.multiarray.scalar": lambda dtype, data: Array(data, dtype, ()),
     "numpy.core.numeric._frombuffer": Array,
     "collections.OrderedDict": _ordered_dict,
+    "collections.defaultdict": lambda factory=None: Dict(),
+    # These are named as a defaultdict's factory, and not called.
+    **dict.fromkeys(f"builtins.{name}" for name in _FACTORIES),
     "_codecs.encode": _latin1_bytes,
     "builtins.bytes": _latin1_bytes,
     "builtins.bytearray": _latin1_bytes,

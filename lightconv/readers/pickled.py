@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from math import prod
 
+from lightconv import limits
 from lightconv.catalog import Catalog, Span, Stream, Tensor, checked_shape, whole
 from lightconv.dtypes import BY_NAME, STRING, DType
 from lightconv.errors import SourceError
@@ -16,6 +18,8 @@ from lightconv.readers.pickle_objects import Array, Dict, ElementType, Malformed
 from lightconv.readers.pickle_text import Spelling, Text
 from lightconv.text import examples, quote
 
+# A character takes four bytes, and protocol 0 spells a zero byte with six.
+_SCALAR_KEY = replace(limits.NAME, most=24 * limits.NAME.most)
 _WRAPPERS = ("blobs", "model")
 _NUMPY_NAMES = "float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16"
 _BY_NUMPY_CODE = {"b1": BY_NAME["bool"]} | {
@@ -60,9 +64,32 @@ def _items(mapping: Dict, machine: Machine, file: File) -> list[tuple[str, objec
             return machine.string(key)
         if isinstance(key, int) and key.bit_length() <= 64:
             return str(key)
+        if isinstance(key, Array) and key.shape == ():
+            try:
+                return _scalar_name(key, machine, file)
+            except (Malformed, ValueError):
+                raise file.damaged("a key does not parse") from None
         raise SourceError(f"{file.label} has a key that is {_describe(key)}. Use names as keys.")
 
     return list(zip(map(name, mapping.items[::2]), mapping.items[1::2], strict=True))
+
+
+def _scalar_name(key: Array, machine: Machine, file: File) -> str:
+    """A key that is a NumPy string or integer, as iterating over an array yields them."""
+    if not isinstance(key.dtype, ElementType) or len(key.dtype.state) < 2:
+        raise Malformed
+    letter = machine.string(key.dtype.code)[:1]
+    if letter not in ("U", "S", "i", "u"):
+        raise SourceError(f"{file.label} has a key that is a number. Use names as keys.")
+    is_big_endian = machine.string(key.dtype.state[1]) == ">"
+    # However bytes are spelt in a pickle, they come out as Latin-1 text.
+    text = machine.string(key.data, _SCALAR_KEY)
+    if letter == "S":
+        return text.rstrip("\0")
+    data = text.encode("latin-1")
+    if letter == "U":
+        return data.decode("utf-32-be" if is_big_endian else "utf-32-le").rstrip("\0")
+    return str(int.from_bytes(data, "big" if is_big_endian else "little", signed=letter == "i"))
 
 
 def _unwrapped(
@@ -87,10 +114,10 @@ def _holds_arrays(value: object) -> bool:
     """A glance at the first few items of the first few levels is enough for a notice."""
     level = [value]
     for _ in range(4):
-        inner = (item.items if isinstance(item, Dict) else item for item in level)
-        level = [part for item in inner if isinstance(item, list | tuple) for part in item[:16]][
-            :64
-        ]
+        contents = [item.items if isinstance(item, Dict) else item for item in level]
+        sequences = [item for item in contents if isinstance(item, list | tuple)]
+        parts = [part for sequence in sequences for part in sequence[:16]]
+        level = parts[:64]
         if any(isinstance(item, Array) for item in level):
             return True
     return False

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from functools import partial
 from math import prod
 from typing import Any
 
 from lightconv import limits
 from lightconv.catalog import Catalog, Span, Tensor, checked_shape, whole
-from lightconv.dtypes import BY_CODE
+from lightconv.dtypes import BY_CODE, PACKED_BY_CODE, DType
 from lightconv.errors import SourceError
 from lightconv.files import File
 from lightconv.locate.kinds import Kind
@@ -33,11 +35,12 @@ def read(source: Source) -> Catalog:
     # Only files beside the index are among the parts, so no name in it can lead elsewhere.
     shards.require(source, names)
     for name in names:
-        if name not in source.parts:
+        shard = source.part(name)
+        if shard is None:
             raise index.damaged(f"it lists {quote(name)}, which is not a shard beside it")
-        read_file(source.parts[name], catalog)
-    for name in sorted(homes.keys() ^ catalog.tensors.keys()):
-        raise index.damaged(f"it and the shards disagree about {quote(name)}")
+        read_file(shard, catalog)
+    if disputed := homes.keys() ^ catalog.tensors.keys():
+        raise index.damaged(f"it and the shards disagree about {quote(min(disputed))}")
     return catalog
 
 
@@ -93,11 +96,22 @@ def _tensor(name: str, entry: object, file: File, data_start: int) -> tuple[Tens
             shape = checked_shape(sizes, file)
         case _:
             raise file.damaged(f"the entry of {quote(name)} does not parse")
-    if code not in BY_CODE:
+    dtype = BY_CODE.get(code) or PACKED_BY_CODE.get(code)
+    if dtype is None:
         raise SourceError(
             f"{file.label}: {quote(name)} has dtype {quote(code)}, which is not read."
         )
-    if end - begin != prod(shape) * BY_CODE[code].size:
+    if 8 * (end - begin) != prod(shape) * dtype.stored_bits:
         raise file.damaged(f"the size of {quote(name)} does not match its shape")
     span = Span(file, data_start + begin, end - begin)
-    return Tensor(name, BY_CODE[code], shape, whole(shape, span)), span
+    if dtype.packed_bits:
+        return Tensor(name, dtype, shape, whole(shape, partial(_refuse, name, dtype, file))), span
+    return Tensor(name, dtype, shape, whole(shape, span)), span
+
+
+def _refuse(name: str, dtype: DType, file: File) -> Iterator[bytes]:
+    """Stands for the data of a tensor that can be listed but not read."""
+    raise SourceError(
+        f"{file.label}: {quote(name)} is {dtype.name}, whose elements share bytes and are not "
+        "read. Leave it out with --exclude."
+    )

@@ -16,7 +16,7 @@ from lightconv.text import MOST_LISTED, nearest, printable, quote
 
 
 def file_named(source: Source, name: str) -> File:
-    return source.parts.get(name) or File(source.prefix.parent / name)
+    return source.part(name) or File(source.prefix.parent / name)
 
 
 def faults(source: Source, ends: Iterable[tuple[str, int | None]]) -> list[SourceError]:
@@ -33,11 +33,11 @@ def require(source: Source, names: Iterable[str]) -> None:
 
 def _fault(source: Source, name: str, needed: int | None) -> SourceError | None:
     """Why the file `name` cannot be the shard that ends at byte `needed`, if it cannot."""
-    if name not in source.neighbours:
+    if source.listed_name(name) is None:
         return _missing(source, name)
-    if name not in source.parts:
+    file = source.part(name)
+    if file is None:
         return None  # It was left in its archive, because only the listing is wanted.
-    file = source.parts[name]
     try:
         size = os.path.getsize(file.path)
         kind = None if size == needed else kind_of(file)

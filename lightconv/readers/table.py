@@ -8,27 +8,29 @@ checksum. The footer points to the index block, whose values point to the other 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from lightconv import limits
 from lightconv.catalog import Span
 from lightconv.crc import matches
+from lightconv.decoding import snappy
+from lightconv.decoding.protobuf import MAX_VARINT, varint
 from lightconv.files import Block, File, Handle
-from lightconv.locate.kinds import BUNDLE_START, TABLE_MAGIC
-from lightconv.readers import snappy
-from lightconv.readers.wire import MAX_VARINT, Field, Walker, message_at, varint
+from lightconv.locate.kinds import TABLE_MAGIC
+from lightconv.locate.tensorflow_starts import TABLE_START_SIZE, is_bundle
+from lightconv.readers.wire import Field, Walker, message_at
 
 _HANDLE_SIZE = 2 * MAX_VARINT
 _FOOTER_SIZE = 2 * _HANDLE_SIZE + len(TABLE_MAGIC)
 _TYPE_SIZE, _CRC_SIZE, _RESTART_SIZE = 1, 4, 4
 _PLAIN, _SNAPPY = 0, 1
 # A slice's key holds its escaped name, and two numbers per axis.
-_KEY = limits.NAME._replace(most=2 * limits.NAME.most + 2 * MAX_VARINT * (limits.RANK.most + 1))
+_KEY = replace(limits.NAME, most=2 * limits.NAME.most + 2 * MAX_VARINT * (limits.RANK.most + 1))
 
 
-class StoredBlock(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class StoredBlock:
     checksum: Span
     """The block's bytes and its compression type."""
     compressed: bool
@@ -139,5 +141,5 @@ def holds_v1(file: File) -> bool:
         first = next(data_blocks(handle), None)
         if first is None:
             raise file.damaged("its table is empty")
-        head = handle.read(first.extent.start, min(32, first.extent.length))
-    return not re.match(BUNDLE_START, head, re.DOTALL)
+        head = handle.read(first.extent.start, min(TABLE_START_SIZE, first.extent.length))
+    return not is_bundle(head)

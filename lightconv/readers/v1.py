@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,11 +22,17 @@ from lightconv.readers.wire import Field, Walker, message_at
 from lightconv.text import decode_name, printable, quote
 
 _SAVED_SLICE, _SLICE_VALUES = 2, 3
+_RENAMED_SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}.")
 _SMALL_BLOCK = 4 * limits.MiB
 
 
 def read(source: Source) -> Catalog:
     catalog = Catalog("v1", printable(source.prefix), has_checksums=True)
+    if _RENAMED_SHARD.search(next(iter(source.parts))):
+        catalog.notices.append(
+            f"{source.main.label} is named like one shard of several, and only it is read. "
+            "To read them all, give them names that end like -00000-of-00002."
+        )
     reader = _Reader(catalog)
     for file in _shard_files(source):
         with file.open() as handle:
@@ -42,9 +49,9 @@ def _shard_files(source: Source) -> list[File]:
     numbered = V1_SHARD.search(next(iter(source.parts)))
     if numbered is None or int(numbered[2]) <= 1:
         return [source.main]
-    names = [f"{source.prefix.name}-{n:05}-of-{numbered[2]}" for n in range(int(numbered[2]))]
+    names = [f"{source.stem}-{n:05}-of-{numbered[2]}" for n in range(int(numbered[2]))]
     shards.require(source, names)
-    return [source.parts[name] for name in names]
+    return [shards.file_named(source, name) for name in names]
 
 
 class _Reader:
@@ -77,7 +84,8 @@ class _Reader:
                 self._catalog.unchecked.append(block.checksum)
         if awaited is None:
             raise handle.file.damaged("its table is empty")
-        for tensor, _ in awaited.values():
+        if awaited:
+            tensor, _ = next(iter(awaited.values()))
             raise handle.file.damaged(f"a slice of {quote(tensor.name)} is missing")
 
     def _read_listing(

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 from lightconv.catalog import repeated
+from lightconv.decoding.protobuf import DELIMITED, FIXED32, FIXED64, MAX_VARINT, VARINT
 from lightconv.dtypes import DType
 from lightconv.files import CHUNK, File, Readable, chunks
-from lightconv.readers.wire import DELIMITED, FIXED32, FIXED64, MAX_VARINT, VARINT, Field, Walker
+from lightconv.readers.wire import Field, Walker
 from lightconv.text import quote
 
 _VARINT_CHUNK = 1 << 16  # Decoding needs some thirty times this in temporary arrays.
 
 
-class _Encoding(NamedTuple):
+@dataclass(frozen=True)
+class _Encoding:
     field: int
     unpacked: int
     """The wire type of a value that stands alone."""

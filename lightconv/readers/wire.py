@@ -6,25 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lightconv import limits
+from lightconv.decoding.protobuf import DELIMITED, FIXED32, FIXED64, MAX_VARINT, VARINT, varint
 from lightconv.files import Readable
 
-VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
-MAX_VARINT = 10
 _WINDOW = 4096
-
-
-def varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number at `at`, and the position after it. IndexError if it does not end in time."""
-    value = data[at]
-    if value < 0x80:
-        return value, at + 1
-    value &= 0x7F
-    for index in range(1, MAX_VARINT):
-        byte = data[at + index]
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, at + index + 1
-    raise IndexError
 
 
 class Field(NamedTuple):

@@ -6,6 +6,7 @@ import struct
 import sys
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -79,17 +80,17 @@ def test_is_refused(tmp_path, refused, out, claim):
 
 @pytest.mark.parametrize("name", ["TENSORS", "ALL_NAMES"])
 def test_totals(write, refused, monkeypatch, name):
-    monkeypatch.setattr(limits, name, getattr(limits, name)._replace(most=2))
+    monkeypatch.setattr(limits, name, replace(getattr(limits, name), most=2))
     assert "past the limit of 2" in refused(write(filled(dict.fromkeys("abc", 1))))
 
 
 def test_the_pickle_memo(tmp_path, refused, monkeypatch):
-    monkeypatch.setattr(limits, "PICKLE_MEMO", limits.PICKLE_MEMO._replace(most=5))
+    monkeypatch.setattr(limits, "PICKLE_MEMO", replace(limits.PICKLE_MEMO, most=5))
     assert "memo" in refused(formats.pickled(tmp_path / "m", filled({"w": 1})))
 
 
 def test_archive_members(tmp_path, refused, monkeypatch):
-    monkeypatch.setattr(limits, "ARCHIVE_MEMBERS", limits.ARCHIVE_MEMBERS._replace(most=2))
+    monkeypatch.setattr(limits, "ARCHIVE_MEMBERS", replace(limits.ARCHIVE_MEMBERS, most=2))
     with zipfile.ZipFile(tmp_path / "m", "w") as archive:
         for name in "abc":
             archive.writestr(name, "")
@@ -118,10 +119,10 @@ def test_recipes(checkpoint, recipe, refused, text, cause):
 
 
 def test_the_docs_state_every_limit():
-    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text("utf-8")
     units = {"": 1, "KiB": limits.KiB, "MiB": limits.MiB, "GiB": limits.GiB, "TiB": limits.TiB}
     rows = re.findall(r"`([A-Z_]+)` \| ([\d,]+) ?(\w*)", page)
     stated = {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows}
     assert stated == {
-        name: one.most for name, one in vars(limits).items() if isinstance(one, limits.Limit)
+        name: limit.most for name, limit in vars(limits).items() if isinstance(limit, limits.Limit)
     }

@@ -41,7 +41,7 @@ def test_both_numpy_generations(tmp_path, convert, module):
 @pytest.mark.parametrize("protocol", range(3))
 def test_written_by_python_2(convert, protocol):
     weights = np.arange(-128, 128, dtype="f4").reshape(16, 16) / 7
-    found = convert(Path(__file__).parent / "data" / f"python2-{protocol}.pickle")
+    found = convert(Path(__file__).parents[1] / "data" / f"python2-{protocol}.pickle")
     assert_same(found, {"w": weights, "fortran": weights[:3], "café": np.arange(256, dtype="u1")})
     assert {dropped.source for dropped in convert.report.dropped} == {"absent", "cfg"}
 

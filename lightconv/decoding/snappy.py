@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
+from lightconv.decoding.protobuf import varint
 from lightconv.files import File
 from lightconv.limits import Limit
-from lightconv.readers.wire import varint
 
 _LITERAL, _COPY_1, _COPY_2 = 0, 1, 2
 MAX_EXPANSION = 22
@@ -12,17 +14,32 @@ MAX_EXPANSION = 22
 
 
 def decompress(data: bytes, file: File, limit: Limit) -> bytearray:
-    try:
+    """A whole block. Raises DamagedError, or LimitError if it claims more than `limit`."""
+    with suppress(IndexError):
         size, at = varint(data, 0)
         limit.check(size, file.label)
-        if size <= MAX_EXPANSION * len(data) and (output := _expand(data, at, size)) is not None:
-            return output
-    except IndexError:
-        pass
+        if size <= MAX_EXPANSION * len(data):
+            output, end = _expand(data, at, size)
+            if end == len(data) and len(output) == size:
+                return output
     raise file.damaged("a snappy block does not decompress")
 
 
-def _expand(data: bytes, at: int, size: int) -> bytearray | None:
+def decompress_start(data: bytes, wanted: int) -> bytes:
+    """Up to `wanted` bytes from the start of a block; none if `data` does not begin like one."""
+    try:
+        size, at = varint(data, 0)
+        output, _ = _expand(data, at, min(size, wanted))
+    except IndexError:
+        return b""
+    return bytes(output[:wanted])
+
+
+def _expand(data: bytes, at: int, size: int) -> tuple[bytearray, int]:
+    """Decode until there are `size` bytes or `data` ends; returns them and the position reached.
+
+    Raises IndexError if an element refers to bytes that are not there.
+    """
     output, end = bytearray(), len(data)
     while at < end and len(output) < size:
         tag = data[at]
@@ -45,9 +62,9 @@ def _expand(data: bytes, at: int, size: int) -> bytearray | None:
             at += width
         start = len(output) - distance
         if distance == 0 or start < 0:
-            return None
+            raise IndexError
         if distance >= length:
             output += output[start : start + length]
         else:  # The copy overlaps what it writes, which repeats a pattern.
             output += (output[start:] * (length // distance + 1))[:length]
-    return output if at == end and len(output) == size else None
+    return output, at

@@ -7,8 +7,9 @@ from support.arrays import DTYPES, assert_same, load_bits, random_boxes, values
 
 import lightconv
 from lightconv import crc, limits
+from lightconv.decoding import snappy
 from lightconv.files import File
-from lightconv.readers import checkpoint_pb2, slices, snappy
+from lightconv.readers import checkpoint_pb2, slices
 
 EVERY_TYPE = {dtype: values((3, 5), dtype) for dtype in DTYPES}
 EVERY_TYPE |= {"scalar": np.float32(2.5), "empty": np.zeros((0, 3), "i4")}

@@ -1,0 +1,1 @@
+"""Small decoders that both recognising a file and reading it need."""
