@@ -2,6 +2,7 @@
 
 import struct
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from support import formats
@@ -15,6 +16,7 @@ from lightconv.engine.schedule import Engine
 from lightconv.files import File
 from lightconv.locate.kinds import Kind
 from lightconv.locate.source import Source, locate
+from lightconv.locate.tree import Disk
 from lightconv.plan.build import build
 from lightconv.plan.model import Settings
 from lightconv.readers import read, table
@@ -47,7 +49,7 @@ def accept_any_checksum():
 
     crc.mask = strings.mask = Anything
     # A constant may honestly fill gigabytes, which would only slow the search.
-    limits.FILL = limits.FILL._replace(most=1 << 16)
+    limits.FILL = replace(limits.FILL, most=1 << 16)
 
 
 def _read_everything(kind, work, main, data=None):
@@ -57,7 +59,19 @@ def _read_everything(kind, work, main, data=None):
         (work / name).write_bytes(content)
     parts = {name: File(work / name) for name in files}
     catalog = read(
-        Source(kind, work / "m", next(iter(parts.values())), parts, list(parts), {}, [], [])
+        Source(
+            kind=kind,
+            prefix=work / "m",
+            stem="m",
+            main=next(iter(parts.values())),
+            parts=parts,
+            neighbours=list(parts),
+            side_files={},
+            originals=[],
+            notices=[],
+            tree=Disk(),
+            ignores_case=False,
+        )
     )
     catalog.require_data()
     engine = Engine((), Budget.of(threads=1), lambda: work)

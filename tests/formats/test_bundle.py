@@ -24,9 +24,8 @@ EVERY_TYPE |= {"scalar": np.float32(2.5), "empty": np.zeros((0, 3), "i4")}
 def test_every_dtype_survives(checkpoint, convert, settings, max_memory):
     source = checkpoint({**EVERY_TYPE, "text": np.array([b"a", b""], object)}, **settings)
     assert_same(convert(source, max_memory=max_memory), EVERY_TYPE)
-    assert [(d.source, d.reason) for d in convert.report.dropped] == [
-        ("text", "string, not a number")
-    ]
+    reasons = {dropped.source: dropped.reason for dropped in convert.report.dropped}
+    assert reasons == {"text": "string, not a number"}
     assert lightconv.verify(source).checked == len(EVERY_TYPE) + 1
 
 
@@ -46,7 +45,9 @@ def test_narrow_integers_widen_with_their_sign(checkpoint, convert):
 def test_floats_that_numpy_lacks_keep_their_bits(checkpoint, out, number, code):
     bits = values(9, "u2" if code == "BF16" else "u1")
     lightconv.convert(checkpoint({"w": bits}, numbers={"w": number}), out)
-    assert load_bits(out, "w") == (code, bits.tobytes())
+    written_code, written = load_bits(out, "w")
+    assert written_code == code
+    assert written == bits.tobytes()
 
 
 def test_a_type_that_safetensors_lacks_must_be_excluded(checkpoint, convert, refused):

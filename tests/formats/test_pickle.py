@@ -81,3 +81,17 @@ def test_other_values_are_reported(tmp_path, convert, protocol):
 )
 def test_refusals(tmp_path, refused, content, cause):
     assert cause in refused(formats.pickled(tmp_path / "m", content))
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_numpy_scalars_as_keys(tmp_path, convert, protocol):
+    keys = [np.str_("模型/w"), np.bytes_(b"raw"), np.int64(-3)]
+    source = formats.pickled(tmp_path / "m", dict.fromkeys(keys, values(2)), protocol)
+    assert_same(convert(source), dict.fromkeys(["模型/w", "raw", "-3"], values(2)))
+
+
+@pytest.mark.parametrize("protocol", [0, 1, 2, 4])
+@pytest.mark.parametrize("factory", [None, list, int])
+def test_a_defaultdict(tmp_path, convert, protocol, factory):
+    content = collections.defaultdict(factory, w=values(2))
+    assert_same(convert(formats.pickled(tmp_path / "m", content, protocol)), {"w": values(2)})

@@ -1,14 +1,20 @@
 import gzip
 import io
 import shutil
+import struct
 import tarfile
+import tracemalloc
 import zipfile
+from pathlib import PureWindowsPath
 
 import pytest
 from support import formats
 from support.arrays import assert_same, filled
 
 import lightconv
+from lightconv.locate.archive import Archive
+from lightconv.locate.kinds import Kind
+from lightconv.locate.search import Search
 
 TENSORS = filled({"w": (40, 50), "b": 3})
 
@@ -95,3 +101,87 @@ def test_damage_is_noticed_where_the_format_has_no_checksum(tmp_path, refused):
     for whole in (packed, (tmp_path / "a.zip").read_bytes()):
         (tmp_path / "bad").write_bytes(whole.replace(TENSORS["b"].tobytes(), bytes(12)))
         assert "CRC" in refused(tmp_path / "bad")
+
+
+@pytest.fixture
+def model(tmp_path):
+    return formats.pickled(tmp_path / "m", TENSORS).read_bytes()
+
+
+def zip_of(path, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_LZMA, zipfile.ZIP_BZIP2])
+def test_a_stream_that_does_not_decompress_is_damage(tmp_path, model, refused, method):
+    archive = zip_of(tmp_path / "a", {"m": model}, method)
+    content = archive.read_bytes()
+    archive.write_bytes(content[:35] + b"\xff" * 10 + content[45:])
+    assert "is damaged" in refused(archive)
+
+
+def test_a_size_that_the_stored_bytes_cannot_hold(tmp_path, model, refused):
+    archive = zip_of(tmp_path / "a", {"m": model})
+    content = bytearray(archive.read_bytes())
+    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, 2**26)
+    archive.write_bytes(content)
+    assert "claims 67,108,864 bytes" in refused(archive)
+
+
+@pytest.mark.parametrize(("inner", "outer"), [(b"signed", None), (b"", b"signed")])
+def test_bytes_may_follow_a_tar(tmp_path, model, convert, inner, outer):
+    archive = tar_of(tmp_path / "a", ("m", model, tarfile.REGTYPE))
+    content = archive.read_bytes() + inner
+    archive.write_bytes(gzip.compress(content) + outer if outer else content)
+    assert_same(convert(archive), TENSORS)
+
+
+def test_zeros_amid_a_tar_are_not_its_end(tmp_path, model, refused):
+    archive = tar_of(tmp_path / "a", ("m", model, tarfile.REGTYPE))
+    archive.write_bytes(archive.read_bytes() * 2)
+    assert "after its end mark" in refused(archive)
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_tar_without_magic(tmp_path, model, convert, compress):
+    header = bytearray(b"m".ljust(512, b"\0"))
+    header[124:135] = b"%011o" % len(model)
+    header[148:156] = b"%06o\0 " % (sum(header) + 8 * ord(" "))
+    (tmp_path / "a").write_bytes(compress(header + model + bytes(2048)))
+    assert_same(convert(tmp_path / "a"), TENSORS)
+
+
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
+@pytest.mark.parametrize("typed", ["best", "."])
+def test_a_link_stands_for_its_member(tmp_path, model, convert, kind, typed):
+    archive = tar_of(tmp_path / "a", ("m", model, tarfile.REGTYPE), ("best", "m", kind))
+    assert_same(convert(archive / typed), TENSORS)
+
+
+def test_memory_does_not_multiply_with_depth(tmp_path):
+    def peak(separator):
+        names = [separator.join([str(number), *"d" * 60]) for number in range(300)]
+        archive = zip_of(tmp_path / "a", dict.fromkeys(names, b""))
+        tracemalloc.start()
+        Archive(archive, Kind.ZIP, lambda: tmp_path)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak("/") < 2 * peak("_")
+
+
+def test_a_folder_named_like_a_windows_drive(tmp_path, model):
+    class WindowsPath(PureWindowsPath):
+        def __fspath__(self):
+            return self.as_posix()
+
+        def absolute(self):
+            return self
+
+    root = WindowsPath(zip_of(tmp_path / "a", {"C:/models/m": model}))
+    found = Search(Archive(root, Kind.ZIP, lambda: tmp_path)).resolve(root)
+    assert found.path == root / "C%3A" / "models" / "m"

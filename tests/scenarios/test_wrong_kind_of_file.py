@@ -1,0 +1,81 @@
+"""A file that holds no weights to read is named for what it is."""
+
+import os
+import pickle
+import zipfile
+
+import pytest
+from support import formats, models
+from support.arrays import filled, values
+from support.formats import SUFFIX, field
+
+TENSORS = filled({"a/kernel": (4, 4), "a/bias": 4})
+META_GRAPH = field(1, field(2, field(1, field(1, "Add"))) + field(5, "1.15.0")) + field(2, b"")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'node {\n  name: "x"\n}', "text graph"),
+        (META_GRAPH, ".meta graph"),
+        (field(1, 1) + field(2, META_GRAPH), "SavedModel"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(99), "Keras HDF5"),
+        (b"\x1c\0\0\0TFL3" + bytes(99), "TFLite"),
+        (field(1, 8) + field(2, "pytorch") + field(7, b""), "ONNX"),
+        (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch"),
+        (b"Hello", "no known format"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_is_named(tmp_path, refused, content, cause):
+    (tmp_path / "model.pb").write_bytes(content)
+    assert cause in refused(tmp_path / "model.pb")
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        (["m/data.pkl", "m/version"], "PyTorch"),
+        (["metadata.json", "model.weights.h5"], ".keras"),
+    ],
+)
+def test_zipped_formats(tmp_path, refused, members, cause):
+    with zipfile.ZipFile(tmp_path / "model", "w") as archive:
+        for name in members:
+            archive.writestr(name, pickle.dumps({}))
+    assert cause in refused(tmp_path / "model")
+
+
+def test_a_graph_that_was_never_frozen(tmp_path, checkpoint, refused, convert):
+    checkpoint(TENSORS)
+    source = formats.graph_of(
+        tmp_path / "g.pb", [formats.node("w", "VariableV2"), formats.constant("k", values(2))]
+    )
+    for recipe in ("auto", "weights"):
+        message = refused(source, "--recipe", recipe)
+        assert "never frozen" in message
+        assert "ckpt.index" in message
+    assert list(convert(source, recipe="raw")) == ["k"]
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_nothing_in_a_pickle_runs(tmp_path, refused, protocol):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    assert ".mkdir'" in refused(formats.pickled(tmp_path / "m", {"w": MakesFolder()}, protocol))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_recipe_for_other_names(checkpoint, refused):
+    message = refused(
+        checkpoint({name + SUFFIX: array for name, array in TENSORS.items()}),
+        "--recipe",
+        "bert",
+    )
+    assert "no tensor" in message
+    assert "a/kernel" in message
+    assert "--recipe gpt2 fits it" in refused(
+        checkpoint(filled(models.gpt2())), "--recipe", "kmax-deeplab"
+    )
