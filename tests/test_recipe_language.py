@@ -86,7 +86,7 @@ def test_all_problems_are_reported_together(checkpoint, recipe, refused):
     message = refused(source, "--recipe", recipe(rules))
     for part in (
         "unmatched (no rule covers them):\n  stray",
-        "needs them):\n  bias",
+        "requires them):\n  bias",
         "not rank 2",
         "same  <- x, y",
     ):
@@ -149,10 +149,10 @@ def test_layers_ranks_and_constants(checkpoint, recipe, convert):
 
 def test_a_layer_comes_whole_and_numbers_have_no_gaps(checkpoint, recipe, refused):
     source = checkpoint(filled({"l0/kernel": (2, 3), "l2/kernel": (2, 3), "l2/bias": 3}))
-    assert (
-        "3 tensors missing (the target model needs them):\n  l0/bias\n  l1/kernel\n  l1/bias\n"
-        in refused(source, "--recipe", recipe(LAYERS))
-    )
+    message = refused(source, "--recipe", recipe(LAYERS))
+    assert "3 tensors missing" in message
+    for name in ("l0/bias", "l1/kernel", "l1/bias"):
+        assert f"\n  {name}  (" in message
 
 
 def test_options(checkpoint, recipe, refused):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -11,11 +13,13 @@ from lightconv.catalog import Catalog, Tensor, repeated, whole
 from lightconv.dtypes import BY_NAME, DType
 from lightconv.errors import PlanError, SourceError
 from lightconv.layout import Layout
+from lightconv.plan import resemblance
 from lightconv.plan.ema import Shadows
 from lightconv.plan.filters import Filter
 from lightconv.plan.model import Output, Plan, Settings
 from lightconv.plan.problems import Problems
 from lightconv.recipes import application, library, options, training_state
+from lightconv.recipes.advice import IdleRule
 from lightconv.recipes.families import recognise
 from lightconv.recipes.model import (
     Constant,
@@ -31,6 +35,10 @@ from lightconv.recipes.pattern import Invalid
 from lightconv.text import count, examples, listing, quote
 
 _RESERVED_NAME = "__metadata__"
+_NO_FAMILY = (
+    "No model family fits, so tensors are written as stored (--recipe raw). Try "
+    "--recipe weights to drop training state, or --recipe torch for PyTorch's layouts."
+)
 
 
 def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
@@ -43,10 +51,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     if recipe is None:
         recipe = library.builtin(_fitting_family(catalog) or "raw")
         if recipe.keeps_unmatched:
-            notices.append(
-                "No model family fits, so tensors are written as stored (--recipe raw). Try "
-                "--recipe weights to drop training state, or --recipe torch for PyTorch's layouts."
-            )
+            notices.append(" ".join([_NO_FAMILY, *resemblance.near_families(catalog)]))
     return _Builder(catalog, recipe, settings, notices).build()
 
 
@@ -77,7 +82,7 @@ class _Builder:
         state = training_state.find(tensors, self._catalog.object_graph) if needs_state else {}
         candidates = self._drop_before_rules(state, selection)
         verdict = application.apply(
-            self._recipe, plan.options, candidates, selection.admits, self._catalog.object_graph
+            self._recipe, plan.options, candidates, selection, self._catalog.object_graph
         )
         selected, matched = [], False
         for name, decision in verdict.decisions:
@@ -87,13 +92,16 @@ class _Builder:
         written = dict.fromkeys(source for output in plan.outputs for source in output.sources)
         self._add_constants(verdict.constants)
         self._find_collisions()
-        problems.missing = verdict.missing
+        problems.missing = list(verdict.missing)
         problems.unaveraged = self._shadows.unaveraged_weights(written, state)
 
-        hints = [*selection.notices(tensors), *verdict.notices]
+        hints = [*selection.notices(tensors, verdict.waived), *verdict.notices]
         if problems or not written:
-            raise PlanError(self._explain(selected, matched, hints))
-        plan.notices.extend([*self._shadows.notices(written), *hints])
+            explanation = self._explain(selected, matched, verdict.idle_rules)
+            raise PlanError("\n".join([explanation, *hints]))
+        plan.notices.extend(self._shadows.notices(written))
+        plan.notices.extend(rule.message for rule in verdict.idle_rules)
+        plan.notices.extend(hints)
         return plan
 
     def _drop_before_rules(self, state: dict[str, str], selection: Filter) -> dict[str, Tensor]:
@@ -146,7 +154,7 @@ class _Builder:
     def _output_dtype(self, stored: DType) -> DType:
         return self._cast if self._cast and stored.is_float else stored.widened
 
-    def _add_constants(self, constants: list[Constant]) -> None:
+    def _add_constants(self, constants: Sequence[Constant]) -> None:
         for target, element, dtype, shape in constants:
             tensor = Tensor(
                 target, dtype, shape, whole(shape, partial(repeated, element, prod(shape)))
@@ -172,32 +180,48 @@ class _Builder:
             for target, sources in sharers.items()
         ]
 
-    def _explain(self, selected: list[str], matched: bool, hints: list[str]) -> str:
-        label, recipe, problems = self._catalog.label, quote(self._recipe.name), self._problems
-        if (
-            self._shadows.are_alone
-            and not self._settings.ema
-            and (problems.missing or problems.unmatched)
-        ):
+    def _explain(self, selected: list[str], matched: bool, idle_rules: Sequence[IdleRule]) -> str:
+        """Why the plan fails. Rules that matched nothing are the likely cause, so they lead."""
+        label, problems = self._catalog.label, self._problems
+        lacks_tensors = problems.missing or problems.unmatched
+        if self._shadows.are_alone and not self._settings.ema and lacks_tensors:
             return f"{label} holds only the EMA shadows of its weights. Pass --ema to convert them."
-        paragraphs = [f"{label} does not fit the recipe {recipe}.", *problems.paragraphs()]
+        causes = [rule.message for rule in idle_rules]
+        stranded = {key for rule in idle_rules for key in rule.stranded}
+        heading = f"{label} does not fit the recipe {quote(self._recipe.name)}."
         reasons = Counter(self._plan.dropped.values())
         if not selected or not (problems or "unmatched" in reasons):
             is_numeric = any(tensor.dtype.is_numeric for tensor in self._catalog.tensors.values())
             why = "no tensor is left to write" if is_numeric else "it holds no numeric tensor"
             dropped = [f"{number:,} dropped: {reason}" for reason, number in reasons.items()]
-            paragraphs = [f"{label}: {why}. Check the source and any filters.{listing(dropped)}"]
+            heading = f"{label}: {why}. Check the source and any filters.{listing(dropped)}"
+            return "\n".join([heading, *causes])
+        if stranded:
+            # What follows from a known slip would bury it, and its missing names are misspelt.
+            others = {key: why for key, why in problems.unmatched.items() if key not in stranded}
+            problems = replace(problems, unmatched=others, missing=[])
         elif not matched:
-            others = [
-                name
-                for name in recognise(self._catalog.tensors)
-                if name not in self._recipe.ancestors
-            ]
-            advice = f"--recipe {others[0]} fits it" if others else "`lightconv inspect` lists them"
-            paragraphs[0] = (
-                f"no tensor of {label} matched the recipe {recipe}. Its names are like "
-                f"{examples(selected)}; {advice}."
-            )
+            heading = self._explain_no_match(selected)
             if problems.missing:  # A family's whole model is missing, which need not be listed.
-                del paragraphs[1:]
-        return "\n".join([*paragraphs, *hints])
+                problems = Problems()
+        return "\n".join([heading, *causes, *problems.paragraphs()])
+
+    def _explain_no_match(self, selected: list[str]) -> str:
+        catalog, recipe = self._catalog, self._recipe
+        opening = (
+            f"no tensor of {catalog.label} matched the recipe {quote(recipe.name)}. "
+            f"Its names are like {examples(selected)}"
+        )
+        fitting = recognise(catalog.tensors)
+        others = [name for name in fitting if name not in recipe.ancestors]
+        advice = f"--recipe {others[0]} fits it" if others else "`lightconv inspect` lists them"
+        sentences = [f"{opening}; {advice}."]
+        if not recipe.rules and "torch" not in recipe.ancestors:
+            sentences.append(
+                'The recipe has no rules. Add some, or `keep_unmatched = true`, or extend "torch".'
+            )
+        elif not fitting and (near := resemblance.near_families(catalog)):
+            sentences += near
+        elif layout := resemblance.other_layout(catalog, recipe):
+            sentences.append(layout)
+        return "\n".join(sentences)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lightconv.recipes.model import Unmatched
+from lightconv.recipes.shortfall import Missing
 from lightconv.text import count, examples, listing, printable
 
 
@@ -14,7 +15,7 @@ from lightconv.text import count, examples, listing, printable
 class Problems:
     refused: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     unmatched: dict[str, Unmatched] = field(default_factory=dict)
-    missing: list[str] = field(default_factory=list)
+    missing: list[Missing] = field(default_factory=list)
     misfits: list[str] = field(default_factory=list)
     collisions: list[str] = field(default_factory=list)
     unwritable: list[str] = field(default_factory=list)
@@ -34,10 +35,20 @@ class Problems:
             f"{name}  ({why.reason})" if why.reason else name
             for name, why in self.unmatched.items()
         ]
+        needed = [missing.name for missing in self.missing if not missing.own_rule]
+        asked_for = [
+            f"{missing.name}  ({missing.own_rule})" for missing in self.missing if missing.own_rule
+        ]
         sections = [
             (unmatched, "unmatched (no rule covers them)", self._unmatched_remedy()),
             (
-                self.missing,
+                asked_for,
+                "missing (a rule of your recipe requires them)",
+                "If this model has no such tensor, give that rule `required = false`, or a `fill` "
+                "to write a constant in its place. To do without them this once, --exclude them.",
+            ),
+            (
+                needed,
                 "missing (the target model needs them)",
                 "Check that this is the whole checkpoint. To do without them, --exclude them.",
             ),

@@ -2,92 +2,195 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from lightconv.catalog import ObjectGraph, Tensor
+from lightconv.recipes import advice, scope
 from lightconv.recipes.computed import Options
-from lightconv.recipes.matching import Matcher
-from lightconv.recipes.model import Constant, Decision, Recipe, Unmatched, Write
-from lightconv.recipes.names import VARIABLE_SUFFIX, without_suffix
-from lightconv.recipes.required import Requirements
+from lightconv.recipes.matching import Match, Matcher
+from lightconv.recipes.model import Constant, Decision, Drop, Recipe, Unmatched, Write
+from lightconv.recipes.names import without_suffix
+from lightconv.recipes.required import Requirements, Sightings
+from lightconv.recipes.shortfall import Missing, Selection, Shortfall
+from lightconv.recipes.spelling import Spelling
 from lightconv.recipes.torch_rules import TorchRules
-from lightconv.text import did_you_mean, quote
-
-_MOST_HINTS = 20
+from lightconv.text import count, examples, quote
 
 
-class Verdict(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What a recipe makes of a checkpoint."""
+
     decisions: Iterable[tuple[str, Decision]]
-    constants: list[Constant]
-    missing: list[str]
-    notices: list[str]
+    constants: Sequence[Constant] = ()
+    missing: Sequence[Missing] = ()
+    waived: Sequence[str] = ()
+    """Absent tensors that would be missing, or filled in, but for a filter."""
+    idle_rules: Sequence[advice.IdleRule] = ()
+    notices: Sequence[str] = ()
 
 
 def apply(
     recipe: Recipe,
     options: Options,
     tensors: Mapping[str, Tensor],
-    is_selected: Callable[[str], bool],
+    selection: Selection,
     object_graph: Callable[[], ObjectGraph | None],
 ) -> Verdict:
     """Decide on the selected tensors. The others still count as present."""
-    visible = without_suffix if recipe.drops_training_state else str
-    selected = filter(is_selected, tensors)
-    if recipe.keeps_unmatched:
-        return Verdict(((key, [Write(visible(key))]) for key in selected), [], [], [])
+    selected = filter(selection.admits, tensors)
+    uses_torch = "torch" in recipe.ancestors
+    if recipe.keeps_unmatched and not (recipe.rules or uses_torch):
+        return Verdict(decisions=((key, _kept(recipe, key)) for key in selected))
 
-    keys = {visible(key): key for key in tensors}
-    matcher = Matcher(recipe, keys, options)
-    has_objects = any(name != key for name, key in keys.items())
     torch = None
-    if "torch" in recipe.ancestors:
+    if uses_torch:
+        has_objects = any(without_suffix(key) != key for key in tensors)
         torch = TorchRules(tensors, object_graph() if has_objects else None, options)
-        keys = {name: key for key, name in torch.names.items()} | keys
+    spelling = Spelling(
+        tensors,
+        strips_suffix=recipe.drops_training_state,
+        scope=scope.chosen(recipe, options, tensors),
+        layer_names=torch.names if torch else {},
+    )
+    keys = list(selected)
 
-    decisions: dict[str, Decision] = {}
-    left_to_torch: dict[str, None] = {}
-    for key in selected:
-        decision = matcher.decide(visible(key), tensors[key].shape)
-        if torch and isinstance(decision, Unmatched):
-            # A key can change with training, so rules may use the variable's steady name too.
-            decision = matcher.decide(torch.names[key], tensors[key].shape)
-            if isinstance(decision, Unmatched):
-                decision = torch.decide(key)
-                if isinstance(decision, list):
-                    left_to_torch[key] = None
-        decisions[key] = decision
+    def attempt(steering: Collection[str]) -> Verdict:
+        names = [spelling.name(key) for key in steering if spelling.is_inside(key)]
+        matcher = Matcher(recipe, names, options)
+        return _Pass(recipe, matcher, tensors, spelling, torch).verdict(keys, selection, options)
 
-    targets = {w.target for d in decisions.values() if isinstance(d, list) for w in d}
-    suffix = VARIABLE_SUFFIX if has_objects else ""
-    constants, missing = [], []
-    for name, target, rule, scope in Requirements(matcher, keys).absent():
-        # Another rule may supply the target from elsewhere, and a filter may do without it.
-        if target in targets or (rule.match.text and not is_selected(name + suffix)):
-            continue
-        targets.add(target)
-        if rule.fill is None:
-            missing.append(name + suffix)
-        elif rule.fill.shape is not None:
-            constants.append(Constant(target, rule.fill.element, rule.fill.dtype, rule.fill.shape))
-        elif (sibling := f"{scope}{rule.fill.like}") not in keys:
-            missing += [sibling + suffix] if is_selected(sibling + suffix) else []
-        elif isinstance(decisions.get(keys[sibling]), list):
-            shape = tensors[keys[sibling]].shape
-            constants.append(Constant(target, rule.fill.element, rule.fill.dtype, shape))
-
-    notices = list(_unused_rules(recipe, matcher, keys))
-    if torch:
-        constants += [one for one in torch.constants(left_to_torch) if one.target not in targets]
-        notices += torch.notices(left_to_torch)
-    return Verdict(decisions.items(), constants, list(dict.fromkeys(missing)), notices)
+    # Leaving out the tensor that marks a variant must not change how the rest is converted. But
+    # if the rest only fits without it, it was part of another model.
+    verdict = attempt(steering=tensors)
+    if len(keys) < len(tensors) and _faults(verdict):
+        return min(verdict, attempt(steering=keys), key=_faults)
+    return verdict
 
 
-def _unused_rules(recipe: Recipe, matcher: Matcher, names: Collection[str]) -> Iterator[str]:
-    if recipe.is_builtin:
-        return
-    live = {rule.where for rule in matcher.rules(None)} - {where for where, _ in matcher.seen}
-    unused = [r for r in recipe.rules[: recipe.own_rules] if r.where in live and not r.fill]
-    for number, rule in enumerate(unused):
-        hint = did_you_mean(rule.match.text, names) if number < _MOST_HINTS else ""
-        yield f"{rule.where}: {quote(rule.match.text)} matched nothing.{hint}"
+def _kept(recipe: Recipe, key: str) -> list[Write]:
+    return [Write(without_suffix(key) if recipe.drops_training_state else key)]
+
+
+def _faults(verdict: Verdict) -> int:
+    unsettled = sum(not isinstance(decision, list | Drop) for _, decision in verdict.decisions)
+    return unsettled + len(verdict.missing)
+
+
+class _Pass:
+    """One pass over the selected tensors: the recipe's rules, and then its parent's code."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        matcher: Matcher,
+        tensors: Mapping[str, Tensor],
+        spelling: Spelling,
+        torch: TorchRules | None,
+    ) -> None:
+        self._recipe, self._matcher, self._torch = recipe, matcher, torch
+        self._tensors, self._spelling = tensors, spelling
+        self._keys = dict(spelling.keys)
+        self._sightings = Sightings()
+        self._suffixes: dict[str, str] = {}
+        """For each scope that rules entered, what follows its names in their keys."""
+        self._left_to_torch: dict[str, None] = {}
+        self._passed_over: dict[str, Match] = {}
+        """By key, the rules whose rank or shape sent a tensor on to the parent."""
+        self._positional: dict[Match, str] = {}
+
+    def verdict(self, keys: Sequence[str], selection: Selection, options: Options) -> Verdict:
+        decisions = {key: self._decide(key) for key in keys}
+        shortfall = Shortfall(self._recipe, self._tensors, self._keys, decisions, selection)
+        passed_over = {match.name: key for key, match in self._passed_over.items()}
+        present = self._keys.keys() - passed_over.keys()
+        for absent in Requirements(self._matcher, present, self._sightings).absent():
+            if absent.name not in passed_over:
+                shortfall.add(absent, self._spelling, self._suffixes.get(absent.scope))
+            elif absent.target not in shortfall.targets:
+                # A rule that needs this very tensor cannot leave it to the parent.
+                key = passed_over[absent.name]
+                shape = self._tensors[key].shape
+                decisions[key] = self._matcher.decide(self._passed_over[key], shape)
+
+        constants = shortfall.constants
+        notices = [*advice.position_notices(self._recipe, self._positional)]
+        notices += self._scope_notices(decisions)
+        if self._torch:
+            offered = self._torch.constants(self._left_to_torch)
+            constants += [fill for fill in offered if fill.target not in shortfall.targets]
+            notices += self._torch.notices(self._left_to_torch)
+        used = self._sightings.rules()
+        notices += advice.doubt_notices(self._recipe, used | shortfall.filling_rules)
+        return Verdict(
+            decisions=decisions.items(),
+            constants=constants,
+            missing=list(shortfall.missing.values()),
+            waived=shortfall.waived,
+            idle_rules=advice.idle_rules(self._recipe, options, self._matcher, used, self._keys),
+            notices=notices,
+        )
+
+    def _decide(self, key: str) -> Decision:
+        if not self._spelling.is_inside(key):
+            return self._decide_outside(key)
+        match = self._best_match(key)
+        if match and match.fits:
+            return self._follow(key, match)
+        decision = self._torch.decide(key) if self._torch else Unmatched()
+        if isinstance(decision, Unmatched) and self._recipe.keeps_unmatched:
+            decision = _kept(self._recipe, key)
+        elif self._torch and isinstance(decision, list):
+            self._left_to_torch[key] = None
+        if match and isinstance(decision, Unmatched):
+            return self._follow(key, match)
+        if match:
+            self._passed_over[key] = match
+        return decision
+
+    def _best_match(self, key: str) -> Match | None:
+        if not self._recipe.rules:
+            return None
+        names = self._spelling.names(key)
+        misfit = None
+        for name in reversed(names) if self._recipe.layer_names_first else names:
+            match = self._matcher.find(name, self._tensors[key].shape)
+            if match and match.fits:
+                return match
+            misfit = misfit or match
+        return misfit
+
+    def _decide_outside(self, key: str) -> Decision:
+        """Only the rules that a user adds to a family reach beyond the scope, as for a head."""
+        name = self._spelling.name(key)
+        extends_family = self._recipe.own_rules < len(self._recipe.rules)
+        if extends_family and name not in self._keys:
+            match = self._matcher.find(name, self._tensors[key].shape)
+            if match and self._recipe.owns(match.steps[0].rule):
+                self._keys[name] = key
+                return self._follow(key, match)
+        return Drop(scope.OUTSIDE)
+
+    def _follow(self, key: str, match: Match) -> Decision:
+        self._sightings.add(match)
+        is_by_key = match.name == self._spelling.name(key)
+        suffix = self._spelling.suffix(key) if is_by_key else ""
+        for step in match.steps:
+            self._suffixes.setdefault(match.scope(step), suffix)
+        decision = self._matcher.decide(match, self._tensors[key].shape)
+        if self._torch and isinstance(decision, list):
+            layer_name = self._torch.names[key]
+            if match.name != layer_name and advice.binds_position(match, layer_name, decision):
+                self._positional[match] = layer_name
+        return decision
+
+    def _scope_notices(self, decisions: Mapping[str, Decision]) -> Iterator[str]:
+        if not self._spelling.scope:
+            return
+        outside = [key for key, decision in decisions.items() if decision == Drop(scope.OUTSIDE)]
+        if outside:
+            yield (
+                f"Dropped {count(len(outside), 'tensor')} outside the scope "
+                f"{quote(self._spelling.scope)}: {examples(outside)}."
+            )

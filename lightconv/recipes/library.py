@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from lightconv import limits
 from lightconv.errors import RecipeError
 from lightconv.recipes import syntax
-from lightconv.recipes.families import BUILTIN
+from lightconv.recipes.families import BUILTIN, GENERAL
 from lightconv.recipes.model import Recipe
 from lightconv.recipes.pattern import Invalid
 from lightconv.text import did_you_mean, printable, quote
@@ -20,8 +21,17 @@ _FOLDER = Path(__file__).with_name("builtin")
 
 @cache
 def builtin(name: str) -> Recipe:
+    """The built-in recipe `name`. Its `text`, saved as a file, converts as it does."""
     recipe = syntax.parse((_FOLDER / f"{name}.toml").read_text("utf-8"), name, _parent)
-    return recipe._replace(ancestors=(name, *recipe.ancestors))
+    recipe = replace(recipe, ancestors=(name, *recipe.ancestors))
+    if name not in GENERAL:
+        return recipe
+    # These three are code, not rules, so a file gets their behaviour only by extending them.
+    keeps_unmatched = name != "torch"
+    text = f'format = 1\nextends = "{name}"\n'
+    if keeps_unmatched:
+        text += "keep_unmatched = true  # Without this, a tensor that no rule covers is an error.\n"
+    return replace(recipe, text=text, keeps_unmatched=keeps_unmatched)
 
 
 def _parent(name: str) -> Recipe:

@@ -1,48 +1,56 @@
-"""Finding the rule for a name. The first that matches wins, through any depth of layers."""
+"""Finding the rule for a name. The first that matches wins, through any depth of layers.
+
+With a rule `block_{n:int}/` that uses the layer `dense`, the name `block_3/kernel` takes two
+steps: that rule, which captures `3`, and then the layer's rule `kernel`. The target is the `to`
+of each step, joined.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from functools import cache, lru_cache
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
 
 from lightconv.layout import Shape
 from lightconv.recipes.computed import COMPUTED_TABLES, Options
-from lightconv.recipes.model import Decision, Drop, Misfit, Recipe, Refuse, Rule, Unmatched, Write
-from lightconv.recipes.pattern import Captures, Invalid, Pattern
+from lightconv.recipes.model import Decision, Drop, Misfit, Recipe, Refuse, Rule, Write
+from lightconv.recipes.pattern import Captures, Invalid, Pattern, Scan, Tables
+from lightconv.recipes.rule_index import RuleIndex
 
-_FEW_RULES = 32
+_MOST_REMEMBERED = 1 << 16
+_LONGEST_REMEMBERED = 128
 
 
-class Step(NamedTuple):
-    """A rule, how much of the name the outer rules left to it, and what it captured."""
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One rule on the way to a tensor, and what its placeholders took."""
 
     rule: Rule
-    left: int
     captures: Captures
+    left: int
+    """How many characters of the name the outer rules left to this one."""
 
 
-class _Index:
-    """Rules by their literal start, so that a recipe with a rule per tensor stays linear."""
+Steps = tuple[Step, ...]
+_Remembered = dict[tuple[str, str, Shape | None], Steps]
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self.rules = rules
-        self._by_head: dict[str, list[int]] = defaultdict(list)
-        for position, rule in enumerate(rules):
-            self._by_head[rule.match.head].append(position)
-        self._lengths = {len(head) for head in self._by_head}
 
-    def candidates(self, name: str) -> list[Rule]:
-        if len(self.rules) <= _FEW_RULES:
-            return [rule for rule in self.rules if name.startswith(rule.match.head)]
-        heads = {name[:length] for length in self._lengths}
-        positions = (at for head in heads for at in self._by_head.get(head, ()))
-        return [self.rules[position] for position in sorted(positions)]
+@dataclass(frozen=True, slots=True)
+class Match:
+    """The rules that lead to a name, outermost first."""
+
+    name: str
+    steps: Steps
+    fits: bool
+    """False if they are meant for this name, but one of them asks for another shape."""
+
+    def scope(self, step: Step) -> str:
+        """The start of the name, which the rules before `step` took."""
+        return self.name[: len(self.name) - step.left]
 
 
 class Matcher:
-    """A recipe's rules, bound to one checkpoint's names and the user's options."""
+    """A recipe's rules, less those whose conditions fail for these names and options."""
 
     def __init__(self, recipe: Recipe, names: Collection[str], options: Options) -> None:
         self.tables = dict(recipe.tables)
@@ -61,71 +69,132 @@ class Matcher:
             )
 
         self._layers = {
-            layer: _Index([rule for rule in rules if applies(rule)])
+            layer: RuleIndex([rule for rule in rules if applies(rule)])
             for layer, rules in [(None, recipe.rules), *recipe.layers.items()]
         }
-        # Blocks repeat, so most ends of names were seen before. It also keeps nesting polynomial.
-        self._descend = lru_cache(maxsize=1 << 16)(self._first_match)
-        self.seen: dict[tuple[str, str], dict[Captures, None]] = defaultdict(dict)
-        """For each rule and scope, what its placeholders took, in the order met."""
+        self._remembered: _Remembered = {}
 
     def rules(self, layer: str | None) -> Sequence[Rule]:
+        """Those of a layer, or with None those of the top level."""
         return self._layers[layer].rules
 
-    def decide(self, name: str, shape: Shape) -> Decision:
-        trail = self.trail(name, shape)
-        is_misfit = trail is None
-        trail = trail or self.trail(name, None)
-        if trail is None:
-            return Unmatched()
-        for step in trail:
-            self.seen[step.rule.where, name[: len(name) - step.left]][step.captures] = None
-        if is_misfit:
-            return _wrong_shape(next(s.rule for s in trail if not _admits(s.rule, shape)), shape)
-        *outer, (rule, _, captures) = trail
-        if rule.drop or rule.refuse:
-            return Drop(rule.drop) if rule.drop else Refuse(rule.refuse or "")
+    def find(self, name: str, shape: Shape) -> Match | None:
+        """The first rules that take this tensor, or else the first that would but for its shape."""
+        if steps := self.steps_to(name, shape):
+            return Match(name, steps, fits=True)
+        if steps := self.steps_to(name, None):
+            return Match(name, steps, fits=False)
+        return None
+
+    def steps_to(self, name: str, shape: Shape | None) -> Steps:
+        """Empty if no rules lead to `name`. With no shape, any rule that would write it counts."""
+        if len(self._remembered) > _MOST_REMEMBERED:
+            self._remembered.clear()
+        search = _Search(self._layers, self.tables, self._remembered, name, shape)
+        return search.first_match(None, 0)
+
+    def decide(self, match: Match, shape: Shape) -> Decision:
+        """What the matched rules do with a tensor of this shape."""
+        if not match.fits:
+            return _wrong_shape(match, shape)
+        *outer, last = match.steps
+        rule = last.rule
+        if rule.drop:
+            return Drop(rule.drop)
+        if rule.refuse:
+            return Refuse(rule.refuse)
         try:
             prefix = "".join(self.target(step.rule, step.captures) for step in outer)
-            return [
-                Write(prefix + template.render(captures, self.tables), operations, rule.where)
-                for template, operations in rule.targets
-            ]
+            writes = []
+            for target in rule.targets:
+                name = prefix + target.name.render(last.captures, self.tables)
+                writes.append(Write(name, target.operations, rule.where))
         except Invalid as problem:
             return Misfit(f"{rule.where}: {problem}")
+        return writes
 
     def target(self, rule: Rule, captures: Captures) -> str:
+        """The rule's first `to`, filled in."""
         return rule.targets[0].name.render(captures, self.tables)
 
-    def trail(self, name: str, shape: Shape | None) -> list[Step] | None:
-        """The rules that lead to `name`. With no shape, any that would write it count."""
-        return self._first_match(None, name, shape)
 
-    def _first_match(self, layer: str | None, rest: str, shape: Shape | None) -> list[Step] | None:
-        for rule in self._layers[layer].candidates(rest):
-            if not (_admits(rule, shape) or (shape is None and rule.targets)):
+class _Search:
+    """The search for one name's rules.
+
+    It stops at the first success, so whatever it meets a second time has failed. Skipping that
+    keeps the work linear in the name's length, however the layers nest.
+    """
+
+    def __init__(
+        self,
+        layers: dict[str | None, RuleIndex],
+        tables: Tables,
+        remembered: _Remembered,
+        name: str,
+        shape: Shape | None,
+    ) -> None:
+        self._layers = layers
+        self._tables = tables
+        self._remembered = remembered
+        self._name = name
+        self._shape = shape
+        self._entered: set[tuple[str, int]] = set()
+        self._scans: dict[Pattern, Scan] = {}
+
+    def first_match(self, layer: str | None, start: int) -> Steps:
+        """The steps by which `layer` takes the name from `start` to its end, if it does."""
+        left = len(self._name) - start
+        for rule in self._layers[layer].candidates(self._name, start):
+            if not _admits(rule, self._shape):
                 continue
-            if rule.use is None:
-                if (captures := rule.match.match(rest, self.tables)) is not None:
-                    return [Step(rule, len(rest), captures)]
-                continue
-            for end, captures in rule.match.match_starts(rest, self.tables):
-                if inner := self._descend(rule.use, rest[end:], shape):
-                    return [Step(rule, len(rest), captures), *inner]
-        return None
+            for end in self._ends(rule, start):
+                inner = () if rule.use is None else self._enter(rule.use, end)
+                if inner or rule.use is None:
+                    return (Step(rule, self._captures(rule, end), left), *inner)
+        return ()
+
+    def _ends(self, rule: Rule, start: int) -> Iterator[int]:
+        """Where the rule's pattern may stop: anywhere if a layer goes on, or else at the end."""
+        pattern, name = rule.match, self._name
+        if not pattern.placeholders:
+            ends = [start + len(pattern.head)]
+        elif pattern in self._scans:
+            ends = self._scans[pattern].new_ends(start)
+        elif pattern.longest_literal in name and (rule.use or name.endswith(pattern.tail)):
+            self._scans[pattern] = Scan(pattern, name, self._tables)
+            ends = self._scans[pattern].new_ends(start)
+        else:
+            ends = []
+        return (end for end in ends if rule.use is not None or end == len(name))
+
+    def _captures(self, rule: Rule, end: int) -> Captures:
+        return self._scans[rule.match].captures(end) if rule.match.placeholders else ()
+
+    def _enter(self, layer: str, start: int) -> Steps:
+        if (layer, start) in self._entered:
+            return ()
+        self._entered.add((layer, start))
+        if len(self._name) - start > _LONGEST_REMEMBERED:
+            return self.first_match(layer, start)
+        # Blocks repeat, so most ends of names were met before, in other names.
+        question = (layer, self._name[start:], self._shape)
+        if question not in self._remembered:
+            self._remembered[question] = self.first_match(layer, start)
+        return self._remembered[question]
 
 
 def _admits(rule: Rule, shape: Shape | None) -> bool:
     if rule.shape is None:
         return True
-    return (
-        shape is not None
-        and len(shape) == len(rule.shape)
-        and all(wanted in (-1, size) for wanted, size in zip(rule.shape, shape, strict=True))
-    )
+    if shape is None:
+        return bool(rule.targets)
+    if len(shape) != len(rule.shape):
+        return False
+    return all(wanted in (-1, size) for wanted, size in zip(rule.shape, shape, strict=True))
 
 
-def _wrong_shape(rule: Rule, shape: Shape) -> Misfit:
+def _wrong_shape(match: Match, shape: Shape) -> Misfit:
+    rule = next(step.rule for step in match.steps if not _admits(step.rule, shape))
     wanted = rule.shape or ()
     if len(wanted) != len(shape):
         return Misfit(f"{rule.where}: needs rank {len(wanted)}, not rank {len(shape)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lightconv.dtypes import DType
@@ -11,12 +12,16 @@ from lightconv.recipes.operations import Operation
 from lightconv.recipes.pattern import Pattern, Tables, Template
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True)
+class Target:
+    """A name to write a tensor under, and the changes of layout on the way."""
+
     name: Template
     operations: Sequence[Operation]
 
 
-class Fill(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Fill:
     """A constant that stands in when no source matches. The sibling `like` lends its shape."""
 
     element: bytes
@@ -25,9 +30,13 @@ class Fill(NamedTuple):
     like: str | None
 
 
-class Rule(NamedTuple):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Rule:
+    """One checked rule. It equals only itself, since its place in the recipe is part of it."""
+
+    recipe_name: str
     where: str
-    """The file, rule and line, for messages. No two rules share it."""
+    """The file, rule and line, for messages."""
     match: Pattern
     targets: Sequence[Target]
     use: str | None
@@ -41,9 +50,14 @@ class Rule(NamedTuple):
     if_present: Pattern | None
     if_absent: Pattern | None
     if_option: Mapping[str, str]
+    doubt: str | None
+    """Why the rule may be wrong. It changes no result."""
 
 
-class Option(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    """A setting that `--option` gives a recipe."""
+
     help: str
     default: str | None = None
     choices: Sequence[str] = ()
@@ -51,21 +65,28 @@ class Option(NamedTuple):
     """Takes several values, separated by commas."""
 
 
-class Recipe(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A checked recipe, with all that it inherits."""
+
     name: str
     text: str
     ancestors: tuple[str, ...] = ()
     """The built-in recipes whose behaviour this one has, itself included if it is one."""
     description: str = ""
     notes: str = ""
-    options: Mapping[str, Option] = {}
-    tables: Tables = {}
-    layers: Mapping[str, Sequence[Rule]] = {}
+    options: Mapping[str, Option] = field(default_factory=dict)
+    tables: Tables = field(default_factory=dict)
+    layers: Mapping[str, Sequence[Rule]] = field(default_factory=dict)
     rules: Sequence[Rule] = ()
     """Its own, then its parent's."""
     own_rules: int = 0
     computed_tables: str | None = None
     model_type: str | None = None
+    keeps_unmatched: bool = False
+    """Not inherited, so that a mistyped rule cannot leave a tensor in the wrong layout."""
+    layer_names_first: bool = False
+    """Rules are tried on a tensor's layer name before its key."""
 
     @property
     def is_builtin(self) -> bool:
@@ -75,10 +96,9 @@ class Recipe(NamedTuple):
     def drops_training_state(self) -> bool:
         return "weights" in self.ancestors
 
-    @property
-    def keeps_unmatched(self) -> bool:
-        """Not inherited, so that a mistyped rule cannot leave a tensor in the wrong layout."""
-        return self.is_builtin and self.name in ("raw", "weights")
+    def owns(self, rule: Rule) -> bool:
+        """Whether the user wrote `rule`, and so can change it."""
+        return rule.recipe_name == self.name and not self.is_builtin
 
 
 class Write(NamedTuple):

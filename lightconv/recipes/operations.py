@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from lightconv.layout import Layout, Shape
 from lightconv.recipes.pattern import Invalid
@@ -14,7 +15,8 @@ class Operation(Protocol):
         """Raises Invalid, with the end of a sentence, if the shape does not allow it."""
 
 
-class Permute(NamedTuple):
+@dataclass(frozen=True)
+class Permute:
     axes: Shape
 
     def apply(self, layout: Layout) -> Layout:
@@ -26,7 +28,8 @@ class Permute(NamedTuple):
         return layout.permute(self.axes)
 
 
-class Reshape(NamedTuple):
+@dataclass(frozen=True)
+class Reshape:
     sizes: Shape
     """One may be -1, for whatever is left."""
 
@@ -38,7 +41,8 @@ class Reshape(NamedTuple):
         return layout.reshape(shape)
 
 
-class Flatten(NamedTuple):
+@dataclass(frozen=True)
+class Flatten:
     first: int
     last: int
 
@@ -52,7 +56,8 @@ class Flatten(NamedTuple):
         return layout.reshape((*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
-class Squeeze(NamedTuple):
+@dataclass(frozen=True)
+class Squeeze:
     axis: int
 
     def apply(self, layout: Layout) -> Layout:
@@ -62,7 +67,8 @@ class Squeeze(NamedTuple):
         return layout.reshape(shape[:axis] + shape[axis + 1 :])
 
 
-class Unsqueeze(NamedTuple):
+@dataclass(frozen=True)
+class Unsqueeze:
     axis: int
 
     def apply(self, layout: Layout) -> Layout:
@@ -70,7 +76,8 @@ class Unsqueeze(NamedTuple):
         return layout.reshape((*shape[:axis], 1, *shape[axis:]))
 
 
-class Cut(NamedTuple):
+@dataclass(frozen=True)
+class Cut:
     axis: int
     start: int = 0
     stop: int | None = None
@@ -85,7 +92,8 @@ class Cut(NamedTuple):
         return layout.cut(axis, start, stop)
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True)
+class Chunk:
     axis: int
     part: int
     of: int

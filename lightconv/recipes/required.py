@@ -2,86 +2,141 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, product
+from dataclasses import dataclass
+from itertools import product
 from math import prod
-from typing import NamedTuple
 
 from lightconv import limits
 from lightconv.errors import RecipeError
-from lightconv.recipes.matching import Matcher
+from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Rule
-from lightconv.recipes.pattern import Captures, Choice, Invalid, Number, Placeholder
+from lightconv.recipes.pattern import Captures, Invalid
+from lightconv.recipes.placeholders import Choice, Number, Placeholder
 
 
-class Absent(NamedTuple):
+class Sightings:
+    """For each rule and each scope in which it matched, what its placeholders took."""
+
+    def __init__(self) -> None:
+        self._captures: dict[tuple[Rule, str], dict[Captures, None]] = defaultdict(dict)
+
+    def add(self, match: Match) -> None:
+        for step in match.steps:
+            self._captures[step.rule, match.scope(step)][step.captures] = None
+
+    def of(self, rule: Rule, scope: str) -> Collection[Captures]:
+        """In the order in which they were met."""
+        return self._captures.get((rule, scope), {})
+
+    def rules(self) -> set[Rule]:
+        """Those that matched anything."""
+        return {rule for rule, _ in self._captures}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Absent:
+    """A source that a rule expects, and that the checkpoint does not hold."""
+
     name: str
-    """The source's. For a rule that only fills, there is none, and this is its scope."""
+    """A rule that only fills has no source, and this is then its scope."""
     target: str
     rule: Rule
     scope: str
+    demanded_by: Rule
+    """`rule`, or the outer rule that asks for its layer if the whole layer is absent."""
 
 
 class Requirements:
-    def __init__(self, matcher: Matcher, names: Collection[str]) -> None:
-        self._matcher, self._names = matcher, names
-        # The limit is for names that are only spelt out, not for those that are really there.
-        self._visits = -2 * len(names)
+    """What a recipe expects of a checkpoint with these names, given what its rules matched."""
 
-    def absent(
-        self, layer: str | None = None, scope: str = "", prefix: str = ""
-    ) -> Iterator[Absent]:
+    def __init__(
+        self, matcher: Matcher, names: Collection[str], sightings: Sightings | None = None
+    ) -> None:
+        self._matcher = matcher
+        self._names = names
+        self._sightings = sightings or Sightings()
+        # The limit is for names that are only spelt out, not for those that are really there.
+        self._spelt_out = -2 * len(names)
+
+    def absent(self) -> Iterator[Absent]:
         """A layer is walked wherever it is required, and wherever any of its tensors was seen."""
+        return self._walk(layer=None, scope="", prefix="", demanded_by=None)
+
+    def _walk(
+        self, *, layer: str | None, scope: str, prefix: str, demanded_by: Rule | None
+    ) -> Iterator[Absent]:
         for rule in self._matcher.rules(layer):
             if not (rule.required or rule.use or rule.fill):
                 continue
-            for captures in self._instances(rule, scope):
+            seen = self._sightings.of(rule, scope)
+            instances = self._expected(rule, seen) if rule.required or rule.fill else seen
+            for captures in instances:
                 name = scope + rule.match.spell(captures)
-                try:
-                    target = prefix + self._matcher.target(rule, captures)
-                except Invalid as problem:
-                    raise RecipeError(f"{rule.where}: {problem}") from None
+                target = prefix + self._target(rule, captures)
                 if rule.use:
-                    yield from self.absent(rule.use, name, target)
+                    cause = None if captures in seen else demanded_by or rule
+                    yield from self._walk(
+                        layer=rule.use, scope=name, prefix=target, demanded_by=cause
+                    )
                 elif name not in self._names and not self._is_unwanted(name):
-                    yield Absent(name, target, rule, scope)
+                    cause = demanded_by or rule
+                    yield Absent(
+                        name=name, target=target, rule=rule, scope=scope, demanded_by=cause
+                    )
+
+    def _target(self, rule: Rule, captures: Captures) -> str:
+        try:
+            return self._matcher.target(rule, captures)
+        except Invalid as problem:
+            raise RecipeError(f"{rule.where}: {problem}") from None
 
     def _is_unwanted(self, name: str) -> bool:
         """An earlier rule that would drop a name lifts the requirement."""
-        trail = self._matcher.trail(name, None)
-        return trail is not None and not trail[-1].rule.targets
+        steps = self._matcher.steps_to(name, None)
+        return bool(steps) and not steps[-1].rule.targets
 
-    def _instances(self, rule: Rule, scope: str) -> Collection[Captures]:
-        seen = self._matcher.seen.get((rule.where, scope), {})
-        if not (rule.required or rule.fill):
-            return seen
-        values = [
-            self._values(placeholder, [captures[at] for captures in seen], rule)
-            for at, placeholder in enumerate(rule.match.placeholders)
-        ]
-        # Open placeholders take only the combinations that were seen, and the others vary freely.
-        open_places = [at for at, some in enumerate(values) if some is None]
-        models = (
-            {tuple(one[at] for at in open_places): one for one in seen} if open_places else {(): ()}
-        )
-        self._visits += len(models) * prod(len(some) for some in values if some is not None)
-        limits.RECIPE_REQUIRED.check(self._visits, rule.where)
-        expected = (
-            product(*([model[at]] if some is None else some for at, some in enumerate(values)))
-            for model in models.values()
-        )
-        return dict.fromkeys(chain(*expected, seen))
+    def _expected(self, rule: Rule, seen: Collection[Captures]) -> Collection[Captures]:
+        """Every set of captures that a required rule should have matched.
 
-    def _values(
-        self, placeholder: Placeholder, seen: list[str], rule: Rule
+        A closed placeholder lists its values, and needs them all. An open one needs only those
+        that were seen. If `{tower}/{part:q|k}` saw `a/q` and `b/k`, the towers are `a` and `b`,
+        and it expects `a/q`, `a/k`, `b/q` and `b/k`.
+        """
+        closed: dict[int, Sequence[str]] = {}
+        open_places = []
+        for place, placeholder in enumerate(rule.match.placeholders):
+            taken = [captures[place] for captures in seen]
+            values = self._listed_values(placeholder, taken, rule)
+            if values is None:
+                open_places.append(place)
+            else:
+                closed[place] = values
+
+        groups: dict[Captures, None] = {} if open_places else {(): None}
+        for captures in seen:
+            groups[tuple(captures[place] for place in open_places)] = None
+        self._spelt_out += len(groups) * prod(map(len, closed.values()))
+        limits.RECIPE_REQUIRED.check(self._spelt_out, rule.where)
+
+        expected: list[Captures] = []
+        for group in groups:
+            fixed = {place: [value] for place, value in zip(open_places, group, strict=True)}
+            choices = {**closed, **fixed}
+            expected += product(*(choices[place] for place in sorted(choices)))
+        return dict.fromkeys([*expected, *seen])
+
+    def _listed_values(
+        self, placeholder: Placeholder, taken: list[str], rule: Rule
     ) -> Sequence[str] | None:
-        """Every value that a placeholder should take, or None if it is open to any."""
+        """Every value that a closed placeholder should take, or None for an open one."""
         if isinstance(placeholder, Choice):
             return list(placeholder.options(self._matcher.tables))
         if not isinstance(placeholder, Number) or placeholder.first is None:
             return None
         first, last = placeholder.first, placeholder.last
         if last is None:
-            last = max(map(int, seen), default=first)
+            last = max(map(int, taken), default=first)
         limits.RECIPE_REQUIRED.check(last - first, rule.where)
-        return [f"{number:0{placeholder.width}}" for number in range(first, last + 1)]
+        return [placeholder.spell(number) for number in range(first, last + 1)]

@@ -24,14 +24,21 @@ _OPERATIONS = ("permute", "reshape", "flatten", "squeeze", "unsqueeze", "cut", "
 
 
 class RuleParser:
+    """Parses the rules of one recipe, which may refer to these tables, layers and options."""
+
     def __init__(
-        self, tables: Collection[str], layers: Collection[str], options: Mapping[str, Option]
+        self,
+        recipe_name: str,
+        tables: Collection[str],
+        layers: Collection[str],
+        options: Mapping[str, Option],
     ) -> None:
+        self._recipe_name = recipe_name
         self._pattern = partial(Pattern, table_names=tables)
         self._layers, self._options = layers, options
 
     def parse(self, fields: Fields, *, in_layer: bool) -> Rule:
-        fields.allow("match", *_TARGET_KEYS, *_ACTIONS, *_CONDITIONS, "fill", "required")
+        fields.allow("match", *_TARGET_KEYS, *_ACTIONS, *_CONDITIONS, "fill", "required", "doubt")
         _check_combination(fields)
         match, use = fields.parsed("match", self._pattern), fields.get("use", str)
         if use is not None and use not in self._layers:
@@ -39,24 +46,31 @@ class RuleParser:
                 f"there is no layer {quote(use)}.{did_you_mean(use, self._layers)}", "use"
             )
         if "targets" in fields:
-            targets = [_target(one.allow(*_TARGET_KEYS), match) for one in fields.tables("targets")]
+            targets = [
+                _target(item.allow(*_TARGET_KEYS), match) for item in fields.tables("targets")
+            ]
         else:
             targets = [] if "drop" in fields or "refuse" in fields else [_target(fields, match)]
         required = fields.get("required", bool)
         return Rule(
-            fields.where(),
-            match,
-            targets,
-            use,
-            fields.get("drop", str),
-            fields.get("refuse", str),
-            _fill(fields.table("fill")) if "fill" in fields else None,
-            _shape(fields),
-            bool(targets) and (in_layer if required is None else required),
-            fields.parsed("if_present", self._pattern) if "if_present" in fields else None,
-            fields.parsed("if_absent", self._pattern) if "if_absent" in fields else None,
-            self._option_values(fields.table("if_option")),
+            recipe_name=self._recipe_name,
+            where=fields.where(),
+            match=match,
+            targets=targets,
+            use=use,
+            drop=fields.get("drop", str),
+            refuse=fields.get("refuse", str),
+            fill=_fill(fields.table("fill")) if "fill" in fields else None,
+            shape=_shape(fields),
+            required=bool(targets) and (in_layer if required is None else required),
+            if_present=self._condition(fields, "if_present"),
+            if_absent=self._condition(fields, "if_absent"),
+            if_option=self._option_values(fields.table("if_option")),
+            doubt=fields.get("doubt", str),
         )
+
+    def _condition(self, fields: Fields, key: str) -> Pattern | None:
+        return fields.parsed(key, self._pattern) if key in fields else None
 
     def _option_values(self, fields: Fields) -> dict[str, str]:
         values = {key: fields.need(key, str) for key in fields.allow(*self._options)}
@@ -76,7 +90,7 @@ def _check_combination(fields: Fields) -> None:
         raise fields.error("a rule needs `to`, `targets`, `use`, `drop` or `refuse`.")
     if "match" not in fields and "use" not in fields and "fill" not in fields:
         raise fields.error("the key 'match' is missing.")
-    for key in ("drop", "refuse"):
+    for key in ("drop", "refuse", "doubt"):
         if key in fields and not fields.get(key, str):
             raise fields.error(f"`{key}` needs a reason, which the user is shown.", key)
     if "targets" in fields and not fields.get("targets", list):
@@ -150,6 +164,8 @@ def _fill(fields: Fields) -> Fill:
     shape = fields.sizes("shape", least=0) if "shape" in fields else None
     limits.FILL.check(prod(shape or ()) * dtype.size, fields.where())
     try:
-        return Fill(encode(value, dtype), dtype, shape, fields.get("like", str))
+        return Fill(
+            element=encode(value, dtype), dtype=dtype, shape=shape, like=fields.get("like", str)
+        )
     except (OverflowError, struct.error):
         raise fields.error(f"{name} cannot hold that `value`.", "value") from None

@@ -9,6 +9,7 @@ from typing import Any
 
 from lightconv import limits
 from lightconv.errors import LimitError, RecipeError
+from lightconv.recipes import scope
 from lightconv.recipes.computed import COMPUTED_TABLES
 from lightconv.recipes.fields import Fields
 from lightconv.recipes.model import Option, Recipe, Rule
@@ -24,6 +25,8 @@ else:
 FORMAT = 1
 MODEL_TYPES = ("albert", "bert", "gpt2", "t5")
 _HEAD_KEYS = ("format", "extends", "description", "notes", "computed_tables", "model_type")
+_SWITCHES = ("keep_unmatched", "layer_names_first")
+_NO_PARENT = Recipe(name="", text="", ancestors=("raw",))
 _TYPOGRAPHY = {
     "[\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb]": "curly quotes; retype them as straight ones",
     "[\u00a0\u202f\u3000\u200b\ufeff]": "an invisible or non-breaking space; retype it",
@@ -38,36 +41,49 @@ def parse(text: str, name: str, parent_named: Callable[[str], Recipe]) -> Recipe
     top = Fields(_load_toml(text, lines, file), lines, file)
     if top.get("format", int) not in (None, FORMAT):
         raise top.error(f"this lightconv reads `format = {FORMAT}` only. Upgrade it.", "format")
-    top.allow(*_HEAD_KEYS, "options", "tables", "layers", "rule")
+    top.allow(*_HEAD_KEYS, *_SWITCHES, "options", "tables", "layers", "rule")
     if "format" not in top:
         raise top.error(f"a recipe must begin with `format = {FORMAT}`.")
-    parent = top.parsed("extends", parent_named) if "extends" in top else Recipe("", "", ("raw",))
+    parent = top.parsed("extends", parent_named) if "extends" in top else _NO_PARENT
 
     declared = top.table("options")
     options = {**parent.options, **{key: _option(declared.table(key)) for key in declared}}
     declared = top.table("tables")
     tables = {**parent.tables, **{key: _table(declared.table(key)) for key in declared}}
     declared = top.table("layers")
-    parser = RuleParser(tables, {*parent.layers, *declared}, options)
+    parser = RuleParser(name, tables, {*parent.layers, *declared}, options)
     layers = dict(parent.layers)
     for key in declared:
         members = declared.tables(key, f"layer {printable(key)}, rule")
         layers[key] = [parser.parse(member, in_layer=True) for member in members]
     _check_nesting(layers, file)
     rules = [parser.parse(member, in_layer=False) for member in top.tables("rule", "rule")]
+    all_rules = [*rules, *parent.rules]
+    uses_torch = "torch" in parent.ancestors
+    if all_rules and not uses_torch:
+        options.setdefault(scope.KEY, scope.OPTION)
+    layer_names_first = top.get("layer_names_first", bool) or False
+    if layer_names_first and not uses_torch:
+        raise top.error(
+            '`layer_names_first` needs `extends = "torch"`, which finds those names.',
+            "layer_names_first",
+        )
+    computed_tables = _one_of(top, "computed_tables", list(COMPUTED_TABLES))
     return Recipe(
-        name,
-        text,
-        parent.ancestors,
-        top.get("description", str) or "",
-        top.get("notes", str) or parent.notes,
-        options,
-        tables,
-        layers,
-        [*rules, *parent.rules],
-        len(rules),
-        _one_of(top, "computed_tables", list(COMPUTED_TABLES)) or parent.computed_tables,
-        _one_of(top, "model_type", MODEL_TYPES) or parent.model_type,
+        name=name,
+        text=text,
+        ancestors=parent.ancestors,
+        description=top.get("description", str) or "",
+        notes=top.get("notes", str) or parent.notes,
+        options=options,
+        tables=tables,
+        layers=layers,
+        rules=all_rules,
+        own_rules=len(rules),
+        computed_tables=computed_tables or parent.computed_tables,
+        model_type=_one_of(top, "model_type", MODEL_TYPES) or parent.model_type,
+        keeps_unmatched=top.get("keep_unmatched", bool) or False,
+        layer_names_first=layer_names_first,
     )
 
 
@@ -101,10 +117,10 @@ def _one_of(fields: Fields, key: str, known: Sequence[str]) -> str | None:
 def _option(fields: Fields) -> Option:
     fields.allow("help", "default", "choices", "many")
     return Option(
-        fields.get("help", str) or "",
-        fields.get("default", str),
-        fields.items("choices", str),
-        fields.get("many", bool) or False,
+        help=fields.get("help", str) or "",
+        default=fields.get("default", str),
+        choices=fields.items("choices", str),
+        many=fields.get("many", bool) or False,
     )
 
 

@@ -1,0 +1,94 @@
+"""Saying which family a checkpoint is near, and what keeps a recipe from fitting it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from lightconv.catalog import Catalog
+from lightconv.errors import LightconvError
+from lightconv.plan.filters import Filter
+from lightconv.recipes import application, library, options, scope, training_state
+from lightconv.recipes.families import FAMILIES, Relative, relatives
+from lightconv.recipes.model import Drop, Recipe, Refuse
+from lightconv.recipes.names import VARIABLE_SUFFIX
+from lightconv.text import examples, printable, quote
+
+_MOST_SCOPES = 4
+_OBJECT_BASED = "a TF2 object-based checkpoint, whose keys follow Python attributes"
+_NAME_BASED = "a name-based checkpoint, whose keys are the variables' names, as in TF1"
+
+
+def near_families(catalog: Catalog) -> list[str]:
+    """Sentences on each family that the checkpoint resembles, with any flags that convert it."""
+    found = relatives(catalog.tensors)
+    return [sentence for relative in found for sentence in _describe(catalog, relative)]
+
+
+def _describe(catalog: Catalog, relative: Relative) -> Iterator[str]:
+    family = relative.family
+    for prefix in relative.scopes[:_MOST_SCOPES]:
+        differences = _differences(catalog, library.builtin(family), prefix)
+        place = f" under the scope {quote(prefix)}" if prefix else ""
+        flags = f"--recipe {family}"
+        if prefix:
+            flags += f" --option {printable(shlex.quote(f'{scope.KEY}={prefix}'))}"
+        if not differences:
+            yield f"It holds the family {family}{place}: pass {flags} to convert that."
+        else:
+            yield (
+                f"It is near the family {family}{place}, but {' and '.join(differences)}. "
+                f"Pass {flags} to see all that differs."
+            )
+    if others := relative.scopes[_MOST_SCOPES:]:
+        yield f"It has {family} under {examples(others)} too."
+
+
+def _differences(catalog: Catalog, recipe: Recipe, prefix: str) -> list[str]:
+    """Clauses on what a trial of the recipe leaves over, and on what it misses."""
+    state = training_state.find(catalog.tensors, catalog.object_graph)
+    weights = {
+        name: tensor
+        for name, tensor in catalog.tensors.items()
+        if tensor.dtype.is_numeric and not tensor.is_operand and name not in state
+    }
+    chosen = options.resolve(recipe, {scope.KEY: prefix})
+    try:
+        verdict = application.apply(recipe, chosen, weights, Filter(), catalog.object_graph)
+    except LightconvError:
+        # This is only advice, and must not stop a conversion with another recipe.
+        return ["its tensors do not fit that recipe"]
+    unknown = []
+    for key, decision in verdict.decisions:
+        if isinstance(decision, Refuse):
+            return [printable(decision.reason)]
+        if not isinstance(decision, list | Drop):
+            unknown.append(key)
+    clauses = []
+    if unknown:
+        clauses.append(f"that recipe does not cover {examples(unknown, 2)}")
+    if verdict.missing:
+        absent = [missing.name for missing in verdict.missing]
+        clauses.append(f"the source lacks {examples(absent, 2)}")
+    return clauses
+
+
+def other_layout(catalog: Catalog, recipe: Recipe) -> str | None:
+    """An explanation, if the recipe and the checkpoint name variables in different ways."""
+    is_object_based = any(name.endswith(VARIABLE_SUFFIX) for name in catalog.tensors)
+    family = next((FAMILIES[name] for name in recipe.ancestors if name in FAMILIES), None)
+    if family:
+        wants_objects = family.is_object_based
+    elif any("layer_with_weights-" in rule.match.text for rule in recipe.rules):
+        wants_objects = True
+    elif recipe.model_type:
+        wants_objects = False
+    else:
+        return None
+    if wants_objects == is_object_based:
+        return None
+    found, wanted = (_NAME_BASED, _OBJECT_BASED) if wants_objects else (_OBJECT_BASED, _NAME_BASED)
+    return (
+        f"This is {found}. The recipe is for the other layout: {wanted}. Use the model's release "
+        "in that layout if it has one, or --recipe torch, or a recipe of your own."
+    )

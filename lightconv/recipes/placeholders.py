@@ -1,0 +1,138 @@
+"""The parts of a pattern, and how its text is split into them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from lightconv.text import did_you_mean, quote
+
+Tables = Mapping[str, Mapping[str, str]]
+
+_PIECE = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|\*\*?|[{}])")
+_DIGITS = re.compile(r"[0-9]{1,18}(?![0-9])")
+_RANGE = re.compile(r"([0-9]{1,9})\.\.([0-9]{1,9})?")
+
+
+class Invalid(Exception):
+    """Something in a recipe makes no sense. Whoever catches it knows where."""
+
+
+@dataclass(frozen=True)
+class Literal:
+    """Text that stands for itself."""
+
+    text: str
+
+    def ends(self, name: str, start: int, tables: Tables) -> Iterable[int]:
+        """Where this part can end in `name`, if it begins at `start`."""
+        return [start + len(self.text)] if name.startswith(self.text, start) else []
+
+
+@dataclass(frozen=True)
+class Wildcard:
+    """`*`, `**`, `{x}` or `{x:**}`."""
+
+    name: str
+    crosses_slashes: bool
+    shortest: int
+
+    def ends(self, name: str, start: int, tables: Tables) -> Iterable[int]:
+        slash = -1 if self.crosses_slashes else name.find("/", start)
+        last = len(name) if slash < 0 else slash
+        return range(start + self.shortest, last + 1)
+
+
+@dataclass(frozen=True)
+class Number:
+    """`{n:int}`, which has no `first`, or a range such as `{n:1..13}` or `{n:000..}`."""
+
+    name: str
+    first: int | None = None
+    last: int | None = None
+    width: int = 1
+
+    def ends(self, name: str, start: int, tables: Tables) -> Iterable[int]:
+        digits = _DIGITS.match(name, start)
+        return [digits.end()] if digits and self._admits(digits[0]) else []
+
+    def spell(self, value: int) -> str:
+        return f"{value:0{self.width}}"
+
+    def _admits(self, digits: str) -> bool:
+        if self.first is None:
+            return True
+        value = int(digits)
+        if value < self.first or (self.last is not None and value > self.last):
+            return False
+        return digits == self.spell(value)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`{x:a|b}`, which has `words`, or `{x:leaf}`, which takes the keys of a `table`."""
+
+    name: str
+    table: str | None = None
+    words: tuple[str, ...] = ()
+
+    def options(self, tables: Tables) -> Collection[str]:
+        return tables[self.table] if self.table else self.words
+
+    def ends(self, name: str, start: int, tables: Tables) -> Iterable[int]:
+        options = self.options(tables)
+        if self.table and len(options) > len(name) - start:
+            # The table has more keys than the name has places to stop, so look those up.
+            return [end for end in range(start, len(name) + 1) if name[start:end] in options]
+        return [start + len(word) for word in options if name.startswith(word, start)]
+
+
+Placeholder = Wildcard | Number | Choice
+Token = Literal | Placeholder
+
+
+def split(text: str) -> Iterator[Literal | str]:
+    """The literal runs of `text` and, as typed, what stands between them.
+
+    `a{x}{{b` gives `Literal("a")`, `"{x}"` and `Literal("{b")`.
+    """
+    literal = ""
+    for piece in _PIECE.split(text):
+        if piece in ("{", "}"):
+            raise Invalid(
+                f"{quote(text)} has an unpaired brace. Double a brace to mean it literally."
+            )
+        if piece in ("{{", "}}"):
+            literal += piece[0]
+        elif piece.startswith(("{", "*")):
+            if literal:
+                yield Literal(literal)
+            literal = ""
+            yield piece
+        else:
+            literal += piece
+    if literal:
+        yield Literal(literal)
+
+
+def parse_placeholder(piece: str, table_names: Collection[str]) -> Placeholder:
+    """What a star, two stars or a pair of braces means in `match`. Raises Invalid."""
+    if piece in ("*", "**"):
+        return Wildcard("", crosses_slashes=piece == "**", shortest=0)
+    name, colon, kind = piece[1:-1].partition(":")
+    if name and not name.isidentifier():
+        raise Invalid(f"{quote(piece)} is not a placeholder, such as {{x}} or {{n:int}}.")
+    if not colon or kind == "**":
+        return Wildcard(name, crosses_slashes=kind == "**", shortest=1)
+    if kind == "int":
+        return Number(name)
+    if bounds := _RANGE.fullmatch(kind):
+        first, last = bounds.groups()
+        return Number(name, first=int(first), last=int(last) if last else None, width=len(first))
+    if "|" in kind:
+        return Choice(name, words=tuple(kind.split("|")))
+    if kind not in table_names:
+        hint = did_you_mean(kind, ["int", *table_names])
+        raise Invalid(f"{quote(piece)} names no table, and is not int, **, a range or a|b.{hint}")
+    return Choice(name, table=kind)
