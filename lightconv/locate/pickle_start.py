@@ -13,8 +13,8 @@ _OPCODES = {
 }
 _TEXT_CONTAINERS = (pickle.MARK + pickle.DICT, pickle.MARK + pickle.LIST)
 _BINARY_CONTAINERS = (pickle.EMPTY_DICT, pickle.EMPTY_LIST)
-_TEXT_ITEMS = (pickle.STRING + b"'", pickle.STRING + b'"', pickle.UNICODE)
-_BINARY_ITEMS = (pickle.MARK, pickle.SHORT_BINSTRING, pickle.BINUNICODE)
+_TEXT_ITEMS = (pickle.STRING + b"'", pickle.STRING + b'"', pickle.UNICODE, pickle.INT)
+_BINARY_ITEMS = (pickle.MARK, pickle.SHORT_BINSTRING, pickle.BINUNICODE, pickle.BININT1)
 _GLOBAL = re.compile(pickle.GLOBAL + rb"([\w.]+)\r?\n[\w.]+\r?\n")
 # Python 3 numbers its memo from 0, and Python 2's cPickle from 1.
 _FIRST_PUT = re.compile(rb"%b[01]\r?\n|%b[\0\1]" % (pickle.PUT, pickle.BINPUT))

@@ -1,5 +1,6 @@
 import collections
 import pickle
+import pickletools
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +96,10 @@ def test_numpy_scalars_as_keys(tmp_path, convert, protocol):
 def test_a_defaultdict(tmp_path, convert, protocol, factory):
     content = collections.defaultdict(factory, w=values(2))
     assert_same(convert(formats.pickled(tmp_path / "m", content, protocol)), {"w": values(2)})
+
+
+@pytest.mark.parametrize("protocol", [0, 1])
+@pytest.mark.parametrize("key", ["w", 1])
+def test_an_optimized_pickle_has_no_memo_at_its_start(tmp_path, convert, protocol, key):
+    (tmp_path / "m").write_bytes(pickletools.optimize(pickle.dumps({key: values(2)}, protocol)))
+    assert_same(convert(tmp_path / "m"), {str(key): values(2)})
