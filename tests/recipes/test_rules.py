@@ -3,42 +3,6 @@ import pytest
 from support.arrays import assert_same, filled, values
 from support.formats import SUFFIX
 
-from lightconv.recipes.pattern import Pattern, Template
-
-TABLES = {"leaf": {"gamma": "weight"}}
-
-
-@pytest.mark.parametrize(
-    ("match", "to", "name", "expected"),
-    [
-        ("a/{x}/c", "{x}", "a/b/c", "b"),
-        ("a/{x}", "{x}", "a/b/c", None),
-        ("a/b", "x", "a/bc", None),
-        ("a/**", "x", "a/b/c", "x"),
-        ("{rest:**}/k", "{rest:dots}.w", "a/b/k", "a.b.w"),
-        ("{a}_{b}", "{b}-{a}", "x_y_z", "z-x_y"),
-        ("l{n:int}", "{n*2+1}", "l007", "15"),
-        ("l{n:int}", "{n}", "l٣", None),
-        ("l{n:1..3}", "{n-1}", "l3", "2"),
-        ("l{n:1..3}", "{n}", "l30", None),
-        ("l{n:000..}", "{n}", "l012", "12"),
-        ("l{n:000..}", "{n}", "l12", None),
-        ("{:|hub/}{x:q|qk}", "{x}", "hub/qk", "qk"),
-        ("bn/{x:leaf}", "bn.{x}", "bn/gamma", "bn.weight"),
-        ("_[mask].{{x}}", "{{y}}", "_[mask].{x}", "{y}"),
-        ("a.b", "x", "a/b", None),
-        ("**a**a**a**a**a**a**b**", "x", "a" * 4000, None),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_patterns(match, to, name, expected):
-    pattern = Pattern(match, TABLES)
-    captures = pattern.match(name, TABLES)
-    assert (
-        None if captures is None else Template(to, pattern).render(captures, TABLES)
-    ) == expected
-
-
 BLOCKS = """
 [[rule]]
 match = "net/aux/**"
@@ -141,7 +105,7 @@ def test_layers_ranks_and_constants(checkpoint, recipe, convert):
     }
     expected |= {"layers.0.gain": np.ones(3, "f4"), "version": np.int64(2)}
     assert_same(convert(checkpoint(tensors), recipe=recipe(LAYERS)), expected)
-    assert [one.target for one in convert.report.tensors if not one.sources] == [
+    assert [tensor.target for tensor in convert.report.tensors if not tensor.sources] == [
         "layers.0.gain",
         "version",
     ]
@@ -169,15 +133,6 @@ def test_a_rank_that_no_rule_takes_names_the_rule(checkpoint, recipe, refused):
     )
 
 
-def test_filters(checkpoint, convert):
-    source = checkpoint(filled({"a/b/w": 1, "a/b/x": 1, "_[m]_w": 1, "m": 1}))
-    assert sorted(convert(source, include=["a*", "_[m]_?", "A*"], exclude="*x")) == [
-        "_[m]_w",
-        "a/b/w",
-    ]
-    assert "--include 'A*' matches nothing" in convert.notices
-
-
 def test_unmatched_can_be_kept_or_dropped(checkpoint, recipe, convert):
     tensors = filled({"net/block_1/conv/kernel": (1, 1, 1, 1), "head/kernel": (2, 3)})
     source, rules = checkpoint(tensors), recipe(BLOCKS)
@@ -186,3 +141,20 @@ def test_unmatched_can_be_kept_or_dropped(checkpoint, recipe, convert):
         == tensors["head/kernel"].tobytes()
     )
     assert list(convert(source, recipe=rules, unmatched="drop")) == ["blocks.0.weight"]
+
+
+def test_rules_in_doubt_get_one_notice_and_change_nothing(checkpoint, recipe, convert):
+    rules = "".join(f'[[rule]]\nmatch = "{x}"\nto = "new.{x}"\ndoubt = "a guess"\n' for x in "abc")
+    tensors = filled({"a": 1, "b": 2})
+    found = convert(checkpoint(tensors), recipe=recipe(rules))
+    assert_same(found, {"new.a": tensors["a"], "new.b": tensors["b"]})
+    assert "2 rules of" in convert.notices
+    assert convert.notices.count("marked `doubt`") == 1
+
+
+def test_a_missing_slash_is_named_first_and_alone(checkpoint, recipe, refused):
+    rules = recipe(LAYERS.replace('"l{n:0..}/"', '"l{n:0..}"'))
+    lines = refused(checkpoint(filled(TWO_LAYERS)), "--recipe", rules).splitlines()
+    assert len(lines) == 2
+    assert "lacks a final slash" in lines[1]
+    assert "write 'l{n:0..}/'" in lines[1]

@@ -1,0 +1,63 @@
+"""Planning grows with the job. Work is counted in calls, which no busy machine can disturb."""
+
+import cProfile
+import pstats
+
+import pytest
+from support.arrays import filled
+
+import lightconv
+
+
+def table_keys(size):
+    entries = "".join(f'k{n}x = "v{n}"\n' for n in range(size))
+    rules = f'[[rule]]\nmatch = "a/{{k:big}}"\nto = "{{k}}"\n[tables.big]\n{entries}'
+    return [f"a/k{n}x" for n in range(size)], rules, {}
+
+
+def literal_includes(size):
+    names = [f"w{n}" for n in range(size)]
+    return names, '[[rule]]\nmatch = "{x}"\nto = "{x}"', {"include": names}
+
+
+def rules_that_begin_with_a_placeholder(size):
+    rules = "".join(f'[[rule]]\nmatch = "{{p}}/w{n}"\nto = "{n}"\n' for n in range(size))
+    return [f"a/w{n}" for n in range(size)], rules, {}
+
+
+def rules_between_placeholders(size):
+    rules = "".join(f'[[rule]]\nmatch = "{{p}}/w{n}/{{q}}"\nto = "{n}"\n' for n in range(size))
+    return [f"a/w{n}/b" for n in range(size)], rules, {}
+
+
+def nested_layers(size):
+    rules = """
+    rule = [{ match = "ok", to = "ok" }, { match = "{p:**}/", use = "a" }]
+    [layers]
+    a = [{ match = "{p:**}/", use = "b" }]
+    b = [{ match = "{p:**}/", use = "c" }]
+    c = [{ match = "kernel", to = "w" }]
+    """
+    return ["ok", "x/" * size + "other"], rules, {"unmatched": "drop"}
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        table_keys,
+        literal_includes,
+        rules_that_begin_with_a_placeholder,
+        rules_between_placeholders,
+        nested_layers,
+    ],
+)
+def test_four_times_the_job_is_about_four_times_the_work(checkpoint, recipe, out, job):
+    def calls(size):
+        names, rules, settings = job(size)
+        source, path = checkpoint(filled(dict.fromkeys(names, 1))), recipe(rules)
+        with cProfile.Profile() as profile:
+            lightconv.convert(source, out, recipe=path, dry_run=True, **settings)
+        return pstats.Stats(profile).total_calls
+
+    calls(2)  # The first run imports modules.
+    assert calls(400) < 5 * calls(100)
