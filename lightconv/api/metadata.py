@@ -18,8 +18,17 @@ SCHEMA = "1"
 _CUSTOM = "custom"
 
 
-def describe(recipe: Recipe, settings: Settings, side_files: Collection[str]) -> dict[str, str]:
-    metadata = {
+def describe(
+    recipe: Recipe,
+    settings: Settings,
+    *,
+    inherited: Mapping[str, str],
+    side_files: Collection[str],
+    digests: Mapping[str, str],
+) -> dict[str, str]:
+    """An output's metadata: the source's own, which is `inherited`, and how it was converted."""
+    metadata = {key: inherited[key] for key in inherited if not key.startswith("lightconv.")}
+    metadata |= {
         "format": "pt",  # Hugging Face's loaders refuse a file without it.
         "lightconv.schema": SCHEMA,
         "lightconv.version": VERSION,
@@ -29,12 +38,25 @@ def describe(recipe: Recipe, settings: Settings, side_files: Collection[str]) ->
     if not recipe.is_builtin:
         metadata["lightconv.recipe_text"] = recipe.text
     if side_files:
-        metadata["lightconv.files"] = ",".join(sorted(side_files))
+        metadata["lightconv.files"] = ",".join(
+            sorted(name for name in side_files if name.isprintable())
+        )
+    if digests:
+        metadata["lightconv.file_digests"] = json.dumps(digests, sort_keys=True)
     return metadata
 
 
 def side_files(metadata: Mapping[str, str]) -> list[str]:
     return metadata.get("lightconv.files", "").split(",")
+
+
+def file_digests(metadata: Mapping[str, str]) -> dict[str, object]:
+    """The SHA-256 that an output claims for each file that it carried over."""
+    try:
+        digests = json.loads(metadata.get("lightconv.file_digests", "{}"))
+    except (ValueError, RecursionError):
+        return {}
+    return digests if isinstance(digests, dict) else {}
 
 
 def recipe(metadata: Mapping[str, str], label: str) -> Recipe | None:
@@ -57,7 +79,8 @@ def settings(metadata: Mapping[str, str], label: str) -> Settings:
     if not _is_ours(metadata, label):
         return Settings()
     try:
-        return checked_settings(**json.loads(metadata.get("lightconv.settings", "")))
+        stored = json.loads(metadata.get("lightconv.settings", ""))
+        return checked_settings(**(Settings()._asdict() | stored))
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise SourceError(
             f"{label} is damaged: its settings do not parse. Convert again."

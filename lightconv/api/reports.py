@@ -30,6 +30,7 @@ class Report:
     format: str
     recipe: str
     output: str
+    """Empty for a dry run that was given none."""
     files: list[str]
     nbytes: int
     """Of tensor data."""

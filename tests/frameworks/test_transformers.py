@@ -129,3 +129,43 @@ def test_the_gpt2_tokenizer(tmp_path, out):
     lightconv.convert(tmp_path, out.with_name("model"))
     assert hf.AutoTokenizer.from_pretrained(out.with_name("model"))("hih").input_ids == [2, 0]
     assert hf.AutoConfig.from_pretrained(out.with_name("model")).eos_token_id == 3
+
+
+def test_a_cast_folder_loads_in_its_dtype_with_its_chat_template(tmp_path, out):
+    MODELS["bert"]().save_pretrained(tmp_path)
+    hf.BertTokenizer(chat_template="{{ messages }}").save_pretrained(tmp_path)
+    folder = out.with_name("model")
+    lightconv.convert(tmp_path, folder, dtype="bfloat16")
+    assert hf.AutoModel.from_pretrained(folder).dtype == torch.bfloat16
+    assert hf.AutoTokenizer.from_pretrained(folder).chat_template == "{{ messages }}"
+
+
+def test_a_vocabulary_with_scores_and_other_special_tokens(tmp_path, out):
+    release("bert", tmp_path)
+    tokens = ["<unk>", "[CLS]", "[SEP]", "<pad>", "hello"]
+    (tmp_path / "vocab.txt").write_text("".join(f"{token}\t-1.5\n" for token in tokens))
+    lightconv.convert(tmp_path, out.with_name("model"))
+    tokenizer = hf.AutoTokenizer.from_pretrained(out.with_name("model"))
+    assert tokenizer(["hello cat", ""], padding=True).input_ids == [[1, 4, 0, 2], [1, 2, 3, 3]]
+    assert len(tokenizer) == len(tokens)
+
+
+def test_t5_keeps_the_sentinels_of_its_vocabulary(tmp_path, out):
+    release("t5", tmp_path)
+    with open(tmp_path / "spiece.model", "wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["hello world"] * 9),
+            model_writer=file,
+            vocab_size=20,
+            hard_vocab_limit=False,
+            pad_id=0,
+            eos_id=1,
+            unk_id=2,
+            bos_id=-1,
+            user_defined_symbols=["▁<extra_id_0>"],
+            minloglevel=2,
+        )
+    lightconv.convert(tmp_path, out.with_name("model"))
+    tokenizer = hf.AutoTokenizer.from_pretrained(out.with_name("model"))
+    assert tokenizer("<extra_id_0>").input_ids == [3, 1]
+    assert len(tokenizer) <= 20

@@ -1,0 +1,108 @@
+"""The files beside an output folder's weights: which are written, and which of the old ones go."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lightconv.api import metadata
+from lightconv.api.outputs import read_safetensors
+from lightconv.catalog import Catalog
+from lightconv.errors import SourceError
+from lightconv.files import File
+from lightconv.hub import carrying, folder
+from lightconv.hub.carrying import STANDARD_FILES
+from lightconv.locate.source import Source
+from lightconv.locate.tree import read_small
+from lightconv.plan.model import Plan
+from lightconv.text import quote
+from lightconv.writer.destination import Destination
+from lightconv.writer.replacement import stays_inside
+
+WANTED = (*folder.SHIPPED, *STANDARD_FILES)
+"""Globs for the files to fetch together with the source."""
+
+
+@dataclass(frozen=True)
+class SideFiles:
+    """What a conversion does to a folder's files, other than its weights."""
+
+    written: dict[str, bytes] = field(default_factory=dict)
+    earlier: Collection[str] = ()
+    """Those that an earlier conversion wrote, and that go with its weights."""
+    originals: Collection[Path] = ()
+    """The source's files that were read, and must not be replaced."""
+
+
+def gather(
+    plan: Plan, catalog: Catalog, source: Source, destination: Destination, dtype: str | None
+) -> SideFiles:
+    """Decide on the side files, and add a notice to the plan for each file that is left."""
+    if not destination.is_folder:
+        return SideFiles()
+    earlier = _earlier_files(destination)
+    written: dict[str, bytes] = {}
+    originals: list[Path] = []
+    if plan.recipe.model_type:
+        written = folder.described(plan, plan.recipe.model_type, source.side_files)
+    elif catalog.format == "safetensors" and plan.recipe.keeps_unmatched:
+        carried = carrying.carry(source, output=destination.location, dtype=dtype)
+        written = carried.files
+        originals = carried.originals
+        plan.notices.extend(carried.notices)
+    elif catalog.format == "safetensors":
+        plan.notices.extend(carrying.name_uncarried(source, output=destination.location))
+
+    # The model's standard files replace what is there. Any other file there is the user's own.
+    replaceable = {*earlier, *(name for name in STANDARD_FILES if name in written)}
+    for name in sorted({*STANDARD_FILES, *written} - replaceable):
+        if os.path.lexists(destination.location / name):
+            written.pop(name, None)
+            plan.notices.append(
+                f"Left {quote(destination.path / name)} alone. Check that it suits the new model."
+            )
+    return SideFiles(written=written, earlier=earlier, originals=originals)
+
+
+def digests(written: Mapping[str, bytes]) -> dict[str, str]:
+    """What a later run needs in order to recognise the files that have no standard name."""
+    return {name: _digest(written[name]) for name in written if name not in STANDARD_FILES}
+
+
+def _earlier_files(destination: Destination) -> list[str]:
+    """The side files of the folder's present model.
+
+    Its metadata may claim anything, so a name counts only if it is a standard one, or if the file
+    lies inside the folder and still has the recorded content.
+    """
+    if not destination.holds_model:
+        return []
+    try:
+        claims = read_safetensors(destination.location, destination.workspace.folder).metadata
+    except SourceError:
+        return []
+    standard = [name for name in metadata.side_files(claims) if name in STANDARD_FILES]
+    recorded = metadata.file_digests(claims)
+    return standard + [
+        name for name in recorded if _is_unchanged(destination.location, name, recorded[name])
+    ]
+
+
+def _is_unchanged(home: Path, name: str, digest: object) -> bool:
+    path = home / name
+    if not stays_inside(name) or not os.path.isfile(path):
+        return False
+    if Path(os.path.realpath(path)) != Path(os.path.realpath(home), name):
+        return False  # A link leads elsewhere.
+    try:
+        return _digest(read_small(File(path))) == digest
+    except SourceError:
+        return False
+
+
+def _digest(content: bytes) -> str:
+    import hashlib  # Slow to load, and seldom needed.
+
+    return hashlib.sha256(content).hexdigest()
