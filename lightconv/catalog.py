@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple, Protocol
@@ -58,7 +58,7 @@ class Tensor(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.size
+        return prod(self.shape) * self.dtype.stored_bits // 8
 
     @property
     def stored_shape(self) -> Shape:
@@ -74,8 +74,23 @@ class ObjectGraph(Protocol):
 
     full_names: dict[str, str]
 
-    def paths(self, avoiding: str) -> dict[str, list[str]]:
-        """Each variable's shortest chain of attribute names that does not include `avoiding`."""
+    def paths(self, keys: Collection[str], avoiding: str) -> dict[str, str]:
+        """Each variable's shortest chain of attribute names that does not include `avoiding`.
+
+        The names are joined by slashes. A variable that has no such chain is left out.
+        """
+
+    def has_attribute(self, attribute: str) -> bool:
+        """Whether any object has an attribute of this name."""
+
+    def variables_beside(self, attribute: str) -> set[str]:
+        """The variables that are held directly by an object that has this attribute."""
+
+    def paired_lists(self, attribute: str, partner: str) -> dict[str, str | None]:
+        """Each variable in a list called `attribute`, with its partner or None.
+
+        The partner has the same position in the same object's list called `partner`.
+        """
 
 
 class Catalog:

@@ -2,41 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from lightconv.catalog import Tensor
+from lightconv.catalog import ObjectGraph, Tensor
 from lightconv.errors import PlanError
-from lightconv.recipes import training_state
+from lightconv.recipes import averages
 from lightconv.text import count, examples, quote
 
 _STATISTICS = ("moving_mean", "moving_variance")
 
 
 class Shadows:
-    def __init__(self, tensors: Mapping[str, Tensor], label: str, wanted: bool) -> None:
-        self._owners = training_state.shadowed(tensors)
+    """A source's averages, which take their variables' names if they are `wanted`.
+
+    Raises PlanError if they are wanted and there are none, or they do not pair off with the
+    variables.
+    """
+
+    def __init__(
+        self,
+        tensors: Mapping[str, Tensor],
+        label: str,
+        wanted: bool,
+        object_graph: Callable[[], ObjectGraph | None] = lambda: None,
+    ) -> None:
         self._wanted = wanted
-        self.are_alone = bool(self._owners) and tensors.keys().isdisjoint(self._owners.values())
+        self._tf1 = averages.tf1_shadows(tensors)
+        self._keras = averages.keras_averages(tensors, object_graph)
+        self._owners = {**self._tf1, **self._keras}
+        self.are_alone = bool(self._tf1) and tensors.keys().isdisjoint(self._owners.values())
         self.tensors = tensors
         """By the names that filters and recipes see. Each keeps its stored name inside it."""
         self.replaced: list[str] = []
-        if not wanted:
-            return
+        """The variables that gave way to their shadows."""
+        if wanted:
+            self.tensors = self._with_shadows_in_place(tensors, label)
+            self.replaced = [owner for owner in self._owners.values() if owner and owner in tensors]
+
+    def _with_shadows_in_place(
+        self, tensors: Mapping[str, Tensor], label: str
+    ) -> dict[str, Tensor]:
         if not self._owners:
-            raise PlanError(f"{label} has no ExponentialMovingAverage shadows. Leave out --ema.")
+            raise PlanError(
+                f"{label} has no ExponentialMovingAverage shadows, and no averages of a Keras "
+                "optimizer with use_ema=True. Leave out --ema."
+            )
         renamed = {name: tensor for name, tensor in tensors.items() if name not in self._owners}
         for shadow, owner in self._owners.items():
+            if owner is None:
+                raise PlanError(
+                    f"{label} does not tell which variable {quote(shadow)} is the average of. "
+                    "Leave out --ema, or call the optimizer's finalize_variable_values() in "
+                    "Keras and save again."
+                )
             if owner in renamed and renamed[owner].name != owner:
                 raise PlanError(
                     f"{quote(owner)} has two shadows, {quote(renamed[owner].name)} and "
                     f"{quote(shadow)}. Leave out --ema, and choose with a recipe of your own."
                 )
-            self.replaced += [owner] if owner in renamed else []
             renamed[owner] = tensors[shadow]
-        self.tensors = renamed
+        return renamed
 
     def unaveraged_weights(self, written: Iterable[str], state: Collection[str]) -> list[str]:
-        """Those that would mix two sets of weights in one model."""
+        """The written weights that lack a shadow, and so would mix two sets in one model."""
+        if not self._wanted or self._keras:
+            return []  # Keras averages all that its optimizer trains. The rest does not change.
         return [
             name
             for name in self._plain(written)
@@ -45,13 +75,12 @@ class Shadows:
             and not name.endswith(_STATISTICS)
         ]
 
-    def _plain(self, written: Iterable[str]) -> list[str]:
-        return [name for name in written if name not in self._owners] if self._wanted else []
-
     def notices(self, written: Collection[str]) -> Iterator[str]:
+        """Say which of the two sets was written, if the source has shadows."""
         if not self._owners:
             return
-        shadows = count(len(self._owners), "ExponentialMovingAverage (EMA) shadow")
+        kind = "use_ema (EMA) shadow" if self._keras else "ExponentialMovingAverage (EMA) shadow"
+        shadows = count(len(self._owners), kind)
         if self._wanted:
             yield f"Wrote the {shadows} in place of the plain variables."
             if plain := self._plain(written):
@@ -59,11 +88,20 @@ class Shadows:
         elif self.are_alone:
             yield f"The source has only {shadows}. Pass --ema to give them their variables' names."
         else:
-            which = "the plain variables, not the shadows"
-            if any(name in self._owners for name in written):
-                both = any(owner in written for owner in self._owners.values())
-                which = "both them and the plain variables" if both else "the shadows"
+            why = "Published accuracies are usually the shadows'"
+            if self._keras:
+                why = "The two differ unless the model was saved after fit() had ended"
             yield (
-                f"The source has {shadows}; wrote {which}. Published accuracies are usually "
-                "the shadows': pass --ema to write them under their variables' names."
+                f"The source has {shadows}; wrote {self._which_set(written)}. {why}: "
+                "pass --ema to write the shadows under their variables' names."
             )
+
+    def _plain(self, written: Iterable[str]) -> list[str]:
+        return [name for name in written if name not in self._owners]
+
+    def _which_set(self, written: Collection[str]) -> str:
+        if not any(shadow in written for shadow in self._owners):
+            return "the plain variables, not the shadows"
+        if any(owner in written for owner in self._owners.values()):
+            return "both them and the plain variables"
+        return "the shadows"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from math import prod
 
@@ -9,6 +10,7 @@ from lightconv import limits
 from lightconv.catalog import Catalog, Span, Stream, Tensor, whole
 from lightconv.locate.source import Source
 from lightconv.readers import checkpoint_pb2 as proto
+from lightconv.readers.graph_operands import Uses
 from lightconv.readers.messages import dtype_of, parse, shape_of
 from lightconv.readers.values import Values
 from lightconv.readers.wire import Field, Walker, message_at
@@ -23,23 +25,22 @@ _ATTR_KEY, _ATTR_VALUE = 1, 2
 _VALUE_TENSOR = 8
 _TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT = 1, 2, 4
 
-_VARIABLE_OPS = {b"Variable", b"VariableV2", b"VarHandleOp"}
+_VARIABLE_OPS = {"Variable", "VariableV2", "VarHandleOp"}
 
 
 def read(source: Source) -> Catalog:
+    """List every constant of the graph and its functions, and mark those that are operands."""
     catalog = Catalog("graphdef", source.main.label)
     with source.main.open() as handle:
         reader = _Reader(Walker(handle), catalog)
         reader.read_graph(message_at(0, handle.size))
 
-    quantized = reader.dequantized_constants()
-    for name, tensor in catalog.tensors.items():
-        is_weight = (tensor.dtype.is_float and bool(tensor.shape)) or name in quantized
-        catalog.tensors[name] = tensor._replace(is_operand=not is_weight)
-    if quantized:
+    for name in reader.uses.operands(catalog.tensors):
+        catalog.tensors[name] = catalog.tensors[name]._replace(is_operand=True)
+    if reader.uses.quantized(catalog.tensors):
         catalog.notices.append(
             "This graph's weights are quantized. They are written as stored: integers, each with "
-            "the minimum and maximum that its Dequantize node takes."
+            "the minimum and maximum that its operation takes."
         )
     if reader.variables:
         indexes = [name for name in source.neighbours if name.endswith(".index")]
@@ -56,8 +57,7 @@ class _Reader:
         self._walker, self._file, self._catalog = walker, walker.file, catalog
         self.variables = 0
         self._filled_bytes = 0
-        self._dequantized: list[str] = []
-        self._identities: dict[str, str] = {}
+        self.uses = Uses()
 
     def read_graph(self, graph: Field) -> None:
         for field in self._walker.fields(graph):
@@ -78,23 +78,28 @@ class _Reader:
 
     def _read_node(self, node: Field, scope: str) -> None:
         walker = self._walker
-        op = walker.name(walker.last(node, _NODE_OP))
-        self.variables += op in _VARIABLE_OPS
-        if op not in (b"Const", b"Dequantize", b"Identity"):
-            return
-        name = scope + decode_name(walker.name(walker.last(node, _NODE_NAME)))
-        if op == b"Const":
+        name_field = op_field = None
+        for field in walker.fields(node):
+            if field.number == _NODE_NAME:
+                name_field = field
+            elif field.number == _NODE_OP:
+                op_field = field
+        name = scope + decode_name(walker.name(name_field))
+        op = decode_name(walker.name(op_field))
+        if op in _VARIABLE_OPS:
+            self.variables += 1
+        elif op == "Const":
             self._catalog.add(self._constant(name, node), self._file)
-            return
-        inputs = [
-            scope + decode_name(walker.name(field)).partition(":")[0]
-            for field in walker.fields(node)
-            if field.number == _NODE_INPUT
-        ]
-        if op == b"Dequantize":
-            self._dequantized += inputs
-        elif inputs:
-            self._identities[name] = inputs[0]
+        else:
+            self.uses.add(name, op, self._inputs(node, scope))
+
+    def _inputs(self, node: Field, scope: str) -> Iterator[str]:
+        """The nodes whose values it reads. `name:1` is a node's output; `^name` only orders."""
+        for field in self._walker.fields(node):
+            if field.number == _NODE_INPUT:
+                reference = decode_name(self._walker.name(field))
+                if not reference.startswith("^"):
+                    yield scope + reference.partition(":")[0]
 
     def _constant(self, name: str, node: Field) -> Tensor:
         walker, file = self._walker, self._file
@@ -126,12 +131,3 @@ class _Reader:
         self._filled_bytes += max(0, values.elements - values.most_stored) * size
         limits.FILL.check(self._filled_bytes, file.label)
         return partial(values.decode, file.open, fill=True)
-
-    def dequantized_constants(self) -> set[str]:
-        """The constants that feed a Dequantize, directly or through Identity nodes."""
-        reached: set[str] = set()
-        for name in self._dequantized:
-            while name not in reached:
-                reached.add(name)
-                name = self._identities.get(name, name)
-        return reached & self._catalog.tensors.keys()

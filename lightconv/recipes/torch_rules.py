@@ -9,23 +9,28 @@ from collections.abc import Collection, Iterator, Mapping
 
 from lightconv.catalog import ObjectGraph, Tensor
 from lightconv.dtypes import ENCODABLE, FLOAT32, encode
-from lightconv.recipes import variables
+from lightconv.layout import Shape
+from lightconv.recipes import layer_signs, variables
 from lightconv.recipes.computed import Options
 from lightconv.recipes.globs import Glob
+from lightconv.recipes.layer_signs import (
+    BIASES,
+    KERNELS,
+    Convolution,
+    Layer,
+    Origin,
+    may_not_be_conv1d,
+)
 from lightconv.recipes.model import Constant, Unmatched, Write
 from lightconv.recipes.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.recipes.operations import Flatten, Operation, Permute, Unsqueeze
 from lightconv.text import count, examples, quote
 
-_KERNELS = ("kernel", "weights")
 _DEPTHWISE = ("depthwise_kernel", "depthwise_weights")
 _POINTWISE = ("pointwise_kernel", "pointwise_weights")
 _RENAMED = {"embeddings": "weight", "gamma": "weight", "bias": "bias", "biases": "bias"}
 _RENAMED |= {"beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}
 
-_CELL = re.compile(r"(?:^|[/_])(?:lstm|gru|rnn)_cell(?:_\d+)?/")
-_ATTENTION = re.compile(r"query|key|value|attention_output|_(?:query|key|value|output)_dense")
-_EINSUM = re.compile(r"einsum_dense(?:_\d+)?")
 _DEPTHWISE_LAYER = re.compile(r"depthwise_conv[12]d(?:_\d+)?")
 
 
@@ -37,6 +42,9 @@ class TorchRules:
     ) -> None:
         self._tensors = tensors
         self._variables = variables.describe(tensors, graph)
+        # Of Keras 2's layers, only EinsumDense has this attribute.
+        self._einsum_keys = graph.variables_beside("partial_output_shape") if graph else set()
+        self._keras_origin = _keras_origin(graph)
         self._depthwise = [Glob(text) for text in options.get("depthwise", ())]
         self._prefix = "".join(options.get("strip_prefix", ())).replace("/", ".").rstrip(".") + "."
         self._adopt({key: variable.preferred for key, variable in self._variables.items()})
@@ -49,9 +57,11 @@ class TorchRules:
     def _adopt(self, names: dict[str, str]) -> None:
         self.names = names
         self._layers: dict[str, dict[str, str]] = defaultdict(dict)
+        self._shapes: dict[str, dict[str, Shape]] = defaultdict(dict)
         for key, name in names.items():
             scope, _, leaf = name.rpartition("/")
             self._layers[scope][leaf] = key
+            self._shapes[scope][leaf] = self._tensors[key].shape
         self._decisions = {key: self._decide(key) for key in names}
 
     def decide(self, key: str) -> list[Write] | Unmatched:
@@ -60,50 +70,69 @@ class TorchRules:
 
     def _decide(self, key: str) -> Write | Unmatched:
         scope, _, leaf = self.names[key].rpartition("/")
-        layer, rank = self._layers[scope], len(self._tensors[key].shape)
-        if reason := self._unknown_layer(key, layer):
-            return self._unmatched(key, reason)
-        is_separable = any(map(layer.__contains__, _DEPTHWISE)) and any(
-            map(layer.__contains__, _POINTWISE)
-        )
-        # PyTorch wants the last axis, the last but one, then the spatial axes.
-        to_torch: list[Operation] = [Permute((rank - 1, rank - 2, *range(rank - 2)))]
-        if 3 <= rank <= 5 and (
-            leaf in _DEPTHWISE or (leaf in _KERNELS and self._is_depthwise(key))
-        ):
+        rank = len(self._tensors[key].shape)
+        if reason := layer_signs.why_unknown(self._layer(key)):
+            return self._unmatched(key, reason, may_be_kernel=False)
+        convolution = self._convolution(key)
+        if convolution is Convolution.UNKNOWN:
+            return self._unmatched(key, layer_signs.MAYBE_DEPTHWISE, may_be_kernel=True)
+
+        leaves = self._layers[scope].keys()
+        is_separable = not leaves.isdisjoint(_DEPTHWISE) and not leaves.isdisjoint(_POINTWISE)
+        to_torch = Permute(_torch_order(rank))
+        if convolution is Convolution.DEPTHWISE:
             # Channels and multiplier merge first, which keeps each channel's filters together.
             target = "depthwise.weight" if is_separable else "weight"
-            return self._write(scope, target, [Flatten(-2, -1), Unsqueeze(-2), *to_torch])
-        if 2 <= rank <= 5 and leaf in _KERNELS + _POINTWISE:
-            return self._write(scope, "pointwise.weight" if is_separable else "weight", to_torch)
-        if is_separable and leaf in ("bias", "biases"):
+            return self._write(scope, target, [Flatten(-2, -1), Unsqueeze(-2), to_torch])
+        if 2 <= rank <= 5 and leaf in KERNELS + _POINTWISE:
+            return self._write(scope, "pointwise.weight" if is_separable else "weight", [to_torch])
+        if is_separable and leaf in BIASES:
             return self._write(scope, "pointwise.bias", [])
         if leaf in _RENAMED or rank < 2:
             return self._write(scope, _RENAMED.get(leaf, leaf), [])
-        return self._unmatched(key, "its name does not tell its layout")
+        return self._unmatched(key, "its name does not tell its layout", may_be_kernel=True)
 
-    def _layer_names(self, key: str) -> list[str]:
+    def _layer(self, key: str) -> Layer:
+        """The layer that this variable belongs to."""
+        scope = self.names[key].rpartition("/")[0]
         variable = self._variables[key]
-        return [name.split("/")[-2] for name in (variable.path, variable.full_name) if "/" in name]
-
-    def _unknown_layer(self, key: str, layer: Mapping[str, str]) -> str | None:
-        variable = self._variables[key]
-        if "recurrent_kernel" in layer or _CELL.search(f"{variable.path} /{variable.full_name}"):
-            return "part of a recurrent cell, whose gates PyTorch orders differently"
-        kernel, bias = (self._tensors.get(layer.get(leaf, "")) for leaf in ("kernel", "bias"))
-        if kernel and len(kernel.shape) > 2:
-            names = self._layer_names(key)
-            if len(kernel.shape) == 3 and any(map(_ATTENTION.fullmatch, names)):
-                return "part of an attention layer"
-            if any(map(_EINSUM.fullmatch, names)) or (bias and len(bias.shape) > 1):
-                return "part of an einsum layer"
-        return None
-
-    def _is_depthwise(self, key: str) -> bool:
-        layer = self._variables[key].full_name.rpartition("/")[0].rpartition("/")[2]
-        return bool(_DEPTHWISE_LAYER.fullmatch(layer)) or any(
-            self._is_named(key, glob) for glob in self._depthwise
+        return Layer(
+            scope=scope,
+            shapes=self._shapes[scope],
+            spellings=(variable.path.rpartition("/")[0], variable.full_name.rpartition("/")[0]),
+            is_name_based=not key.endswith(VARIABLE_SUFFIX),
+            is_einsum=key in self._einsum_keys,
+            all_scopes=self._layers,
         )
+
+    def _convolution(self, key: str) -> Convolution | None:
+        """What kind of convolution this variable is the kernel of, or None if it is no such."""
+        leaf = self.names[key].rpartition("/")[2]
+        shape = self._tensors[key].shape
+        if not 3 <= len(shape) <= 5 or leaf not in KERNELS + _DEPTHWISE:
+            return None
+        if leaf in _DEPTHWISE or self._is_declared_depthwise(key):
+            return Convolution.DEPTHWISE
+        layer = self._layer(key)
+        if layer.kernel != shape:  # The scope has both a `kernel` and a `weights`.
+            return Convolution.PLAIN
+        return layer_signs.convolution_kind(layer, self._origin(key))
+
+    def _origin(self, key: str) -> Origin:
+        if not key.endswith(VARIABLE_SUFFIX) or not self.names[key].endswith("kernel"):
+            return Origin.TF1
+        # Keras 3 says `_kernel` in a plain convolution. Only Keras 2 says `layer_with_weights`.
+        path = self._variables[key].path
+        if path.endswith("_kernel") or "layer_with_weights-" in path:
+            return Origin.PLAIN
+        return self._keras_origin
+
+    def _is_declared_depthwise(self, key: str) -> bool:
+        """Whether its layer has Keras's default name for one, or is listed in the option."""
+        layer_name = self._variables[key].full_name.rpartition("/")[0].rpartition("/")[2]
+        if _DEPTHWISE_LAYER.fullmatch(layer_name):
+            return True
+        return any(self._is_named(key, glob) for glob in self._depthwise)
 
     def _is_named(self, key: str, glob: Glob) -> bool:
         scope = self.names[key].rpartition("/")[0]
@@ -116,15 +145,22 @@ class TorchRules:
     def _write(self, scope: str, leaf: str, operations: list[Operation]) -> Write:
         return Write(self._target(scope, leaf), operations, "torch")
 
-    def _unmatched(self, key: str, reason: str) -> Unmatched:
+    def _unmatched(self, key: str, reason: str, *, may_be_kernel: bool) -> Unmatched:
+        """No decision, but a rule to start from, which permutes what may be a plain kernel."""
         scope, _, leaf = self.names[key].rpartition("/")
-        match, to = (
-            json.dumps(text.replace("{", "{{").replace("}", "}}"))
-            for text in (without_suffix(key), self._target(scope, leaf))
-        )
-        axes = list(range(len(self._tensors[key].shape)))[::-1]
-        permute = f"\npermute = {axes}  # Only if the target has them reversed." if axes[1:] else ""
-        return Unmatched(reason, f"[[rule]]\nmatch = {match}\nto = {to}{permute}")
+        if reason in (layer_signs.MAYBE_TABLE, layer_signs.MAYBE_DEPTHWISE):
+            leaf = "weight"
+        lines = [
+            "[[rule]]",
+            f"match = {_literal_pattern(without_suffix(key))}",
+            f"to = {_literal_pattern(self._target(scope, leaf))}",
+        ]
+        rank = len(self._tensors[key].shape)
+        if may_be_kernel and 2 <= rank <= 5:
+            kind = "a dense layer" if rank == 2 else "a plain or transposed convolution"
+            axes = list(_torch_order(rank))
+            lines.append(f"permute = {axes}  # Only for TensorFlow's kernel of {kind}.")
+        return Unmatched(reason, "\n".join(lines))
 
     def constants(self, written: Collection[str]) -> Iterator[Constant]:
         """PyTorch's batch norm has both a scale and a shift, or neither."""
@@ -152,27 +188,57 @@ class TorchRules:
         for glob in self._depthwise:
             if not any(self._is_named(key, glob) for key in self.names):
                 yield f"The option depthwise={quote(glob.text)} names no layer."
-        ranks = {key: len(self._tensors[key].shape) for key in written if self._decisions[key][1]}
-        if guessed := [
-            self.names[key] for key in ranks if ranks[key] in (3, 4) and self._may_be_depthwise(key)
-        ]:
+        yield from self._layout_notices(written)
+
+    def _layout_notices(self, written: Collection[str]) -> Iterator[str]:
+        """Name the layouts that rest on an assumption."""
+        maybe_depthwise, maybe_einsum = [], []
+        kernel_ranks = set()
+        for key in written:
+            decision = self._decisions[key]
+            if not isinstance(decision, Write) or not decision.operations:
+                continue
+            kernel_ranks.add(len(self._tensors[key].shape))
+            convolution = self._convolution(key)
+            if convolution is Convolution.PROBABLY_PLAIN:
+                maybe_depthwise.append(self.names[key])
+            elif convolution is Convolution.PLAIN and may_not_be_conv1d(self._layer(key)):
+                maybe_einsum.append(self.names[key])
+        if maybe_depthwise:
             yield (
-                f"Took {count(len(guessed), 'kernel')} ({examples(guessed)}) as plain or "
-                "transposed convolutions. Keras 3 names depthwise ones alike: list any such layer "
-                "in --option depthwise=NAME,NAME."
+                f"Took {count(len(maybe_depthwise), 'kernel')} ({examples(maybe_depthwise)}) as "
+                "plain or transposed convolutions. Keras 3 names depthwise ones alike: list any "
+                "such layer in --option depthwise=NAME,NAME."
             )
-        if 2 in ranks.values() and max(ranks.values()) > 2:
+        if maybe_einsum:
+            yield (
+                f"Took {count(len(maybe_einsum), 'kernel')} ({examples(maybe_einsum)}) as "
+                "Conv1D's. Without a bias, an EinsumDense or LocallyConnected1D looks the same, "
+                "and needs a rule of its own."
+            )
+        if 2 in kernel_ranks and max(kernel_ranks) > 2:
             yield (
                 "Convolutions and dense layers meet here. If a Flatten joins them, call "
                 "x.movedim(1, -1) before flattening: the dense weights expect channels last."
             )
 
-    def _may_be_depthwise(self, key: str) -> bool:
-        """Keras 2 says `depthwise_kernel`, and a Keras 3 checkpoint says `_kernel` if plain."""
-        path = self._variables[key].path
-        is_known = (
-            path.endswith("_kernel") or "layer_with_weights-" in path or self._is_depthwise(key)
-        )
-        return (
-            key.endswith(VARIABLE_SUFFIX) and self.names[key].endswith("/kernel") and not is_known
-        )
+
+def _keras_origin(graph: ObjectGraph | None) -> Origin:
+    """What a `kernel` of this source can be, going by attributes that one Keras version has."""
+    if graph is None:
+        return Origin.KERAS
+    if graph.has_attribute("keras_api"):  # A SavedModel of Keras 2.
+        return Origin.PLAIN
+    if any(graph.has_attribute(name) for name in ("_kernel", "_operations", "_all_variables")):
+        return Origin.KERAS_3
+    return Origin.KERAS
+
+
+def _torch_order(rank: int) -> tuple[int, ...]:
+    """A kernel's axes in PyTorch's order: the last, the last but one, then the spatial ones."""
+    return (rank - 1, rank - 2, *range(rank - 2))
+
+
+def _literal_pattern(text: str) -> str:
+    """A TOML string that a rule takes as exactly this text."""
+    return json.dumps(text.replace("{", "{{").replace("}", "}}"))

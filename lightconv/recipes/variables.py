@@ -6,7 +6,7 @@ Its key cannot serve: training a Keras 3 model moves every weight's key under th
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from lightconv.catalog import ObjectGraph
@@ -37,12 +37,13 @@ class Variable(NamedTuple):
         return self.full_name if is_positional and self.full_name else self.by_path
 
 
-def describe(keys: Iterable[str], graph: ObjectGraph | None) -> dict[str, Variable]:
-    paths = graph.paths(avoiding="_trainable_variables") if graph else {}
+def describe(keys: Collection[str], graph: ObjectGraph | None) -> dict[str, Variable]:
+    """What the graph, or else the key itself, says of each variable."""
+    paths = graph.paths(keys, avoiding="_trainable_variables") if graph else {}
     full_names = graph.full_names if graph else {}
     variables = {}
     for key in keys:
-        path = "/".join(paths[key]) if key in paths else _path_in(key)
+        path = paths[key] if key in paths else _path_in(key)
         is_stranded = key in full_names and key not in paths
         variables[key] = Variable(path, full_names.get(key, ""), is_stranded)
     return variables
