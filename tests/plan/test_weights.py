@@ -109,3 +109,24 @@ def test_a_shadow_is_not_taken_for_that_of_a_shorter_name(checkpoint, convert, e
         sources = {"bias": "bias" + EMA, "v": "tower/v" + EMA, "head/bias": "head/bias" + EMA}
     found = convert(checkpoint(tensors), recipe="weights", ema=ema)
     assert_same(found, {target: tensors[source] for target, source in sources.items()})
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"w/adafactor_vr": 2, "w/adafactor_vc": 3, "w/adafactor_v": (2, 3)},
+        {"loss_scale": (), "bad_steps": (), "w/accum": (2, 3)},
+        {"SGD/iter": (), "SGD/decay": (), "SGD/learning_rate": (), "SGD/momentum": ()},
+        {"w/w/biased": (2, 3), "w/w/local_step": ()},
+        {"optimizer/beta1_power" + SUFFIX: ()},
+    ],
+)
+def test_state_of_other_optimizers_and_averages(checkpoint, convert, state):
+    weights = filled({"w": (2, 3)})
+    assert_same(convert(checkpoint(weights | filled(state)), recipe="weights"), weights)
+
+
+def test_a_layer_that_counts_its_steps_is_no_optimizer(checkpoint, convert):
+    weights = filled({"layer/_iterations": (), "layer/temperature": ()})
+    source = checkpoint({name + SUFFIX: array for name, array in weights.items()})
+    assert_same(convert(source, recipe="weights"), weights)

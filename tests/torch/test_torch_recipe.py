@@ -122,7 +122,8 @@ def test_keras_3_depthwise_is_never_guessed_from_sizes(keras, convert):
         }
     )
     found = convert(source, recipe="torch")
-    assert (found["a.weight"].shape, found["b.weight"].shape) == ((8, 1, 3, 3), (2, 4, 3, 3))
+    assert found["a.weight"].shape == (8, 1, 3, 3)
+    assert found["b.weight"].shape == (2, 4, 3, 3)
     assert "1 kernel ('b/kernel')" in convert.notices
     assert convert(source, recipe="torch", options={"depthwise": ["b"]})["b.weight"].shape == (
         8,
@@ -138,3 +139,45 @@ def test_without_a_graph_the_key_is_decoded(checkpoint, convert):
     assert list(convert(checkpoint({"a.Sb/bias" + SUFFIX: values(1)} | junk), recipe="torch")) == [
         "a.b.bias"
     ]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "reason"),
+    [
+        ({"embedding/weights": (9, 4)}, "embedding table"),
+        ({"rnn/encoder/kernel": (8, 12), "rnn/encoder/bias": 12}, "TF1 LSTM"),
+        ({"enc/gates/kernel": (8, 6), "enc/candidate/kernel": (8, 3)}, "TF1 GRU"),
+        ({"einsum_dense/kernel": (5, 4)}, "einsum"),
+        ({"locally_connected1d/kernel": (4, 12, 2)}, "locally connected"),
+        ({"cudnn_lstm/opaque_kernel": 96}, "cuDNN"),
+        ({"r/kernel": (3, 8), "r/recurrent_kernel": (2, 8)}, "gates are in PyTorch's order"),
+        ({"r/kernel": (3, 6), "r/recurrent_kernel": (2, 6)}, "first two gates"),
+    ],
+)
+def test_signs_against_a_plain_layer_leave_it_unmatched(checkpoint, refused, shapes, reason):
+    assert reason in refused(checkpoint(filled(shapes)), "--recipe", "torch")
+
+
+@pytest.mark.parametrize("layer", ["embedding", "rnn/dense", "encoder"])
+def test_a_dense_layer_is_not_taken_for_a_table_or_a_cell(checkpoint, convert, layer):
+    stored = filled({f"{layer}/weights": (8, 12), f"{layer}/biases": 12})
+    found = convert(checkpoint(stored), recipe="torch")
+    np.testing.assert_array_equal(
+        found[layer.replace("/", ".") + ".weight"], stored[f"{layer}/weights"].T
+    )
+
+
+def test_a_depthwise_layer_is_known_by_its_name(keras, convert):
+    source = keras({"model/_operations/1/kernel": ((3, 2, 4, 1), "block_1_depthwise/kernel")})
+    expected = {"block_1_depthwise.weight": values((3, 2, 4, 1)).transpose(2, 3, 0, 1)}
+    assert_same(convert(source, recipe="torch"), expected)
+
+
+def test_a_likely_depthwise_layer_of_another_name_is_unmatched(keras, refused):
+    source = keras({"model/_operations/1/kernel": ((3, 3, 4, 1), "mine/kernel")})
+    assert "--option depthwise=" in refused(source, "--recipe", "torch")
+
+
+def test_the_suggested_rule_keeps_the_spatial_axes_in_order(checkpoint, refused):
+    source = checkpoint(filled({"W1": (3, 3, 2, 5)}))
+    assert "permute = [3, 2, 0, 1]" in refused(source, "--recipe", "torch")

@@ -31,3 +31,13 @@ def test_like_knows_tied_weights(checkpoint, tmp_path, convert):
         filled({"decoder": 2}), tmp_path / "t", metadata={"shared": "decoder", "head": "decoder"}
     )
     assert list(convert(checkpoint(filled({"shared": 2})), like=tmp_path / "t")) == ["shared"]
+
+
+def test_no_hint_swaps_the_spatial_axes(checkpoint, tmp_path, refused):
+    model = formats.safetensors(tmp_path / "t", filled({"w": (8, 4, 3, 5)}))
+    assert "would fit" not in refused(checkpoint(filled({"w": (8, 4, 5, 3)})), "--like", model)
+
+
+def test_a_name_of_another_shape_is_not_nearest(checkpoint, tmp_path, refused):
+    model = formats.safetensors(tmp_path / "t", filled({"fc1.bias": 7}))
+    assert "nearest" not in refused(checkpoint(filled({"fc.bias": 4})), "--like", model)

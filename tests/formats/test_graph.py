@@ -62,3 +62,25 @@ def test_weights_keeps_float_arrays_and_what_is_dequantized(graph, convert):
     assert {d.source: d.reason for d in convert.report.dropped} == dict.fromkeys(
         ["axis", "epsilon"], "operation constant"
     )
+
+
+def test_weights_keeps_frozen_scalars_and_integers(graph, convert):
+    kept = {
+        "attn/gamma": np.float32(0.5),
+        "beta": np.float32(2),
+        "perm": np.int32([1, 0]),
+        "kernel": values((1, 1, 2, 2), "u1"),
+    }
+    source = graph(
+        *(constant(name, array) for name, array in kept.items()),
+        constant("add/y", np.float32(1e-3)),
+        constant("shape", np.int32([2])),
+        node("attn/gamma/read", "Identity", "attn/gamma"),
+        node("perm/read", "Identity", "perm"),
+        node("mul", "Mul", "attn/gamma/read", "beta"),
+        node("add", "AddV2", "mul", "add/y"),
+        node("turned", "Transpose", "add", "perm/read"),
+        node("flat", "Reshape", "turned", "shape"),
+        node("conv", "QuantizedConv2D", "flat", "kernel"),
+    )
+    assert_same(convert(source, recipe="weights"), kept)
