@@ -42,6 +42,7 @@ def test_small_files_and_metadata_come_along(source, folder):
 
 def test_force_removes_carried_files_that_were_not_edited(source, folder):
     lightconv.convert(source, folder)
+    assert (folder / "1_Pooling").exists()
     (folder / "README.md").write_text("mine")
     (source / "1_Pooling/config.json").unlink()
     lightconv.convert(source, folder, force=True)
