@@ -34,3 +34,9 @@ def test_a_source_that_resembles_a_command(tmp_path, monkeypatch, cli, out, name
     monkeypatch.chdir(tmp_path)
     assert cli("convnet", out).status == 0
     assert_same(load(out), tensors)
+
+
+def test_only_a_dry_run_needs_no_output(checkpoint, cli):
+    source = checkpoint(filled({"w": (2, 3)}))
+    assert "would write  1 tensor, 24 B" in cli(source, "--dry-run").stdout
+    assert cli(source).status == 2

@@ -59,6 +59,25 @@ def test_force_replaces_all_of_a_released_folder(tmp_path):
     assert [path.name for path in folder.iterdir()] == ["model.safetensors"]
 
 
+def test_a_setting_that_an_output_lacks_has_its_default(out):
+    stored = RELEASE / "right" / "weights.safetensors"
+    save_file(load(stored), out, metadata_of(stored) | {"lightconv.settings": "{}"})
+    assert lightconv.verify(SOURCES / "trained", out).compared == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "tensor"),
+    [
+        ("graphs/scalar.pb", "lost-scalar.safetensors", "attn/gamma"),
+        ("table", "transposed-table.safetensors", "embedding.weight"),
+    ],
+)
+def test_a_fault_of_the_release_is_named(source, output, tensor):
+    with pytest.raises(lightconv.MismatchError, match=r"0\.1\.0, which had a fault") as raised:
+        lightconv.verify(SOURCES / source, RELEASE / "faulty" / output)
+    assert [difference.name for difference in raised.value.differences] == [tensor]
+
+
 def test_later_damage_is_not_blamed_on_the_release(out):
     stored = RELEASE / "right" / "torch.safetensors"
     tensors = load(stored)
