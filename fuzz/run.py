@@ -25,8 +25,15 @@ def fuzz(name, seconds, replay):
         import targets
 
         import lightconv
-        from lightconv.locate import state  # noqa: F401
-        from lightconv.readers import bundle, graph, object_graph, pickled, safetensors, v1  # noqa: F401
+        from lightconv.formats import safetensors  # noqa: F401
+        from lightconv.formats.pickle import arrays  # noqa: F401
+        from lightconv.formats.tensorflow import (
+            bundle,  # noqa: F401
+            graph,  # noqa: F401
+            object_graph,  # noqa: F401
+            state,  # noqa: F401
+            v1,  # noqa: F401
+        )
     targets.accept_any_checksum()
 
     home = ROOT / "build" / "fuzz" / name

@@ -9,20 +9,21 @@ from support import formats
 from support.arrays import DTYPES, filled, values
 
 import lightconv
-from lightconv import limits
-from lightconv.decoding import snappy
+from lightconv.core import limits
+from lightconv.core.blob import Blob
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
-from lightconv.files import File
+from lightconv.families import library
+from lightconv.formats import read
+from lightconv.formats.decoding import snappy
+from lightconv.formats.tensorflow import table
 from lightconv.locate.kinds import Kind
 from lightconv.locate.source import Source, locate
 from lightconv.locate.tree import Disk
 from lightconv.plan.build import build
 from lightconv.plan.model import Settings
-from lightconv.readers import read, table
-from lightconv.recipes import library
 from lightconv.recipes.pattern import Invalid, Pattern, Template
-from lightconv.writer.workspace import Workspace
+from lightconv.storage.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 TENSORS = {dtype: values((2, 3), dtype) for dtype in DTYPES}
@@ -44,10 +45,10 @@ def accept_any_checksum():
         def __ne__(self, other):
             return False
 
-    from lightconv import crc
-    from lightconv.readers import strings
+    from lightconv.core import checksum
+    from lightconv.formats.tensorflow import strings
 
-    crc.mask = strings.mask = Anything
+    checksum.mask = strings.mask = Anything
     # A constant may honestly fill gigabytes, which would only slow the search.
     limits.FILL = replace(limits.FILL, most=1 << 16)
 
@@ -57,7 +58,7 @@ def _read_everything(kind, work, main, data=None):
     files |= {"m.data-00000-of-00001": data} if data is not None else {}
     for name, content in files.items():
         (work / name).write_bytes(content)
-    parts = {name: File(work / name) for name in files}
+    parts = {name: Blob(work / name) for name in files}
     catalog = read(
         Source(
             kind=kind,
@@ -85,13 +86,13 @@ def _read_everything(kind, work, main, data=None):
 
 def fuzz_table(data, work):
     (work / "m").write_bytes(data)
-    with File(work / "m").open() as handle:
+    with Blob(work / "m").open() as handle:
         for block in table.data_blocks(handle):
             list(table.entries(handle, block))
 
 
 def fuzz_snappy(data, work):
-    assert len(snappy.decompress(data, File(work), limits.METADATA)) <= snappy.MAX_EXPANSION * len(
+    assert len(snappy.decompress(data, Blob(work), limits.METADATA)) <= snappy.MAX_EXPANSION * len(
         data
     )
 

@@ -31,7 +31,7 @@ class DamagedError(SourceError):
 
 
 class LimitError(SourceError):
-    """An input is past one of the limits in `lightconv.limits`."""
+    """An input is past one of the limits in `lightconv.core.limits`."""
 
     kind = "limit"
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from lightconv import system
+from lightconv.core.text import did_you_mean, printable, quote
 from lightconv.errors import LightconvError, UsageError
-from lightconv.text import did_you_mean, printable, quote
+from lightconv.storage import system
 
 PathLike = str | os.PathLike[str]
 Globs = str | Iterable[str]

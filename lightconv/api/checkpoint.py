@@ -7,14 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from lightconv import catalog, readers
+from lightconv import formats
 from lightconv.api import arguments
 from lightconv.api.spelling import respell, respelling_errors
+from lightconv.core import catalog, tensor
+from lightconv.core.text import did_you_mean, quote
 from lightconv.errors import SourceError, UnknownTensorError, UsageError
+from lightconv.families.recognition import recognise
 from lightconv.locate.source import locate
-from lightconv.recipes.families import recognise
-from lightconv.text import did_you_mean, quote
-from lightconv.writer.workspace import Workspace
+from lightconv.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Tensor:
     """One tensor of a `Checkpoint`. Nothing is read until `numpy()` is called."""
 
-    def __init__(self, checkpoint: Checkpoint, entry: catalog.Tensor) -> None:
+    def __init__(self, checkpoint: Checkpoint, entry: tensor.Tensor) -> None:
         self._checkpoint, self._entry = checkpoint, entry
 
     @property
@@ -124,7 +125,7 @@ class Checkpoint(Mapping[str, Tensor]):
         self._is_closed = True
         self._workspace.close()
 
-    def _read(self, entry: catalog.Tensor) -> NDArray[Any]:
+    def _read(self, entry: tensor.Tensor) -> NDArray[Any]:
         from lightconv.engine.in_memory import read_array  # Listing needs no NumPy.
 
         if self._is_closed:
@@ -152,7 +153,7 @@ def open(source: arguments.PathLike, *, listing_only: bool = False) -> Checkpoin
         found = locate(
             arguments.path(source, "SOURCE"), workspace.folder, listing_only=listing_only
         )
-        checkpoint = Checkpoint(readers.read(found), workspace)
+        checkpoint = Checkpoint(formats.read(found), workspace)
         on_failure.pop_all()
     weakref.finalize(checkpoint, workspace.close)
     return checkpoint

@@ -7,27 +7,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from lightconv import readers
+from lightconv import formats
 from lightconv.api import arguments, metadata, side_files
 from lightconv.api.outputs import read_safetensors
 from lightconv.api.reports import Dropped, Report, Written
 from lightconv.api.spelling import respell, respelling_errors
-from lightconv.catalog import Catalog
+from lightconv.core.catalog import Catalog
+from lightconv.core.text import quote
 from lightconv.engine.job import Budget, Job, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
 from lightconv.errors import UsageError
+from lightconv.families import library
 from lightconv.locate.source import locate
 from lightconv.plan.build import build
 from lightconv.plan.like import require_like
 from lightconv.plan.model import Plan, Settings
-from lightconv.recipes import library
 from lightconv.recipes.model import Recipe
-from lightconv.text import quote
+from lightconv.storage.workspace import Workspace
 from lightconv.writer import header
 from lightconv.writer.destination import Destination
 from lightconv.writer.header import Shard
 from lightconv.writer.staging import stage_side_file, staged_shard
-from lightconv.writer.workspace import Workspace
 
 
 @respelling_errors
@@ -66,7 +66,7 @@ def convert(
     with arguments.system_errors():
         if output is None:
             with Workspace() as workspace:
-                catalog = readers.read(locate(typed, workspace.folder))
+                catalog = formats.read(locate(typed, workspace.folder))
                 plan = _plan(catalog, _load_recipe(recipe), settings, target_model, workspace)
             return _report(catalog, plan, output="", files=[], dry_run=True)
 
@@ -75,7 +75,7 @@ def convert(
         with destination.workspace as workspace:
             wanted = side_files.WANTED if destination.is_folder else ()
             found = locate(typed, partial(_unpacking_place, destination, typed), side_files=wanted)
-            catalog = readers.read(found)
+            catalog = formats.read(found)
             if not dry_run:
                 catalog.require_data()
             plan = _plan(catalog, chosen, settings, target_model, workspace)

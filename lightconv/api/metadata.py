@@ -6,12 +6,12 @@ import json
 from collections.abc import Collection, Mapping
 
 from lightconv.api import arguments
+from lightconv.core.text import quote
 from lightconv.errors import SourceError
+from lightconv.families import library
+from lightconv.families.recognition import BUILTIN
 from lightconv.plan.model import Settings
-from lightconv.recipes import library
-from lightconv.recipes.families import BUILTIN
 from lightconv.recipes.model import Recipe
-from lightconv.text import quote
 from lightconv.version import VERSION
 
 SCHEMA = "1"

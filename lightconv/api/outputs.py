@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from lightconv import readers
-from lightconv.catalog import Catalog
+from lightconv import formats
+from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
 from lightconv.locate.kinds import Kind
 from lightconv.locate.source import locate
@@ -22,4 +22,4 @@ def read_safetensors(path: Path, scratch: Callable[[], Path]) -> Catalog:
         raise SourceError(
             f"{source.main.label} {source.kind.value} A safetensors file or folder is needed here."
         )
-    return readers.read(source)
+    return formats.read(source)

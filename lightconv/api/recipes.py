@@ -5,8 +5,8 @@ from __future__ import annotations
 from lightconv.api import arguments
 from lightconv.api.reports import RecipeInfo
 from lightconv.api.spelling import respelling_errors
-from lightconv.recipes import library
-from lightconv.recipes.families import BUILTIN
+from lightconv.families import library
+from lightconv.families.recognition import BUILTIN
 from lightconv.recipes.model import Option
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from lightconv.api import metadata
 from lightconv.api.outputs import read_safetensors
-from lightconv.catalog import Catalog
+from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
+from lightconv.core.text import quote
 from lightconv.errors import SourceError
-from lightconv.files import File
-from lightconv.hub import carrying, folder
-from lightconv.hub.carrying import STANDARD_FILES
+from lightconv.families.hub import carrying, folder
+from lightconv.families.hub.carrying import STANDARD_FILES
 from lightconv.locate.source import Source
 from lightconv.locate.tree import read_small
 from lightconv.plan.model import Plan
-from lightconv.text import quote
 from lightconv.writer.destination import Destination
 from lightconv.writer.replacement import stays_inside
 
@@ -97,7 +97,7 @@ def _is_unchanged(home: Path, name: str, digest: object) -> bool:
     if Path(os.path.realpath(path)) != Path(os.path.realpath(home), name):
         return False  # A link leads elsewhere.
     try:
-        return _digest(read_small(File(path))) == digest
+        return _digest(read_small(Blob(path))) == digest
     except SourceError:
         return False
 

@@ -15,7 +15,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from lightconv.errors import LightconvError
-from lightconv.recipes.families import BUILTIN
+from lightconv.families.recognition import BUILTIN
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -6,22 +6,23 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any
 
-from lightconv import readers
+from lightconv import formats
 from lightconv.api import arguments, metadata
 from lightconv.api.outputs import read_safetensors
 from lightconv.api.reports import Verification
 from lightconv.api.spelling import respell, respelling_errors
-from lightconv.catalog import Catalog, Span
+from lightconv.core.catalog import Catalog
+from lightconv.core.tensor import Span
+from lightconv.core.text import count, listing, quote
 from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.schedule import Engine
 from lightconv.errors import Difference, MismatchError, UsageError
+from lightconv.families import library
 from lightconv.locate.source import locate
 from lightconv.plan.build import build
 from lightconv.plan.model import Output, Plan
-from lightconv.recipes import library
-from lightconv.text import count, listing, quote
-from lightconv.writer.workspace import Workspace
+from lightconv.storage.workspace import Workspace
 
 _FAULTY_VERSIONS = ("0.1.0",)
 
@@ -65,7 +66,7 @@ def verify(
 
     workspace = Workspace(target.parent if target else None, or_cache=True)
     with arguments.system_errors(), workspace:
-        catalog = readers.read(locate(typed, workspace.folder))
+        catalog = formats.read(locate(typed, workspace.folder))
         catalog.require_data()
         stored = read_safetensors(target, workspace.folder) if target else None
         plan = _replan(catalog, stored, recipe, options, overrides) if stored else None

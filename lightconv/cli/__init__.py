@@ -8,9 +8,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from lightconv import interrupts
 from lightconv.cli import arguments, console
 from lightconv.errors import LightconvError, MismatchError, UsageError
+from lightconv.storage import interrupts
 
 DONE, FAILED, WRONG_USAGE, INTERRUPTED = 0, 1, 2, 130
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from lightconv.cli import console
+from lightconv.core.text import did_you_mean, nearest, printable, quote
 from lightconv.errors import UsageError
-from lightconv.text import did_you_mean, nearest, printable, quote
 from lightconv.version import VERSION
 
 _COMMANDS = {

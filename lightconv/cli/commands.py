@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import lightconv
 from lightconv.api.spelling import keeping_flags
 from lightconv.cli import arguments, console
-from lightconv.text import byte_size, count, printable
+from lightconv.core.text import byte_size, count, printable
 
 _WIDEST_COLUMN = 90
 

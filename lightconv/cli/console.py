@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from lightconv import system
+from lightconv.core.text import printable
 from lightconv.errors import Difference, OutputError
-from lightconv.text import printable
+from lightconv.storage import system
 
 
 def show(lines: Iterable[str]) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightconv import system
-from lightconv.files import File, Handle
-from lightconv.layout import Shape
+from lightconv.core.blob import Blob, Handle
+from lightconv.core.layout import Shape
+from lightconv.storage import system
 
 Array = NDArray[Any]
 
@@ -54,7 +54,7 @@ class Buffers:
         memory = self._memory_for("spare", extent)
         return np.ndarray(model.shape, model.dtype, buffer=memory, strides=strides)
 
-    def read(self, file: File, offsets: Sequence[int], length: int, into: memoryview) -> None:
+    def read(self, file: Blob, offsets: Sequence[int], length: int, into: memoryview) -> None:
         """Fill `into` with `length` bytes from each offset in turn. The file stays open."""
         handle = self._handle_for(file, is_scattered=len(offsets) > 1)
         handle.read_runs(offsets, length, into)
@@ -71,7 +71,7 @@ class Buffers:
             self._memory[purpose] = np.empty(nbytes, np.uint8)
         return self._memory[purpose]
 
-    def _handle_for(self, file: File, *, is_scattered: bool) -> Handle:
+    def _handle_for(self, file: Blob, *, is_scattered: bool) -> Handle:
         # Read-ahead is a setting of the open file, so another way of reading needs another handle.
         handle = self._handle
         if handle and handle.file is file and self._handle_is_scattered == is_scattered:

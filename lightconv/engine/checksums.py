@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 
-from lightconv import crc
-from lightconv.catalog import Span, Tensor
+from lightconv.core import checksum
+from lightconv.core.limits import MiB
+from lightconv.core.tensor import Span, Tensor
+from lightconv.core.text import quote
 from lightconv.engine.buffers import Buffers, bytes_of
 from lightconv.engine.workers import Task
 from lightconv.errors import DamagedError
-from lightconv.limits import MiB
-from lightconv.text import quote
 
 _BYTES_PER_TASK = 32 * MiB
 _SAMPLES = 6
@@ -47,7 +47,7 @@ class Checksums:
         for offset in range(start, end, self._block_size):
             data = bytes_of(buffers.array("block", (min(self._block_size, end - offset),), "u1"))
             buffers.read(tally.span.file, [offset], len(data), data)
-            running = crc.crc32c(data, running)
+            running = checksum.crc32c(data, running)
             yield 0
         tally.add(start, end - start, running)
 
@@ -56,7 +56,7 @@ class Checksums:
             raise AssertionError("a checksum was begun and never compared")
 
     def compare(self, span: Span, name: str | None, found: int) -> None:
-        if crc.mask(found) == span.crc:
+        if checksum.mask(found) == span.crc:
             return
         sharers = [t.name for t in self._tensors if any(box.block == span for box in t.boxes)]
         if sharers or name is None:
@@ -86,7 +86,7 @@ class Tally:
         self._lock = threading.Lock()
 
     def add(self, offset: int, length: int, piece_crc: int) -> None:
-        share = crc.share(piece_crc, self.span.offset + self.span.length - offset - length)
+        share = checksum.share(piece_crc, self.span.offset + self.span.length - offset - length)
         with self._lock:
             self._crc ^= share
             self.left -= length
@@ -97,4 +97,4 @@ class Tally:
 
 def _is_sound(span: Span) -> bool:
     with span.file.open() as handle:
-        return crc.matches(handle, span)
+        return checksum.matches(handle, span)

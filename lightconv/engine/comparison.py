@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lightconv.catalog import Span
-from lightconv.dtypes import DType
+from lightconv.core.dtypes import DType
+from lightconv.core.tensor import Span
 from lightconv.engine.buffers import Array, Buffers
 from lightconv.engine.elements import to_float32
 

@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from lightconv.catalog import Tensor
-from lightconv.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from lightconv.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from lightconv.core.tensor import Tensor
+from lightconv.core.text import quote
 from lightconv.engine.buffers import Array, Buffers
 from lightconv.errors import CastError
-from lightconv.text import quote
 
 _LARGEST = {FLOAT16: 65504.0, BFLOAT16: 3.3895313892515355e38, FLOAT32: 3.4028234663852886e38}
 _BFLOAT16_NAN = 0x7FC0

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lightconv.catalog import Catalog, Tensor
-from lightconv.dtypes import FLOAT32
+from lightconv.core.catalog import Catalog
+from lightconv.core.dtypes import FLOAT32
+from lightconv.core.tensor import Tensor
 from lightconv.engine.buffers import Array, bytes_of
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.schedule import Engine

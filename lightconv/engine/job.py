@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple, Protocol
 
-from lightconv import system
-from lightconv.catalog import Tensor
-from lightconv.dtypes import DType
-from lightconv.layout import Layout
-from lightconv.limits import MiB
+from lightconv.core.dtypes import DType
+from lightconv.core.layout import Layout
+from lightconv.core.limits import MiB
+from lightconv.core.tensor import Tensor
+from lightconv.storage import system
 
 _LEAST_SHARE = MiB // 2
 _MOST_THREADS = 64

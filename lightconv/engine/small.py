@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lightconv.catalog import Box, Span, Tensor
-from lightconv.crc import crc32c
+from lightconv.core.checksum import crc32c
+from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.elements import cast, normalise

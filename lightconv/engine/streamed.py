@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lightconv.catalog import Span
+from lightconv.core.tensor import Span
 from lightconv.engine.buffers import Buffers, bytes_of
 from lightconv.engine.elements import cast, normalise
 from lightconv.engine.job import Job

@@ -12,15 +12,15 @@ from math import prod
 
 import numpy as np
 
-from lightconv.catalog import Box, Span, whole
-from lightconv.crc import crc32c
+from lightconv.core.checksum import crc32c
+from lightconv.core.layout import View
+from lightconv.core.tensor import Box, Span, whole
 from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums, Tally
 from lightconv.engine.elements import cast, normalise
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.tiling import Region, best_shape, is_one_run, runs
 from lightconv.engine.workers import Task
-from lightconv.layout import View
 
 _WRITE_BIAS = 4
 """A write costs several reads, so its runs are made longer."""

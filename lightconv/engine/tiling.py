@@ -8,7 +8,7 @@ from math import prod
 from operator import add, mul, sub
 from typing import NamedTuple
 
-from lightconv.layout import Shape
+from lightconv.core.layout import Shape
 
 
 class Region(NamedTuple):

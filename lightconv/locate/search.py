@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightconv.core.text import did_you_mean, examples, listing, printable, quote
 from lightconv.errors import SourceError
 from lightconv.locate import shard_index
 from lightconv.locate.kinds import Kind
 from lightconv.locate.tree import Tree, as_listed
-from lightconv.text import did_you_mean, examples, listing, printable, quote
 
 V1_SHARD = re.compile(r"-(\d{5}|\?{5})-of-(\d{5})$")
 _BUNDLE_PART = re.compile(r"\.(?:index|meta|data-\d{5,}-of-\d{5,}.*)?$")
@@ -203,7 +203,7 @@ class Search:
 
     def _from_state(self, state: Path, candidates: list[Found]) -> Found | None:
         # Imported here because protobuf's text parser is slow to load.
-        from lightconv.locate.state import newest_checkpoint
+        from lightconv.formats.tensorflow.state import newest_checkpoint
 
         folder, kind = state.parent, self._tree.kind(state)
         if kind in _READABLE:

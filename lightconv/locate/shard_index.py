@@ -6,10 +6,10 @@ import json
 import re
 from pathlib import Path
 
+from lightconv.core.text import listing, printable
 from lightconv.errors import SourceError
 from lightconv.locate.kinds import Kind
 from lightconv.locate.tree import Tree, read_small
-from lightconv.text import listing, printable
 
 NUMBERED = re.compile(r"\d[-_]of[-_]\d")
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lightconv.core.blob import Blob
+from lightconv.core.text import printable
 from lightconv.errors import SourceError
-from lightconv.files import File
 from lightconv.locate.kinds import Kind
 from lightconv.locate.search import V1_SHARD, Found, Search
 from lightconv.locate.side_files import find_side_files
 from lightconv.locate.tree import Disk, Tree, folded
-from lightconv.text import printable
 
 _ARCHIVES = (Kind.ZIP, Kind.TAR, Kind.GZIP)
 
@@ -27,12 +27,12 @@ class Source:
     prefix: Path
     stem: str
     """What the names of its files begin with."""
-    main: File
-    parts: dict[str, File]
+    main: Blob
+    parts: dict[str, Blob]
     """The checkpoint's files that exist, by name."""
     neighbours: list[str]
     """The names of all files in its folder, among which a renamed part may be."""
-    side_files: dict[str, File]
+    side_files: dict[str, Blob]
     """Configs and vocabularies that came with it, by name."""
     originals: list[Path]
     """Every file of the user's that must not be replaced."""
@@ -46,7 +46,7 @@ class Source:
         """How its folder spells the file that `name` would open, or None if there is none."""
         return self._listed_names.get(folded(name) if self.ignores_case else name)
 
-    def part(self, name: str) -> File | None:
+    def part(self, name: str) -> Blob | None:
         return self.parts.get(self.listed_name(name) or name)
 
     @cached_property
@@ -101,7 +101,7 @@ def _tree_of(typed: Path, scratch: Callable[[], Path]) -> tuple[Tree, Path | Non
         raise SourceError(f"{printable(typed)} is a pipe or device. Save it to a file first.")
     if file is None or ".data-" in file.name or (kind := disk.kind(file)) not in _ARCHIVES:
         return disk, None
-    from lightconv.locate.archive import Archive  # Slow to load, and seldom needed.
+    from lightconv.storage.archive import Archive  # Slow to load, and seldom needed.
 
     return Archive(file, kind, scratch), file
 

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import re
 
-from lightconv.decoding import snappy
-from lightconv.decoding.protobuf import LeadingField as Field
-from lightconv.decoding.protobuf import leading_fields, varint
+from lightconv.formats.decoding import snappy
+from lightconv.formats.decoding.protobuf import LeadingField as Field
+from lightconv.formats.decoding.protobuf import leading_fields, varint
 
 TABLE_START_SIZE = 64
 """Enough of a table's first block to tell which kind of checkpoint it holds."""

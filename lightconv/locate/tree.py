@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
-from lightconv import limits
-from lightconv.files import File
+from lightconv.core import limits
+from lightconv.core.blob import Blob
 from lightconv.locate.kinds import HEAD_SIZE, TABLE_MAGIC, Kind, identify
 
 
@@ -31,7 +31,7 @@ class Tree(Protocol):
     def state_text(self, path: Path) -> bytes:
         """The content of a file whose kind is STATE."""
 
-    def fetch(self, paths: Iterable[Path]) -> dict[Path, File]:
+    def fetch(self, paths: Iterable[Path]) -> dict[Path, Blob]:
         """Make these files readable by position."""
 
 
@@ -48,25 +48,25 @@ class Disk:
         try:
             return [folder / name for name in sorted(os.listdir(folder))]
         except OSError as error:
-            raise File(folder).unreadable(error) from error
+            raise Blob(folder).unreadable(error) from error
 
     def kind(self, path: Path) -> Kind:
-        return kind_of(File(path))
+        return kind_of(Blob(path))
 
     def size(self, path: Path) -> int:
         try:
             return os.path.getsize(path)
         except OSError as error:
-            raise File(path).unreadable(error) from error
+            raise Blob(path).unreadable(error) from error
 
     def link_target(self, path: Path) -> Path | None:
         return None
 
     def state_text(self, path: Path) -> bytes:
-        return read_small(File(path))
+        return read_small(Blob(path))
 
-    def fetch(self, paths: Iterable[Path]) -> dict[Path, File]:
-        return {path: File(path) for path in paths}
+    def fetch(self, paths: Iterable[Path]) -> dict[Path, Blob]:
+        return {path: Blob(path) for path in paths}
 
 
 def folded(name: str) -> str:
@@ -85,8 +85,8 @@ def as_listed(tree: Tree, path: Path) -> Path:
     return next((path.with_name(name) for name in names if folded(name) == wanted), path)
 
 
-def kind_of(file: File) -> Kind:
-    # Not File.open, which objects to a file that grows, as a training run's log does.
+def kind_of(file: Blob) -> Kind:
+    # Not Blob.open, which objects to a file that grows, as a training run's log does.
     try:
         with open(file.path, "rb") as raw:
             head = raw.read(HEAD_SIZE)
@@ -96,7 +96,7 @@ def kind_of(file: File) -> Kind:
         raise file.unreadable(error) from error
 
 
-def read_small(file: File) -> bytes:
+def read_small(file: Blob) -> bytes:
     with file.open() as handle:
         limits.SIDE_FILE.check(handle.size, file.label)
         return handle.read(0, handle.size)

@@ -8,19 +8,22 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
-from lightconv import limits
-from lightconv.catalog import Catalog, Tensor, repeated, whole
-from lightconv.dtypes import BY_NAME, DType
+from lightconv.core import limits
+from lightconv.core.catalog import Catalog
+from lightconv.core.dtypes import BY_NAME, DType
+from lightconv.core.layout import Layout
+from lightconv.core.tensor import Tensor, repeated, whole
+from lightconv.core.text import count, examples, listing, quote
 from lightconv.errors import PlanError, SourceError
-from lightconv.layout import Layout
-from lightconv.plan import resemblance
+from lightconv.families import library
+from lightconv.families.recognition import recognise
+from lightconv.plan import application, resemblance, training_state
 from lightconv.plan.ema import Shadows
 from lightconv.plan.filters import Filter
 from lightconv.plan.model import Output, Plan, Settings
 from lightconv.plan.problems import Problems
-from lightconv.recipes import application, library, options, training_state
+from lightconv.recipes import options
 from lightconv.recipes.advice import IdleRule
-from lightconv.recipes.families import recognise
 from lightconv.recipes.model import (
     Constant,
     Decision,
@@ -32,7 +35,6 @@ from lightconv.recipes.model import (
     Write,
 )
 from lightconv.recipes.pattern import Invalid
-from lightconv.text import count, examples, listing, quote
 
 _RESERVED_NAME = "__metadata__"
 _NO_FAMILY = (

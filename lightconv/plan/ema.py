@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from lightconv.catalog import ObjectGraph, Tensor
+from lightconv.core.catalog import ObjectGraph
+from lightconv.core.tensor import Tensor
+from lightconv.core.text import count, examples, quote
 from lightconv.errors import PlanError
-from lightconv.recipes import averages
-from lightconv.text import count, examples, quote
+from lightconv.plan import averages
 
 _STATISTICS = ("moving_mean", "moving_variance")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
+from lightconv.core.text import did_you_mean, quote
 from lightconv.recipes.globs import Glob
-from lightconv.text import did_you_mean, quote
 
 _MOST_HINTS = 20
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from lightconv.catalog import Catalog
+from lightconv.core.catalog import Catalog
+from lightconv.core.layout import Shape
+from lightconv.core.text import count, listing, nearest
 from lightconv.errors import PlanError
-from lightconv.layout import Shape
 from lightconv.plan.model import Output
-from lightconv.text import count, listing, nearest
 
 _MOST_HINTS = 100
 _MOST_CANDIDATES = 2000

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from lightconv.catalog import Tensor
-from lightconv.dtypes import DType
-from lightconv.layout import Layout, Shape
-from lightconv.recipes.computed import Options
+from lightconv.core.dtypes import DType
+from lightconv.core.layout import Layout, Shape
+from lightconv.core.tensor import Tensor
+from lightconv.families.computed import Options
 from lightconv.recipes.model import Recipe
 
 

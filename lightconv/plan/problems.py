@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from lightconv.core.text import count, examples, listing, printable
 from lightconv.recipes.model import Unmatched
 from lightconv.recipes.shortfall import Missing
-from lightconv.text import count, examples, listing, printable
 
 
 @dataclass

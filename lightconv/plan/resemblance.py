@@ -5,14 +5,16 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from lightconv.catalog import Catalog
+from lightconv.core.catalog import Catalog
+from lightconv.core.names import VARIABLE_SUFFIX
+from lightconv.core.text import examples, printable, quote
 from lightconv.errors import LightconvError
+from lightconv.families import library
+from lightconv.families.recognition import FAMILIES, Relative, relatives
+from lightconv.plan import application, training_state
 from lightconv.plan.filters import Filter
-from lightconv.recipes import application, library, options, scope, training_state
-from lightconv.recipes.families import FAMILIES, Relative, relatives
+from lightconv.recipes import options, scope
 from lightconv.recipes.model import Drop, Recipe, Refuse
-from lightconv.recipes.names import VARIABLE_SUFFIX
-from lightconv.text import examples, printable, quote
 
 _MOST_SCOPES = 4
 _OBJECT_BASED = "a TF2 object-based checkpoint, whose keys follow Python attributes"

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from lightconv.recipes.computed import Options
+from lightconv.core.text import count, did_you_mean, examples, printable, quote
+from lightconv.families.computed import Options
 from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Recipe, Rule, Write
 from lightconv.recipes.pattern import Pattern
 from lightconv.recipes.placeholders import Wildcard
-from lightconv.text import count, did_you_mean, examples, printable, quote
 
 _MOST_HINTS = 20
 _MOST_PLACES = 5

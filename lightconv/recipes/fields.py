@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, TypeVar, cast
 
-from lightconv import limits
+from lightconv.core import limits
+from lightconv.core.layout import Shape
+from lightconv.core.text import did_you_mean, quote
 from lightconv.errors import RecipeError
-from lightconv.layout import Shape
 from lightconv.recipes.pattern import Invalid
-from lightconv.text import did_you_mean, quote
 
 Value = TypeVar("Value")
 

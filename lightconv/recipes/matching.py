@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from lightconv.layout import Shape
-from lightconv.recipes.computed import COMPUTED_TABLES, Options
+from lightconv.core.layout import Shape
+from lightconv.families.computed import COMPUTED_TABLES, Options
 from lightconv.recipes.model import Decision, Drop, Misfit, Recipe, Refuse, Rule, Write
 from lightconv.recipes.pattern import Captures, Invalid, Pattern, Scan, Tables
 from lightconv.recipes.rule_index import RuleIndex

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lightconv.dtypes import DType
-from lightconv.layout import Shape
+from lightconv.core.dtypes import DType
+from lightconv.core.layout import Shape
 from lightconv.recipes.operations import Operation
 from lightconv.recipes.pattern import Pattern, Tables, Template
 

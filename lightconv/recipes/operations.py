@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Protocol
 
-from lightconv.layout import Layout, Shape
+from lightconv.core.layout import Layout, Shape
 from lightconv.recipes.pattern import Invalid
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from lightconv.core.text import did_you_mean, printable, quote
 from lightconv.errors import RecipeError
 from lightconv.recipes.model import Recipe
-from lightconv.text import did_you_mean, printable, quote
 
 
 def resolve(recipe: Recipe, given: Mapping[str, str]) -> dict[str, list[str]]:

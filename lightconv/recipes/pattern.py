@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from lightconv.core.text import did_you_mean, quote
 from lightconv.recipes.placeholders import (
     Choice,
     Invalid,
@@ -18,7 +19,6 @@ from lightconv.recipes.placeholders import (
     parse_placeholder,
     split,
 )
-from lightconv.text import did_you_mean, quote
 
 __all__ = ["Captures", "Invalid", "Pattern", "Scan", "Tables", "Template"]
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from lightconv.text import did_you_mean, quote
+from lightconv.core.text import did_you_mean, quote
 
 Tables = Mapping[str, Mapping[str, str]]
 

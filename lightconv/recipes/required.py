@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from lightconv import limits
+from lightconv.core import limits
 from lightconv.errors import RecipeError
 from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Rule

@@ -7,15 +7,15 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from math import prod
 
-from lightconv import limits
-from lightconv.dtypes import BY_NAME, ENCODABLE, encode
-from lightconv.layout import Shape
+from lightconv.core import limits
+from lightconv.core.dtypes import BY_NAME, ENCODABLE, encode
+from lightconv.core.layout import Shape
+from lightconv.core.text import did_you_mean, quote
 from lightconv.recipes import operations
 from lightconv.recipes.fields import Fields
 from lightconv.recipes.model import Fill, Option, Rule, Target
 from lightconv.recipes.operations import Operation
 from lightconv.recipes.pattern import Pattern, Template
-from lightconv.text import did_you_mean, quote
 
 _TARGET_KEYS = ("to", "permute", "ops")
 _ACTIONS = ("use", "targets", "drop", "refuse")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from lightconv.core.text import did_you_mean, examples, quote
 from lightconv.errors import PlanError
-from lightconv.recipes.computed import Options
+from lightconv.families.computed import Options
 from lightconv.recipes.model import Option, Recipe
-from lightconv.text import did_you_mean, examples, quote
 
 KEY = "scope"
 OPTION = Option(help="The scope that holds the model, such as query/; what lies outside is dropped")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from lightconv.catalog import Tensor
+from lightconv.core.tensor import Tensor
 from lightconv.recipes.model import Constant, Decision, Recipe, Rule
 from lightconv.recipes.required import Absent
 from lightconv.recipes.spelling import Spelling

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from lightconv.recipes.names import VARIABLE_SUFFIX
+from lightconv.core.names import VARIABLE_SUFFIX
 
 
 class Spelling:

@@ -7,15 +7,15 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lightconv import limits
+from lightconv.core import limits
+from lightconv.core.text import did_you_mean, printable, quote
 from lightconv.errors import LimitError, RecipeError
+from lightconv.families.computed import COMPUTED_TABLES
 from lightconv.recipes import scope
-from lightconv.recipes.computed import COMPUTED_TABLES
 from lightconv.recipes.fields import Fields
 from lightconv.recipes.model import Option, Recipe, Rule
 from lightconv.recipes.pattern import Invalid
 from lightconv.recipes.rule_syntax import RuleParser
-from lightconv.text import did_you_mean, printable, quote
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lightconv import limits
+from lightconv.core import limits
 from lightconv.plan.model import Output
 
 SINGLE_NAME = "model.safetensors"

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from lightconv import system
+from lightconv.core.text import printable, quote
 from lightconv.errors import OutputError
-from lightconv.text import printable, quote
+from lightconv.storage import system
 from lightconv.writer.header import ENTRY_POINTS
 
 _JOURNAL = "journal.json"

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from lightconv.disk import DiskFile, unwritable
+from lightconv.core.text import printable
 from lightconv.errors import OutputError
-from lightconv.text import printable
+from lightconv.storage.disk import DiskFile, unwritable
 from lightconv.writer.header import Shard
 
 

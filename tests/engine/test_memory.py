@@ -14,7 +14,7 @@ from support import formats, process
 from support.arrays import load
 
 import lightconv
-from lightconv import disk, system
+from lightconv.storage import disk, system
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="measures RSS as Linux counts it")
 

@@ -8,7 +8,7 @@ from support import formats
 from support.arrays import assert_same, values
 
 import lightconv
-from lightconv import system
+from lightconv.storage import system
 
 
 def rule(steps):

@@ -14,7 +14,7 @@ from support import formats, process
 from support.arrays import filled, values
 from support.formats import field, shape_message, table, varint
 
-from lightconv import limits
+from lightconv.core import limits
 
 HEADER = {b"": field(1, 1)}
 

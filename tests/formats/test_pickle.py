@@ -8,7 +8,7 @@ import pytest
 from support import formats
 from support.arrays import DTYPES, assert_same, values
 
-from lightconv.readers import pickle_text
+from lightconv.formats.pickle import text
 
 ARRAYS = {dtype: values((3, 40), dtype) for dtype in DTYPES}
 ARRAYS |= {
@@ -52,7 +52,7 @@ def test_escapes_may_straddle_chunks(size):
     data = b"\\\\\\x00\\\n'\x80\\u\\" * 3
     quoted = repr(data)[2:-1].encode()
     pieces = (quoted[at : at + size] for at in range(0, len(quoted), size))
-    assert b"".join(pickle_text._unescaped(pieces, pickle_text._unquote)) == data
+    assert b"".join(text._unescaped(pieces, text._unquote)) == data
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 4])

@@ -4,7 +4,7 @@ from support import formats
 from support.arrays import DTYPES, assert_same, values
 
 import lightconv
-from lightconv.readers import v1
+from lightconv.formats.tensorflow import v1
 
 TENSORS = {dtype: values((7, 5), dtype) for dtype in DTYPES}
 TENSORS |= {"scalar": np.int64(-3), "empty": np.zeros((2, 0), "f4")}

@@ -184,7 +184,8 @@ def test_tensorflow_reads_what_the_other_tests_write(tmp_path, writer, settings)
 
 @pytest.mark.parametrize("order", [("tensorflow", "{ours}"), ("{ours}", "tensorflow")], ids=str)
 def test_imports_beside_tensorflow(order):
-    ours = "lightconv.readers.bundle, lightconv.readers.object_graph, lightconv.locate.state"
+    modules = ("bundle", "object_graph", "state")
+    ours = ", ".join(f"lightconv.formats.tensorflow.{module}" for module in modules)
     subprocess.run(
         [sys.executable, "-c", f"import {', '.join(order).format(ours=ours)}"], check=True
     )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.properties import examples
 
-from lightconv.recipes import library
+from lightconv.families import library
 from lightconv.recipes.matching import Matcher
 from lightconv.recipes.pattern import Pattern, Template
 

@@ -17,8 +17,8 @@ from support.arrays import assert_same, filled, load
 from support.failures import contents, failing_at, os_error, posix
 
 import lightconv
-from lightconv import system
 from lightconv.engine import tiled
+from lightconv.storage import system
 
 TENSORS = filled({"a/kernel": (200, 300), "b/kernel": (300, 200), "b/bias": 200})
 SLOWLY = ("--force", "--recipe", "torch", "--max-memory", "1MiB", "--threads", "2")

@@ -12,9 +12,9 @@ from support import formats
 from support.arrays import assert_same, filled
 
 import lightconv
-from lightconv.locate.archive import Archive
 from lightconv.locate.kinds import Kind
 from lightconv.locate.search import Search
+from lightconv.storage.archive import Archive
 
 TENSORS = filled({"w": (40, 50), "b": 3})
 

@@ -15,8 +15,8 @@ from support.arrays import assert_same, filled, load
 from support.failures import contents, os_error, posix
 
 import lightconv
-from lightconv import disk, system
 from lightconv.cli import console
+from lightconv.storage import disk, system
 
 TENSORS = filled({"a": 200, "b": 200})
 OTHERS = filled({"c": 3})

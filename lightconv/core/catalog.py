@@ -1,0 +1,77 @@
+"""What every format returns: the tensors of one model, and what else its files say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
+
+from lightconv.core import limits
+from lightconv.core.blob import Blob
+from lightconv.core.tensor import Span, Tensor
+from lightconv.core.text import quote
+from lightconv.errors import SourceError
+
+
+class ObjectGraph(Protocol):
+    """What a TF2 checkpoint says of its variables, by their keys."""
+
+    full_names: dict[str, str]
+
+    def paths(self, keys: Collection[str], avoiding: str) -> dict[str, str]:
+        """Each variable's shortest chain of attribute names that does not include `avoiding`.
+
+        The names are joined by slashes. A variable that has no such chain is left out.
+        """
+
+    def has_attribute(self, attribute: str) -> bool:
+        """Whether any object has an attribute of this name."""
+
+    def variables_beside(self, attribute: str) -> set[str]:
+        """The variables that are held directly by an object that has this attribute."""
+
+    def paired_lists(self, attribute: str, partner: str) -> dict[str, str | None]:
+        """Each variable in a list called `attribute`, with its partner or None.
+
+        The partner has the same position in the same object's list called `partner`.
+        """
+
+
+class Catalog:
+    def __init__(self, format: str, label: str, *, has_checksums: bool = False) -> None:
+        self.format, self.label, self.has_checksums = format, label, has_checksums
+        self.tensors: dict[str, Tensor] = {}
+        self.skipped: dict[str, str] = {}
+        """Named values that are not tensors, with what they are."""
+        self.notices: list[str] = []
+        self.metadata: Mapping[str, str] = {}
+        self.faults: list[SourceError] = []
+        """Trouble with the data that does not prevent listing it, such as a missing shard."""
+        self.unchecked: list[Span] = []
+        """Metadata whose checksum also covers much tensor data, so it is checked with that."""
+        self.lacks_weights: str | None = None
+        """Why these tensors are not the model's weights, if they are not."""
+        self.object_graph: Callable[[], ObjectGraph | None] = lambda: None
+        self.annotate: Callable[[], None] | None = None
+        """Gives the tensors their roles and aliases, where that is too slow to do unasked."""
+        self._name_bytes = 0
+
+    def describe(self) -> None:
+        """Make sure that every tensor has the role and the aliases that its files give it."""
+        annotate, self.annotate = self.annotate, None
+        if annotate:
+            annotate()
+
+    def add(self, tensor: Tensor, file: Blob) -> None:
+        name = tensor.name
+        if name in self.tensors:
+            raise file.damaged(f"it holds two tensors named {quote(name)}")
+        self._name_bytes += len(name)
+        limits.NAME.check(len(name), file.label)
+        limits.ALL_NAMES.check(self._name_bytes, file.label)
+        limits.TENSORS.check(len(self.tensors) + 1, file.label)
+        self.tensors[name] = tensor
+
+    def require_data(self) -> None:
+        """Raise every fault at once."""
+        if self.faults:
+            raise type(self.faults[0])("\n".join(map(str, self.faults)))

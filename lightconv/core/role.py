@@ -1,0 +1,54 @@
+"""What a file says of a tensor's purpose. A format sets it, so that recipes need know no format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+
+class Use(Enum):
+    """What the network does with a tensor. Each value reads well in a message."""
+
+    DENSE = "a dense layer's kernel"
+    CONVOLUTION = "a convolution's kernel"
+    DEPTHWISE = "a depthwise convolution's kernel"
+    TRANSPOSED_CONVOLUTION = "a transposed convolution's kernel"
+    TABLE = "an embedding table"
+    BIAS = "a bias"
+    SCALE = "a normalisation's scale"
+    SHIFT = "a normalisation's shift"
+    MEAN = "a running mean"
+    VARIANCE = "a running variance"
+    SLOPE = "a PReLU's slope"
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A layer of the framework that wrote the file. Its tensors share one instance."""
+
+    name: str
+    """As the framework calls it, with the names of the models around it before slashes."""
+    kind: str = ""
+    """The Keras class, such as `Conv2D`, or empty if the file does not tell."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """The Keras config, such as `reset_after`, as far as the file holds it."""
+    flattened: tuple[int, ...] | None = None
+    """The feature map, channels last and without its batch axis, that a Flatten feeds it."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """The evidence on one tensor: its layer, the operation that reads it, or both."""
+
+    layer: Layer | None = None
+    part: str = ""
+    """Its name within `layer`, such as `kernel`, `query/bias` or `backward/recurrent_kernel`."""
+    use: Use | None = None
+    """What the operations that read it make of it."""
+    outputs_first: bool = False
+    """Whether a kernel's first axis is its outputs, where TensorFlow has them last.
+
+    A dense kernel is then (out, in) and a convolution's (out, height, width, in), as in TFLite.
+    A depthwise kernel is (1, height, width, out), which has its outputs last all the same.
+    """

@@ -1,0 +1,1 @@
+"""The built-in recipes, and what each model family needs beside its weights."""

@@ -1,0 +1,117 @@
+"""The config and tokenizer of Google's ALBERT."""
+
+from __future__ import annotations
+
+from lightconv.families.hub import encoder, heads, sentence_piece, word_piece
+from lightconv.families.hub.facts import Facts, positive
+from lightconv.families.hub.heads import Architecture
+from lightconv.families.hub.model import Config, Description, Shapes, Tokenizer
+from lightconv.families.hub.original import OriginalConfig
+from lightconv.families.hub.shapes import layer_norm, linear
+from lightconv.families.hub.vocabulary import special_tokens
+
+_GROUPS = "albert.encoder.albert_layer_groups"
+
+
+def describe(facts: Facts) -> Description:
+    """Describe an ALBERT. Raises PlanError if a setting is unknown, wrong or unsupported."""
+    original = OriginalConfig(facts, "albert_config.json", "*bert_config*.json", "config.json")
+    config: Config = _sizes(facts)
+    original.require_sizes(config)
+
+    head_count, activation, layers = original.require(
+        "num_attention_heads", "hidden_act", "num_hidden_layers"
+    )
+    if activation.lower() == "gelu":
+        activation = "gelu_new"  # What Google's ALBERT calls gelu is the tanh approximation.
+    config["num_hidden_layers"] = positive("num_hidden_layers", layers)
+    config |= encoder.settings(
+        original, heads=head_count, activation=activation, width=config["hidden_size"], dropout=0.0
+    )
+    config |= original.carry_if_set({"classifier_dropout_prob": float})
+    architecture = heads.choose(facts, _architectures(facts, config))
+    config |= heads.settings(architecture, original)
+    original.report()
+    return Description(
+        config=config,
+        shapes=_shapes(config, architecture),
+        tokenizer=_tokenizer(facts, config),
+        vocabulary_files="a SentencePiece .model or vocab.txt",
+    )
+
+
+def _sizes(facts: Facts) -> dict[str, int]:
+    feed_forward = f"{_GROUPS}.0.albert_layers.0.ffn.weight"
+    return {
+        **encoder.embedding_sizes(facts, "albert.embeddings", width_key="embedding_size"),
+        "hidden_size": facts.columns(feed_forward),
+        "intermediate_size": facts.rows(feed_forward),
+        "num_hidden_groups": facts.count(f"{_GROUPS}."),
+        "inner_group_num": facts.count(f"{_GROUPS}.0.albert_layers."),
+    }
+
+
+def _architectures(facts: Facts, config: Config) -> list[Architecture]:
+    hidden = config["hidden_size"]
+    embedding = config["embedding_size"]
+    words = {
+        **linear("predictions.dense", inputs=hidden, outputs=embedding),
+        **layer_norm("predictions.LayerNorm", embedding),
+        "predictions.bias": (config["vocab_size"],),
+    }
+    sentences = linear("sop_classifier.classifier", inputs=hidden, outputs=2)
+    pretraining = [
+        Architecture(name="AlbertForPreTraining", head=words | sentences, has_pooler=True),
+        Architecture(name="AlbertForMaskedLM", head=words, has_pooler=False),
+    ]
+    return heads.architectures(facts, "Albert", width=hidden, pretraining=pretraining)
+
+
+def _shapes(config: Config, architecture: Architecture) -> Shapes:
+    hidden = config["hidden_size"]
+    embedding = config["embedding_size"]
+    shapes = encoder.embedding_shapes(config, "albert.embeddings", width=embedding)
+    shapes |= linear("albert.encoder.embedding_hidden_mapping_in", inputs=embedding, outputs=hidden)
+    for group in range(config["num_hidden_groups"]):
+        for inner in range(config["inner_group_num"]):
+            shapes |= _layer_shapes(config, f"{_GROUPS}.{group}.albert_layers.{inner}")
+    if architecture.has_pooler:
+        shapes |= linear("albert.pooler", inputs=hidden, outputs=hidden)
+    return shapes | architecture.head
+
+
+def _layer_shapes(config: Config, layer: str) -> Shapes:
+    hidden = config["hidden_size"]
+    intermediate = config["intermediate_size"]
+    shapes = layer_norm(f"{layer}.attention.LayerNorm", hidden)
+    for unit in ("query", "key", "value", "dense"):
+        shapes |= linear(f"{layer}.attention.{unit}", inputs=hidden, outputs=hidden)
+    shapes |= linear(f"{layer}.ffn", inputs=hidden, outputs=intermediate)
+    shapes |= linear(f"{layer}.ffn_output", inputs=intermediate, outputs=hidden)
+    return shapes | layer_norm(f"{layer}.full_layer_layer_norm", hidden)
+
+
+def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
+    model = sentence_piece.find(facts, embeddings=config["vocab_size"], unknown_id=1)
+    if model is None:
+        return word_piece.tokenizer(facts, config)
+    if not facts.option("do_lower_case"):
+        facts.notices.append(
+            "The tokenizer lower-cases, as those of Google's ALBERT releases do. For a cased "
+            "model, pass --option do_lower_case=false."
+        )
+    # AlbertTokenizer puts these two around every text, whatever its settings say.
+    model.vocabulary.require("[CLS]", "[SEP]")
+    special = special_tokens(facts, model.vocabulary, optional=("pad", "mask"))
+    settings = {
+        "tokenizer_class": "AlbertTokenizer",
+        "do_lower_case": facts.option("do_lower_case") != "false",
+        "model_max_length": config["max_position_embeddings"],
+        **special,
+    }
+    token_ids = {
+        "pad_token_id": model.vocabulary.id_of(special["pad_token"]),
+        "bos_token_id": model.vocabulary.id_of("[CLS]"),
+        "eos_token_id": model.vocabulary.id_of("[SEP]"),
+    }
+    return Tokenizer(files={"spiece.model": model.content}, settings=settings, token_ids=token_ids)

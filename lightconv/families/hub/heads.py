@@ -1,0 +1,97 @@
+"""Choosing the class of a BERT-like model by the heads that its checkpoint has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lightconv.core.text import quote
+from lightconv.errors import PlanError
+from lightconv.families.hub.facts import Facts
+from lightconv.families.hub.model import Config, Shapes
+from lightconv.families.hub.original import OriginalConfig
+from lightconv.families.hub.shapes import linear
+
+_CLASSIFIER = "classifier.weight"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """A class of transformers, and what it adds to the encoder."""
+
+    name: str
+    head: Shapes
+    has_pooler: bool
+    labels: int | None = None
+    """The number of labels, if the class is a classifier."""
+
+    def fits(self, facts: Facts) -> bool:
+        """Whether the checkpoint has every tensor of the head."""
+        return all(map(facts.has, self.head))
+
+
+def architectures(
+    facts: Facts, model: str, *, width: int, pretraining: Sequence[Architecture]
+) -> list[Architecture]:
+    """The classes whose names begin with `model`, the likeliest first.
+
+    A fine-tuned head comes before the family's own `pretraining` classes, because fine-tuning
+    often keeps their tensors.
+    """
+    labels = facts.rows(_CLASSIFIER) if facts.has(_CLASSIFIER) else 0
+    classifier = linear("classifier", inputs=width, outputs=labels)
+    answers = linear("qa_outputs", inputs=width, outputs=2)
+    choices = linear("classifier", inputs=width, outputs=1)
+    return [
+        Architecture(
+            name=f"{model}ForSequenceClassification",
+            head=classifier,
+            has_pooler=True,
+            labels=labels,
+        ),
+        Architecture(name=f"{model}ForQuestionAnswering", head=answers, has_pooler=False),
+        *pretraining,
+        Architecture(name=f"{model}Model", head={}, has_pooler=True),
+        Architecture(
+            name=f"{model}ForTokenClassification", head=classifier, has_pooler=False, labels=labels
+        ),
+        Architecture(name=f"{model}ForMultipleChoice", head=choices, has_pooler=True, labels=1),
+    ]
+
+
+def choose(facts: Facts, candidates: Sequence[Architecture]) -> Architecture:
+    """The class that the option `architecture` names, or else the first that fits.
+
+    Raises PlanError if the checkpoint lacks the head of the named class.
+    """
+    possible = {candidate.name: candidate for candidate in candidates if candidate.fits(facts)}
+    wanted = facts.option("architecture")
+    if wanted in possible:
+        return possible[wanted]
+    if wanted:
+        raise PlanError(
+            f"the checkpoint lacks a head that {quote(wanted)} needs. "
+            f"It can be {', '.join(possible)}."
+        )
+    chosen = next(iter(possible.values()))
+    if chosen.labels is not None:
+        other = chosen.name.replace("ForSequence", "ForToken")
+        facts.notices.append(
+            f"Took output_weights for a sequence classification head ({chosen.name}). If it "
+            f"labels tokens, pass --option architecture={other}."
+        )
+    return chosen
+
+
+def settings(architecture: Architecture, original: OriginalConfig) -> Config:
+    """The config's entries for this class, with the labels' names if the original has them."""
+    config: Config = {"architectures": [architecture.name]}
+    if architecture.labels is None:
+        return config
+    config["num_labels"] = architecture.labels
+    names = original.carry_if_set({"id2label": dict, "label2id": dict})
+    if "id2label" in names and len(names["id2label"]) != architecture.labels:
+        # transformers would size the head by the names, and then fail to load it.
+        original.leave_out(*names)
+        return config
+    return config | names

@@ -1,0 +1,47 @@
+"""Reading the configs and vocabularies that are shipped beside a checkpoint."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from lightconv.core.blob import Blob
+from lightconv.core.text import printable
+from lightconv.errors import SourceError
+from lightconv.locate.kinds import Kind
+from lightconv.locate.tree import kind_of, read_small
+
+_WEB_PAGE = re.compile(rb"(?i)\W*<(?:!doctype|html|\?xml)")
+
+
+def read_bytes(file: Blob) -> bytes:
+    """Return the file's content. Raises SourceError for what a failed download leaves."""
+    kind = kind_of(file)
+    data = read_small(file)
+    # A vocabulary may well begin with a tag, such as <pad>.
+    is_page = kind is Kind.WEB_PAGE and _WEB_PAGE.match(data)
+    if kind in (Kind.EMPTY, Kind.LFS_POINTER) or is_page:
+        raise SourceError(f"{file.label} {kind.value}")
+    return data
+
+
+def read_text(file: Blob) -> str:
+    """Return the file's text, with no byte order mark and with Unix line ends."""
+    try:
+        return read_bytes(file).decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise SourceError(f"{file.label} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json_object(file: Blob) -> dict[str, Any]:
+    """Return the JSON object in the file. Raises SourceError if it holds anything else."""
+    try:
+        parsed = json.loads(read_text(file))
+    except (ValueError, RecursionError) as error:
+        raise SourceError(
+            f"{file.label} is not valid JSON: {printable(error)}. Correct it."
+        ) from None
+    if not isinstance(parsed, dict):
+        raise SourceError(f"{file.label} is not a JSON object. Replace it with the model's own.")
+    return parsed

@@ -1,0 +1,89 @@
+"""A vocabulary's tokens, and which of them are special."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lightconv.errors import PlanError
+from lightconv.families.hub.facts import Facts
+
+_REMEDY = "Put the right vocabulary beside the checkpoint, or move this one away."
+
+# For each role, the spellings in use, with BERT's first.
+_SPELLINGS = {
+    "unk": ("[UNK]", "<unk>", "<UNK>", "[unk]"),
+    "pad": ("[PAD]", "<pad>", "<PAD>", "[pad]"),
+    "cls": ("[CLS]", "<cls>", "<CLS>", "[cls]", "<s>"),
+    "sep": ("[SEP]", "<sep>", "<SEP>", "[sep]", "</s>"),
+    "mask": ("[MASK]", "<mask>", "<MASK>", "[mask]"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """The tokens of one file, for a model that has `embeddings` rows to look them up in."""
+
+    label: str
+    ids: Mapping[str, int]
+    embeddings: int
+
+    @property
+    def spare_ids(self) -> int:
+        """How many embeddings come after the last token's. Negative if there are too few."""
+        return self.embeddings - max(self.ids.values(), default=-1) - 1
+
+    def id_of(self, token: str | None) -> int | None:
+        """The token's id, or None if there is no such token."""
+        return None if token is None else self.ids.get(token)
+
+    def require_fit(self) -> None:
+        """Raise PlanError if any token has no embedding."""
+        if self.spare_ids < 0:
+            size = self.embeddings - self.spare_ids
+            raise PlanError(
+                f"{self.label} contradicts the checkpoint: it has {size:,} tokens, and there are "
+                f"embeddings for {self.embeddings:,}. {_REMEDY}"
+            )
+
+    def require(self, *tokens: str) -> None:
+        """Raise PlanError if any of these tokens is absent."""
+        absent = [token for token in tokens if token not in self.ids]
+        if absent:
+            raise PlanError(
+                f"{self.label} has no {' and no '.join(absent)}, without which the tokenizer does "
+                f"not work. {_REMEDY}"
+            )
+
+
+def special_tokens(
+    facts: Facts, vocabulary: Vocabulary, *, framing: Sequence[str] = (), optional: Sequence[str]
+) -> dict[str, str | None]:
+    """Return the settings for `unk_token` and these roles, as the vocabulary spells them.
+
+    transformers appends any special token that a vocabulary lacks. An absent `optional` token is
+    therefore set to None. A `framing` token goes around every text and cannot be left out, so it
+    must at least get an embedding. Raises PlanError if it cannot, or if there is no unknown token.
+    """
+    found = {role: _spelling(vocabulary, role) for role in ("unk", *framing, *optional)}
+    if found["unk"] is None:
+        vocabulary.require(_SPELLINGS["unk"][0])
+
+    appended = {role: _SPELLINGS[role][0] for role in framing if found[role] is None}
+    if len(appended) > vocabulary.spare_ids:
+        vocabulary.require(*appended.values())
+    if appended:
+        facts.notices.append(
+            f"{vocabulary.label} has no {' and no '.join(appended.values())}. The tokenizer will "
+            "put ids around each text that the model may never have seen."
+        )
+    absent = [f"{role}_token" for role in optional if found[role] is None]
+    if absent:
+        facts.notices.append(
+            f"The tokenizer has no {' and no '.join(absent)}, as {vocabulary.label} holds none."
+        )
+    return {f"{role}_token": token for role, token in (found | appended).items()}
+
+
+def _spelling(vocabulary: Vocabulary, role: str) -> str | None:
+    return next((token for token in _SPELLINGS[role] if token in vocabulary.ids), None)

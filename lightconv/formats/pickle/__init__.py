@@ -1,0 +1,1 @@
+"""Pickles, interpreted without importing or running anything that they name."""

@@ -1,0 +1,236 @@
+"""An interpreter for the pickle opcodes that describe data. It seeks over every string.
+
+The `pickle` module lends only the opcodes' names; nothing is ever unpickled.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+
+from lightconv.core import limits
+from lightconv.core.blob import Handle, chunks
+from lightconv.core.text import quote
+from lightconv.errors import SourceError
+from lightconv.formats.pickle import objects as objects
+from lightconv.formats.pickle.objects import Dict, Malformed
+from lightconv.formats.pickle.text import Spelling, Text
+from lightconv.formats.tensorflow.wire import Walker
+
+_EXTERNAL = (
+    pickle.PERSID,
+    pickle.BINPERSID,
+    pickle.EXT1,
+    pickle.EXT2,
+    pickle.EXT4,
+    pickle.NEXT_BUFFER,
+)
+_SHORT_LINE = 256
+_REFUSAL = "Only containers, numbers, text and NumPy arrays are read, and nothing in it was run."
+
+
+class Machine:
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self._file, self._walker = handle, handle.file, Walker(handle)
+        self.position = 0
+        self._stack: list[object] = []
+        self._marks: list[int] = []
+        self._memo: dict[int, object] = {}
+        self._opcodes = self._actions()
+
+    def run(self) -> object:
+        """The object that the pickle describes, as records."""
+        label = self._file.label
+        while True:
+            start = self.position
+            code = self._take(1)
+            try:
+                if code == pickle.STOP:
+                    return self._stack.pop()
+                self._opcodes[code]()
+            except (Malformed, LookupError, ValueError):
+                raise self._file.damaged(f"the opcode at byte {start:,} makes no sense") from None
+            limits.PICKLE_STACK.check(len(self._stack) + len(self._marks), label)
+
+    def _actions(self) -> dict[bytes, Callable[[], object]]:
+        stack, push, number, line = self._stack, self._stack.append, self._unsigned, self._line
+        text, raw, utf8 = self._counted_text, Spelling.RAW, Spelling.UTF8
+        return {
+            pickle.PROTO: partial(self._take, 1),
+            pickle.FRAME: partial(self._take, 8),
+            pickle.MARK: lambda: self._marks.append(len(stack)),
+            pickle.POP: stack.pop,
+            pickle.POP_MARK: self._since_mark,
+            pickle.DUP: lambda: push(stack[-1]),
+            # Numbers. Only small integers matter, so the others are not decoded.
+            pickle.NONE: lambda: push(None),
+            pickle.NEWTRUE: lambda: push(True),
+            pickle.NEWFALSE: lambda: push(False),
+            pickle.INT: lambda: push(int(line())),
+            pickle.LONG: lambda: push(int(line().removesuffix(b"L"))),
+            pickle.BININT1: lambda: push(number(1)),
+            pickle.BININT2: lambda: push(number(2)),
+            pickle.BININT: lambda: push(self._signed(4)),
+            pickle.LONG1: lambda: push(self._signed(number(1))),
+            pickle.LONG4: lambda: self._skip_number(number(4)),
+            pickle.FLOAT: lambda: push(float(line())),
+            pickle.BINFLOAT: partial(self._skip_number, 8),
+            # Strings and bytes.
+            pickle.STRING: self._quoted_text,
+            pickle.UNICODE: lambda: push(self._text_line(Spelling.ESCAPED)),
+            pickle.SHORT_BINSTRING: partial(text, 1, raw),
+            pickle.BINSTRING: partial(text, 4, raw),
+            pickle.SHORT_BINBYTES: partial(text, 1, raw),
+            pickle.BINBYTES: partial(text, 4, raw),
+            pickle.BINBYTES8: partial(text, 8, raw),
+            pickle.BYTEARRAY8: partial(text, 8, raw),
+            pickle.SHORT_BINUNICODE: partial(text, 1, utf8),
+            pickle.BINUNICODE: partial(text, 4, utf8),
+            pickle.BINUNICODE8: partial(text, 8, utf8),
+            # Containers. A set is as good as a list here.
+            pickle.EMPTY_TUPLE: lambda: push(()),
+            pickle.TUPLE1: lambda: push(tuple(self._pop(1))),
+            pickle.TUPLE2: lambda: push(tuple(self._pop(2))),
+            pickle.TUPLE3: lambda: push(tuple(self._pop(3))),
+            pickle.TUPLE: lambda: push(tuple(self._since_mark())),
+            pickle.EMPTY_LIST: lambda: push([]),
+            pickle.EMPTY_SET: lambda: push([]),
+            pickle.LIST: lambda: push(self._since_mark()),
+            pickle.FROZENSET: lambda: push(self._since_mark()),
+            pickle.APPEND: lambda: self._append(self._pop(1)),
+            pickle.APPENDS: lambda: self._append(self._since_mark()),
+            pickle.ADDITEMS: lambda: self._append(self._since_mark()),
+            pickle.EMPTY_DICT: lambda: push(Dict()),
+            pickle.DICT: self._dict,
+            pickle.SETITEM: lambda: self._set_items(self._pop(2)),
+            pickle.SETITEMS: lambda: self._set_items(self._since_mark()),
+            # The memo.
+            pickle.PUT: lambda: self._remember(int(line())),
+            pickle.BINPUT: lambda: self._remember(number(1)),
+            pickle.LONG_BINPUT: lambda: self._remember(number(4)),
+            pickle.MEMOIZE: lambda: self._remember(len(self._memo)),
+            pickle.GET: lambda: push(self._memo[int(line())]),
+            pickle.BINGET: lambda: push(self._memo[number(1)]),
+            pickle.LONG_BINGET: lambda: push(self._memo[number(4)]),
+            # Objects.
+            pickle.GLOBAL: self._named_global,
+            pickle.INST: self._instance,
+            pickle.STACK_GLOBAL: lambda: self._global(*map(self.string, self._pop(2))),
+            pickle.REDUCE: lambda: push(objects.call(*self._pop(2))),
+            pickle.BUILD: lambda: objects.set_state(stack[-2], stack.pop()),
+            **dict.fromkeys(_EXTERNAL, self._external),
+        }
+
+    def string(self, value: object, limit: limits.Limit = limits.NAME) -> str:
+        if not isinstance(value, Text):
+            raise Malformed
+        limit.check(value.length, self._file.label)
+        return value.string(self._handle)
+
+    def _take(self, length: int) -> bytes:
+        self.position += length
+        return self._walker.read(self.position - length, length)
+
+    def _skip(self, length: int) -> None:
+        self.position += length
+        if self.position > self._handle.size:
+            raise self._file.truncated(self._handle.size, self.position)
+
+    def _unsigned(self, width: int) -> int:
+        return int.from_bytes(self._take(width), "little")
+
+    def _signed(self, width: int) -> int:
+        return int.from_bytes(self._take(width), "little", signed=True)
+
+    def _skip_number(self, width: int) -> None:
+        self._skip(width)
+        self._stack.append(0.0)
+
+    def _counted_text(self, width: int, spelling: Spelling) -> None:
+        length = self._unsigned(width)
+        self._stack.append(Text(self.position, length, spelling))
+        self._skip(length)
+
+    def _text_line(self, spelling: Spelling) -> Text:
+        start, size = self.position, self._handle.size
+        first = self._walker.read(start, min(_SHORT_LINE, size - start))
+        for chunk in chain(
+            [first], chunks(self._handle, start + len(first), size - start - len(first))
+        ):
+            end = chunk.find(b"\n")
+            self.position += len(chunk) if end < 0 else end + 1
+            if end >= 0:
+                return Text(start, self.position - start - 1, spelling)
+        raise self._file.truncated(size)
+
+    def _line(self) -> bytes:
+        line = self._text_line(Spelling.RAW)
+        limits.NAME.check(line.length, self._file.label)
+        content = self._walker.read(line.offset, line.length)
+        if content.endswith(b"\r"):
+            raise SourceError(
+                f"{self._file.label} is a text pickle with Windows line endings. "
+                "Convert them with dos2unix, then try again."
+            )
+        return content
+
+    def _quoted_text(self) -> None:
+        offset, length, spelling = self._text_line(Spelling.QUOTED)
+        ends = self._walker.read(offset, 1) + self._walker.read(offset + length - 1, 1)
+        if length < 2 or ends not in (b"''", b'""'):
+            raise Malformed
+        self._stack.append(Text(offset + 1, length - 2, spelling))
+
+    def _pop(self, count: int) -> list[object]:
+        if count > len(self._stack) - (self._marks[-1] if self._marks else 0) or count < 0:
+            raise Malformed
+        start = len(self._stack) - count
+        items = self._stack[start:]
+        del self._stack[start:]
+        return items
+
+    def _since_mark(self) -> list[object]:
+        return self._pop(len(self._stack) - self._marks.pop())
+
+    def _append(self, items: list[object]) -> None:
+        target = self._stack[-1]
+        if not isinstance(target, list):
+            raise Malformed
+        target += items
+
+    def _dict(self) -> None:
+        items = self._since_mark()
+        self._stack.append(Dict())
+        self._set_items(items)
+
+    def _set_items(self, items: list[object]) -> None:
+        target = self._stack[-1]
+        if not isinstance(target, Dict) or len(items) % 2:
+            raise Malformed
+        target.items += items
+
+    def _remember(self, slot: int) -> None:
+        self._memo[slot] = self._stack[-1]
+        limits.PICKLE_MEMO.check(len(self._memo), self._file.label)
+
+    def _named_global(self) -> None:
+        self._global(self._line().decode("latin-1"), self._line().decode("latin-1"))
+
+    def _instance(self) -> None:
+        self._named_global()  # Refuses any class of the user's, by name.
+        raise Malformed
+
+    def _global(self, module: str, name: str) -> None:
+        found = objects.look_up(module, name)
+        if found is None:
+            what = "PyTorch file, which is not read" if module.startswith("torch") else "pickle"
+            raise SourceError(
+                f"{self._file.label} is a {what}: it refers to {quote(f'{module}.{name}')}. "
+                f"{_REFUSAL} If you trust it, load it yourself and save a plain dict of arrays."
+            )
+        self._stack.append(found)
+
+    def _external(self) -> None:
+        raise SourceError(f"{self._file.label} refers to objects outside the pickle. {_REFUSAL}")

@@ -1,0 +1,118 @@
+"""safetensors as a source: one file, or the shards that an index lists."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from math import prod
+from typing import Any
+
+from lightconv.core import limits
+from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
+from lightconv.core.dtypes import BY_CODE, PACKED_BY_CODE, DType
+from lightconv.core.tensor import Span, Tensor, checked_shape, whole
+from lightconv.core.text import decode_name, printable, quote
+from lightconv.errors import SourceError
+from lightconv.formats import shards
+from lightconv.locate.kinds import Kind
+from lightconv.locate.source import Source
+from lightconv.locate.tree import read_small
+
+_LENGTH_SIZE = 8
+
+
+def read(source: Source) -> Catalog:
+    catalog = Catalog("safetensors", printable(source.prefix))
+    if source.kind is Kind.SAFETENSORS:
+        read_file(source.main, catalog)
+        return catalog
+    index = source.main
+    homes = _json_object(read_small(index), index).get("weight_map")
+    if not isinstance(homes, dict) or not all(isinstance(name, str) for name in homes.values()):
+        raise index.damaged("its weight_map does not map tensors to files")
+    names = sorted(set(homes.values()))
+    # Only files beside the index are among the parts, so no name in it can lead elsewhere.
+    shards.require(source, names)
+    for name in names:
+        shard = source.part(name)
+        if shard is None:
+            raise index.damaged(f"it lists {quote(name)}, which is not a shard beside it")
+        read_file(shard, catalog)
+    if disputed := homes.keys() ^ catalog.tensors.keys():
+        raise index.damaged(f"it and the shards disagree about {quote(min(disputed))}")
+    return catalog
+
+
+def read_file(file: Blob, catalog: Catalog) -> None:
+    with file.open() as handle:
+        length = int.from_bytes(handle.read(0, _LENGTH_SIZE), "little")
+        limits.HEADER.check(length, file.label)
+        header = _json_object(handle.read(_LENGTH_SIZE, length), file)
+    metadata = header.pop("__metadata__", None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        raise file.damaged("its metadata is not text")
+    catalog.metadata = {**catalog.metadata, **metadata}
+
+    end = data_start = _LENGTH_SIZE + length
+    spans = []
+    for name, entry in header.items():
+        tensor, span = _tensor(
+            decode_name(name.encode(errors="surrogatepass")), entry, file, data_start
+        )
+        catalog.add(tensor, file)
+        spans.append((span.offset, span.length))
+    for offset, size in sorted(spans):
+        if offset != end:
+            raise file.damaged("its tensors overlap or leave a gap")
+        end += size
+    if end > handle.size:
+        catalog.faults.append(file.truncated(handle.size, end))
+    elif end < handle.size:
+        raise file.damaged("it goes on after its last tensor")
+
+
+def _json_object(data: bytes, file: Blob) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            raise file.damaged("a name occurs twice in its header")
+        return found
+
+    try:
+        content = json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise file.damaged("its JSON is truncated or does not parse")
+    return content
+
+
+def _tensor(name: str, entry: object, file: Blob, data_start: int) -> tuple[Tensor, Span]:
+    match entry:
+        case {"dtype": str(code), "shape": list(sizes), "data_offsets": [int(begin), int(end)]} if (
+            all(type(size) is int for size in sizes)
+        ):
+            shape = checked_shape(sizes, file)
+        case _:
+            raise file.damaged(f"the entry of {quote(name)} does not parse")
+    dtype = BY_CODE.get(code) or PACKED_BY_CODE.get(code)
+    if dtype is None:
+        raise SourceError(
+            f"{file.label}: {quote(name)} has dtype {quote(code)}, which is not read."
+        )
+    if 8 * (end - begin) != prod(shape) * dtype.stored_bits:
+        raise file.damaged(f"the size of {quote(name)} does not match its shape")
+    span = Span(file, data_start + begin, end - begin)
+    if dtype.packed_bits:
+        return Tensor(name, dtype, shape, whole(shape, partial(_refuse, name, dtype, file))), span
+    return Tensor(name, dtype, shape, whole(shape, span)), span
+
+
+def _refuse(name: str, dtype: DType, file: Blob) -> Iterator[bytes]:
+    """Stands for the data of a tensor that can be listed but not read."""
+    raise SourceError(
+        f"{file.label}: {quote(name)} is {dtype.name}, whose elements share bytes and are not "
+        "read. Leave it out with --exclude."
+    )

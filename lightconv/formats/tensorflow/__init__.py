@@ -1,0 +1,1 @@
+"""TensorFlow's own files: bundles, V1 checkpoints and graphs."""

@@ -1,0 +1,193 @@
+"""Telling optimizer state and counters from weights. Whatever is not surely state stays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from lightconv.core.catalog import ObjectGraph
+from lightconv.core.names import VARIABLE_SUFFIX, scopes, tails, without_suffix
+from lightconv.core.tensor import Tensor
+from lightconv.plan.averages import tf1_shadows
+
+Tensors = Mapping[str, Tensor]
+LazyGraph = Callable[[], ObjectGraph | None]
+
+SLOT = "optimizer slot"
+SETTING = "optimizer setting"
+COUNTER = "training counter"
+SHADOW = "EMA shadow"
+
+_OPTIMIZER = (
+    r"(?:SGD|Momentum|Adam|AdamW|AdamWeightDecay(?:Optimizer)?|Ada[Mm]ax|Nadam|LAMB|RMS[Pp]rop"
+    r"|Adagrad|ProximalAdagrad|AdagradDA|Adadelta|Ftrl)(?:_\d+)?"
+)
+_SLOT_LEAF = re.compile(rf"{_OPTIMIZER}|adam_[mv]|adafactor_[mv]|accum")
+_SLOT_SUFFIXES = ("_slot_v", "_momentum")
+# Adafactor keeps a matrix's second moment as a row and a column, so the shapes differ.
+_FACTORED_SLOT_LEAF = re.compile(r"adafactor_v[rc]|Adafactor(?:_\d+)?")
+_FACTORED_SLOT_SUFFIXES = ("_slot_vr", "_slot_vc")
+_COUNTER_LEAF = re.compile(
+    r"global_step|beta[12]_power(?:_\d+)?|current_loss_scale|good_steps|bad_steps"
+)
+_DEBIAS_LEAF = re.compile(r"(?:biased|local_step)(?P<number>_\d+)?")
+
+# What Keras's older optimizers keep beside `iter` and `decay`.
+_HYPERPARAMETERS = ("learning_rate", "momentum", "beta_1", "beta_2", "rho", "learning_rate_power")
+_KERAS_SETTING = re.compile(rf"(?:.*/)?{_OPTIMIZER}/(?:iter|decay|{'|'.join(_HYPERPARAMETERS)})")
+_KERAS_SLOT = re.compile(r"(?:^|/)_variables/\d+(?:/|$)")
+
+
+def find(tensors: Tensors, object_graph: LazyGraph) -> dict[str, str]:
+    """The names that are training state, each with what kind."""
+    by_name, by_path = {}, {}
+    for name, tensor in tensors.items():
+        if name.endswith(VARIABLE_SUFFIX):
+            by_path[without_suffix(name)] = tensor
+        else:
+            by_name[name] = tensor
+
+    state = dict(_name_based(by_name))
+    state.update(_keras_optimizers_by_name(by_name))
+    for shadow, owner in tf1_shadows(tensors).items():
+        if owner in tensors:
+            state[shadow] = SHADOW
+    for path, kind in _object_based(by_path, object_graph):
+        state[path + VARIABLE_SUFFIX] = kind
+    return state
+
+
+def _name_based(tensors: Tensors) -> Iterator[tuple[str, str]]:
+    slot_owners = {name: _slot_owner(name, tensors) for name in tensors}
+    trained = set(slot_owners.values())
+    for name, tensor in tensors.items():
+        if slot_owners[name]:
+            yield name, SLOT
+        elif _is_debiasing(name, tensors):
+            yield name, "moving average's bias correction"
+        elif tensor.shape or name in trained:
+            continue
+        elif name == "loss_scale" or _is_counter(name, tensors):
+            yield name, COUNTER
+        elif _KERAS_SETTING.fullmatch(name):
+            yield name, SETTING
+
+
+def _slot_owner(name: str, tensors: Tensors) -> str | None:
+    """The variable whose optimizer slot this is, by TF1's and Caffe2's conventions, if any."""
+    scope, _, leaf = name.rpartition("/")
+    if _SLOT_LEAF.fullmatch(leaf) or _FACTORED_SLOT_LEAF.fullmatch(leaf):
+        candidates = list(tails(scope))
+    elif name.endswith(_SLOT_SUFFIXES + _FACTORED_SLOT_SUFFIXES):
+        suffixes = _SLOT_SUFFIXES + _FACTORED_SLOT_SUFFIXES
+        candidates = [name.removesuffix(suffix) for suffix in suffixes if name.endswith(suffix)]
+    else:
+        return None
+    is_factored = _FACTORED_SLOT_LEAF.fullmatch(leaf) or name.endswith(_FACTORED_SLOT_SUFFIXES)
+    for owner in candidates:
+        if owner in tensors and (is_factored or tensors[owner].shape == tensors[name].shape):
+            return owner
+    return None
+
+
+def _is_debiasing(name: str, tensors: Tensors) -> bool:
+    """Whether it is one of the two variables that `zero_debias` adds below a moving average."""
+    scope, _, leaf = name.rpartition("/")
+    match = _DEBIAS_LEAF.fullmatch(leaf)
+    if not match:
+        return False
+    number = match["number"] or ""
+    step = tensors.get(f"{scope}/local_step{number}")
+    return step is not None and not step.shape and f"{scope}/biased{number}" in tensors
+
+
+def _is_counter(name: str, tensors: Tensors) -> bool:
+    """Whether the scalar of this name counts steps or scales the loss."""
+    leaf = name.rpartition("/")[2]
+    if leaf == "loss_scale":  # Alone, it could be a model's own weight for one of its losses.
+        return name.removesuffix(leaf) + "good_steps" in tensors
+    return bool(_COUNTER_LEAF.fullmatch(leaf))
+
+
+def _keras_optimizers_by_name(tensors: Tensors) -> Iterator[tuple[str, str]]:
+    """In a TF1 checkpoint, a Keras optimizer keeps `OPT/VAR/slot`, and its settings in `OPT`."""
+    candidates = {name.removesuffix("/decay") for name in tensors if name.endswith("/decay")}
+    if not candidates:
+        return
+    optimizers = {scope for scope in candidates if _has_older_optimizer_settings(scope, tensors)}
+    for name, tensor in tensors.items():
+        for scope in candidates.intersection(scopes(name)):
+            owner = name.removeprefix(f"{scope}/").rpartition("/")[0]
+            if owner in tensors and tensors[owner].shape == tensor.shape:
+                optimizers.add(scope)
+                yield name, SLOT
+    for name, tensor in tensors.items():
+        if not tensor.shape and name.rpartition("/")[0] in optimizers:
+            yield name, SETTING
+
+
+def _has_older_optimizer_settings(scope: str, tensors: Tensors) -> bool:
+    has_counters = f"{scope}/iter" in tensors and f"{scope}/decay" in tensors
+    return has_counters and any(f"{scope}/{leaf}" in tensors for leaf in _HYPERPARAMETERS)
+
+
+def _object_based(tensors: Tensors, object_graph: LazyGraph) -> Iterator[tuple[str, str]]:
+    optimizers = _optimizer_objects(tensors, object_graph)
+    for path, tensor in tensors.items():
+        optimizer = next((scope for scope in scopes(path) if scope in optimizers), None)
+        is_scalar = not tensor.shape
+        if "/.OPTIMIZER_SLOT/" in path:
+            yield path, SLOT
+        elif "/keras_api/metrics/" in f"/{path}":
+            yield path, "metric"
+        elif is_scalar and path.rpartition("/")[2] in ("save_counter", "global_step"):
+            yield path, COUNTER
+        elif "/_trainable_variables/" in path:
+            continue  # After training, this is where Keras 3 keeps the only copy of each weight.
+        elif optimizer and _KERAS_SLOT.search(path.removeprefix(optimizer)):
+            yield path, SLOT
+        elif optimizer and is_scalar:
+            yield path, SETTING
+        elif is_scalar and _is_counter(path, tensors):
+            yield path, COUNTER
+        elif _is_seed(path, tensor, object_graph):
+            yield path, "random seed"
+
+
+def _optimizer_objects(tensors: Tensors, object_graph: LazyGraph) -> set[str]:
+    """The paths of Keras's optimizers. A step counter is not enough: a layer may have one too."""
+    with_slots = set()
+    for path in tensors:
+        if "/.OPTIMIZER_SLOT/" in path:
+            # The optimizer's path stands in the key as one part, with `.S` for each slash.
+            optimizer = path.partition("/.OPTIMIZER_SLOT/")[2].rpartition("/")[0]
+            with_slots.add(optimizer.replace(".S", "/"))
+        elif "/_variables/" in path:
+            with_slots.add(path.rpartition("/_variables/")[0])
+
+    optimizers, doubtful = set(), {}
+    for path in tensors:
+        scope, _, leaf = path.rpartition("/")
+        if leaf == "iter" and f"{scope}/decay" in tensors:
+            if scope in with_slots or _has_older_optimizer_settings(scope, tensors):
+                optimizers.add(scope)
+        elif leaf == "_iterations":
+            rates = (f"{scope}/_learning_rate", f"{scope}/_current_learning_rate")
+            if scope in with_slots or any(rate in tensors for rate in rates):
+                optimizers.add(scope)
+            else:
+                doubtful[path + VARIABLE_SUFFIX] = scope
+
+    # Keras 3's SGD with a schedule saves only its counter. The graph still has its `_variables`.
+    if doubtful and (graph := object_graph()):
+        confirmed = graph.variables_beside("_variables") & doubtful.keys()
+        optimizers.update(doubtful[key] for key in confirmed)
+    return optimizers
+
+
+def _is_seed(path: str, tensor: Tensor, object_graph: LazyGraph) -> bool:
+    if "int" not in tensor.dtype.name or len(tensor.shape) != 1:
+        return False
+    graph = object_graph()
+    full_name = graph.full_names.get(path + VARIABLE_SUFFIX, "") if graph else ""
+    return full_name.rpartition("/")[2] == "seed_generator_state"

@@ -1,0 +1,1 @@
+"""PyTorch's names and layouts for the layers of any model."""
