@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from lightconv import formats
 from lightconv.api import arguments
+from lightconv.api.reading import read_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import catalog, tensor
 from lightconv.core.text import did_you_mean, quote
 from lightconv.errors import SourceError, UnknownTensorError, UsageError
 from lightconv.families.recognition import recognise
-from lightconv.locate.source import locate
 from lightconv.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -150,10 +149,8 @@ def open(source: arguments.PathLike, *, listing_only: bool = False) -> Checkpoin
     """
     with arguments.system_errors(), ExitStack() as on_failure:
         workspace = on_failure.enter_context(Workspace())
-        found = locate(
-            arguments.path(source, "SOURCE"), workspace.folder, listing_only=listing_only
-        )
-        checkpoint = Checkpoint(formats.read(found), workspace)
+        _, contents = read_source(source, workspace.folder, listing_only=listing_only)
+        checkpoint = Checkpoint(contents, workspace)
         on_failure.pop_all()
     weakref.finalize(checkpoint, workspace.close)
     return checkpoint

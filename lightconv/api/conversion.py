@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lightconv import formats
 from lightconv.api import arguments, metadata, side_files
-from lightconv.api.outputs import read_safetensors
+from lightconv.api.pipeline import Planned, load_recipe, plan_source
+from lightconv.api.reading import read_safetensors
 from lightconv.api.reports import Dropped, Report, Written
 from lightconv.api.spelling import respell, respelling_errors
-from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.engine.job import Budget, Job, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
+from lightconv.engine.workers import Progress
 from lightconv.errors import UsageError
-from lightconv.families import library
-from lightconv.locate.source import locate
-from lightconv.plan.build import build
 from lightconv.plan.like import require_like
 from lightconv.plan.model import Plan, Settings
-from lightconv.recipes.model import Recipe
 from lightconv.storage.workspace import Workspace
 from lightconv.writer import header
 from lightconv.writer.destination import Destination
@@ -56,7 +53,6 @@ def convert(
     the bytes done and the total. Every failure that a user can cause is a `LightconvError`.
     A dry run needs no `output`.
     """
-    typed = arguments.path(source, "SOURCE")
     settings = metadata.checked_settings(options, ema, include, exclude, unmatched, dtype)
     shard_size = arguments.size(max_shard_size, "--max-shard-size")
     budget = Budget.of(*arguments.resources(max_memory, threads))
@@ -64,75 +60,79 @@ def convert(
     if output is None and not dry_run:
         raise UsageError("OUTPUT is missing. Only --dry-run does without one.")
     with arguments.system_errors():
-        if output is None:
-            with Workspace() as workspace:
-                catalog = formats.read(locate(typed, workspace.folder))
-                plan = _plan(catalog, _load_recipe(recipe), settings, target_model, workspace)
-            return _report(catalog, plan, output="", files=[], dry_run=True)
-
-        destination = Destination(arguments.path(output, "OUTPUT"), force, dry_run=dry_run)
-        chosen = _load_recipe(recipe)
-        with destination.workspace as workspace:
-            wanted = side_files.WANTED if destination.is_folder else ()
-            found = locate(typed, partial(_unpacking_place, destination, typed), side_files=wanted)
-            catalog = formats.read(found)
-            if not dry_run:
-                catalog.require_data()
-            plan = _plan(catalog, chosen, settings, target_model, workspace)
-
-            beside = side_files.gather(plan, catalog, found, destination, settings.dtype)
-            facts = metadata.describe(
-                plan.recipe,
+        destination = None
+        if output is not None:
+            destination = Destination(arguments.path(output, "OUTPUT"), force, dry_run=dry_run)
+        with destination.workspace if destination else Workspace() as workspace:
+            scratch = partial(_unpacking_place, destination, source) if destination else None
+            planned = plan_source(
+                source,
+                load_recipe(recipe),
                 settings,
-                inherited=catalog.metadata,
-                side_files=beside.written,
-                digests=side_files.digests(beside.written),
+                scratch or workspace.folder,
+                needs_data=not dry_run,
+                side_files=side_files.WANTED if destination and destination.is_folder else (),
             )
-            shards = _shards(plan, facts, destination, shard_size)
-            small_files = dict(beside.written)
-            if len(shards) > 1:
-                small_files[header.INDEX_NAME] = header.index(shards)
+            if target_model is not None:
+                require_like(planned.plan.outputs, read_safetensors(target_model, workspace.folder))
+            if destination is None:
+                return _report(planned, output="", files=[], dry_run=True)
 
-            ours = {*small_files, *beside.earlier}
-            destination.check(ours, [*found.originals, *beside.originals])
-            destination.require_space(_space_needed(plan, shards, small_files))
+            files = _lay_out(planned, settings, destination, shard_size)
+            destination.check(files.ours, files.originals)
+            destination.require_space(_space_needed(planned.plan, files))
             if not dry_run:
-                total = sum(output.nbytes for output in plan.outputs)
-                engine = Engine(catalog.tensors.values(), budget, workspace.folder, total, progress)
-                staged = _stage(shards, small_files, engine, destination)
-                engine.check(spans=catalog.unchecked)
-                destination.install(staged, ours)
+                _write(planned, files, destination, budget, progress)
             elif not force and _needs_force(destination):
-                plan.notices.append(
+                planned.plan.notices.append(
                     f"{quote(destination.path)} already exists, so a real run needs --force."
                 )
     home = destination.path if destination.is_folder else destination.path.parent
-    names = [*(shard.name for shard in shards), *small_files]
-    files = [str(home / name) for name in names]
-    return _report(catalog, plan, output=str(destination.path), files=files, dry_run=dry_run)
+    paths = [str(home / name) for name in files.names]
+    return _report(planned, output=str(destination.path), files=paths, dry_run=dry_run)
 
 
-def _load_recipe(recipe: arguments.PathLike | None) -> Recipe | None:
-    """None stands for the family that fits."""
-    if recipe is None:
-        return None
-    if not isinstance(recipe, str | os.PathLike):
-        raise arguments.wrong_type(recipe, "--recipe", "a name or a path")
-    return None if recipe == "auto" else library.load(recipe)
+@dataclass(frozen=True)
+class _Files:
+    """What a conversion writes, replaces and must leave alone."""
+
+    shards: Sequence[Shard]
+    small: Mapping[str, bytes]
+    """The content of every file that holds no weights."""
+    ours: Collection[str]
+    """The small files that may be replaced: these, and those of an earlier run."""
+    originals: Sequence[Path]
+
+    @property
+    def names(self) -> list[str]:
+        return [*(shard.name for shard in self.shards), *self.small]
 
 
-def _plan(
-    catalog: Catalog,
-    recipe: Recipe | None,
-    settings: Settings,
-    target_model: Path | None,
-    workspace: Workspace,
-) -> Plan:
-    plan = build(catalog, recipe, settings)
-    plan.notices.extend(f"This will not convert: {fault}" for fault in catalog.faults)
-    if target_model is not None:
-        require_like(plan.outputs, read_safetensors(target_model, workspace.folder))
-    return plan
+def _lay_out(
+    planned: Planned, settings: Settings, destination: Destination, shard_size: int
+) -> _Files:
+    plan, catalog = planned.plan, planned.catalog
+    beside = side_files.gather(plan, catalog, planned.source, destination, settings.dtype)
+    facts = metadata.describe(
+        plan.recipe,
+        settings,
+        inherited=catalog.metadata,
+        side_files=beside.written,
+        digests=side_files.digests(beside.written),
+    )
+    if destination.is_folder:
+        shards = header.split(plan.outputs, shard_size, facts)
+    else:
+        shards = [header.shard(destination.path.name, plan.outputs, facts)]
+    small = dict(beside.written)
+    if len(shards) > 1:
+        small[header.INDEX_NAME] = header.index(shards)
+    return _Files(
+        shards=shards,
+        small=small,
+        ours={*small, *beside.earlier},
+        originals=[*planned.source.originals, *beside.originals],
+    )
 
 
 def _needs_force(destination: Destination) -> bool:
@@ -141,38 +141,37 @@ def _needs_force(destination: Destination) -> bool:
     return os.path.isdir(destination.location) and bool(os.listdir(destination.location))
 
 
-def _unpacking_place(destination: Destination, archive: Path) -> Path:
-    destination.check((), [archive])  # Unpacking is slow, so it should not be in vain.
+def _unpacking_place(destination: Destination, source: arguments.PathLike) -> Path:
+    destination.check((), [Path(source)])  # Unpacking is slow, so it should not be in vain.
     return destination.workspace.folder()
 
 
-def _shards(
-    plan: Plan, facts: Mapping[str, str], destination: Destination, shard_size: int
-) -> list[Shard]:
-    if destination.is_folder:
-        return header.split(plan.outputs, shard_size, facts)
-    return [header.shard(destination.path.name, plan.outputs, facts)]
-
-
-def _space_needed(plan: Plan, shards: Sequence[Shard], small_files: Mapping[str, bytes]) -> int:
+def _space_needed(plan: Plan, files: _Files) -> int:
     scratch = max(scratch_needed(output.tensor, output.layout) for output in plan.outputs)
-    return sum(shard.nbytes for shard in shards) + sum(map(len, small_files.values())) + scratch
+    weights = sum(shard.nbytes for shard in files.shards)
+    return weights + sum(map(len, files.small.values())) + scratch
 
 
-def _stage(
-    shards: Sequence[Shard],
-    small_files: Mapping[str, bytes],
-    engine: Engine,
+def _write(
+    planned: Planned,
+    files: _Files,
     destination: Destination,
-) -> Path:
-    staged = destination.workspace.folder() / "staged"
+    budget: Budget,
+    progress: Progress | None,
+) -> None:
+    """Write every file under a temporary name, then put them all in place."""
+    catalog, scratch = planned.catalog, destination.workspace.folder
+    total = sum(output.nbytes for output in planned.plan.outputs)
+    engine = Engine(catalog.tensors.values(), budget, scratch, total, progress)
+    staged = scratch() / "staged"
     staged.mkdir()
-    for shard in shards:
+    for shard in files.shards:
         with staged_shard(staged / shard.name, shard, destination.path) as file:
             engine.run(_jobs(shard, file))
-    for name, content in small_files.items():
+    for name, content in files.small.items():
         stage_side_file(staged / name, content, destination.path)
-    return staged
+    engine.check(spans=catalog.unchecked)
+    destination.install(staged, files.ours)
 
 
 def _jobs(shard: Shard, sink: Sink) -> Iterator[Job]:
@@ -182,9 +181,8 @@ def _jobs(shard: Shard, sink: Sink) -> Iterator[Job]:
         offset += output.nbytes
 
 
-def _report(
-    catalog: Catalog, plan: Plan, *, output: str, files: list[str], dry_run: bool
-) -> Report:
+def _report(planned: Planned, *, output: str, files: list[str], dry_run: bool) -> Report:
+    catalog, plan = planned.catalog, planned.plan
     return Report(
         source=catalog.label,
         format=catalog.format,

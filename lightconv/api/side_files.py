@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightconv.api import metadata
-from lightconv.api.outputs import read_safetensors
+from lightconv.api.reading import read_safetensors
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote

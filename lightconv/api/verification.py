@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any
 
-from lightconv import formats
 from lightconv.api import arguments, metadata
-from lightconv.api.outputs import read_safetensors
+from lightconv.api.pipeline import load_recipe, plan_source
+from lightconv.api.reading import read_safetensors, read_source
 from lightconv.api.reports import Verification
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.catalog import Catalog
@@ -18,10 +18,8 @@ from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.schedule import Engine
 from lightconv.errors import Difference, MismatchError, UsageError
-from lightconv.families import library
-from lightconv.locate.source import locate
-from lightconv.plan.build import build
-from lightconv.plan.model import Output, Plan
+from lightconv.plan.model import Output, Plan, Settings
+from lightconv.recipes.model import Recipe
 from lightconv.storage.workspace import Workspace
 
 _FAULTY_VERSIONS = ("0.1.0",)
@@ -48,11 +46,8 @@ def verify(
     The recipe and settings come from the output's metadata, and a keyword that is not None
     overrides them. Raises `MismatchError`, whose `differences` name each tensor that is wrong.
     """
-    typed = arguments.path(source, "SOURCE")
     target = None if output is None else arguments.path(output, "OUTPUT")
     budget = Budget.of(*arguments.resources(max_memory, threads))
-    if recipe is not None:
-        arguments.path(recipe, "--recipe")
     given = {
         "ema": ema,
         "include": include,
@@ -66,10 +61,16 @@ def verify(
 
     workspace = Workspace(target.parent if target else None, or_cache=True)
     with arguments.system_errors(), workspace:
-        catalog = formats.read(locate(typed, workspace.folder))
-        catalog.require_data()
-        stored = read_safetensors(target, workspace.folder) if target else None
-        plan = _replan(catalog, stored, recipe, options, overrides) if stored else None
+        stored = plan = None
+        if target is None:
+            _, catalog = read_source(source, workspace.folder)
+            catalog.require_data()
+        else:
+            stored = read_safetensors(target, workspace.folder)
+            stored.require_data()
+            chosen, settings = _how_it_was_made(stored, recipe, options, overrides)
+            planned = plan_source(source, chosen, settings, workspace.folder)
+            catalog, plan = planned.catalog, planned.plan
         pairs, differences = _pair(plan, stored) if plan and stored else ([], [])
         # Comparing a tensor checks it too, unless a cut leaves some of its slices unread.
         read = {name for out, _ in pairs if len(out.tensor.boxes) == 1 for name in out.sources}
@@ -124,18 +125,16 @@ def _is_slightly_changed(output: Output, found: Comparison) -> bool:
     return found.differing > 0 and not could_be_layout
 
 
-def _replan(
-    catalog: Catalog,
+def _how_it_was_made(
     stored: Catalog,
     recipe: arguments.PathLike | None,
     options: arguments.OptionValues | None,
     overrides: Mapping[str, Any],
-) -> Plan:
-    stored.require_data()
-    if recipe is None:
-        chosen = metadata.recipe(stored.metadata, stored.label)
-    else:
-        chosen = None if recipe == "auto" else library.load(recipe)
+) -> tuple[Recipe | None, Settings]:
+    """The recipe and settings in an output's metadata, with the caller's in their place."""
+    chosen = (
+        metadata.recipe(stored.metadata, stored.label) if recipe is None else load_recipe(recipe)
+    )
     settings = metadata.settings(stored.metadata, stored.label)
     kept = {k: v for k, v in settings.options.items() if chosen is None or k in chosen.options}
     merged = {**settings._asdict(), **overrides, "options": {**kept, **(options or {})}}
@@ -143,7 +142,7 @@ def _replan(
     if may_be_faulty and merged["unmatched"] == "error":
         # What that version wrongly took, and this one does not, then shows as a difference.
         merged["unmatched"] = "drop"
-    return build(catalog, chosen, metadata.checked_settings(**merged))
+    return chosen, metadata.checked_settings(**merged)
 
 
 def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]], list[Difference]]:
