@@ -1,56 +1,107 @@
-"""CRC32C as TensorFlow stores it, and for pieces that are read in any order."""
+"""The checksums that formats keep, and how to add one up from pieces that come in any order."""
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from crc32c import crc32c
 
 from lightconv.core.blob import Readable, chunks
-from lightconv.core.tensor import Span
 
-__all__ = ["crc32c", "mask", "matches", "share"]
+if TYPE_CHECKING:
+    from lightconv.core.tensor import Span
+
+__all__ = ["CRC32", "CRC32C", "Algorithm", "crc32c", "mask", "matches", "shifter"]
+
+Bytes = bytes | bytearray | memoryview
+Shift = Callable[[int], int]
 
 _MASK_DELTA = 0xA282EAD8
-_POLYNOMIAL = 0x82F63B78
 _ONE = 1 << 31  # Polynomials are bit-reflected: the top bit is x^0.
 
 
 def mask(crc: int) -> int:
+    """A CRC32C as TensorFlow stores it."""
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
 def matches(source: Readable, span: Span) -> bool:
     """Whether the bytes of `span`, read from front to back, have its checksum."""
-    crc = 0
-    for chunk in chunks(source, span.offset, span.length):
-        crc = crc32c(chunk, crc)
-    return mask(crc) == span.crc
+    return span.algorithm.of(chunks(source, span.offset, span.length)) == span.crc
 
 
-def share(crc: int, bytes_after: int) -> int:
-    """What one piece adds to the CRC of a whole: XOR the shares of all pieces to get it."""
-    while bytes_after:
-        lowest_bit = bytes_after & -bytes_after
-        crc = _multiply(crc, _shift_by(lowest_bit))
-        bytes_after ^= lowest_bit
-    return crc
+@dataclass(frozen=True, eq=False)
+class Algorithm:
+    """A 32-bit CRC.
+
+    Such a checksum is linear: that of `a + b` is `shift(crc(a), len(b)) ^ crc(b)`. So each piece
+    of a range can be shifted by the bytes that follow it, and all of them XORed in any order.
+    """
+
+    name: str
+    polynomial: int
+    update: Callable[[Bytes, int], int]
+    """Takes more data and the CRC so far, which begins as 0, and returns the new CRC."""
+    is_masked: bool = False
+
+    def as_stored(self, crc: int) -> int:
+        """What a file holds for data that has this CRC."""
+        return mask(crc) if self.is_masked else crc
+
+    def of(self, pieces: Iterable[Bytes]) -> int:
+        """The checksum, as stored, of pieces that come from front to back."""
+        crc = 0
+        for piece in pieces:
+            crc = self.update(piece, crc)
+        return self.as_stored(crc)
+
+    def shift(self, crc: int, length: int) -> int:
+        """What a piece with this CRC adds to that of a range in which `length` bytes follow it."""
+        while length:
+            lowest_bit = length & -length
+            crc = shifter(self, lowest_bit)(crc)
+            length ^= lowest_bit
+        return crc
 
 
-@lru_cache(maxsize=64)
-def _shift_by(length: int) -> int:
-    """x^(8 * length) modulo the polynomial, for a power of two."""
+CRC32C = Algorithm("CRC32C", 0x82F63B78, crc32c, is_masked=True)
+"""TensorFlow's."""
+CRC32 = Algorithm("CRC32", 0xEDB88320, zlib.crc32)
+"""That of zip files."""
+
+
+@lru_cache(maxsize=128)
+def shifter(algorithm: Algorithm, length: int) -> Shift:
+    """`algorithm.shift` for one length, as four look-ups: one for each byte of the CRC."""
+    # A shift multiplies by x^(8 * length), modulo the polynomial.
     if length == 1:
-        return _ONE >> 8
-    half = _shift_by(length // 2)
-    return _multiply(half, half)
+        factor = _ONE >> 8
+    else:
+        half = length // 2
+        factor = algorithm.shift(algorithm.shift(_ONE, half), length - half)
+
+    products = []  # Those of x^0 to x^31 with the factor.
+    for _ in range(32):
+        products.append(factor)
+        factor = (factor >> 1) ^ algorithm.polynomial if factor & 1 else factor >> 1
+    by_bit = products[::-1]
+    first, second, third, fourth = (_all_sums(by_bit[bit : bit + 8]) for bit in (0, 8, 16, 24))
+
+    def shift(crc: int) -> int:
+        return (
+            first[crc & 255] ^ second[crc >> 8 & 255] ^ third[crc >> 16 & 255] ^ fourth[crc >> 24]
+        )
+
+    return shift
 
 
-def _multiply(left: int, right: int) -> int:
-    product = 0
-    while left:
-        if left & _ONE:
-            product ^= right
-        left = (left << 1) & 0xFFFFFFFF
-        right = (right >> 1) ^ _POLYNOMIAL if right & 1 else right >> 1
-    return product
+def _all_sums(terms: list[int]) -> list[int]:
+    """At each index, the XOR of the terms whose bits are set in that index."""
+    sums = [0]
+    for term in terms:
+        sums += [earlier ^ term for earlier in sums]
+    return sums

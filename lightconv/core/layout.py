@@ -29,6 +29,17 @@ class View(NamedTuple):
         long_axes = [axis for axis in self.axes if self.size[axis] != 1]
         return long_axes != sorted(long_axes)
 
+    def permuted(self, axes: Shape) -> View:
+        """This view, with the axes of its result put in the order of `axes`."""
+        return View(self.base, self.start, self.size, tuple([self.axes[axis] for axis in axes]))
+
+    def cut(self, axis: int, start: int, stop: int) -> View:
+        """This view, with one axis of its result cut."""
+        starts, sizes = list(self.start), list(self.size)
+        starts[self.axes[axis]] += start
+        sizes[self.axes[axis]] = stop - start
+        return View(self.base, tuple(starts), tuple(sizes), self.axes)
+
 
 class Layout(NamedTuple):
     """The `views` to apply in order, and the `shape` that the result is then given.

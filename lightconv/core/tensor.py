@@ -9,18 +9,21 @@ from typing import NamedTuple
 
 from lightconv.core import limits
 from lightconv.core.blob import CHUNK, Blob
+from lightconv.core.checksum import CRC32C, Algorithm
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Layout, Shape, View
+from lightconv.core.quantization import Quantization
 from lightconv.core.role import Role
 
 
 class Span(NamedTuple):
-    """A range of a file, with its masked CRC32C if the format keeps one."""
+    """A range of a file, with its checksum as the format stores it, if it keeps one."""
 
     file: Blob
     offset: int
     length: int
     crc: int | None = None
+    algorithm: Algorithm = CRC32C
 
 
 Stream = Callable[[], Iterator[bytes]]
@@ -59,6 +62,7 @@ class Tensor(NamedTuple):
     role: Role | None = None
     aliases: tuple[str, ...] = ()
     """Its other names, such as `stem/kernel`. These and `role` wait for `Catalog.describe`."""
+    quantization: Quantization | None = None
 
     @property
     def nbytes(self) -> int:

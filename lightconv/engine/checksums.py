@@ -47,7 +47,7 @@ class Checksums:
         for offset in range(start, end, self._block_size):
             data = bytes_of(buffers.array("block", (min(self._block_size, end - offset),), "u1"))
             buffers.read(tally.span.file, [offset], len(data), data)
-            running = checksum.crc32c(data, running)
+            running = tally.span.algorithm.update(data, running)
             yield 0
         tally.add(start, end - start, running)
 
@@ -56,7 +56,7 @@ class Checksums:
             raise AssertionError("a checksum was begun and never compared")
 
     def compare(self, span: Span, name: str | None, found: int) -> None:
-        if checksum.mask(found) == span.crc:
+        if span.algorithm.as_stored(found) == span.crc:
             return
         sharers = [t.name for t in self._tensors if any(box.block == span for box in t.boxes)]
         if sharers or name is None:
@@ -86,7 +86,9 @@ class Tally:
         self._lock = threading.Lock()
 
     def add(self, offset: int, length: int, piece_crc: int) -> None:
-        share = checksum.share(piece_crc, self.span.offset + self.span.length - offset - length)
+        share = self.span.algorithm.shift(
+            piece_crc, self.span.offset + self.span.length - offset - length
+        )
         with self._lock:
             self._crc ^= share
             self.left -= length

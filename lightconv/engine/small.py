@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lightconv.core.checksum import crc32c
 from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums
@@ -59,4 +58,4 @@ def _read_box(
         return
     buffers.read(payload.file, [payload.offset], payload.length, into)
     if payload.crc is not None:
-        checksums.compare(payload, tensor.name, crc32c(into))
+        checksums.compare(payload, tensor.name, payload.algorithm.update(into, 0))

@@ -12,7 +12,6 @@ from math import prod
 
 import numpy as np
 
-from lightconv.core.checksum import crc32c
 from lightconv.core.layout import View
 from lightconv.core.tensor import Box, Span, whole
 from lightconv.engine.buffers import Array, Buffers, bytes_of
@@ -130,7 +129,7 @@ class TiledPass:
         offsets, length = runs(region, box.shape, into.itemsize, payload.offset)
         buffers.read(payload.file, offsets, length, data)
         if self._tally:
-            self._tally.add(offsets[0], length, crc32c(data))
+            self._tally.add(offsets[0], length, self._tally.span.algorithm.update(data, 0))
 
 
 def _span(box: Box) -> Span:

@@ -129,5 +129,5 @@ def test_crc_shares_add_up_in_any_order():
     assert checksum.mask(checksum.crc32c(b"123456789")) == 0xC78AB0E5
     data, total = random.Random(0).randbytes(5000), 0
     for start, end in [(4097, 5000), (0, 1), (1, 4097)]:
-        total ^= checksum.share(checksum.crc32c(data[start:end]), len(data) - end)
+        total ^= checksum.CRC32C.shift(checksum.crc32c(data[start:end]), len(data) - end)
     assert total == checksum.crc32c(data)
