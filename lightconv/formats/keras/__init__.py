@@ -1,0 +1,1 @@
+"""Keras files, and HDF5 files of any other kind."""

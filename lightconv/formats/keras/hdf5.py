@@ -1,0 +1,186 @@
+"""Any HDF5 file as tensors. h5py finds each dataset; contiguous data is then moved without it."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass, field
+from itertools import pairwise
+from math import prod
+
+from lightconv.core import limits
+from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
+from lightconv.core.dtypes import BFLOAT16, BY_NAME, DType
+from lightconv.core.tensor import Box, Span, Tensor, checked_shape, whole
+from lightconv.core.text import decode_name, examples, quote
+from lightconv.errors import SourceError
+from lightconv.formats.keras.chunks import Dataset
+from lightconv.formats.keras.hdf5_library import Entry, Library
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+Attributes = dict[str, str | list[str]]
+
+_KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
+_OPAQUE_PAIR = "|V2"
+_FIRST_USER_BLOCK = 512
+
+
+@dataclass
+class Contents:
+    """What one or more HDF5 files hold besides their tensors."""
+
+    groups: dict[str, Attributes] = field(default_factory=dict)
+    """By path; the root's is empty. Only the attributes that Keras writes are there."""
+    links: dict[str, str] = field(default_factory=dict)
+    """Each further name of an object, with the path that it stands for."""
+
+
+def signature_offsets(size: int) -> list[int]:
+    """Where the signature can be: first, or after a user block of 512 bytes, 1,024 and so on."""
+    offsets = [0, *(_FIRST_USER_BLOCK << doublings for doublings in range(size.bit_length()))]
+    return [offset for offset in offsets if offset + len(SIGNATURE) <= size]
+
+
+def read_into(catalog: Catalog, contents: Contents, blob: Blob, library: Library) -> None:
+    """Add the datasets of `blob` to `catalog`, under their paths, and the rest to `contents`."""
+    listing = _Listing(catalog, contents, blob, library)
+    library.list_entries(blob, listing.take)
+    listing.finish()
+
+
+class _Listing:
+    def __init__(self, catalog: Catalog, contents: Contents, blob: Blob, library: Library) -> None:
+        self._catalog, self._contents, self._blob, self._library = catalog, contents, blob, library
+        self._entries = 0
+        self._path_bytes = 0
+        self._bytes_not_stored = 0
+        self._ranges: list[tuple[int, int, str]] = []
+        self._unwritten: list[str] = []
+        self._is_keras = False
+
+    def take(self, entry: Entry) -> None:
+        name = _readable(entry["path"])
+        self._check_limits(name)
+        match entry["type"]:
+            case "group":
+                self._take_group(name, entry["attributes"])
+            case "dataset":
+                self._take_dataset(name, entry)
+            case "link":
+                target = posixpath.join("/", posixpath.dirname(name), _readable(entry["target"]))
+                self._contents.links[name] = posixpath.normpath(target).lstrip("/")
+                self._catalog.skipped[name] = f"a link to {quote(posixpath.normpath(target))}"
+            case "other":
+                self._catalog.skipped[name] = entry["what"]
+            case _:
+                raise SourceError(
+                    f"{self._blob.label}: {quote(name)} is {entry['what']}, and other files are "
+                    "not followed. If you trust them, copy the data into one file with h5py."
+                )
+
+    def finish(self) -> None:
+        for (_, end, first), (start, _, second) in pairwise(sorted(self._ranges)):
+            if start < end:
+                raise self._blob.damaged(f"{quote(first)} and {quote(second)} overlap")
+        if self._unwritten:
+            self._catalog.notices.append(
+                f"In {self._blob.label}, these were not written in full, and have their fill "
+                f"value elsewhere: {examples(self._unwritten)}."
+            )
+
+    def _check_limits(self, name: str) -> None:
+        label = self._blob.label
+        self._entries += 1
+        self._path_bytes += len(name)
+        limits.TENSORS.check(self._entries, label)
+        limits.NAME.check(len(name), label)
+        limits.ALL_NAMES.check(self._path_bytes, label)
+        limits.OBJECT_DEPTH.check(name.count("/") + name.count("\\"), label)
+
+    def _take_group(self, name: str, attributes: Attributes) -> None:
+        known = self._contents.groups.setdefault(name, {})
+        for key, value in attributes.items():
+            known[key] = _readable(value) if isinstance(value, str) else [*map(_readable, value)]
+        # A group comes before its datasets, so this is settled in time for them.
+        lists_layers = any(key.startswith("layer_names") for key in attributes)
+        self._is_keras |= lists_layers or name.rpartition("/")[2] == "vars"
+
+    def _take_dataset(self, name: str, entry: Entry) -> None:
+        dtype = self._dtype(entry)
+        if dtype is None:
+            self._catalog.skipped[name] = f"a dataset of NumPy's type {entry['numpy_type']}"
+            return
+        shape = checked_shape(entry["shape"], self._blob)
+        tensor = Tensor(
+            name=name,
+            dtype=dtype,
+            shape=shape,
+            boxes=self._boxes(name, entry, shape, dtype),
+            big_endian=entry["numpy_type"].startswith(">"),
+        )
+        self._catalog.add(tensor, self._blob)
+
+    def _dtype(self, entry: Entry) -> DType | None:
+        code = entry["numpy_type"]
+        if code == _OPAQUE_PAIR:
+            # HDF5 had no such type. Only Keras 3's newer files say what their opaque bytes are.
+            return BFLOAT16 if self._is_keras or entry["declared_type"] == "bfloat16" else None
+        kind, size = code[1], int(code[2:])
+        return BY_NAME.get("bool" if kind == "b" else f"{_KINDS.get(kind)}{8 * size}")
+
+    def _boxes(
+        self, name: str, entry: Entry, shape: tuple[int, ...], dtype: DType
+    ) -> tuple[Box, ...]:
+        blob, size = self._blob, prod(shape) * dtype.size
+        if not size:
+            return whole(shape, Span(blob, 0, 0))
+        if entry["is_repeat"]:
+            self._claim(size)
+        if entry["offset"] is not None and not entry["needs_conversion"]:
+            return whole(shape, self._span(name, entry, size))
+
+        chunk_shape = tuple(entry["chunk_shape"] or ())
+        if chunk_shape and (len(chunk_shape) != len(shape) or not all(chunk_shape)):
+            raise blob.damaged(f"the chunks of {quote(name)} do not match its shape")
+        dataset = Dataset(
+            library=self._library,
+            blob=blob,
+            path=entry["path"],
+            shape=shape,
+            element_size=dtype.size,
+            chunk_shape=chunk_shape,
+            filters=tuple(entry["filters"]),
+            absent_filters=tuple(entry["absent_filters"]),
+            needs_conversion=entry["needs_conversion"],
+        )
+        if chunk_shape:
+            unwritten_chunks = max(0, dataset.chunk_count - entry["chunks_written"])
+            unwritten = min(size, unwritten_chunks * dataset.chunk_size)
+        else:
+            unwritten = 0 if entry["stored_size"] else size
+        if entry["stored_size"] > blob.size:
+            raise blob.damaged(f"{quote(name)} claims more bytes than the file has")
+        if unwritten:
+            self._claim(unwritten)
+            self._unwritten.append(name)
+        return dataset.boxes(is_complete=not unwritten)
+
+    def _span(self, name: str, entry: Entry, size: int) -> Span:
+        offset = entry["offset"]
+        if entry["stored_size"] != size:
+            raise self._blob.damaged(f"the size of {quote(name)} does not match its shape")
+        if offset + size > self._blob.size:
+            raise self._blob.damaged(f"{quote(name)} lies past its end")
+        if not entry["is_repeat"]:
+            self._ranges.append((offset, offset + size, name))
+        return Span(self._blob, offset, size)
+
+    def _claim(self, size: int) -> None:
+        """Count bytes of output that the file does not pay for with bytes of its own."""
+        self._bytes_not_stored += size
+        limits.FILL.check(self._bytes_not_stored, self._blob.label)
+
+
+def _readable(text: str) -> str:
+    return decode_name(text.encode(errors="surrogateescape"))

@@ -1,0 +1,242 @@
+"""The program that runs h5py, in a process of its own; `hdf5_library.py` says why and starts it.
+
+It imports nothing from lightconv and opens no file: it asks its parent for every byte. Both sides
+send messages of one kind: a line of JSON, which gives the `length` of any bytes that follow it.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import io
+import json
+import posixpath
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+_PROCESSOR_SECONDS = 5
+_WALL_SECONDS = 60
+_MEMORY = 2 << 30
+_CHUNK_CACHE = 1 << 20
+_ATTRIBUTES = (
+    "backend",
+    "dtype",
+    "keras_version",
+    "layer_names",
+    "model_config",
+    "name",
+    "training_config",
+    "weight_names",
+)
+
+
+def send(kind: str, data: bytes | memoryview = b"", **fields: object) -> None:
+    header = json.dumps({"kind": kind, "length": len(data), **fields})
+    sys.stdout.buffer.write(header.encode() + b"\n")
+    sys.stdout.buffer.write(data)
+    if kind != "entry":
+        sys.stdout.buffer.flush()
+
+
+def receive() -> tuple[dict[str, Any], bytes]:
+    line = sys.stdin.buffer.readline()
+    if not line:
+        sys.exit()
+    message = json.loads(line)
+    return message, sys.stdin.buffer.read(message["length"])
+
+
+def watch(is_working: bool = True) -> None:
+    """End this process if the next step takes too long, even in the middle of C code."""
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_VIRTUAL, _PROCESSOR_SECONDS if is_working else 0)
+    elif is_working:
+        faulthandler.dump_traceback_later(_WALL_SECONDS, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class ParentFile(io.RawIOBase):
+    """The file that the parent has open."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._position = size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        wanted = max(0, min(len(target), self._size - self._position))
+        for start in range(0, wanted, _CHUNK_CACHE):
+            count = min(_CHUNK_CACHE, wanted - start)
+            send("read", offset=self._position + start, count=count)
+            target[start : start + count] = receive()[1]
+        self._position += wanted
+        return wanted
+
+
+class OpenFile:
+    def __init__(self, size: int) -> None:
+        self._file = h5py.File(ParentFile(size), "r", rdcc_nbytes=_CHUNK_CACHE)
+        # The metadata cache would otherwise grow with the number of chunks.
+        cache = self._file.id.get_mdc_config()
+        cache.set_initial_size = True
+        cache.initial_size = cache.min_size = cache.max_size = _CHUNK_CACHE
+        self._file.id.set_mdc_config(cache)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def send_entries(self) -> None:
+        """Describe every link. Only hard links are followed, and no group is entered twice."""
+        first_paths: dict[tuple[int, int], str] = {}
+        pending = [(self._file.id, b".", "")]
+        while pending:
+            watch()
+            parent, name, path = pending.pop()
+            link = parent.links.get_info(name).type if path else h5py.h5l.TYPE_HARD
+            if link == h5py.h5l.TYPE_SOFT:
+                send("entry", path=path, type="link", target=_text(parent.links.get_val(name)))
+                continue
+            if link != h5py.h5l.TYPE_HARD:
+                send("entry", path=path, type="outside", what="a link to another file")
+                continue
+            item = h5py.h5o.open(parent, name)
+            first_path = first_paths.setdefault(h5py.h5g.get_objinfo(item).objno, path)
+            if isinstance(item, h5py.h5d.DatasetID):
+                fields = _describe(h5py.Dataset(item))
+                send("entry", path=path, is_repeat=first_path != path, **fields)
+            elif first_path != path:
+                send("entry", path=path, type="link", target=f"/{first_path}")
+            elif isinstance(item, h5py.h5g.GroupID):
+                send("entry", path=path, type="group", attributes=_attributes(h5py.Group(item)))
+                members: list[bytes] = []
+                item.links.iterate(members.append)
+                for member in sorted(members, reverse=True):
+                    pending.append((item, member, posixpath.join(path, _text(member))))
+
+    def send_chunks(self, path: str) -> None:
+        """Say where each chunk that was written lies."""
+        dataset = self._dataset(path).id
+        for index in range(dataset.get_num_chunks()):
+            watch()
+            chunk = dataset.get_chunk_info(index)
+            send(
+                "entry",
+                start=chunk.chunk_offset,
+                offset=chunk.byte_offset,
+                size=chunk.size,
+                skipped_filters=chunk.filter_mask,
+            )
+
+    def send_values(self, path: str, start: list[int], shape: list[int]) -> None:
+        dataset = self._dataset(path)
+        values = numpy.zeros(shape, dataset.dtype)
+        selected = dataset.id.get_space()
+        if shape:
+            selected.select_hyperslab(tuple(start), tuple(shape))
+        memory = h5py.h5s.create_simple(tuple(shape))
+        # An opaque type has a tag, and converts to no other.
+        memory_type = dataset.id.get_type() if values.dtype.kind == "V" else None
+        dataset.id.read(memory, selected, values, memory_type)
+        send("values", values.reshape(-1).view("u1").data)
+
+    def _dataset(self, path: str) -> Any:
+        return h5py.Dataset(h5py.h5d.open(self._file.id, path.encode(errors="surrogateescape")))
+
+
+def _describe(dataset: Any) -> dict[str, object]:
+    properties = dataset.id.get_create_plist()
+    layout = properties.get_layout()
+    if layout == h5py.h5d.VIRTUAL:
+        return {"type": "outside", "what": "a virtual dataset"}
+    if properties.get_external_count():
+        return {"type": "outside", "what": "stored in another file"}
+    if dataset.shape is None:
+        return {"type": "other", "what": "a dataset without a shape"}
+    stored_type = dataset.id.get_type()
+    if stored_type.get_class() == h5py.h5t.STRING:
+        return {"type": "other", "what": "text"}
+    if dataset.dtype.kind not in "biufcV" or dataset.dtype.names or dataset.dtype.subdtype:
+        return {"type": "other", "what": "a dataset of records, sequences or references"}
+    is_as_numpy_has_it = dataset.dtype.kind == "V" or stored_type == h5py.h5t.py_create(
+        dataset.dtype, logical=True
+    )
+    stored_size = dataset.id.get_storage_size()
+    filters = [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
+    return {
+        "type": "dataset",
+        "shape": dataset.shape,
+        "numpy_type": dataset.dtype.str,
+        "needs_conversion": not is_as_numpy_has_it,
+        "declared_type": _attributes(dataset).get("dtype"),
+        "offset": dataset.id.get_offset() if stored_size else None,
+        "stored_size": stored_size,
+        "chunk_shape": dataset.chunks,
+        "chunks_written": dataset.id.get_num_chunks() if dataset.chunks else 0,
+        "filters": filters,
+        "absent_filters": [code for code in filters if not h5py.h5z.filter_avail(code)],
+    }
+
+
+def _attributes(item: Any) -> dict[str, str | list[str]]:
+    """Those that Keras writes, as text. A long list is split into `NAME0`, `NAME1` and so on."""
+    found: dict[str, str | list[str]] = {}
+    for name in item.attrs:
+        if isinstance(name, str) and name.rstrip("0123456789") in _ATTRIBUTES:
+            value = item.attrs[name]
+            is_list = isinstance(value, numpy.ndarray) and value.ndim == 1
+            found[name] = [_text(text) for text in value] if is_list else _text(value)
+    return found
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def _limit_resources() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+        for limit, most in [(resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MEMORY)]:
+            with suppress(ValueError, OSError):  # It is lower already, or this system lacks it.
+                resource.setrlimit(limit, (most, most))
+
+
+def serve() -> None:
+    """Answer requests until the parent closes the pipe. The first one opens a file."""
+    file = None
+    while True:
+        request, _ = receive()
+        watch()
+        try:
+            if request["kind"] == "open":
+                if file:
+                    file.close()
+                file = OpenFile(request["size"])
+            else:
+                getattr(file, f"send_{request['kind']}")(**request["arguments"])
+        except Exception as error:  # For damage, h5py raises nearly every built-in class.
+            send("failed", reason=str(error.args[0] if error.args else type(error).__name__))
+        else:
+            send("done")
+        watch(is_working=False)
+
+
+if __name__ == "__main__":
+    try:
+        import h5py
+        import numpy
+    except ImportError:
+        send("absent")
+    else:
+        _limit_resources()
+        send("done")
+        serve()

@@ -1,0 +1,131 @@
+"""The layout of `.h5`: a group for each layer, which lists its variables in `weight_names`.
+
+A weights-only file has those groups at its root. A whole model has them under `model_weights`,
+beside `optimizer_weights`, and has its config as an attribute.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count, takewhile
+
+from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
+from lightconv.core.role import Layer, Role
+from lightconv.core.tensor import Tensor
+from lightconv.core.text import quote
+from lightconv.formats.keras import keras1, named, parts
+from lightconv.formats.keras.config import Node
+from lightconv.formats.keras.hdf5 import Attributes, Contents
+from lightconv.formats.keras.state import METRIC, OPTIMIZER, Finding
+
+_OWN_WEIGHTS = "top_level_model_weights"
+_OPTIMIZER = "optimizer_weights"
+
+
+def layers_group(contents: Contents) -> str | None:
+    """The path of the group that lists the layers, or None if the file has another layout."""
+    for path in ("model_weights", ""):
+        if {"layer_names", "layer_names0"} & contents.groups.get(path, {}).keys():
+            return path
+    return None
+
+
+def findings(
+    catalog: Catalog, contents: Contents, root: str, model: Node | None, blob: Blob
+) -> Iterator[Finding]:
+    """The role or the state of each tensor that the file lists.
+
+    Raises DamagedError if something is listed and absent.
+    """
+    nodes = {node.name: node for node in model.children} if model else {}
+    version = str(contents.groups[root].get("keras_version", "1"))
+    is_theano = contents.groups[root].get("backend") == "theano"
+    owners = _listed(contents.groups[root], "layer_names")
+    if posixpath.join(root, _OWN_WEIGHTS) in contents.groups:
+        owners.append(_OWN_WEIGHTS)
+
+    for owner in dict.fromkeys(owners):
+        weights = _weights(catalog, contents, _path(root, owner), blob)
+        node, name = (None, "") if owner == _OWN_WEIGHTS else (nodes.get(owner), owner)
+        roles = (
+            _numbered_roles(weights, node, name)
+            or (keras1.roles(weights, node, name) if version.startswith("1") else None)
+            or named.roles(weights, node, name)
+        )
+        if is_theano:
+            roles = _marked_as_theano(roles)
+        metrics = _metrics(weights)
+        for variable, tensor in weights.items():
+            yield tensor.name, METRIC if variable in metrics else roles[variable]
+
+    for tensor in catalog.tensors.values():
+        if root and tensor.name.startswith(f"{_OPTIMIZER}/"):
+            yield tensor.name, OPTIMIZER
+
+
+def _listed(attributes: Attributes, key: str) -> list[str]:
+    """A list of names. Keras splits one that would not fit a header into `KEY0`, `KEY1`, …"""
+    numbered = takewhile(attributes.__contains__, (f"{key}{number}" for number in count()))
+    pieces = [attributes[name] for name in ([key] if key in attributes else numbered)]
+    return [name for piece in pieces if isinstance(piece, list) for name in piece]
+
+
+def _path(group: str, name: str) -> str:
+    return "/".join(key for key in f"{group}/{name}".split("/") if key not in ("", "."))
+
+
+def _weights(catalog: Catalog, contents: Contents, group: str, blob: Blob) -> dict[str, Tensor]:
+    """The tensors of a layer's group, by the names of their variables."""
+    if group not in contents.groups and group not in catalog.skipped:
+        raise blob.damaged(f"it lists the layer {quote(group)}, which is not there")
+    weights = {}
+    for variable in _listed(contents.groups.get(group, {}), "weight_names"):
+        path = _path("" if variable.startswith("/") else group, variable)
+        if path in catalog.tensors:
+            weights[variable] = catalog.tensors[path]
+        elif path not in catalog.skipped:
+            raise blob.damaged(f"it lists the weight {quote(path)}, which is not there")
+    return weights
+
+
+def _numbered_roles(
+    weights: Mapping[str, Tensor], node: Node | None, name: str
+) -> dict[str, Role] | None:
+    """Variables that had no names, as under Theano, are `param_0`, `param_1` and so on."""
+    if list(weights) != [f"param_{position}" for position in range(len(weights))]:
+        return None
+    layer = node.layer if node else Layer(name=name)
+    is_keras_1_convolution = "dim_ordering" in layer.settings
+    known = None if is_keras_1_convolution else parts.by_position(layer, list(weights.values()))
+    return {
+        variable: Role(layer=layer, part=known[position] if known else str(position))
+        for position, variable in enumerate(weights)
+    }
+
+
+def _marked_as_theano(roles: Mapping[str, Role]) -> dict[str, Role]:
+    """Theano convolves where the others correlate, so its kernels are flipped in space."""
+    marked = {
+        role.layer: replace(role.layer, settings={**role.layer.settings, "backend": "theano"})
+        for role in roles.values()
+        if role.layer
+    }
+    return {
+        name: replace(role, layer=marked[role.layer]) if role.layer else role
+        for name, role in roles.items()
+    }
+
+
+def _metrics(weights: Mapping[str, Tensor]) -> set[str]:
+    """A mean that a model tracks counts among its weights, as the scalars `total` and `count`."""
+    scalars = {name for name, tensor in weights.items() if not tensor.shape}
+    metrics = set()
+    for name in scalars:
+        scope, slash, leaf = name.rpartition("/")
+        partner = scope + slash + leaf.replace("total", "count")
+        if parts.without_number(leaf.partition(":")[0]) == "total" and partner in scalars:
+            metrics |= {name, partner}
+    return metrics

@@ -1,0 +1,161 @@
+"""Roles of weights that are stored under their variables' names, as in `.h5` and TensorFlow.js.
+
+A variable's name is a scope and a leaf, such as `bi/forward_lstm/lstm_cell` and `kernel:0`. The
+order of the weights is never used, since freezing a layer changes it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from lightconv.core.role import Layer, Role
+from lightconv.formats.keras.config import Node
+from lightconv.formats.keras.entries import joined
+from lightconv.formats.keras.parts import COMPOSITES, PARTS, without_number
+
+Scope = tuple[str, ...]
+
+_KNOWN_PARTS = {part for parts in PARTS.values() for part in parts}
+_PROJECTIONS = {"query": "query", "key": "key", "value": "value", "attention_output": "output"}
+_CELL = re.compile(r"\w*cell(_\d+)*")
+_DIRECTION = re.compile(r"(forward|backward)_.+")
+_MOST_SLASHES_IN_A_NAME = 8
+
+
+@dataclass(frozen=True)
+class _Variable:
+    scope: Scope
+    """That of its layer, without the scopes of the layer's cell, direction or projection."""
+    part: str
+
+
+def roles(names: Collection[str], owner: Node | None, owner_name: str = "") -> dict[str, Role]:
+    """The role of each variable of one layer or model.
+
+    `owner` is its config, if there is one. `owner_name` is empty for the outermost model, and
+    otherwise what the layer or nested model is called.
+    """
+    variables = _variables(names)
+    scopes = {variable.scope for variable in variables.values()}
+    layers = _layers(scopes, owner, owner_name)
+    found = {}
+    for name, variable in variables.items():
+        layer, part = layers[variable.scope], variable.part
+        if part == "kernel" and layer.kind.startswith("DepthwiseConv"):
+            part = "depthwise_kernel"
+        found[name] = Role(layer=layer, part=part)
+
+    # Two variables that would be the same part of one layer keep their own names.
+    claims = Counter((role.layer, role.part) for role in found.values())
+    crowded = {layer for (layer, _), times in claims.items() if times > 1}
+    return {
+        name: replace(role, part=_bare(name)) if role.layer in crowded else role
+        for name, role in found.items()
+    }
+
+
+def _bare(name: str) -> str:
+    return re.sub(r":\d+$", "", name)
+
+
+def _variables(names: Iterable[str]) -> dict[str, _Variable]:
+    variables = {}
+    for name in names:
+        *scope, leaf = _bare(name).split("/")
+        part = without_number(leaf) if without_number(leaf) in _KNOWN_PARTS else leaf
+        variables[name] = _Variable(scope=tuple(scope), part=part)
+
+    recurrent = {v.scope for v in variables.values() if v.part == "recurrent_kernel"}
+    scopes = {variable.scope for variable in variables.values()}
+    cells_within = Counter(scope[:-1] for scope in recurrent)
+    for name, variable in variables.items():
+        scope, part = variable.scope, variable.part
+        if scope in recurrent:
+            is_stacked = cells_within[scope[:-1]] > 1
+            if len(scope) > 1 and _CELL.fullmatch(scope[-1]) and not is_stacked:
+                scope = scope[:-1]
+            if len(scope) > 1 and (direction := _DIRECTION.fullmatch(scope[-1])):
+                scope, part = scope[:-1], f"{direction[1]}/{part}"
+        elif _is_projection(scope, scopes):
+            scope, part = scope[:-1], f"{_PROJECTIONS[scope[-1]]}/{part}"
+        variables[name] = _Variable(scope=scope, part=part)
+    return variables
+
+
+def _is_projection(scope: Scope, scopes: Collection[Scope]) -> bool:
+    siblings = [(*scope[:-1], projection) for projection in _PROJECTIONS]
+    return scope in siblings and all(sibling in scopes for sibling in siblings)
+
+
+def _layers(scopes: Collection[Scope], owner: Node | None, owner_name: str) -> dict[Scope, Layer]:
+    """The layer of each scope. Scopes of one layer share one instance."""
+    outer = owner.layer if owner else Layer(name=owner_name)
+    inner_scopes = {scope: _after(owner_name, scope) for scope in scopes}
+    places = _Members(owner).place(inner_scopes.values()) if owner else {}
+    unlisted: dict[str, Layer] = {}
+    layers = {}
+    for scope, inner_scope in inner_scopes.items():
+        layer, rest = places.get(inner_scope, (outer, inner_scope))
+        if rest and layer.kind not in PARTS and layer.kind not in COMPOSITES:
+            name = joined(layer.name, "/".join(rest))
+            layer = unlisted.setdefault(name, Layer(name=name))
+        layers[scope] = layer
+    return layers
+
+
+def _after(owner_name: str, scope: Scope) -> Scope:
+    """What follows the owner's name in `scope`, or all of it if the name is not there."""
+    text = f"/{'/'.join(scope)}/"
+    _, name, rest = text.partition(f"/{owner_name}/")
+    if name:
+        return tuple(rest.split("/")[:-1])
+    # A layer that was built twice in one graph has a numbered scope.
+    return scope[1:] if scope and without_number(scope[0]) == owner_name else scope
+
+
+class _Members:
+    """The layers within a model, to be found by the scopes of their variables."""
+
+    def __init__(self, model: Node) -> None:
+        self._outer_names = len(model.layer.name.split("/")) if model.layer.name else 0
+        self._by_name: dict[str, list[Layer]] = defaultdict(list)
+        for node in model.descendants():
+            if not node.children:
+                self._by_name[node.name].append(node.layer)
+
+    def place(self, scopes: Iterable[Scope]) -> dict[Scope, tuple[Layer, Scope]]:
+        """For each scope that names a layer: that layer, and the rest of the scope.
+
+        A model that was built twice in one graph has `dense_1` for `dense`, and `dense_1_1` for
+        `dense_1`. So numbers are taken off all scopes if that places more of them.
+        """
+        exact, renumbered = {}, {}
+        for scope in scopes:
+            if place := self._find(scope):
+                exact[scope] = place
+            if place := self._find(tuple(map(without_number, scope))):
+                renumbered[scope] = place
+        is_one_to_one = len(set(renumbered.values())) == len(renumbered)
+        return renumbered if is_one_to_one and renumbered.keys() > exact.keys() else exact
+
+    def _find(self, scope: Scope) -> tuple[Layer, Scope] | None:
+        for start, end in _spans(len(scope)):
+            if namesakes := self._by_name.get("/".join(scope[start:end])):
+                best = max(namesakes, key=lambda layer: self._agreement(layer, scope[:end]))
+                return best, scope[end:]
+        return None
+
+    def _agreement(self, layer: Layer, scope: Scope) -> int:
+        """A scope may leave out the models around a layer, but those that it names count."""
+        names = layer.name.split("/")[self._outer_names :]
+        return sum(1 if name in scope else -1 for name in names)
+
+
+def _spans(length: int) -> Iterator[tuple[int, int]]:
+    """Where a layer's name, which may hold slashes, can lie in a scope: outermost first."""
+    for start in range(length):
+        for end in range(min(length, start + _MOST_SLASHES_IN_A_NAME), start, -1):
+            yield start, end
