@@ -19,6 +19,8 @@ from lightconv.storage.workspace import Workspace
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
+_MOST_SKIPPED = 20
+
 
 class Tensor:
     """One tensor of a `Checkpoint`. Nothing is read until `numpy()` is called."""
@@ -87,17 +89,12 @@ class Checkpoint(Mapping[str, Tensor]):
     @property
     def recipe(self) -> str | None:
         """The family that `auto` would pick."""
-        families = recognise(self._catalog.tensors)
-        return families[0] if len(families) == 1 else None
+        return recipe_of(self._catalog)
 
     @property
     def notices(self) -> list[str]:
         """How it was chosen, and anything that will keep it from converting."""
-        contents = self._catalog
-        skipped = [f"Skipped {quote(name)}: {what}." for name, what in contents.skipped.items()]
-        lacks = [contents.lacks_weights] if contents.lacks_weights else []
-        notices = [*contents.notices, *skipped[:20], *lacks, *map(str, contents.faults)]
-        return [respell(notice) for notice in notices]
+        return notices_of(self._catalog)
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self:
@@ -139,6 +136,20 @@ class Checkpoint(Mapping[str, Tensor]):
             except SourceError:
                 self._catalog.require_data()  # A missing shard is the better explanation.
                 raise
+
+
+def recipe_of(contents: catalog.Catalog) -> str | None:
+    """The family that `auto` would pick, if any."""
+    families = recognise(contents.tensors)
+    return families[0] if len(families) == 1 else None
+
+
+def notices_of(contents: catalog.Catalog) -> list[str]:
+    """How a source was chosen, and anything that will keep it from converting."""
+    skipped = [f"Skipped {quote(name)}: {what}." for name, what in contents.skipped.items()]
+    lacks = [contents.lacks_weights] if contents.lacks_weights else []
+    notices = [*contents.notices, *skipped[:_MOST_SKIPPED], *lacks, *map(str, contents.faults)]
+    return [respell(notice) for notice in notices]
 
 
 @respelling_errors

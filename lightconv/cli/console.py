@@ -5,13 +5,19 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, TextIO
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from lightconv.core.text import printable
-from lightconv.errors import Difference, OutputError
+from lightconv.errors import Difference, LightconvError, MismatchError, OutputError
 from lightconv.storage import system
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+Progress = Callable[[int, int], object] | None
 
 
 def show(lines: Iterable[str]) -> None:
@@ -38,19 +44,31 @@ def notify(notices: Iterable[str]) -> None:
         _send((f"note: {notice}" for notice in notices), sys.stderr)
 
 
-def fail(kind: str, message: str, as_json: bool, differences: Sequence[Difference] = ()) -> None:
+def fail(
+    kind: str, message: str, as_json: bool, details: Mapping[str, object] | None = None
+) -> None:
+    """Report a failure on stderr, and with `as_json` on stdout too, there with its `details`."""
     with suppress(OSError):
         _send(f"lightconv: error: {message}".split("\n"), sys.stderr)
     if as_json:
-        error: dict[str, object] = {"kind": kind, "message": message}
-        if differences:
-            error["differences"] = [_as_json(difference) for difference in differences]
         with suppress(OutputError):
-            show_json({"error": error})
+            show_json({"error": {"kind": kind, "message": message, **(details or {})}})
+
+
+def details_of(error: LightconvError) -> dict[str, object]:
+    """What an error holds beside its message, for `--json`."""
+    if isinstance(error, MismatchError) and error.differences:
+        return {"differences": [_as_json(difference) for difference in error.differences]}
+    return {}
+
+
+def finite(number: float | None) -> float | None:
+    """JSON has no infinity and no NaN, so they become null."""
+    return number if number is not None and math.isfinite(number) else None
 
 
 def _as_json(difference: Difference) -> dict[str, object]:
-    largest = None if difference.largest == math.inf else difference.largest  # JSON has none.
+    largest = finite(difference.largest)
     return {"name": difference.name, "problem": difference.problem, "largest": largest}
 
 
@@ -67,17 +85,23 @@ def _send(lines: Iterable[str], stream: TextIO | None) -> None:
 
 
 @contextmanager
-def progress_bar(wanted: bool) -> Iterator[Callable[[int, int], object] | None]:
+def progress_bar(wanted: bool) -> Iterator[Progress]:
+    """Yield a callback that draws a bar on stderr, or None if that is no terminal."""
     if not (wanted and sys.stderr and sys.stderr.isatty()):
         yield None
         return
-    from tqdm import tqdm
+    with ExitStack() as cleanup:
 
-    # The delay keeps a quick job from flashing a bar.
-    with tqdm(unit="B", unit_scale=True, unit_divisor=1024, leave=False, delay=0.2) as bar:
+        @cache
+        def bar() -> tqdm[NoReturn]:
+            from tqdm import tqdm  # Only a command that moves data waits for it.
+
+            # The delay keeps a quick job from flashing a bar.
+            opened = tqdm(unit="B", unit_scale=True, unit_divisor=1024, leave=False, delay=0.2)
+            return cleanup.enter_context(opened)
 
         def advance(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
+            bar().total = total
+            bar().update(done - bar().n)
 
         yield advance

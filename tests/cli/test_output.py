@@ -29,7 +29,7 @@ def test_inspect_json(write, cli):
     listing = json.loads(cli("inspect", write(filled({"w": (2, 3)})), "--json").stdout)
     assert listing["format"] == write.format
     assert listing["recipe"] is None
-    assert listing["tensors"] == [{"name": "w", "dtype": "float32", "shape": [2, 3]}]
+    assert listing["tensors"] == [{"name": "w", "dtype": "float32", "shape": [2, 3], "aliases": []}]
 
 
 def test_summary_notices_and_quiet(checkpoint, cli, out):

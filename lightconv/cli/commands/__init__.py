@@ -1,0 +1,6 @@
+"""A module for each verb, with its flags and how its result reads."""
+
+from lightconv.cli.commands import convert, inspect, recipes, verify
+
+CONVERT = convert.COMMAND
+COMMANDS = {module.COMMAND.name: module.COMMAND for module in (convert, inspect, verify, recipes)}
