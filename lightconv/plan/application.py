@@ -165,7 +165,7 @@ class _Pass:
     def _decide_outside(self, key: str) -> Decision:
         """Only the rules that a user adds to a family reach beyond the scope, as for a head."""
         name = self._spelling.name(key)
-        extends_family = self._recipe.own_rules < len(self._recipe.rules)
+        extends_family = not self._recipe.owns(self._recipe.rules[-1])
         if extends_family and name not in self._keys:
             match = self._matcher.find(name, self._tensors[key].shape)
             if match and self._recipe.owns(match.steps[0].rule):

@@ -74,7 +74,7 @@ class _Builder:
         self._catalog, self._recipe, self._settings = catalog, recipe, settings
         self._plan = Plan(recipe, options.resolve(recipe, settings.options), [], {}, notices)
         self._cast = BY_NAME[settings.dtype] if settings.dtype else None
-        self._shadows = Shadows(catalog.tensors, catalog.label, settings.ema)
+        self._shadows = Shadows(catalog.tensors, catalog.label, settings.ema, catalog.object_graph)
         self._problems = Problems()
 
     def build(self) -> Plan:

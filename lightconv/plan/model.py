@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Layout, Shape
 from lightconv.core.tensor import Tensor
-from lightconv.families.computed import Options
+from lightconv.recipes.mapper import Options
 from lightconv.recipes.model import Recipe
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from lightconv.core.text import count, did_you_mean, examples, printable, quote
-from lightconv.families.computed import Options
+from lightconv.recipes.mapper import Options
 from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Recipe, Rule, Write
 from lightconv.recipes.pattern import Pattern

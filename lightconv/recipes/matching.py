@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from lightconv.core.layout import Shape
-from lightconv.families.computed import COMPUTED_TABLES, Options
+from lightconv.recipes.mapper import Options
 from lightconv.recipes.model import Decision, Drop, Misfit, Recipe, Refuse, Rule, Write
 from lightconv.recipes.pattern import Captures, Invalid, Pattern, Scan, Tables
 from lightconv.recipes.rule_index import RuleIndex
@@ -55,7 +55,7 @@ class Matcher:
     def __init__(self, recipe: Recipe, names: Collection[str], options: Options) -> None:
         self.tables = dict(recipe.tables)
         if recipe.computed_tables:
-            self.tables.update(COMPUTED_TABLES[recipe.computed_tables](names, options))
+            self.tables.update(recipe.computed_tables(names, options))
 
         @cache
         def is_present(text: str) -> bool:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Shape
+from lightconv.recipes.mapper import Mapper, Options, Weights
 from lightconv.recipes.operations import Operation
 from lightconv.recipes.pattern import Pattern, Tables, Template
+
+TableMaker = Callable[[Collection[str], Options], Tables]
+"""Built-in code that works out tables from a checkpoint's names and the options."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,11 @@ class Recipe:
 
     name: str
     text: str
+    is_builtin: bool = False
+    parent_texts: tuple[str, ...] = ()
+    """Of the files that it extends, nearest first."""
+    own_files: tuple[str, ...] = ()
+    """The names of the user's files among this recipe and those that it extends."""
     ancestors: tuple[str, ...] = ()
     """The built-in recipes whose behaviour this one has, itself included if it is one."""
     description: str = ""
@@ -80,25 +89,29 @@ class Recipe:
     layers: Mapping[str, Sequence[Rule]] = field(default_factory=dict)
     rules: Sequence[Rule] = ()
     """Its own, then its parent's."""
-    own_rules: int = 0
-    computed_tables: str | None = None
+    computed_tables: TableMaker | None = None
+    mapper: Callable[[Weights], Mapper] | None = None
+    """Makes the family's own code, which gets what the rules leave."""
     model_type: str | None = None
+    drops_training_state: bool = False
+    """It is `weights` or extends it. Keys then also lose TF2's suffix."""
+    extends_torch: bool = False
+    """It is `torch` or extends it, so `torch`'s layers get what the rules leave."""
+    has_torch_rules: bool = False
+    """Some rule says `use = "torch"`."""
     keeps_unmatched: bool = False
     """Not inherited, so that a mistyped rule cannot leave a tensor in the wrong layout."""
     layer_names_first: bool = False
     """Rules are tried on a tensor's layer name before its key."""
 
     @property
-    def is_builtin(self) -> bool:
-        return self.name in self.ancestors
-
-    @property
-    def drops_training_state(self) -> bool:
-        return "weights" in self.ancestors
+    def knows_layers(self) -> bool:
+        """Whether `torch` has a part in it. Its rules then see layer names too."""
+        return self.extends_torch or self.has_torch_rules
 
     def owns(self, rule: Rule) -> bool:
         """Whether the user wrote `rule`, and so can change it."""
-        return rule.recipe_name == self.name and not self.is_builtin
+        return rule.recipe_name in self.own_files
 
 
 class Write(NamedTuple):

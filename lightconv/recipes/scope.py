@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from lightconv.core.text import did_you_mean, examples, quote
 from lightconv.errors import PlanError
-from lightconv.families.computed import Options
+from lightconv.recipes.mapper import Options
 from lightconv.recipes.model import Option, Recipe
 
 KEY = "scope"

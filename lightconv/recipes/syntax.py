@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from lightconv.core import limits
 from lightconv.core.text import did_you_mean, printable, quote
 from lightconv.errors import LimitError, RecipeError
-from lightconv.families.computed import COMPUTED_TABLES
 from lightconv.recipes import scope
 from lightconv.recipes.fields import Fields
+from lightconv.recipes.library import Library
 from lightconv.recipes.model import Option, Recipe, Rule
-from lightconv.recipes.pattern import Invalid
 from lightconv.recipes.rule_syntax import RuleParser
 
 if sys.version_info >= (3, 11):
@@ -23,8 +22,10 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
-MODEL_TYPES = ("albert", "bert", "gpt2", "t5")
-_HEAD_KEYS = ("format", "extends", "description", "notes", "computed_tables", "model_type")
+_HEAD_KEYS = ("format", "extends", "imports", "description", "notes")
+_CODE_KEYS = ("computed_tables", "mapper", "model_type")
+# `family` says how a built-in family is recognised. It has no effect on what a recipe does.
+_SECTIONS = ("options", "tables", "layers", "rule", "family")
 _SWITCHES = ("keep_unmatched", "layer_names_first")
 _NO_PARENT = Recipe(name="", text="", ancestors=("raw",))
 _TYPOGRAPHY = {
@@ -35,56 +36,93 @@ _TYPOGRAPHY = {
 }
 
 
-def parse(text: str, name: str, parent_named: Callable[[str], Recipe]) -> Recipe:
-    """`parent_named` raises Invalid for a name that it does not know."""
-    lines, file = text.split("\n"), printable(name)
-    top = Fields(_load_toml(text, lines, file), lines, file)
-    if top.get("format", int) not in (None, FORMAT):
-        raise top.error(f"this lightconv reads `format = {FORMAT}` only. Upgrade it.", "format")
-    top.allow(*_HEAD_KEYS, *_SWITCHES, "options", "tables", "layers", "rule")
-    if "format" not in top:
-        raise top.error(f"a recipe must begin with `format = {FORMAT}`.")
-    parent = top.parsed("extends", parent_named) if "extends" in top else _NO_PARENT
+def parse(text: str, name: str, library: Library, load_parent: Callable[[str], Recipe]) -> Recipe:
+    """Check a recipe, and join it with all that it inherits. Raises RecipeError.
+
+    `load_parent` is given an `extends` that names no built-in recipe, and may raise Invalid.
+    """
+    top = _top_level(text, printable(name))
+    parent = _parent(top, library, load_parent)
+    inherited = [parent, *_imports(top, library)]
 
     declared = top.table("options")
     options = {**parent.options, **{key: _option(declared.table(key)) for key in declared}}
+    tables = {key: table for source in inherited for key, table in source.tables.items()}
     declared = top.table("tables")
-    tables = {**parent.tables, **{key: _table(declared.table(key)) for key in declared}}
+    tables |= {key: _table(declared.table(key)) for key in declared}
+
+    layers = {key: layer for source in inherited for key, layer in source.layers.items()}
     declared = top.table("layers")
-    parser = RuleParser(name, tables, {*parent.layers, *declared}, options)
-    layers = dict(parent.layers)
+    parser = RuleParser(name, tables, {*layers, *declared}, options)
     for key in declared:
         members = declared.tables(key, f"layer {printable(key)}, rule")
         layers[key] = [parser.parse(member, in_layer=True) for member in members]
-    _check_nesting(layers, file)
+    _check_nesting(layers, printable(name))
     rules = [parser.parse(member, in_layer=False) for member in top.tables("rule", "rule")]
-    all_rules = [*rules, *parent.rules]
-    uses_torch = "torch" in parent.ancestors
-    if all_rules and not uses_torch:
+    rules += parent.rules
+    if rules and not parent.extends_torch:
         options.setdefault(scope.KEY, scope.OPTION)
-    layer_names_first = top.get("layer_names_first", bool) or False
-    if layer_names_first and not uses_torch:
-        raise top.error(
-            '`layer_names_first` needs `extends = "torch"`, which finds those names.',
-            "layer_names_first",
-        )
-    computed_tables = _one_of(top, "computed_tables", list(COMPUTED_TABLES))
-    return Recipe(
+
+    computed_tables = _one_of(top, "computed_tables", library.computed_tables)
+    mapper = _one_of(top, "mapper", library.mappers)
+    recipe = Recipe(
         name=name,
         text=text,
+        parent_texts=(parent.text, *parent.parent_texts) if parent.own_files else (),
+        own_files=(name, *parent.own_files),
         ancestors=parent.ancestors,
         description=top.get("description", str) or "",
         notes=top.get("notes", str) or parent.notes,
         options=options,
         tables=tables,
         layers=layers,
-        rules=all_rules,
-        own_rules=len(rules),
-        computed_tables=computed_tables or parent.computed_tables,
-        model_type=_one_of(top, "model_type", MODEL_TYPES) or parent.model_type,
+        rules=rules,
+        computed_tables=(
+            library.computed_tables[computed_tables] if computed_tables else parent.computed_tables
+        ),
+        mapper=library.mappers[mapper] if mapper else parent.mapper,
+        model_type=_one_of(top, "model_type", library.model_types) or parent.model_type,
+        drops_training_state=parent.drops_training_state,
+        extends_torch=parent.extends_torch,
         keeps_unmatched=top.get("keep_unmatched", bool) or False,
-        layer_names_first=layer_names_first,
+        layer_names_first=_switch(top, "layer_names_first", parent.layer_names_first),
     )
+    if recipe.layer_names_first and not recipe.knows_layers:
+        raise top.error(
+            '`layer_names_first` needs `extends = "torch"`, which finds those names.',
+            "layer_names_first",
+        )
+    return recipe
+
+
+def _top_level(text: str, file: str) -> Fields:
+    lines = text.split("\n")
+    top = Fields(_load_toml(text, lines, file), lines, file)
+    if top.get("format", int) not in (None, FORMAT):
+        raise top.error(f"this lightconv reads `format = {FORMAT}` only. Upgrade it.", "format")
+    top.allow(*_HEAD_KEYS, *_CODE_KEYS, *_SWITCHES, *_SECTIONS)
+    if "format" not in top:
+        raise top.error(f"a recipe must begin with `format = {FORMAT}`.")
+    return top
+
+
+def _parent(top: Fields, library: Library, load_parent: Callable[[str], Recipe]) -> Recipe:
+    if "extends" not in top:
+        return _NO_PARENT
+    name = top.need("extends", str)
+    return library.recipe(name) if name in library.names else top.parsed("extends", load_parent)
+
+
+def _imports(top: Fields, library: Library) -> list[Recipe]:
+    names = top.items("imports", str)
+    for name in names:
+        if name not in library.shared:
+            raise top.error(_not_one_of(name, library.shared), "imports")
+    return [library.recipe(name) for name in names]
+
+
+def _switch(top: Fields, key: str, inherited: bool) -> bool:
+    return top.need(key, bool) if key in top else inherited
 
 
 def _load_toml(text: str, lines: Sequence[str], file: str) -> dict[str, Any]:
@@ -103,15 +141,15 @@ def _load_toml(text: str, lines: Sequence[str], file: str) -> dict[str, Any]:
         raise RecipeError(f"{file}, line {number}: {cause}.") from None
 
 
-def _one_of(fields: Fields, key: str, known: Sequence[str]) -> str | None:
-    def check(value: str) -> str:
-        if value not in known:
-            raise Invalid(
-                f"{quote(value)} is not one of {', '.join(known)}.{did_you_mean(value, known)}"
-            )
-        return value
+def _one_of(fields: Fields, key: str, known: Collection[str]) -> str | None:
+    value = fields.get(key, str)
+    if value is not None and value not in known:
+        raise fields.error(_not_one_of(value, known), key)
+    return value
 
-    return fields.parsed(key, check) if key in fields else None
+
+def _not_one_of(value: str, known: Collection[str]) -> str:
+    return f"{quote(value)} is not one of {', '.join(known)}.{did_you_mean(value, known)}"
 
 
 def _option(fields: Fields) -> Option:

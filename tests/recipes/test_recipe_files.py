@@ -58,7 +58,7 @@ def test_other_encodings(tmp_path, source, refused, encoding, line):
         (
             '"weights"',
             '"Weights"',
-            "line 2: `extends` takes a built-in recipe, and 'Weights' is none. Did you",
+            "Weights' to extend. Did you mean 'weights'",
         ),
         ("format = 1", "format = 2", "line 1: this lightconv reads `format = 1` only"),
         ("format = 1", "", "must begin with `format = 1`"),

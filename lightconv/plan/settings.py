@@ -1,0 +1,101 @@
+"""All that affects an output's tensors, beside the source and the recipe."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lightconv.core.text import did_you_mean, quote
+from lightconv.errors import UsageError
+
+UNMATCHED = ("error", "keep", "drop")
+DTYPES = ("float32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each field is the flag of that name. Raises UsageError for a value that makes no sense.
+
+    Values are brought to one spelling, so that equal settings give equal metadata. A single glob
+    becomes a list, and an option's value, which may be a number, a bool or a list, becomes text.
+    """
+
+    options: Mapping[str, str] = field(default_factory=dict)
+    ema: bool = False
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    unmatched: str = "error"
+    dtype: str | None = None
+    dequantize: bool = False
+    filters_see_layer_names: bool = True
+    """No flag sets this. It is False for the outputs of a version whose filters saw only keys."""
+
+    def __post_init__(self) -> None:
+        _require_choice(self.unmatched, UNMATCHED, "--unmatched")
+        if self.dtype is not None:
+            _require_choice(self.dtype, DTYPES, "--dtype")
+        respelt = {
+            "options": _options(self.options),
+            "ema": bool(self.ema),
+            "include": _globs(self.include),
+            "exclude": _globs(self.exclude),
+            "dequantize": bool(self.dequantize),
+        }
+        for name, value in respelt.items():
+            object.__setattr__(self, name, value)
+
+    def overridden(self, **given: Any) -> Settings:
+        """These settings, with each keyword that is not None in place of its field."""
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
+    def to_json(self) -> str:
+        """The text for an output's metadata."""
+        stored = dict(vars(self))
+        del stored["filters_see_layer_names"]
+        if not self.dequantize:
+            # Earlier versions refuse a key that they do not know, and can verify all the rest.
+            del stored["dequantize"]
+        return json.dumps(stored, sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> Settings:
+        """Read what `to_json` wrote. What it lacks has its default. Raises ValueError."""
+        try:
+            return cls(**json.loads(text))
+        except (TypeError, RecursionError) as error:
+            raise ValueError("these are not settings") from error
+
+
+def _require_choice(value: str, choices: Sequence[str], flag: str) -> None:
+    if value not in choices:
+        hint = did_you_mean(str(value), choices)
+        raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {quote(value)}.{hint}")
+
+
+def _globs(value: object) -> tuple[str, ...]:
+    """In a fixed order, since the order changes nothing."""
+    if isinstance(value, str):
+        return (value,)
+    if not isinstance(value, Iterable):
+        raise _wrong_type(value, "--include or --exclude", "a glob or a list of globs")
+    return tuple(sorted(set(map(str, value))))
+
+
+def _options(given: object) -> dict[str, str]:
+    if not given:
+        return {}
+    if not isinstance(given, Mapping):
+        raise _wrong_type(given, "--option", "a dict")
+    return {key: _spell(value) for key, value in given.items()}
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_spell, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _wrong_type(value: object, flag: str, wanted: str) -> UsageError:
+    return UsageError(f"{flag} must be {wanted}, not of type {type(value).__name__}.")

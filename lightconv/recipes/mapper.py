@@ -1,0 +1,163 @@
+"""What decides on tensors, and what it can decide.
+
+A recipe is a chain of mappers: its TOML rules, a family's own code, `torch`'s layers, and `keep`.
+Each is handed the keys that those before it left. A mapper takes a tensor by reading it in an
+`Output`, or by naming it in a `Drop`, `Refuse` or `Misfit`. All others go on down the chain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from lightconv.core.catalog import Catalog
+from lightconv.core.dtypes import DType
+from lightconv.core.expression import Expr, dequantize, sources, stored
+from lightconv.core.layout import Shape
+from lightconv.core.tensor import Tensor
+
+Options = Mapping[str, Sequence[str]]
+"""The values of each option that was given or has a default."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    """What every mapper of a chain may look at."""
+
+    catalog: Catalog
+    """For its format, label, metadata and object graph."""
+    tensors: Mapping[str, Tensor]
+    """By key, all but training state. Those that are taken or filtered out are here too.
+
+    A key is the stored name, unless --ema or --dequantize put the tensor in another's place.
+    """
+    options: Options = field(default_factory=dict)
+    dequantizes: bool = False
+    unmatched: str = "error"
+    """The value of --unmatched."""
+    has_torch_rules: bool = False
+    """Whether any rule of the recipe says `use = "torch"`."""
+
+    def value(self, key: str) -> Expr:
+        """The tensor as it enters the chain. Every output is built from these."""
+        tensor = self.tensors[key]
+        if self.dequantizes and tensor.quantization:
+            return dequantize(stored(tensor), tensor.quantization)
+        return stored(tensor)
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A tensor to write. It takes every source that its expression reads."""
+
+    name: str
+    expression: Expr
+    origin: str = ""
+    """The rule or layer that asks for it, such as `my.toml, rule 2, line 9` or `torch: Conv2D`."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """By their stored names. A constant has none."""
+        return tuple([tensor.name for tensor in sources(self.expression)])
+
+    @property
+    def shape(self) -> Shape:
+        return self.expression.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.expression.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.expression.nbytes
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    """A tensor that is knowingly left out."""
+
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse:
+    """A tensor which shows that the recipe is not for this model."""
+
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Misfit:
+    """Tensors that a rule or layer is meant for, and whose shapes or dtypes do not allow it."""
+
+    keys: tuple[str, ...]
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unmatched:
+    """Why a mapper leaves a tensor. It is shown if nothing later in the chain takes the tensor."""
+
+    key: str
+    reason: str = ""
+    suggestion: str = ""
+    """A rule to start from, in TOML."""
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """A source that the conversion cannot do without."""
+
+    name: str
+    own_rule: str | None = None
+    """Where the user's recipe file asks for it, or None if a built-in recipe does."""
+    is_operand: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A sentence for the user, which is shown whether or not the plan succeeds."""
+
+    text: str
+
+
+Decision = Output | Drop | Refuse | Misfit | Unmatched | Missing | Notice
+
+
+class Mapper(Protocol):
+    """One link of the chain. It is made from the `Weights`."""
+
+    def map(self, left: Sequence[str]) -> Iterable[Decision]:
+        """Decide on any of these keys. It may be called more than once, so it keeps no state.
+
+        An output that reads no source is skipped if an earlier mapper wrote that name.
+        """
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Rename:
+    """What a rule with `use = "torch"` asks for one tensor.
+
+    With `start = "block_3/"` and `to = "stages.1."`, what would be `block_3.conv.weight` is
+    `stages.1.conv.weight`. If `start` reaches into a layer, `to` replaces the layer's whole name.
+    """
+
+    start: str
+    """The beginning of the tensor's layer name that the rule took."""
+    to: str
+    origin: str
+
+
+class LayerMapper(Protocol):
+    """`torch`'s link of the chain, which also converts the layers that rules have renamed."""
+
+    @property
+    def names(self) -> Mapping[str, str]:
+        """By key, the layer name of every tensor, such as `stem/kernel`. Rules match these."""
+
+    def map(self, left: Sequence[str], renames: Mapping[str, Rename]) -> Iterable[Decision]:
+        """As `Mapper.map`. `renames` is by key, and has some of `left`."""
