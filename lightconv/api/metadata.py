@@ -9,7 +9,6 @@ from lightconv.api import arguments
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
 from lightconv.families import library
-from lightconv.families.recognition import BUILTIN
 from lightconv.plan.model import Settings
 from lightconv.recipes.model import Recipe
 from lightconv.version import VERSION
@@ -68,7 +67,7 @@ def recipe(metadata: Mapping[str, str], label: str) -> Recipe | None:
         return library.from_text(
             metadata.get("lightconv.recipe_text", ""), f"the recipe in {label}"
         )
-    if name not in BUILTIN:
+    if name not in library.names():
         raise SourceError(
             f"{label} was made with the unknown recipe {quote(name)}. Upgrade lightconv."
         )

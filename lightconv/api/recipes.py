@@ -6,7 +6,6 @@ from lightconv.api import arguments
 from lightconv.api.reports import RecipeInfo
 from lightconv.api.spelling import respelling_errors
 from lightconv.families import library
-from lightconv.families.recognition import BUILTIN
 from lightconv.recipes.model import Option
 
 
@@ -22,7 +21,7 @@ def describe_recipe(recipe: arguments.PathLike) -> RecipeInfo:
 
 def list_recipes() -> list[RecipeInfo]:
     """The built-in recipes."""
-    return list(map(describe_recipe, BUILTIN))
+    return list(map(describe_recipe, library.names()))
 
 
 def _help(option: Option) -> str:

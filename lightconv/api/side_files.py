@@ -13,15 +13,19 @@ from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
-from lightconv.families.hub import carrying, folder
+from lightconv.families import family
+from lightconv.families.hub import carrying
 from lightconv.families.hub.carrying import STANDARD_FILES
+from lightconv.families.hub.facts import Facts
+from lightconv.families.hub.model import FolderFiles
 from lightconv.locate.source import Source
 from lightconv.locate.tree import read_small
 from lightconv.plan.model import Plan
 from lightconv.writer.destination import Destination
 from lightconv.writer.replacement import stays_inside
 
-WANTED = (*folder.SHIPPED, *STANDARD_FILES)
+_SHIPPED = {glob for known in family.families().values() for glob in known.shipped}
+WANTED = (*sorted(_SHIPPED), *STANDARD_FILES)
 """Globs for the files to fetch together with the source."""
 
 
@@ -43,17 +47,9 @@ def gather(
     if not destination.is_folder:
         return SideFiles()
     earlier = _earlier_files(destination)
-    written: dict[str, bytes] = {}
-    originals: list[Path] = []
-    if plan.recipe.model_type:
-        written = folder.described(plan, plan.recipe.model_type, source.side_files)
-    elif catalog.format == "safetensors" and plan.recipe.keeps_unmatched:
-        carried = carrying.carry(source, output=destination.location, dtype=dtype)
-        written = carried.files
-        originals = carried.originals
-        plan.notices.extend(carried.notices)
-    elif catalog.format == "safetensors":
-        plan.notices.extend(carrying.name_uncarried(source, output=destination.location))
+    made = _folder_files(plan, catalog, source, destination.location, dtype)
+    plan.notices.extend(made.notices)
+    written = dict(made.files)
 
     # The model's standard files replace what is there. Any other file there is the user's own.
     replaceable = {*earlier, *(name for name in STANDARD_FILES if name in written)}
@@ -63,7 +59,25 @@ def gather(
             plan.notices.append(
                 f"Left {quote(destination.path / name)} alone. Check that it suits the new model."
             )
-    return SideFiles(written=written, earlier=earlier, originals=originals)
+    return SideFiles(written=written, earlier=earlier, originals=made.originals)
+
+
+def _folder_files(
+    plan: Plan, catalog: Catalog, source: Source, output: Path, dtype: str | None
+) -> FolderFiles:
+    """What the recipe's family writes, or else what is carried over from a model folder."""
+    if plan.recipe.model_type:
+        shapes = {tensor.name: tensor.shape for tensor in plan.outputs}
+        facts = Facts(
+            shapes=shapes, options=plan.options, source=source, output=output, dtype=dtype
+        )
+        made: FolderFiles = family.named(plan.recipe.model_type).module("folder").files(facts)
+        return made
+    if catalog.format != "safetensors":
+        return FolderFiles(files={})
+    if plan.recipe.keeps_unmatched:
+        return carrying.carry(source, output=output, dtype=dtype)
+    return FolderFiles(files={}, notices=carrying.name_uncarried(source, output=output))
 
 
 def digests(written: Mapping[str, bytes]) -> dict[str, str]:

@@ -15,7 +15,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from lightconv.errors import LightconvError
-from lightconv.families.recognition import BUILTIN
+from lightconv.families import library
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ _SWITCHES = ("ema", "force", "dry-run", "dequantize")
 _WITH_A_VALUE = ("recipe", "unmatched", "dtype", "include", "exclude", "like", "option", "threads")
 _SIZES = ("max-memory", "max-shard-size")
 # After a flag, any other word is prose, as in "--exclude them".
-_KNOWN_VALUES = (*BUILTIN, "error", "keep", "drop", "float32", "float16", "bfloat16")
+_KNOWN_VALUES = (*library.names(), "error", "keep", "drop", "float32", "float16", "bfloat16")
 
 _NAMES = "|".join((*_SWITCHES, *_WITH_A_VALUE, *_SIZES))
 _PAIR = r"[\w.-]+=(?:\.\.\.|[^\s;)]*[^\s.,;:)])"

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from lightconv.families.computed import COMPUTED_TABLES
-from lightconv.families.recognition import BUILTIN, GENERAL
+from lightconv.families.family import Family, Part, families, providing
 from lightconv.recipes import files
 from lightconv.recipes.library import Library
 from lightconv.recipes.model import Recipe
 
-_FOLDER = Path(__file__).with_name("builtin")
+GENERAL = ("raw", "weights", "torch")
+_SHARED = ("common",)
+_GENERAL_FOLDER = Path(__file__).with_name("general")
+
+
+def names() -> list[str]:
+    """The names of the built-in recipes."""
+    return [*GENERAL, *families()]
 
 
 @cache
 def builtin(name: str) -> Recipe:
     """The built-in recipe `name`. Its `text`, saved as a file, converts as it does."""
-    recipe = files.builtin((_FOLDER / f"{name}.toml").read_text("utf-8"), name, LIBRARY)
+    family = families().get(name)
+    file = family.recipe_file if family else _GENERAL_FOLDER / f"{name}.toml"
+    recipe = files.builtin(file.read_text("utf-8"), name, _library())
     if name not in GENERAL:
         return recipe
     # These three are code, not rules, so a file gets their behaviour only by extending them.
@@ -30,17 +40,33 @@ def builtin(name: str) -> Recipe:
     return replace(recipe, text=text, keeps_unmatched=keeps_unmatched)
 
 
-LIBRARY = Library(
-    names=BUILTIN,
-    recipe=builtin,
-    computed_tables=COMPUTED_TABLES,
-    model_types=("albert", "bert", "gpt2", "t5"),
-)
-
-
 def from_text(text: str, name: str, parent_texts: tuple[str, ...] = ()) -> Recipe:
-    return files.from_texts([text, *parent_texts], name, LIBRARY)
+    """A recipe from its text, and from those of the files that it extends, nearest first."""
+    return files.from_texts([text, *parent_texts], name, _library())
 
 
 def load(given: str | os.PathLike[str]) -> Recipe:
-    return files.load(given, LIBRARY)
+    """A recipe by its name or path. The shared layers load too, so that they can be printed."""
+    if isinstance(given, str) and given in _SHARED and not os.path.isfile(given):
+        return builtin(given)
+    return files.load(given, _library())
+
+
+def _library() -> Library:
+    return Library(
+        names=names(),
+        shared=_SHARED,
+        recipe=builtin,
+        computed_tables={
+            family.name: _deferred(family, "tables", "compute") for family in providing("tables")
+        },
+        mappers={
+            family.name: _deferred(family, "mapper", "mapper") for family in providing("mapper")
+        },
+        model_types=[family.name for family in providing("folder")],
+    )
+
+
+def _deferred(family: Family, part: Part, function: str) -> Callable[..., Any]:
+    """A function of the family's code, which is imported only when it is called."""
+    return lambda *arguments: getattr(family.module(part), function)(*arguments)

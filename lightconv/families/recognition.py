@@ -6,64 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.names import SHADOW_SUFFIX, without_suffix
+from lightconv.families.family import Family, families
 from lightconv.recipes.pattern import Pattern
-
-
-@dataclass(frozen=True, kw_only=True)
-class Signs:
-    """How a family's checkpoints are known."""
-
-    marks: Sequence[str]
-    """Patterns that each match some name in every checkpoint of the family."""
-    traits: Sequence[str]
-    """Looser patterns, which also hold for relatives that the recipe does not convert."""
-    is_object_based: bool = False
-
-
-# What `auto` converts must stay the same from release to release, so this list is closed. A new
-# family is to be suggested in the notice that `auto` gives, and applied with --recipe.
-FAMILIES = {
-    "kmax-deeplab": Signs(
-        marks=["transformer_decoder/_kmax_decoder/**"],
-        traits=["pixel_decoder/_stages/**"],
-        is_object_based=True,
-    ),
-    "efficientnet": Signs(
-        marks=["efficientnet-*/stem/conv2d/kernel", "efficientnet-*/head/conv2d/kernel"],
-        traits=["efficientnet-*/blocks_0/**"],
-    ),
-    "inception-v4": Signs(
-        marks=["InceptionV4/Conv2d_1a_3x3/{:biases|BatchNorm/beta}"],
-        traits=["InceptionV4/Mixed_3a/**"],
-    ),
-    "mobilenet-v1": Signs(
-        marks=["MobilenetV1/Conv2d_0/weights", "MobilenetV1/Conv2d_13_depthwise/depthwise_weights"],
-        traits=["MobilenetV1/Conv2d_1_depthwise/**"],
-    ),
-    "detectron-caffe2": Signs(
-        marks=["res_conv1_bn_s", "res2_0_branch2a_w"],
-        traits=["res2_0_branch2a_w"],
-    ),
-    "bert": Signs(
-        marks=["{:|module/}bert/encoder/layer_0/**"],
-        traits=["bert/embeddings/word_embeddings", "bert/encoder/layer**"],
-    ),
-    "albert": Signs(
-        marks=["{:|module/}bert/encoder/transformer/group_0/inner_group_0/**"],
-        traits=["bert/embeddings/word_embeddings", "bert/encoder/embedding_hidden_mapping_in/**"],
-    ),
-    "gpt2": Signs(
-        marks=["model/wte", "model/h0/attn/c_attn/w"],
-        traits=["model/h0/mlp/c_fc/**"],
-    ),
-    "t5": Signs(
-        marks=["shared/embedding", "encoder/block_000/layer_000/SelfAttention/q"],
-        traits=["shared/embedding", "encoder/block_000/**"],
-    ),
-}
-
-GENERAL = ("raw", "weights", "torch")
-BUILTIN = (*GENERAL, *FAMILIES)
 
 
 @dataclass(frozen=True)
@@ -75,43 +19,64 @@ class Relative:
 
 
 def recognise(names: Iterable[str]) -> list[str]:
-    """The families that have all their marks among `names`, plain or as shadows."""
-    plain = _plain(names)
-    return [
-        family
-        for family, signs in FAMILIES.items()
-        if all(Pattern(mark).any_in(plain, {}) for mark in signs.marks)
-    ]
+    """The families that fit these names, and that `auto` applies."""
+    stored = _Names(names)
+    return [name for name, family in families().items() if family.auto and stored.fit(family)]
+
+
+def suggest(names: Iterable[str]) -> list[str]:
+    """The families that fit these names, and that only `--recipe` applies."""
+    stored = _Names(names)
+    return [name for name, family in families().items() if not family.auto and stored.fit(family)]
 
 
 def relatives(names: Iterable[str]) -> list[Relative]:
     """The families that have all their marks under some scope, or else all their traits."""
-    plain = _plain(names)
-    marked = [Relative(name, _scopes_with(signs.marks, plain)) for name, signs in FAMILIES.items()]
-    if found := [relative for relative in marked if relative.scopes]:
+    stored = _Names(names)
+    marked = {name: stored.scopes_that_fit(family) for name, family in families().items()}
+    if not any(marked.values()):
+        marked = {name: stored.scopes_with(family.traits) for name, family in families().items()}
+    return [Relative(name, sorted(scopes)) for name, scopes in marked.items() if scopes]
+
+
+class _Names:
+    """A checkpoint's names as marks see them: a shadow counts as its variable."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = [without_suffix(name).removesuffix(SHADOW_SUFFIX) for name in names]
+        # One search of this text rules out most patterns, however many names there are.
+        self._text = "\n".join(self._names)
+
+    def fit(self, family: Family) -> bool:
+        """Whether the family fits at the top level."""
+        return all(map(self._has, family.marks)) and not any(map(self._has, family.without))
+
+    def scopes_that_fit(self, family: Family) -> set[str]:
+        """The scopes below which the family fits."""
+        scopes = self.scopes_with(family.marks)
+        for text in family.without if scopes else ():
+            scopes -= self._scopes_of(text)
+        return scopes
+
+    def scopes_with(self, patterns: Sequence[str]) -> set[str]:
+        """The scopes below which each of the patterns matches a name. None, without patterns."""
+        shared = self._scopes_of(patterns[0]) if patterns else set()
+        for text in patterns[1:]:
+            shared = shared and shared & self._scopes_of(text)
+        return shared
+
+    def _has(self, text: str) -> bool:
+        pattern = Pattern(text)
+        return pattern.longest_literal in self._text and pattern.any_in(self._names, {})
+
+    def _scopes_of(self, text: str) -> set[str]:
+        literal = Pattern(text).longest_literal
+        if literal not in self._text:
+            return set()
+        pattern = Pattern(f"**/{text}")
+        found = set()
+        for name in [name for name in self._names if literal in name]:
+            # With a slash in front, the top level is a scope like any other.
+            if captures := pattern.match(f"/{name}", {}):
+                found.add(f"{captures[0]}/"[1:])
         return found
-    alike = [Relative(name, _scopes_with(signs.traits, plain)) for name, signs in FAMILIES.items()]
-    return [relative for relative in alike if relative.scopes]
-
-
-def _plain(names: Iterable[str]) -> list[str]:
-    return [without_suffix(name).removesuffix(SHADOW_SUFFIX) for name in names]
-
-
-def _scopes_with(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The scopes below which each of the patterns matches a name."""
-    shared = _scopes_of(patterns[0], names)
-    for text in patterns[1:]:
-        shared = shared and shared & _scopes_of(text, names)
-    return sorted(shared)
-
-
-def _scopes_of(text: str, names: Sequence[str]) -> set[str]:
-    literal = Pattern(text).longest_literal
-    pattern = Pattern(f"**/{text}")
-    found = set()
-    for name in [name for name in names if literal in name]:
-        # With a slash in front, the top level is a scope like any other.
-        if captures := pattern.match(f"/{name}", {}):
-            found.add(f"{captures[0]}/"[1:])
-    return found

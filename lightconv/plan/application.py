@@ -9,10 +9,9 @@ from lightconv.core.catalog import ObjectGraph
 from lightconv.core.names import without_suffix
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import count, examples, quote
-from lightconv.families.computed import Options
 from lightconv.recipes import advice, scope
 from lightconv.recipes.matching import Match, Matcher
-from lightconv.recipes.model import Constant, Decision, Drop, Recipe, Unmatched, Write
+from lightconv.recipes.model import Constant, Decision, Drop, Options, Recipe, Unmatched, Write
 from lightconv.recipes.required import Requirements, Sightings
 from lightconv.recipes.shortfall import Missing, Selection, Shortfall
 from lightconv.recipes.spelling import Spelling

@@ -10,7 +10,8 @@ from lightconv.core.names import VARIABLE_SUFFIX
 from lightconv.core.text import examples, printable, quote
 from lightconv.errors import LightconvError
 from lightconv.families import library
-from lightconv.families.recognition import FAMILIES, Relative, relatives
+from lightconv.families.family import families
+from lightconv.families.recognition import Relative, relatives, suggest
 from lightconv.plan import application, training_state
 from lightconv.plan.filters import Filter
 from lightconv.recipes import options, scope
@@ -25,6 +26,12 @@ def near_families(catalog: Catalog) -> list[str]:
     """Sentences on each family that the checkpoint resembles, with any flags that convert it."""
     found = relatives(catalog.tensors)
     return [sentence for relative in found for sentence in _describe(catalog, relative)]
+
+
+def better_families(catalog: Catalog, recipe: Recipe) -> list[str]:
+    """Sentences on the families that fit though `auto` does not apply them, other than `recipe`."""
+    fitting = [name for name in suggest(catalog.tensors) if name not in recipe.ancestors]
+    return [f"It fits the family {name}: pass --recipe {name} to convert it." for name in fitting]
 
 
 def _describe(catalog: Catalog, relative: Relative) -> Iterator[str]:
@@ -78,9 +85,9 @@ def _differences(catalog: Catalog, recipe: Recipe, prefix: str) -> list[str]:
 def other_layout(catalog: Catalog, recipe: Recipe) -> str | None:
     """An explanation, if the recipe and the checkpoint name variables in different ways."""
     is_object_based = any(name.endswith(VARIABLE_SUFFIX) for name in catalog.tensors)
-    family = next((FAMILIES[name] for name in recipe.ancestors if name in FAMILIES), None)
+    family = next((families()[name] for name in recipe.ancestors if name in families()), None)
     if family:
-        wants_objects = family.is_object_based
+        wants_objects = family.object_based
     elif any("layer_with_weights-" in rule.match.text for rule in recipe.rules):
         wants_objects = True
     elif recipe.model_type:

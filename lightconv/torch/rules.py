@@ -13,9 +13,8 @@ from lightconv.core.layout import Shape
 from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import count, examples, quote
-from lightconv.families.computed import Options
 from lightconv.recipes.globs import Glob
-from lightconv.recipes.model import Constant, Unmatched, Write
+from lightconv.recipes.model import Constant, Options, Unmatched, Write
 from lightconv.recipes.operations import Flatten, Operation, Permute, Unsqueeze
 from lightconv.torch import layer_signs, variables
 from lightconv.torch.layer_signs import (

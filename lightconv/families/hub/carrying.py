@@ -6,12 +6,12 @@ import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.text import byte_size, examples
+from lightconv.families.hub.model import FolderFiles
 from lightconv.families.hub.shipped import read_json_object
 from lightconv.locate.source import Source
 from lightconv.locate.tree import read_small
@@ -52,16 +52,7 @@ _MOST_NAMED = 100
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 
 
-@dataclass(frozen=True)
-class Carried:
-    """The files that come along, by their names below the folder, with forward slashes."""
-
-    files: dict[str, bytes] = field(default_factory=dict)
-    originals: list[Path] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-
-
-def carry(source: Source, *, output: Path, dtype: str | None) -> Carried:
+def carry(source: Source, *, output: Path, dtype: str | None) -> FolderFiles:
     """Read every small file beside the weights and below them, and name those that are left.
 
     `config.json` is given the `dtype`, if there is one. The `output` may lie inside the folder.
@@ -91,7 +82,7 @@ def carry(source: Source, *, output: Path, dtype: str | None) -> Carried:
         f"Not carried over ({reason}): {examples(names, _MOST_NAMED)}."
         for reason, names in left.items()
     ]
-    return Carried(files=contents, originals=list(chosen.values()), notices=notices)
+    return FolderFiles(files=contents, originals=list(chosen.values()), notices=notices)
 
 
 def name_uncarried(source: Source, *, output: Path) -> list[str]:

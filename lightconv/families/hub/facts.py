@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from lightconv.core.blob import Blob
 from lightconv.core.text import examples, quote
 from lightconv.errors import PlanError, SourceError
 from lightconv.families.hub.model import Shapes
-from lightconv.plan.model import Plan
+from lightconv.locate.source import Source
 
 SINGLE_FILE = "write a single .safetensors file, which needs no config"
 """The way out of any trouble with a config, for the end of a message."""
 
 
+@dataclass(frozen=True, kw_only=True)
 class Facts:
     """The questions that a family may ask about one planned conversion."""
 
-    def __init__(self, plan: Plan, shipped: Mapping[str, Blob]) -> None:
-        self.shapes: Shapes = {output.name: output.shape for output in plan.outputs}
-        self.notices: list[str] = []
-        self._options = plan.options
-        self._shipped = shipped
+    shapes: Shapes
+    """Those of the tensors that are written."""
+    options: Mapping[str, Sequence[str]]
+    source: Source
+    output: Path
+    dtype: str | None
+    """What floats are cast to, if they are."""
+    notices: list[str] = field(default_factory=list)
+    """Grows as the family finds things that the user should know."""
 
     def has(self, name: str) -> bool:
         """Whether a tensor of this name is written."""
@@ -50,20 +57,20 @@ class Facts:
 
     def option(self, key: str) -> str | None:
         """The value of `--option key=...`, if it has one."""
-        values = self._options.get(key)
+        values = self.options.get(key)
         return values[0] if values else None
 
     def file(self, *globs: str) -> Blob | None:
         """The shipped file that matches the earliest glob. Raises SourceError if several do."""
         for glob in globs:
-            names = [name for name in self._shipped if fnmatchcase(name, glob)]
+            names = [name for name in self.source.side_files if fnmatchcase(name, glob)]
             if len(names) > 1:
                 raise SourceError(
                     f"several files beside the checkpoint could be meant: {examples(names)}. "
                     "Move the wrong ones away."
                 )
             if names:
-                return self._shipped[names[0]]
+                return self.source.side_files[names[0]]
         return None
 
     def _matrix(self, name: str) -> tuple[int, int]:

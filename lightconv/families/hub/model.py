@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from lightconv.core.layout import Shape
@@ -25,14 +26,11 @@ class Tokenizer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Description:
-    """The result of a family's `describe`."""
+class FolderFiles:
+    """The files of a model folder, other than its weights."""
 
-    config: Config
-    """The content of `config.json`, except for `model_type` and the token ids."""
-    shapes: Shapes
-    """The tensors of the model that transformers builds from that config."""
-    tokenizer: Tokenizer | None
-    """None if no vocabulary is beside the checkpoint."""
-    vocabulary_files: str
-    """The files that would give a tokenizer, in words for a notice."""
+    files: Mapping[str, bytes]
+    """Their content, by their names below the folder, with forward slashes."""
+    originals: Sequence[Path] = ()
+    """The source's files that were carried over, and must not be replaced."""
+    notices: Sequence[str] = ()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from lightconv.errors import SourceError
+from lightconv.families.hub.assembly import assemble
 from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.model import Config, Description, Shapes, Tokenizer
+from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import layer_norm
 from lightconv.families.hub.shipped import read_json_object, read_text
@@ -21,8 +22,8 @@ _OTHER_SETTINGS = {
 }
 
 
-def describe(facts: Facts) -> Description:
-    """Describe a GPT-2. Raises PlanError if a setting is unknown or wrong."""
+def files(facts: Facts) -> FolderFiles:
+    """The folder's files. Raises PlanError if a setting is unknown or wrong."""
     original = OriginalConfig(facts, "hparams.json")
     config: Config = {
         "vocab_size": facts.rows("wte.weight"),
@@ -40,7 +41,9 @@ def describe(facts: Facts) -> Description:
     config |= original.carry({"activation_function": "gelu_new", "layer_norm_epsilon": 1e-5})
     config |= original.carry_if_set(_OTHER_SETTINGS)
     original.report()
-    return Description(
+    return assemble(
+        facts,
+        model_type="gpt2",
         config=config,
         shapes=_shapes(config),
         tokenizer=_tokenizer(facts, config),

@@ -6,10 +6,10 @@ from typing import Any
 
 from lightconv.core.blob import Blob
 from lightconv.errors import PlanError
-from lightconv.families.hub import gin
 from lightconv.families.hub.facts import Facts, positive
 from lightconv.families.hub.model import Config
 from lightconv.families.hub.original import OriginalConfig
+from lightconv.families.t5 import gin
 
 _STACKS = ("encoder", "decoder")
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from lightconv.families.hub import encoder, heads, sentence_piece, word_piece
+from lightconv.families.hub.assembly import assemble
 from lightconv.families.hub.facts import Facts, positive
 from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config, Description, Shapes, Tokenizer
+from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import layer_norm, linear
 from lightconv.families.hub.vocabulary import special_tokens
@@ -13,8 +14,8 @@ from lightconv.families.hub.vocabulary import special_tokens
 _GROUPS = "albert.encoder.albert_layer_groups"
 
 
-def describe(facts: Facts) -> Description:
-    """Describe an ALBERT. Raises PlanError if a setting is unknown, wrong or unsupported."""
+def files(facts: Facts) -> FolderFiles:
+    """The folder's files. Raises PlanError if a setting is unknown, wrong or unsupported."""
     original = OriginalConfig(facts, "albert_config.json", "*bert_config*.json", "config.json")
     config: Config = _sizes(facts)
     original.require_sizes(config)
@@ -32,7 +33,9 @@ def describe(facts: Facts) -> Description:
     architecture = heads.choose(facts, _architectures(facts, config))
     config |= heads.settings(architecture, original)
     original.report()
-    return Description(
+    return assemble(
+        facts,
+        model_type="albert",
         config=config,
         shapes=_shapes(config, architecture),
         tokenizer=_tokenizer(facts, config),

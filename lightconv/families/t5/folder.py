@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 
-from lightconv.families.hub import sentence_piece, t5_settings
+from lightconv.families.hub import sentence_piece
+from lightconv.families.hub.assembly import assemble
 from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.model import Config, Description, Shapes, Tokenizer
+from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.vocabulary import Vocabulary, special_tokens
+from lightconv.families.t5 import settings as training_settings
 
 _ATTENTION = "encoder.block.0.layer.0.SelfAttention"
 _FEED_FORWARD = "encoder.block.0.layer.1.DenseReluDense"
@@ -15,16 +17,18 @@ _SENTINEL = re.compile(r"▁?<extra_id_\d+>")
 _USUAL_SENTINELS = 100
 
 
-def describe(facts: Facts) -> Description:
-    """Describe a T5. Raises PlanError if a setting is wrong or unsupported."""
+def files(facts: Facts) -> FolderFiles:
+    """The folder's files. Raises PlanError if a setting is wrong or unsupported."""
     is_gated = facts.has(f"{_FEED_FORWARD}.wi_0.weight")
     config: Config = _sizes(facts)
-    config |= t5_settings.read(facts, sizes=config, is_gated=is_gated)
+    config |= training_settings.read(facts, sizes=config, is_gated=is_gated)
     config["architectures"] = ["T5ForConditionalGeneration"]
     config["decoder_start_token_id"] = 0
     # This also decides whether the decoder's output is scaled, and a wrong value loads cleanly.
     config["tie_word_embeddings"] = not facts.has("lm_head.weight")
-    return Description(
+    return assemble(
+        facts,
+        model_type="t5",
         config=config,
         shapes=_shapes(config, is_gated),
         tokenizer=_tokenizer(facts, config),

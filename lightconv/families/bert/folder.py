@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from lightconv.families.hub import encoder, heads, word_piece
+from lightconv.families.hub.assembly import assemble
 from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config, Description, Shapes
+from lightconv.families.hub.model import Config, FolderFiles, Shapes
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import layer_norm, linear
 
 
-def describe(facts: Facts) -> Description:
-    """Describe a BERT. Raises PlanError if a setting is unknown, wrong or unsupported."""
+def files(facts: Facts) -> FolderFiles:
+    """The folder's files. Raises PlanError if a setting is unknown, wrong or unsupported."""
     original = OriginalConfig(facts, "bert_config.json", "*bert_config*.json", "config.json")
     config: Config = encoder.embedding_sizes(facts, "bert.embeddings", width_key="hidden_size")
     config["num_hidden_layers"] = facts.count("bert.encoder.layer.")
@@ -26,7 +27,9 @@ def describe(facts: Facts) -> Description:
     architecture = heads.choose(facts, _architectures(facts, config))
     config |= heads.settings(architecture, original)
     original.report()
-    return Description(
+    return assemble(
+        facts,
+        model_type="bert",
         config=config,
         shapes=_shapes(config, architecture),
         tokenizer=word_piece.tokenizer(facts, config),

@@ -1,0 +1,1 @@
+"""Detectron's Caffe2 models."""

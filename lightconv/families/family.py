@@ -1,0 +1,87 @@
+"""A model family is one folder here. Listing the folders finds them all.
+
+    family.toml   how its checkpoints are known, and whether `auto` applies it
+    recipe.toml   its recipe
+    tables.py     optional: `compute(names, options)`, for the recipe's key `computed_tables`
+    mapper.py     optional: `mapper(weights)`, code in place of rules, for the key `mapper`
+    folder.py     optional: `files(facts)`, a model folder's other files, for the key `model_type`
+
+Only the small `family.toml` is read for every family. The rest is loaded when it is used.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+import lightconv.families
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Part = Literal["tables", "mapper", "folder"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """One family. Each field but `folder` is a key of its `family.toml`."""
+
+    folder: Path
+    marks: Sequence[str]
+    """Patterns that each match some name in every checkpoint of the family."""
+    without: Sequence[str] = ()
+    """Patterns that match no name in such a checkpoint, and so tell it from its look-alikes."""
+    traits: Sequence[str] = ()
+    """Looser marks, which also hold for relatives that the recipe does not convert."""
+    auto: bool = False
+    """Whether `auto` applies it. That would change what users get, so no new family sets it."""
+    object_based: bool = False
+    """Whether its checkpoints are TF2's, whose keys follow Python attributes."""
+    shipped: Sequence[str] = ()
+    """Globs for the files that its code may need from beside the checkpoint."""
+
+    @property
+    def name(self) -> str:
+        """The recipe's name, which has hyphens where the folder has underscores."""
+        return self.folder.name.replace("_", "-")
+
+    @property
+    def recipe_file(self) -> Path:
+        return self.folder / "recipe.toml"
+
+    def provides(self, part: Part) -> bool:
+        """Whether the folder has this module, which is not imported to find out."""
+        return (self.folder / f"{part}.py").is_file()
+
+    def module(self, part: Part) -> ModuleType:
+        """Import and return this module of the folder."""
+        return import_module(f"lightconv.families.{self.folder.name}.{part}")
+
+
+@cache
+def families() -> Mapping[str, Family]:
+    """Every family by its name, in alphabetical order."""
+    found = [
+        Family(folder=file.parent, **tomllib.loads(file.read_text("utf-8")))
+        for root in lightconv.families.__path__
+        for file in sorted(Path(root).glob("*/family.toml"))
+    ]
+    return {family.name: family for family in found}
+
+
+def named(name: str) -> Family:
+    """The family of this name, which must exist."""
+    return families()[name]
+
+
+def providing(part: Part) -> list[Family]:
+    """The families that have this module."""
+    return [family for family in families().values() if family.provides(part)]

@@ -1,0 +1,44 @@
+"""Putting a language model's config and tokenizer into the files of its folder."""
+
+from __future__ import annotations
+
+import json
+
+from lightconv.families.hub.facts import Facts
+from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
+from lightconv.families.hub.shapes import check_shapes
+
+
+def assemble(
+    facts: Facts,
+    *,
+    model_type: str,
+    config: Config,
+    shapes: Shapes,
+    tokenizer: Tokenizer | None,
+    vocabulary_files: str,
+) -> FolderFiles:
+    """Return `config.json` and the tokenizer's files, with all the notices of `facts`.
+
+    `shapes` are the tensors of the model that transformers builds from `config`; PlanError is
+    raised if the outputs contradict them. `vocabulary_files` names, for a notice, the files that
+    would have given a tokenizer.
+    """
+    check_shapes(facts, shapes)
+    config = {"model_type": model_type, **config}
+    if tokenizer is None:
+        notice = (
+            f"No vocabulary ({vocabulary_files}) is beside the checkpoint, so the folder has no "
+            "tokenizer. AutoTokenizer may still load from it, and make every word unknown."
+        )
+        return FolderFiles(files={"config.json": _json(config)}, notices=[notice, *facts.notices])
+    files = {
+        "config.json": _json(config | dict(tokenizer.token_ids)),
+        **tokenizer.files,
+        "tokenizer_config.json": _json(tokenizer.settings),
+    }
+    return FolderFiles(files=files, notices=facts.notices)
+
+
+def _json(content: Config) -> bytes:
+    return json.dumps(content, indent=2, sort_keys=True).encode() + b"\n"

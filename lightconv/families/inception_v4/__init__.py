@@ -1,0 +1,1 @@
+"""Slim's Inception-v4."""
