@@ -9,20 +9,20 @@ from support import formats
 from support.arrays import DTYPES, filled, values
 
 import lightconv
+from lightconv.api.reading import read_source
 from lightconv.core import limits
-from lightconv.core.blob import Blob
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.families import library
-from lightconv.formats import read
+from lightconv.formats import pickle, read, safetensors, tensorflow
 from lightconv.formats.decoding import snappy
 from lightconv.formats.tensorflow import table
-from lightconv.locate.kinds import Kind
-from lightconv.locate.source import Source, locate
-from lightconv.locate.tree import Disk
+from lightconv.locate.format import Found
+from lightconv.locate.source import Source
 from lightconv.plan.build import build
 from lightconv.plan.model import Settings
 from lightconv.recipes.pattern import Invalid, Pattern, Template
+from lightconv.storage.local import LocalFile, LocalStore
 from lightconv.storage.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
@@ -53,27 +53,13 @@ def accept_any_checksum():
     limits.FILL = replace(limits.FILL, most=1 << 16)
 
 
-def _read_everything(kind, work, main, data=None):
+def _read_everything(format, work, main, data=None):
     files = {"m.index": main} if data is not None else {"m": main}
     files |= {"m.data-00000-of-00001": data} if data is not None else {}
     for name, content in files.items():
         (work / name).write_bytes(content)
-    parts = {name: Blob(work / name) for name in files}
-    catalog = read(
-        Source(
-            kind=kind,
-            prefix=work / "m",
-            stem="m",
-            main=next(iter(parts.values())),
-            parts=parts,
-            neighbours=list(parts),
-            side_files={},
-            originals=[],
-            notices=[],
-            tree=Disk(),
-            ignores_case=False,
-        )
-    )
+    found = Found(format, work / next(iter(files)), suffix=".index")
+    catalog = read(Source(found, LocalStore(), lambda: work))
     catalog.require_data()
     engine = Engine((), Budget.of(threads=1), lambda: work)
     engine.check(catalog.tensors.values())
@@ -86,37 +72,37 @@ def _read_everything(kind, work, main, data=None):
 
 def fuzz_table(data, work):
     (work / "m").write_bytes(data)
-    with Blob(work / "m").open() as handle:
+    with LocalFile(work / "m").open() as handle:
         for block in table.data_blocks(handle):
             list(table.entries(handle, block))
 
 
 def fuzz_snappy(data, work):
-    assert len(snappy.decompress(data, Blob(work), limits.METADATA)) <= snappy.MAX_EXPANSION * len(
-        data
-    )
+    assert len(
+        snappy.decompress(data, LocalFile(work), limits.METADATA)
+    ) <= snappy.MAX_EXPANSION * len(data)
 
 
 def fuzz_bundle(data, work):
     """The shard's length, the shard, then the index."""
     end = 2 + int.from_bytes(data[:2], "little")
-    _read_everything(Kind.TABLE, work, data[end:], data[2:end])
+    _read_everything(tensorflow.CHECKPOINT, work, data[end:], data[2:end])
 
 
 def fuzz_v1(data, work):
-    _read_everything(Kind.TABLE, work, data)
+    _read_everything(tensorflow.CHECKPOINT, work, data)
 
 
 def fuzz_graph(data, work):
-    _read_everything(Kind.GRAPH, work, data)
+    _read_everything(tensorflow.GRAPH, work, data)
 
 
 def fuzz_pickle(data, work):
-    _read_everything(Kind.PICKLE, work, data)
+    _read_everything(pickle.FORMAT, work, data)
 
 
 def fuzz_safetensors(data, work):
-    _read_everything(Kind.SAFETENSORS, work, data)
+    _read_everything(safetensors.FORMAT, work, data)
 
 
 def fuzz_state(data, work):
@@ -134,7 +120,7 @@ def fuzz_pattern(data, work):
             formats.bundle(
                 work / "m", filled({"l0/kernel": (2, 6), "l0/bias": 6, "l1/kernel": (1, 2, 3)})
             )
-        catalog = read(locate(work / "m", lambda: work))
+        _, catalog = read_source(work / "m", lambda: work)
         build(catalog, library.from_text(text, "recipe"), Settings(unmatched="drop"))
         return
     match, to, name = text.split("\n")

@@ -10,8 +10,9 @@ from lightconv import formats
 from lightconv.api import arguments
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
-from lightconv.locate.kinds import Kind
-from lightconv.locate.source import Source, locate
+from lightconv.locate.locating import locate
+from lightconv.locate.source import Source
+from lightconv.storage.local import LocalStore
 from lightconv.writer.header import INDEX_NAME, SINGLE_NAME
 
 
@@ -27,7 +28,14 @@ def read_source(
     What has to be unpacked goes to `scratch()`. With `listing_only`, a bundle's data is not.
     """
     typed = arguments.path(source, "SOURCE")
-    found = locate(typed, scratch, side_files=side_files, listing_only=listing_only)
+    found = locate(
+        typed,
+        LocalStore(),
+        formats.table(),
+        scratch,
+        side_files=side_files,
+        listing_only=listing_only,
+    )
     return found, formats.read(found)
 
 
@@ -35,9 +43,11 @@ def read_safetensors(path: Path, scratch: Callable[[], Path]) -> Catalog:
     """List the tensors of an output: a safetensors file, or a model folder."""
     # In the order in which transformers looks, whatever else the folder holds.
     entry_points = (path / name for name in (SINGLE_NAME, INDEX_NAME))
-    source = locate(next((entry for entry in entry_points if os.path.isfile(entry)), path), scratch)
-    if source.kind not in (Kind.SAFETENSORS, Kind.SHARD_INDEX):
+    entry_point = next(filter(os.path.isfile, entry_points), path)
+    source = locate(entry_point, LocalStore(), formats.table(), scratch)
+    if source.format.name != "safetensors":
         raise SourceError(
-            f"{source.main.label} {source.kind.value} A safetensors file or folder is needed here."
+            f"{source.main.label} is {source.format.description}. "
+            "A safetensors file or folder is needed here."
         )
     return formats.read(source)

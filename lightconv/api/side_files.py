@@ -9,7 +9,6 @@ from pathlib import Path
 
 from lightconv.api import metadata
 from lightconv.api.reading import read_safetensors
-from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
@@ -19,8 +18,8 @@ from lightconv.families.hub.carrying import STANDARD_FILES
 from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.model import FolderFiles
 from lightconv.locate.source import Source
-from lightconv.locate.tree import read_small
 from lightconv.plan.model import Plan
+from lightconv.storage.local import LocalFile
 from lightconv.writer.destination import Destination
 from lightconv.writer.replacement import stays_inside
 
@@ -111,7 +110,7 @@ def _is_unchanged(home: Path, name: str, digest: object) -> bool:
     if Path(os.path.realpath(path)) != Path(os.path.realpath(home), name):
         return False  # A link leads elsewhere.
     try:
-        return _digest(read_small(Blob(path))) == digest
+        return _digest(LocalFile(path).read_all()) == digest
     except SourceError:
         return False
 

@@ -1,90 +1,99 @@
-"""Reading by position, with every failure turned into a message that names the file."""
+"""Bytes that are read by position, wherever they lie, and the wording of what can go wrong."""
 
 from __future__ import annotations
 
-import os
+import io
+import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from io import FileIO
-from pathlib import Path
-from typing import Protocol
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
+from lightconv.core import limits
 from lightconv.core.text import examples, printable
-from lightconv.errors import DamagedError, SourceError
-from lightconv.storage import system
+from lightconv.errors import DamagedError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 CHUNK = 1 << 18
+HEAD_SIZE = 8192
+"""Enough of a file's start to tell what it is."""
 
 
-@dataclass(frozen=True)
-class _Version:
-    """What tells a file from another that took its place, and from itself after a write."""
+class Blob(ABC):
+    """A file on disk, a member of an archive, or a file on a server.
 
-    size: int
-    modified: int
-    inode: int
-    status_changed: int
-    """`cp -p` and rsync keep the size and `modified`, and inodes are reused. This cannot be set."""
+    It holds no descriptor or connection, so a model may have any number of shards.
+    """
 
-    @staticmethod
-    def of(raw: FileIO) -> _Version:
-        status = os.fstat(raw.fileno())
-        return _Version(
-            size=status.st_size,
-            modified=status.st_mtime_ns,
-            inode=status.st_ino,
-            status_changed=status.st_ctime_ns,
-        )
+    seeks_cheaply = True
+    """False if each read costs a request, so that a few long reads beat many short ones."""
+    crc32: int | None = None
+    """For a zip member that is read in place, the CRC-32 that all its bytes must have."""
 
-
-class Blob:
-    """A source file. It holds no descriptor, so a checkpoint may have any number of shards."""
-
-    def __init__(self, path: Path, label: object = None) -> None:
-        self.path = path.absolute()
-        """Absolute, since the working directory may change before the file is read."""
-        self.label = printable(label or path)
+    def __init__(self, label: object) -> None:
+        self.label = printable(label)
         """What messages call it: the path as typed, or a member's place in its archive."""
-        self._first_seen: _Version | None = None
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of bytes. Raises SourceError if that cannot be learnt."""
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[Handle]:
+        """Open it for one thread. Raises SourceError if it is not as it was when first opened."""
+
+    def head(self, length: int = HEAD_SIZE) -> bytes:
+        """The first `length` bytes, or all if there are fewer."""
+        with self.open() as handle:
+            return handle.read(0, min(length, handle.size))
+
+    def read_all(self, limit: limits.Limit = limits.SIDE_FILE) -> bytes:
+        """The content of a small file. Raises LimitError if it is larger than `limit`."""
+        with self.open() as handle:
+            limit.check(handle.size, self.label)
+            content = handle.read(0, handle.size)
+        if self.crc32 is not None and zlib.crc32(content) != self.crc32:
+            raise self.failed_crc32()
+        return content
+
+    def check_crc32(self) -> None:
+        """Raise DamagedError if it has a `crc32` that its bytes do not match."""
+        if self.crc32 is None:
+            return
+        crc = 0
+        with self.open() as handle:
+            for chunk in chunks(handle, 0, handle.size):
+                crc = zlib.crc32(chunk, crc)
+        if crc != self.crc32:
+            raise self.failed_crc32()
+
+    def window(self, offset: int, length: int, label: object, *, crc32: int | None = None) -> Blob:
+        """A range of these bytes as a blob of its own. Raises DamagedError if it lies outside."""
+        if offset < 0 or length < 0:
+            raise self.damaged("a part of it has a negative position or size")
+        if offset + length > self.size:
+            raise self.truncated(self.size, offset + length)
+        return _Window(self, offset, length, label=label, crc32=crc32)
 
     @contextmanager
-    def open(self) -> Iterator[Handle]:
-        """Open it for one thread. Raises SourceError if it is not as it was when first opened."""
-        try:
-            raw = FileIO(self.path)
-        except OSError as error:
-            raise self.unreadable(error) from error
-        with raw:
-            version = self._require_unchanged(raw)
-            yield Handle(self, raw, version.size)
-            self._require_unchanged(raw)
-
-    def _require_unchanged(self, raw: FileIO) -> _Version:
-        version = _Version.of(raw)
-        if self._first_seen is None:
-            self._first_seen = version
-        if version != self._first_seen:
-            raise self.changed(version.size)
-        return version
-
-    def changed(self, size: int) -> SourceError:
-        has_shrunk = self._first_seen is not None and size < self._first_seen.size
-        change = f"was truncated to {size:,} bytes" if has_shrunk else "changed"
-        return SourceError(
-            f"{self.label} {change} while it was being read. "
-            "Wait until nothing writes to it, then try again."
-        )
-
-    def unreadable(self, error: OSError) -> SourceError:
-        remedy = system.remedy(error, otherwise="Check the file, its permissions and its disk.")
-        return SourceError(f"cannot read {self.label}: {error.strerror or error}. {remedy}")
+    def as_file(self) -> Iterator[BinaryIO]:
+        """Open it as a seekable binary file, for libraries such as h5py and zipfile."""
+        with self.open() as handle, io.BufferedReader(_RawFile(handle)) as file:
+            yield file
 
     def damaged(self, why: str) -> DamagedError:
         return DamagedError(f"{self.label} is damaged: {why}. Download or copy it again.")
 
+    def failed_crc32(self) -> DamagedError:
+        return self.damaged("it fails the CRC-32 checksum that its archive records")
+
     def failed_block(self, offset: int, tensors: Sequence[str] = ()) -> DamagedError:
         """A block has one checksum for all its tensors, so any of them may be the damaged one."""
+        if self.crc32 is not None and offset == 0 and not tensors:
+            return self.failed_crc32()
         holding = f", which holds {examples(tensors, 10)}," if tensors else ""
         return self.damaged(f"the block at byte {offset:,}{holding} fails its checksum")
 
@@ -97,7 +106,7 @@ class Blob:
 
 
 class Readable(Protocol):
-    """What parsers read from: an open file, or a block of one that is already in memory."""
+    """What parsers read from: an open blob, or a block of one that is already in memory."""
 
     file: Blob
     size: int
@@ -105,40 +114,41 @@ class Readable(Protocol):
     def read(self, offset: int, length: int) -> bytes: ...
 
 
-class Handle:
+class Handle(ABC):
     """An open `Blob`, for one thread."""
 
-    def __init__(self, file: Blob, raw: FileIO, size: int) -> None:
-        self.file, self.raw, self.size = file, raw, size
+    def __init__(self, file: Blob, size: int) -> None:
+        self.file = file
+        self.size = size
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset + length > self.size:
-            raise self.file.truncated(self.size, offset + length)
+        """Exactly `length` bytes. Raises DamagedError if the blob ends before them."""
+        self._require_within(offset, length)
         buffer = bytearray(length)
         self.read_runs([offset], length, memoryview(buffer))
         return bytes(buffer)
 
+    @abstractmethod
     def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
         """Fill `buffer` with `length` bytes from each offset in turn."""
-        raw, read_at, filled = self.raw, system.read_at, 0
-        try:
-            for offset in offsets:
-                end = filled + length
-                while filled < end:
-                    received = read_at(raw, buffer[filled:end], offset)
-                    if not received:
-                        raise self.file.changed(os.fstat(raw.fileno()).st_size)
-                    filled += received
-                    offset += received
-        except OSError as error:
-            raise self.file.unreadable(error) from error
+
+    def expect_scattered_reads(self) -> None:  # noqa: B027
+        """Say that the bytes between the coming reads are not wanted, if that can help."""
+
+    def _require_within(self, offset: int, length: int) -> None:
+        if offset < 0 or length < 0:
+            raise self.file.damaged("a part of it has a negative position or size")
+        if offset + length > self.size:
+            raise self.file.truncated(self.size, offset + length)
 
 
 class Block:
     """Bytes of a `Blob` that are held in memory."""
 
     def __init__(self, file: Blob, data: bytes | bytearray) -> None:
-        self.file, self.size, self._data = file, len(data), memoryview(data)
+        self.file = file
+        self.size = len(data)
+        self._data = memoryview(data)
 
     def read(self, offset: int, length: int) -> bytes:
         if offset + length > self.size:
@@ -147,5 +157,78 @@ class Block:
 
 
 def chunks(source: Readable, offset: int, length: int, size: int = CHUNK) -> Iterator[bytes]:
+    """A range of `source`, in pieces of at most `size` bytes."""
     for start in range(offset, offset + length, size):
         yield source.read(start, min(size, offset + length - start))
+
+
+class _Window(Blob):
+    def __init__(
+        self, outer: Blob, offset: int, length: int, *, label: object, crc32: int | None
+    ) -> None:
+        super().__init__(label)
+        self.seeks_cheaply = outer.seeks_cheaply
+        self.crc32 = crc32
+        self._outer = outer
+        self._offset = offset
+        self._length = length
+
+    @property
+    def size(self) -> int:
+        return self._length
+
+    @contextmanager
+    def open(self) -> Iterator[Handle]:
+        with self._outer.open() as outer:
+            yield _WindowHandle(self, outer, self._offset)
+
+
+class _WindowHandle(Handle):
+    def __init__(self, window: Blob, outer: Handle, start: int) -> None:
+        super().__init__(window, window.size)
+        self._outer = outer
+        self._start = start
+
+    def read(self, offset: int, length: int) -> bytes:
+        self._require_within(offset, length)
+        return self._outer.read(self._start + offset, length)
+
+    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
+        shifted = [self._start + offset for offset in offsets]
+        if shifted and length:  # Past the window's end lie another member's bytes.
+            self._require_within(max(shifted) - self._start, length)
+        self._outer.read_runs(shifted, length, buffer)
+
+    def expect_scattered_reads(self) -> None:
+        self._outer.expect_scattered_reads()
+
+
+class _RawFile(io.RawIOBase):
+    """A `Handle` with a position."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._handle.size}
+        position = origins[whence] + offset
+        if position < 0:
+            raise OSError("a position lies before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        target = memoryview(buffer).cast("B")
+        length = min(len(target), self._handle.size - self._position)
+        if length <= 0:
+            return 0
+        target[:length] = self._handle.read(self._position, length)
+        self._position += length
+        return length

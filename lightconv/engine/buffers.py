@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from lightconv.core.blob import Blob, Handle
 from lightconv.core.layout import Shape
-from lightconv.storage import system
 
 Array = NDArray[Any]
 
@@ -81,7 +80,7 @@ class Buffers:
         self._handle = self._closer.enter_context(file.open())
         self._handle_is_scattered = is_scattered
         if is_scattered:
-            system.expect_scattered_reads(self._handle.raw)
+            self._handle.expect_scattered_reads()
         return self._handle
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from math import prod
 from pathlib import Path
 
-from lightconv.core.blob import Blob
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Layout, Shape
 from lightconv.core.tensor import Box, Span, Tensor, whole
@@ -20,6 +19,7 @@ from lightconv.engine.streamed import move_stream
 from lightconv.engine.tiled import TiledPass
 from lightconv.engine.workers import Progress, Task, Workers
 from lightconv.storage.disk import DiskFile
+from lightconv.storage.local import LocalFile
 
 _MOST_PER_BATCH = 512
 
@@ -113,7 +113,10 @@ class Engine:
             shape, views = first[0].result if first else tensor.stored_shape, views[len(first) :]
             pieces = [(tensor, Layout(shape, first), (0,) * len(shape))]
 
-        file, dtype = Blob(self._scratch() / f"pass-{os.urandom(8).hex()}"), tensor.dtype.widened
+        file, dtype = (
+            LocalFile(self._scratch() / f"pass-{os.urandom(8).hex()}"),
+            tensor.dtype.widened,
+        )
         with DiskFile(file.path, prod(shape) * dtype.size, "a scratch file") as sink:
             steps, boxes, offset = [], [], 0
             for piece, layout, start in pieces:

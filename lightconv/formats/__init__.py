@@ -1,27 +1,42 @@
-"""One reader per format. Each lists tensors and seeks over their data."""
+"""The table of formats. Each lists a model's tensors and seeks over their data.
+
+A new format is a module or folder that defines a `Format`, and a row here. Every command imports
+those modules, so each loads its reader, and the libraries behind it, only when it is called.
+"""
 
 from __future__ import annotations
 
 from lightconv.core.catalog import Catalog
-from lightconv.locate.kinds import Kind
+from lightconv.errors import SourceError
+from lightconv.formats import pickle, safetensors, task, tensorflow, zip_checks
+from lightconv.formats.lookalikes import LOOKALIKES
+from lightconv.locate.format import Table
 from lightconv.locate.source import Source
+
+FORMATS = [
+    # A file is of the first format that it fits. A safetensors file can end like any other.
+    safetensors.FORMAT,
+    tensorflow.CHECKPOINT,
+    pickle.FORMAT,
+    tensorflow.GRAPH,
+    safetensors.INDEX,
+    task.FORMAT,
+]
+
+
+def table() -> Table:
+    """What the search needs to know of all formats."""
+    return Table(formats=FORMATS, lookalikes=LOOKALIKES)
 
 
 def read(source: Source) -> Catalog:
-    # Start-up time matters for small jobs, so only the reader that is needed gets loaded.
-    if source.kind is Kind.TABLE:
-        from lightconv.formats.tensorflow.table import holds_v1
-
-        if holds_v1(source.main):
-            from lightconv.formats.tensorflow.v1 import read
-        else:
-            from lightconv.formats.tensorflow.bundle import read
-    elif source.kind is Kind.GRAPH:
-        from lightconv.formats.tensorflow.graph import read
-    elif source.kind is Kind.PICKLE:
-        from lightconv.formats.pickle.arrays import read
-    else:
-        from lightconv.formats.safetensors import read
-    catalog = read(source)
+    """List the tensors of a model that was located. Raises SourceError if it cannot be listed."""
+    assert source.format.read, "the search goes on inside an archive of models"
+    try:
+        catalog = source.format.read(source)
+    except SourceError:
+        zip_checks.check_all(source)  # A failed checksum is the better explanation.
+        raise
+    zip_checks.check_or_defer(source, catalog)
     catalog.notices[:0] = source.notices
     return catalog

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from math import prod
+from pathlib import PurePath
 from typing import Any
 
 from lightconv.core import limits
@@ -13,36 +15,71 @@ from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import BY_CODE, PACKED_BY_CODE, DType
 from lightconv.core.tensor import Span, Tensor, checked_shape, whole
-from lightconv.core.text import decode_name, printable, quote
+from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
-from lightconv.formats import shards
-from lightconv.locate.kinds import Kind
+from lightconv.locate import shard_index
+from lightconv.locate.format import Format, Found, Rank, Sample
+from lightconv.locate.search import Search
 from lightconv.locate.source import Source
-from lightconv.locate.tree import read_small
 
 _LENGTH_SIZE = 8
+_SUFFIX = ".safetensors"
+_USUAL_INDEX = "model.safetensors.index.json"
+_HEADER_START = re.compile(rb'\{\s*["}]')
 
 
-def read(source: Source) -> Catalog:
-    catalog = Catalog("safetensors", printable(source.prefix))
-    if source.kind is Kind.SAFETENSORS:
-        read_file(source.main, catalog)
-        return catalog
+def _sniff(sample: Sample) -> bool:
+    """A length that is not absurd, and then a JSON object."""
+    length = int.from_bytes(sample.head[:_LENGTH_SIZE], "little")
+    return length < limits.TiB and _HEADER_START.match(sample.head, _LENGTH_SIZE) is not None
+
+
+class _Finder(shard_index.ShardFinder):
+    def resolve(self, search: Search, path: PurePath) -> Found | None:
+        """A file that is damaged at its start is still known by its name."""
+        is_named_so = path.suffix == _SUFFIX and search.store.is_file(path)
+        return Found(FORMAT, path) if is_named_so else None
+
+
+def _read_single(source: Source) -> Catalog:
+    catalog = Catalog("safetensors", source.label)
+    read_file(source.main, catalog)
+    return catalog
+
+
+def _read_sharded(source: Source) -> Catalog:
+    catalog = Catalog("safetensors", source.label)
     index = source.main
-    homes = _json_object(read_small(index), index).get("weight_map")
+    homes = _json_object(index.read_all(), index).get("weight_map")
     if not isinstance(homes, dict) or not all(isinstance(name, str) for name in homes.values()):
         raise index.damaged("its weight_map does not map tensors to files")
-    names = sorted(set(homes.values()))
-    # Only files beside the index are among the parts, so no name in it can lead elsewhere.
-    shards.require(source, names)
-    for name in names:
-        shard = source.part(name)
-        if shard is None:
+    for name, shard in source.folder.require(sorted(set(homes.values()))).items():
+        if "/" in name or not name.casefold().endswith(_SUFFIX):
             raise index.damaged(f"it lists {quote(name)}, which is not a shard beside it")
         read_file(shard, catalog)
     if disputed := homes.keys() ^ catalog.tensors.keys():
         raise index.damaged(f"it and the shards disagree about {quote(min(disputed))}")
     return catalog
+
+
+INDEX = Format(
+    name="safetensors",
+    description="the index of a sharded safetensors model",
+    rank=Rank.SHARD_INDEX,
+    sniff=lambda sample: shard_index.is_index(sample.head, _SUFFIX),
+    find=shard_index.IndexFinder(_SUFFIX),
+    read=_read_sharded,
+    usual_names=(_USUAL_INDEX,),
+)
+FORMAT = Format(
+    name="safetensors",
+    description="a safetensors file",
+    rank=Rank.SINGLE_FILE,
+    sniff=_sniff,
+    find=_Finder(INDEX, suffix=_SUFFIX, usual_index=_USUAL_INDEX),
+    read=_read_single,
+    usual_names=("model.safetensors",),
+)
 
 
 def read_file(file: Blob, catalog: Catalog) -> None:

@@ -1,51 +1,118 @@
-"""Finding the index that lists a safetensors file as one shard of a model."""
+"""Models in Hugging Face's sharded layout: a JSON index whose `weight_map` lists the shards."""
 
 from __future__ import annotations
 
 import json
 import re
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import TYPE_CHECKING
 
-from lightconv.core.text import listing, printable
+from lightconv.core.text import listing, printable, quote
 from lightconv.errors import SourceError
-from lightconv.locate.kinds import Kind
-from lightconv.locate.tree import Tree, read_small
+from lightconv.locate.candidates import visible
+from lightconv.locate.format import Finder, Format, Found
 
-NUMBERED = re.compile(r"\d[-_]of[-_]\d")
+if TYPE_CHECKING:
+    from lightconv.locate.search import Search
+
+_NUMBERED = re.compile(r"\d[-_]of[-_]\d")
+_STANDARD_NUMBER = r"-\d{5,}-of-\d{5,}"
 
 
-def index_of(tree: Tree, shard: Path) -> Path | None:
-    """The index beside `shard` that lists it, whatever the two are called, or None.
+def is_index(head: bytes, suffix: str) -> bool:
+    """Whether a file begins as the index of shards whose names end with `suffix`."""
+    text = head.decode("utf-8-sig", "replace").lstrip()
+    _, _, after_key = text.partition('"weight_map"')
+    weight_map, _, _ = after_key.partition("}")
+    return text.startswith("{") and f'{suffix}"' in weight_map
 
-    If none does and `shard` is numbered, an index that cannot be read is returned, so that its
-    fault is reported. Raises SourceError if several list it.
+
+class IndexFinder(Finder):
+    """For the format of the index. `suffix` is that of its shards, such as `.safetensors`."""
+
+    def __init__(self, suffix: str) -> None:
+        self._suffix = suffix
+
+    def whole(self, search: Search, found: Found) -> Found:
+        return replace(found, is_sharded=True)
+
+    def parts(self, found: Found, neighbours: Sequence[str]) -> list[str]:
+        return [name for name in neighbours if name.casefold().endswith(self._suffix)]
+
+
+class ShardFinder(Finder):
+    """For a format whose files may be shards. It leads from a shard to its index.
+
+    `index` is the format of the index, and `usual_index` a name such as
+    `model.safetensors.index.json`.
     """
-    indexes = [path for path in tree.children(shard.parent) if _may_be_index(tree, path)]
-    files = {index: _listed_files(tree, index) for index in indexes}
-    owners = [index for index in indexes if shard.name.casefold() in files[index]]
-    if len(owners) > 1:
-        raise SourceError(
-            f"{printable(shard)} is a shard of several models. Pass one index:{listing(owners)}"
+
+    def __init__(self, index: Format, *, suffix: str, usual_index: str) -> None:
+        self._index = index
+        self._suffix = suffix
+        self._usual_index = usual_index
+        self._shard_name = re.compile(rf"{_STANDARD_NUMBER}(?:\.[^.]+)?{re.escape(suffix)}$")
+
+    def whole(self, search: Search, found: Found) -> Found:
+        if index := self._index_of(search, found.path):
+            return Found(self._index, index)
+        if not _NUMBERED.search(found.path.name):
+            return found
+        notice = (
+            f"The index that lists {quote(found.path)} is missing, so only this one shard is read."
         )
-    if not owners and NUMBERED.search(shard.name):
-        owners = [index for index in indexes if not files[index] and ".safetensors" in index.name]
-    return owners[0] if owners else None
+        return replace(found, notices=(notice,))
+
+    def in_folder(self, search: Search, folder: PurePath, sniffed: list[Found]) -> list[Found]:
+        no_index = SourceError(
+            f"{printable(folder)} holds shards, but their index, such as {self._usual_index}, "
+            "is missing. Restore it, or pass one shard to read that alone."
+        )
+        return [
+            replace(found, fault=no_index) if self._shard_name.search(found.path.name) else found
+            for found in sniffed
+        ]
+
+    def passed_over(self, search: Search, chosen: Found) -> list[str]:
+        if chosen.format is self._index:
+            return []
+        names = [path.name for path in visible(search.store, chosen.path.parent)]
+        return list(filter(self._shard_name.search, names))
+
+    def _index_of(self, search: Search, shard: PurePath) -> PurePath | None:
+        """The index beside `shard` that lists it, whatever the two are called, or None.
+
+        If none does and `shard` is numbered, an index that cannot be read is returned, so that
+        its fault is reported. Raises SourceError if several list it.
+        """
+        beside = search.store.children(shard.parent) or [shard.with_name(self._usual_index)]
+        indexes = [path for path in beside if self._may_be_index(search, path)]
+        files = {index: _listed_files(search, index) for index in indexes}
+        owners = [index for index in indexes if shard.name.casefold() in files[index]]
+        if len(owners) > 1:
+            raise SourceError(
+                f"{printable(shard)} is a shard of several models. Pass one index:{listing(owners)}"
+            )
+        if not owners and _NUMBERED.search(shard.name):
+            owners = [index for index in indexes if not files[index] and self._suffix in index.name]
+        return owners[0] if owners else None
+
+    def _may_be_index(self, search: Search, path: PurePath) -> bool:
+        if path.name.startswith(".") or path.suffix != ".json" or not search.store.is_file(path):
+            return False
+        try:
+            return "index" in path.name or is_index(search.store.head(path), self._suffix)
+        except SourceError:
+            return False  # Some other JSON file that cannot be read is of no concern.
 
 
-def _may_be_index(tree: Tree, path: Path) -> bool:
-    if path.name.startswith(".") or path.suffix != ".json" or not tree.is_file(path):
-        return False
-    try:
-        return "index" in path.name or tree.kind(path) is Kind.SHARD_INDEX
-    except SourceError:
-        return False  # Some other JSON file that cannot be read is of no concern.
-
-
-def _listed_files(tree: Tree, index: Path) -> set[str]:
+def _listed_files(search: Search, index: PurePath) -> set[str]:
     """The names in its weight map, without case; empty if it cannot be read."""
-    file = tree.fetch([index])[index]
+    file = search.store.blob(index)
     try:
-        content = json.loads(read_small(file))
+        content = json.loads(file.read_all())
     except (SourceError, ValueError, RecursionError):
         return set()
     match content:

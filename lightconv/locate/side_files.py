@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import PurePath
 
-from lightconv.locate.search import Found
-from lightconv.locate.tree import Tree
+from lightconv.locate.format import Found
+from lightconv.storage.store import Store
 
 
-def find_side_files(tree: Tree, found: Found, globs: Sequence[str]) -> dict[str, Path]:
+def find_side_files(store: Store, found: Found, globs: Sequence[str]) -> dict[str, PurePath]:
     folders = [found.path.parent]
     if folders[0].name == "variables":  # A SavedModel or TF Hub module.
         folders += [folders[0].parent / "assets", folders[0].parent]
     return {
         path.name: path
         for folder in reversed(folders if globs else [])
-        for path in tree.children(folder)
+        for path in store.children(folder)
         if any(fnmatchcase(path.name, glob) for glob in globs)
         and not path.name.startswith(".")
-        and tree.is_file(path)
+        and store.is_file(path)
     }

@@ -1,130 +1,181 @@
-"""A tar or zip archive as a tree, from which only the chosen files are unpacked."""
+"""What zip and tar archives share as stores: the names of members, and unpacking to scratch."""
 
 from __future__ import annotations
 
 import os
 import re
+import struct
+import zlib
+from abc import abstractmethod
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 
 from lightconv.core import limits
-from lightconv.core.blob import CHUNK, Blob
+from lightconv.core.blob import Blob
 from lightconv.core.text import quote
-from lightconv.errors import SourceError
-from lightconv.locate.kinds import HEAD_SIZE, Kind, identify
-from lightconv.storage.archive_entries import Entry, entries
+from lightconv.errors import LightconvError, SourceError
 from lightconv.storage.disk import DiskFile, require_space
+from lightconv.storage.local import LocalFile
+from lightconv.storage.store import Scratch, Store
 
-_ZIPPED_FORMATS = {"data.pkl": Kind.PYTORCH, "model.weights.h5": Kind.KERAS}
 _AFTER_SLASH = chr(ord("/") + 1)
+_DECODING_ERRORS = (zlib.error, struct.error, ValueError, IndexError, OverflowError, OSError)
+_CUT_SHORT = ("end of data", "end-of-stream", "not a zip file", "truncated", "empty")
 
 
 @dataclass(frozen=True, slots=True)
-class _Member:
+class Entry:
+    """A file or a link, as its archive lists it."""
+
     name: str
-    number: int
-    size: int
-    kind: Kind
-    head: bytes
-    """Kept for state files only."""
+    number: int = 0
+    """A file's position among the archive's files."""
+    size: int = 0
+    link_to: str | None = None
+    """For a link, the name of the member that it stands for."""
 
 
-class Archive:
+class Archive(Store):
     """Members are known by paths below the archive's own, such as `model.zip/bert/vocab.txt`.
 
     Folders are not stored. Each is a run of the sorted names, so depth costs nothing.
     """
 
-    def __init__(self, path: Path, kind: Kind, scratch: Callable[[], Path]) -> None:
-        self._root, self._kind, self._scratch = path, kind, scratch
-        self._file = Blob(path)
-        self._members = self._list_members()
-        self._names = sorted(self._members)
-        if kind is Kind.ZIP:
-            self._refuse_zipped_formats()
+    def __init__(self, file: Blob, root: PurePath, scratch: Scratch) -> None:
+        """List the archive `file`, whose path is `root`. Raises SourceError if it is damaged."""
+        self._file = file
+        self._root = root
+        self._scratch = scratch
+        self._members = self._by_name(self._list_entries())
+        self._fetched: dict[int, Blob] = {}
+        self.names = sorted(self._members)
+        """Every member's name, with forward slashes."""
 
-    def is_file(self, path: Path) -> bool:
+    @abstractmethod
+    def _list_entries(self) -> Iterator[Entry]:
+        """The files and links, in the order stored."""
+
+    @abstractmethod
+    def _window(self, member: Entry, label: PurePath) -> Blob:
+        """A member for which `is_in_place` is true."""
+
+    @abstractmethod
+    def _contents(self, members: list[Entry]) -> Iterator[Iterator[bytes]]:
+        """The chunks of each of `members` in turn. They are given in the order stored."""
+
+    def is_file(self, path: PurePath) -> bool:
         return path.is_relative_to(self._root) and self._name(path) in self._members
 
-    def is_folder(self, path: Path) -> bool:
+    def is_folder(self, path: PurePath) -> bool:
         return path == self._root or bool(self._run_below(path))
 
-    def children(self, folder: Path) -> list[Path]:
+    def children(self, folder: PurePath) -> list[PurePath]:
         run = self._run_below(folder)
         start = 0 if folder == self._root or not run else len(self._name(folder)) + 1
-        names = {self._names[number][start:].partition("/")[0] for number in run}
+        names = {self.names[number][start:].partition("/")[0] for number in run}
         return [folder / name for name in sorted(names)]
 
-    def kind(self, path: Path) -> Kind:
-        return self._member(path).kind
+    def names_below(self, folder: PurePath) -> list[str]:
+        start = 0 if folder == self._root else len(self._name(folder)) + 1
+        return [self.names[number][start:] for number in self._run_below(folder)]
 
-    def size(self, path: Path) -> int:
+    def size(self, path: PurePath) -> int:
         return self._member(path).size
 
-    def link_target(self, path: Path) -> Path | None:
-        name = self._member(path).name
+    def link_target(self, path: PurePath) -> PurePath | None:
+        name = "/".join(self._parts(self._member(path).name))
         return None if name == self._name(path) else self._root / name
 
-    def state_text(self, path: Path) -> bytes:
-        # The newest checkpoint is on the first line, so the head's whole lines are enough.
-        member = self._member(path)
-        return member.head if member.size <= HEAD_SIZE else member.head.rpartition(b"\n")[0]
+    def stream(self, path: PurePath) -> Iterator[bytes]:
+        for content in self._contents([self._member(path)]):
+            yield from content
 
-    def fetch(self, paths: Iterable[Path]) -> dict[Path, Blob]:
-        wanted: dict[int, list[Path]] = defaultdict(list)  # Links give a member several paths.
-        for path in paths:
-            wanted[self._member(path).number].append(path)
+    def fetch(self, paths: Iterable[PurePath]) -> dict[PurePath, Blob]:
+        members = {path: self._member(path) for path in paths}
+        packed: dict[Entry, PurePath] = {}
+        for path, member in members.items():
+            if member.number in self._fetched:
+                continue
+            if self.is_in_place(path):
+                self._fetched[member.number] = self._window(member, path)
+            else:
+                packed.setdefault(member, path)  # Links give a member several paths.
+        if packed:
+            self._unpack(packed)
+        return {path: self._fetched[member.number] for path, member in members.items()}
+
+    def _unpack(self, labels: dict[Entry, PurePath]) -> None:
+        members = sorted(labels, key=lambda member: member.number)
         folder = self._scratch()
-        stem = f"member-{os.urandom(4).hex()}"
-        needed = sum(self._member(path).size for path, *_ in wanted.values())
+        needed = sum(member.size for member in members)
         require_space(folder, needed, f"unpacking {self._file.label}")
-        files: dict[Path, Blob] = {}
-        with entries(self._file, self._kind) as stored:
-            for number, entry in enumerate(stored):
-                if number in wanted:
-                    # A member's name never reaches the file system, so it cannot lead anywhere.
-                    unpacked = folder / f"{stem}-{number}"
-                    _unpack(entry, unpacked)
-                    files |= {path: Blob(unpacked, label=path) for path in wanted.pop(number)}
-                if not wanted:
-                    break
-        return files
+        for number, content in enumerate(self._contents(members)):
+            member = members[number]
+            # A member's name never reaches the file system, so it cannot lead anywhere.
+            target = folder / f"member-{os.urandom(8).hex()}"
+            with DiskFile(target, member.size, "the unpacked archive") as file:
+                offset = 0
+                for chunk in content:
+                    file.write([offset], memoryview(chunk))
+                    offset += len(chunk)
+            self._fetched[member.number] = LocalFile(target, label=labels[member])
 
-    def _name(self, path: Path) -> str:
+    @contextmanager
+    def _reporting_damage(self, *library_errors: type[Exception]) -> Iterator[None]:
+        """Turn whatever the libraries for archives and compression raise into a SourceError."""
+        file = self._file
+        structural: tuple[type[Exception], ...] = (EOFError, *library_errors)
+        try:
+            yield
+        except LightconvError:
+            raise
+        except structural as error:
+            if not str(error) or any(words in str(error) for words in _CUT_SHORT):
+                raise file.truncated(file.size) from error
+            raise file.damaged(quote(error)) from error
+        except _DECODING_ERRORS as error:
+            raise file.damaged(quote(error)) from error
+        except RecursionError:
+            raise file.damaged("its extended headers never end") from None
+        except RuntimeError as error:  # An encrypted member, or an unknown compression.
+            raise SourceError(
+                f"cannot unpack {file.label}: {quote(error)}. Unpack it yourself."
+            ) from error
+
+    def _name(self, path: PurePath) -> str:
         return "/".join(path.parts[len(self._root.parts) :])
 
-    def _member(self, path: Path) -> _Member:
+    def _member(self, path: PurePath) -> Entry:
         return self._members[self._name(path)]
 
-    def _run_below(self, folder: Path) -> range:
+    def _run_below(self, folder: PurePath) -> range:
         """The positions in the sorted names of every member below `folder`."""
         if folder == self._root:
-            return range(len(self._names))
+            return range(len(self.names))
         if not folder.is_relative_to(self._root):
             return range(0)
         name = self._name(folder)
-        first = bisect_left(self._names, f"{name}/")
-        return range(first, bisect_left(self._names, name + _AFTER_SLASH, first))
+        first = bisect_left(self.names, f"{name}/")
+        return range(first, bisect_left(self.names, name + _AFTER_SLASH, first))
 
-    def _list_members(self) -> dict[str, _Member]:
-        """By name. A link stands for a member of this archive, and never for a file outside."""
-        members: dict[str, _Member] = {}
+    def _by_name(self, entries: Iterable[Entry]) -> dict[str, Entry]:
+        """The files. A link stands for a member of this archive, and never for a file outside."""
+        members: dict[str, Entry] = {}
         links_ahead: dict[str, str] = {}
         name_bytes = 0
-        with entries(self._file, self._kind) as stored:
-            for number, entry in enumerate(stored):
-                name_bytes += len(entry.name) + len(entry.link_to or "")
-                limits.ALL_NAMES.check(name_bytes, self._file.label)
-                name = self._checked_name(entry)
-                if entry.link_to is None:
-                    members[name] = _read_member(name, number, entry)
-                elif (target := "/".join(self._parts(entry.link_to))) in members:
-                    members[name] = members[target]
-                else:
-                    links_ahead[name] = target
+        for entry in entries:
+            name_bytes += len(entry.name) + len(entry.link_to or "")
+            limits.ALL_NAMES.check(name_bytes, self._file.label)
+            name = self._checked_name(entry)
+            if entry.link_to is None:
+                members[name] = entry
+            elif (target := "/".join(self._parts(entry.link_to))) in members:
+                members[name] = members[target]
+            else:
+                links_ahead[name] = target
         for name, target in links_ahead.items():
             if target in members:
                 members.setdefault(name, members[target])
@@ -150,31 +201,3 @@ class Archive:
     def _is_drive(self, part: str) -> bool:
         """On Windows, `C:` starts a path anew."""
         return ":" in part and bool(type(self._root)(part).drive)
-
-    def _refuse_zipped_formats(self) -> None:
-        names = [name.rpartition("/")[2] for name in self._members]
-        kinds = [_ZIPPED_FORMATS[name] for name in names if name in _ZIPPED_FORMATS]
-        if names and all(member.kind is Kind.NUMPY for member in self._members.values()):
-            kinds.append(Kind.NUMPY)
-        # These formats always have such a companion; a zipped download has none.
-        marked = "version" in names or "metadata.json" in names
-        if kinds and (marked or kinds[0] is Kind.NUMPY):
-            raise SourceError(f"{self._file.label} {kinds[0].value}")
-
-
-def _read_member(name: str, number: int, entry: Entry) -> _Member:
-    with entry.open() as content:
-        head = content.read(HEAD_SIZE)
-    kind = identify(head)
-    kept = head if kind is Kind.STATE else b""
-    return _Member(name=name, number=number, size=entry.size, kind=kind, head=kept)
-
-
-def _unpack(entry: Entry, target: Path) -> None:
-    with entry.open() as content, DiskFile(target, entry.size, "the unpacked archive") as file:
-        offset = 0
-        while data := content.read(CHUNK):
-            file.write([offset], memoryview(data))
-            offset += len(data)
-        if offset != entry.size:
-            raise EOFError

@@ -7,9 +7,9 @@ from support.arrays import DTYPES, assert_same, load_bits, random_boxes, values
 
 import lightconv
 from lightconv.core import checksum, limits
-from lightconv.core.blob import Blob
 from lightconv.formats.decoding import snappy
 from lightconv.formats.tensorflow import checkpoint_pb2, slices
+from lightconv.storage.local import LocalFile
 
 EVERY_TYPE = {dtype: values((3, 5), dtype) for dtype in DTYPES}
 EVERY_TYPE |= {"scalar": np.float32(2.5), "empty": np.zeros((0, 3), "i4")}
@@ -114,7 +114,7 @@ def test_snappy_round_trip(seed, tmp_path):
     generator = random.Random(seed)
     words = [generator.randbytes(generator.choice([1, 3, 9, 400])) for _ in range(12)]
     data = b"".join(generator.choice(words) * generator.randrange(1, 9) for _ in range(80))
-    assert snappy.decompress(formats.snappy(data), Blob(tmp_path), limits.METADATA) == data
+    assert snappy.decompress(formats.snappy(data), LocalFile(tmp_path), limits.METADATA) == data
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_snappy_round_trip(seed, tmp_path):
 )
 def test_bad_snappy(stream, tmp_path):
     with pytest.raises(lightconv.DamagedError, match="snappy"):
-        snappy.decompress(bytes.fromhex(stream), Blob(tmp_path), limits.METADATA)
+        snappy.decompress(bytes.fromhex(stream), LocalFile(tmp_path), limits.METADATA)
 
 
 def test_crc_shares_add_up_in_any_order():

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import zipfile
 
 import pytest
 from support import formats, models
@@ -30,20 +29,6 @@ META_GRAPH = field(1, field(2, field(1, field(1, "Add"))) + field(5, "1.15.0")) 
 def test_is_named(tmp_path, refused, content, cause):
     (tmp_path / "model.pb").write_bytes(content)
     assert cause in refused(tmp_path / "model.pb")
-
-
-@pytest.mark.parametrize(
-    ("members", "cause"),
-    [
-        (["m/data.pkl", "m/version"], "PyTorch"),
-        (["metadata.json", "model.weights.h5"], ".keras"),
-    ],
-)
-def test_zipped_formats(tmp_path, refused, members, cause):
-    with zipfile.ZipFile(tmp_path / "model", "w") as archive:
-        for name in members:
-            archive.writestr(name, pickle.dumps({}))
-    assert cause in refused(tmp_path / "model")
 
 
 def test_a_graph_that_was_never_frozen(tmp_path, checkpoint, refused, convert):

@@ -12,9 +12,10 @@ from support import formats
 from support.arrays import assert_same, filled
 
 import lightconv
-from lightconv.locate.kinds import Kind
+from lightconv.formats import table
 from lightconv.locate.search import Search
-from lightconv.storage.archive import Archive
+from lightconv.storage.local import LocalFile
+from lightconv.storage.zip_archive import ZipArchive
 
 TENSORS = filled({"w": (40, 50), "b": 3})
 
@@ -37,6 +38,7 @@ def test_every_format(tmp_path, pack, write, convert, cache):
     assert not cache.exists()
 
 
+@pytest.mark.parametrize("pack", ["zip", "gztar"], indirect=True)
 def test_only_what_is_needed_is_unpacked_and_then_removed(tmp_path, pack, cache):
     formats.bundle(tmp_path / "tree" / "model.ckpt", TENSORS)
     formats.graph(tmp_path / "tree" / "frozen.pb", TENSORS)
@@ -166,7 +168,7 @@ def test_memory_does_not_multiply_with_depth(tmp_path):
         names = [separator.join([str(number), *"d" * 60]) for number in range(300)]
         archive = zip_of(tmp_path / "a", dict.fromkeys(names, b""))
         tracemalloc.start()
-        Archive(archive, Kind.ZIP, lambda: tmp_path)
+        ZipArchive(LocalFile(archive), archive, lambda: tmp_path)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
@@ -175,13 +177,8 @@ def test_memory_does_not_multiply_with_depth(tmp_path):
 
 
 def test_a_folder_named_like_a_windows_drive(tmp_path, model):
-    class WindowsPath(PureWindowsPath):
-        def __fspath__(self):
-            return self.as_posix()
-
-        def absolute(self):
-            return self
-
-    root = WindowsPath(zip_of(tmp_path / "a", {"C:/models/m": model}))
-    found = Search(Archive(root, Kind.ZIP, lambda: tmp_path)).resolve(root)
+    file = LocalFile(zip_of(tmp_path / "a", {"C:/models/m": model}))
+    root = PureWindowsPath("D:/downloads/a")
+    archive = ZipArchive(file, root, lambda: tmp_path)
+    found = Search(archive, table(), lambda: tmp_path).resolve(root)
     assert found.path == root / "C%3A" / "models" / "m"

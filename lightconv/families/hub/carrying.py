@@ -6,7 +6,7 @@ import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
@@ -14,7 +14,6 @@ from lightconv.core.text import byte_size, examples
 from lightconv.families.hub.model import FolderFiles
 from lightconv.families.hub.shipped import read_json_object
 from lightconv.locate.source import Source
-from lightconv.locate.tree import read_small
 
 STANDARD_FILES = (
     "added_tokens.json",
@@ -58,31 +57,32 @@ def carry(source: Source, *, output: Path, dtype: str | None) -> FolderFiles:
     `config.json` is given the `dtype`, if there is one. The `output` may lie inside the folder.
     """
     is_model_folder = not _MODEL_FOLDER_MARKS.isdisjoint(source.neighbours)
-    chosen: dict[str, Path] = {}
+    chosen: dict[str, PurePath] = {}
     left: dict[str, list[str]] = defaultdict(list)
     room = _MOST_BYTES
     for name, path in _entries(source, output, descend=is_model_folder):
         reason = _reason_to_leave(source, name, path, is_model_folder)
-        if not reason and (len(chosen) == _MOST_FILES or source.tree.size(path) > room):
+        if not reason and (len(chosen) == _MOST_FILES or source.store.size(path) > room):
             reason = f"past {_MOST_FILES:,} files or {byte_size(_MOST_BYTES)} in all"
         if reason:
             left[reason].append(name)
         else:
             chosen[name] = path
-            room -= source.tree.size(path)
+            room -= source.store.size(path)
 
-    fetched = source.tree.fetch(
+    fetched = source.store.fetch(
         path for name, path in chosen.items() if name not in source.side_files
     )
     files = {name: source.side_files.get(name) or fetched[path] for name, path in chosen.items()}
-    contents = {name: read_small(file) for name, file in files.items()}
+    contents = {name: file.read_all() for name, file in files.items()}
     if dtype and "config.json" in files:
         contents["config.json"] = _with_dtype(files["config.json"], dtype)
     notices = [
         f"Not carried over ({reason}): {examples(names, _MOST_NAMED)}."
         for reason, names in left.items()
     ]
-    return FolderFiles(files=contents, originals=list(chosen.values()), notices=notices)
+    originals = [path for path in chosen.values() if isinstance(path, Path)]
+    return FolderFiles(files=contents, originals=originals, notices=notices)
 
 
 def name_uncarried(source: Source, *, output: Path) -> list[str]:
@@ -104,33 +104,35 @@ def is_weights(name: str) -> bool:
     return is_index or parts[-1] in _WEIGHT_SUFFIXES or parts[-1].startswith("data-")
 
 
-def _entries(source: Source, output: Path, *, descend: bool) -> Iterator[tuple[str, Path]]:
+def _entries(source: Source, output: Path, *, descend: bool) -> Iterator[tuple[str, PurePath]]:
     """All but the converted weights, the shallowest first. A folder not entered is one entry."""
     root = source.prefix.parent
     output_location = os.path.realpath(output)
     folders = deque([root])
     while folders:
-        for path in source.tree.children(folders.popleft()):
+        for path in source.store.children(folders.popleft()):
             name = path.relative_to(root).as_posix()
             if name in source.parts or os.path.realpath(path) == output_location:
                 continue
             may_enter = descend and not path.name.startswith(".") and not os.path.islink(path)
-            if may_enter and source.tree.is_folder(path):
+            if may_enter and source.store.is_folder(path):
                 folders.append(path)
             elif not path.name.startswith(".lightconv-"):
                 yield name, path
 
 
-def _reason_to_leave(source: Source, name: str, path: Path, is_model_folder: bool) -> str | None:
+def _reason_to_leave(
+    source: Source, name: str, path: PurePath, is_model_folder: bool
+) -> str | None:
     if not is_model_folder and name not in STANDARD_FILES:
         return "no config.json marks them as the model's"
     if path.name.startswith("."):
         return "hidden"
-    if not source.tree.is_file(path):
+    if not source.store.is_file(path):
         return "not a file"
     if is_weights(name):
         return "other weights"
-    if source.tree.size(path) > limits.SIDE_FILE.most:
+    if source.store.size(path) > limits.SIDE_FILE.most:
         return f"larger than {byte_size(limits.SIDE_FILE.most)}"
     return None
 

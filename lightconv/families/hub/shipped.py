@@ -9,19 +9,18 @@ from typing import Any
 from lightconv.core.blob import Blob
 from lightconv.core.text import printable
 from lightconv.errors import SourceError
-from lightconv.locate.kinds import Kind
-from lightconv.locate.tree import kind_of, read_small
+from lightconv.locate.diagnosis import Kind, diagnose
 
 _WEB_PAGE = re.compile(rb"(?i)\W*<(?:!doctype|html|\?xml)")
 
 
 def read_bytes(file: Blob) -> bytes:
     """Return the file's content. Raises SourceError for what a failed download leaves."""
-    kind = kind_of(file)
-    data = read_small(file)
+    data = file.read_all()
+    kind = diagnose(data)
     # A vocabulary may well begin with a tag, such as <pad>.
     is_page = kind is Kind.WEB_PAGE and _WEB_PAGE.match(data)
-    if kind in (Kind.EMPTY, Kind.LFS_POINTER) or is_page:
+    if kind and (kind in (Kind.EMPTY, Kind.LFS_POINTER) or is_page):
         raise SourceError(f"{file.label} {kind.value}")
     return data
 

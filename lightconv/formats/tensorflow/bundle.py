@@ -12,9 +12,8 @@ from lightconv.core.catalog import Catalog, ObjectGraph
 from lightconv.core.dtypes import STRING, DType
 from lightconv.core.layout import Shape
 from lightconv.core.tensor import Box, Span, Stream, Tensor, whole
-from lightconv.core.text import decode_name, printable, quote
+from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
-from lightconv.formats import shards
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 from lightconv.formats.tensorflow import slices, strings, table
 from lightconv.formats.tensorflow.messages import check_version, dtype_of, parse, shape_of
@@ -25,7 +24,7 @@ _BIG_ENDIAN = 1
 
 
 def read(source: Source) -> Catalog:
-    catalog = Catalog("bundle", printable(source.prefix), has_checksums=True)
+    catalog = Catalog("bundle", source.label, has_checksums=True)
     entries = _entries(source.main)
     _, header = next(entries, (b"", b""))
     reader = _Reader(source, parse(proto.BundleHeader, header, source.main))
@@ -92,7 +91,7 @@ class _Reader:
         if not 0 <= shard < self._shard_count or offset < 0 or size < 0:
             raise self._index.damaged(f"{quote(name)} lies outside the data shards")
         if shard not in self._shards:
-            self._shards[shard] = shards.file_named(self._source, self._shard_name(shard))
+            self._shards[shard] = self._source.folder.deferred(self._shard_name(shard))
         if size and offset + size > self._shard_ends.get(shard, 0):
             self._shard_ends[shard] = offset + size
         span = Span(self._shards[shard], offset, size, entry.crc32c)
@@ -108,7 +107,7 @@ class _Reader:
 
     def faults(self) -> list[SourceError]:
         ends = sorted(self._shard_ends.items())
-        return shards.faults(self._source, ((self._shard_name(shard), end) for shard, end in ends))
+        return self._source.folder.faults({self._shard_name(shard): end for shard, end in ends})
 
 
 def _object_graph(catalog: Catalog) -> ObjectGraph | None:

@@ -17,9 +17,8 @@ from lightconv.core.checksum import matches
 from lightconv.core.tensor import Span
 from lightconv.formats.decoding import snappy
 from lightconv.formats.decoding.protobuf import MAX_VARINT, varint
+from lightconv.formats.tensorflow.starts import TABLE_MAGIC, TABLE_START_SIZE, is_bundle
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
-from lightconv.locate.kinds import TABLE_MAGIC
-from lightconv.locate.tensorflow_starts import TABLE_START_SIZE, is_bundle
 
 _HANDLE_SIZE = 2 * MAX_VARINT
 _FOOTER_SIZE = 2 * _HANDLE_SIZE + len(TABLE_MAGIC)

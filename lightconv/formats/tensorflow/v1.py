@@ -12,15 +12,14 @@ from lightconv.core import limits
 from lightconv.core.blob import Blob, Block, Handle, Readable
 from lightconv.core.catalog import Catalog
 from lightconv.core.tensor import Box, Span, Stream, Tensor
-from lightconv.core.text import decode_name, printable, quote
+from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
-from lightconv.formats import shards
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 from lightconv.formats.tensorflow import slices, table
 from lightconv.formats.tensorflow.messages import check_version, dtype_of, parse, shape_of
+from lightconv.formats.tensorflow.names import V1_SHARD
 from lightconv.formats.tensorflow.values import Values
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
-from lightconv.locate.search import V1_SHARD
 from lightconv.locate.source import Source
 
 _SAVED_SLICE, _SLICE_VALUES = 2, 3
@@ -29,8 +28,8 @@ _SMALL_BLOCK = 4 * limits.MiB
 
 
 def read(source: Source) -> Catalog:
-    catalog = Catalog("v1", printable(source.prefix), has_checksums=True)
-    if _RENAMED_SHARD.search(next(iter(source.parts))):
+    catalog = Catalog("v1", source.label, has_checksums=True)
+    if _RENAMED_SHARD.search(source.path.name):
         catalog.notices.append(
             f"{source.main.label} is named like one shard of several, and only it is read. "
             "To read them all, give them names that end like -00000-of-00002."
@@ -48,12 +47,11 @@ def read(source: Source) -> Catalog:
 
 def _shard_files(source: Source) -> list[Blob]:
     """Each shard lists only its own tensors, so one that is absent would go unnoticed."""
-    numbered = V1_SHARD.search(next(iter(source.parts)))
+    numbered = V1_SHARD.search(source.path.name)
     if numbered is None or int(numbered[2]) <= 1:
         return [source.main]
     names = [f"{source.stem}-{n:05}-of-{numbered[2]}" for n in range(int(numbered[2]))]
-    shards.require(source, names)
-    return [shards.file_named(source, name) for name in names]
+    return list(source.folder.require(names).values())
 
 
 class _Reader:

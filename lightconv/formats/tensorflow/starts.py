@@ -11,12 +11,27 @@ from lightconv.formats.decoding import snappy
 from lightconv.formats.decoding.protobuf import LeadingField as Field
 from lightconv.formats.decoding.protobuf import leading_fields, varint
 
+TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
+"""What a table ends with."""
 TABLE_START_SIZE = 64
 """Enough of a table's first block to tell which kind of checkpoint it holds."""
 
 _EMPTY_KEY = b"\0\0"  # No bytes shared with an earlier key, and none of its own.
 _OPERATION = re.compile(rb"[A-Za-z_]")
 _TAG_OR_VERSION = re.compile(rb"[\w.][ -~]{0,31}")
+_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*"  # A byte order mark, blanks and comments.
+_STATE_FILE = re.compile(_TEXT_START + rb"(?:all_)?model_checkpoint_")
+_TEXT_GRAPH = re.compile(
+    _TEXT_START + rb"(?:node|library|versions|meta_\w+|saved_model_\w+)\s*[{:]"
+)
+
+
+def is_state_file(head: bytes) -> bool:
+    return _STATE_FILE.match(head) is not None
+
+
+def is_text_graph(head: bytes) -> bool:
+    return _TEXT_GRAPH.match(head) is not None
 
 
 def is_table(head: bytes) -> bool:

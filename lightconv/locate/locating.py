@@ -1,0 +1,76 @@
+"""From a typed path to a `Source`, through any archives on the way."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from lightconv.core import limits
+from lightconv.core.blob import Blob
+from lightconv.core.text import printable
+from lightconv.errors import SourceError
+from lightconv.locate.format import Table
+from lightconv.locate.search import Search
+from lightconv.locate.side_files import find_side_files
+from lightconv.locate.source import Source
+from lightconv.storage.opening import open_archive
+from lightconv.storage.signatures import is_archive
+from lightconv.storage.store import Scratch, Store
+
+
+def locate(
+    typed: PurePath,
+    store: Store,
+    table: Table,
+    scratch: Scratch,
+    *,
+    side_files: Sequence[str] = (),
+    listing_only: bool = False,
+) -> Source:
+    """Find the model that `typed` means, and the files near it that match the `side_files` globs.
+
+    What has to be unpacked goes to `scratch()`. With `listing_only`, the model's other files are
+    unpacked only if they are read. Raises SourceError if there is no model, or several.
+    """
+    if isinstance(typed, Path) and _is_special_file(typed):
+        raise SourceError(f"{printable(typed)} is a pipe or device. Save it to a file first.")
+    archives: dict[PurePath, Blob] = {}
+    notices: list[str] = []
+    while True:
+        search = Search(store, table, scratch)
+        archive = _archive_on_the_way(search, typed)
+        if archive is None:
+            found = search.resolve(typed)
+            notices += [*search.notices, *found.notices]
+            if found.format.read is not None:
+                break
+            archive = typed = found.path
+        limits.ARCHIVE_NESTING.check(len(archives) + 1, str(archive))
+        archives[archive] = store.blob(archive)
+        store = open_archive(archives[archive], archive, scratch)
+
+    source = Source(replace(found, described_by=(*found.described_by, typed)), store, scratch)
+    source.archives = archives
+    source.notices = notices
+    source.listing_only = listing_only
+    parts = [] if listing_only else found.format.find.parts(found, source.neighbours)
+    beside = find_side_files(store, found, side_files)
+    files = source.fetch([*(found.path.with_name(name) for name in parts), *beside.values()])
+    source.side_files = {name: files[path] for name, path in beside.items()}
+    return source
+
+
+def _is_special_file(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _archive_on_the_way(search: Search, typed: PurePath) -> PurePath | None:
+    """`typed` may be an archive, or go on inside one to choose among its models."""
+    store = search.store
+    file = next(filter(store.is_file, (typed, *typed.parents)), None)
+    if file is None or search.is_raw_part(file) or not is_archive(store.head(file)):
+        return None
+    is_itself_a_model = file == typed and search.format_of(file) is not None
+    return None if is_itself_a_model else file

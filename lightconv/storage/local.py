@@ -1,0 +1,160 @@
+"""Files on this machine, with every failure turned into a message that names the file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path, PurePath
+
+from lightconv.core.blob import HEAD_SIZE, Blob, Handle
+from lightconv.core.text import printable
+from lightconv.errors import SourceError
+from lightconv.storage import system
+from lightconv.storage.store import Store, folded
+
+
+class LocalStore(Store):
+    """This machine's disks."""
+
+    def is_file(self, path: PurePath) -> bool:
+        return os.path.isfile(path)
+
+    def is_folder(self, path: PurePath) -> bool:
+        return os.path.isdir(path)
+
+    def children(self, folder: PurePath) -> list[PurePath]:
+        if not self.is_folder(folder):
+            return []
+        with _reading(folder):
+            return [folder / name for name in sorted(os.listdir(folder))]
+
+    def size(self, path: PurePath) -> int:
+        return LocalFile(path).size
+
+    def head(self, path: PurePath, length: int = HEAD_SIZE) -> bytes:
+        # Not through LocalFile, which objects to a file that grows, as a training run's log does.
+        with _reading(path), open(path, "rb") as file:
+            return file.read(length)
+
+    def tail(self, path: PurePath, length: int) -> bytes:
+        with _reading(path), open(path, "rb") as file:
+            file.seek(max(0, self.size(path) - length))
+            return file.read(length)
+
+    def fetch(self, paths: Iterable[PurePath]) -> dict[PurePath, Blob]:
+        return {path: LocalFile(path) for path in paths}
+
+    def as_listed(self, path: PurePath) -> PurePath:
+        """NTFS and APFS accept a name in any case."""
+        if not self.is_file(path):
+            return path
+        names = [child.name for child in self.children(path.parent)]
+        if path.name in names:
+            return path
+        wanted = folded(path.name)
+        return next((path.with_name(name) for name in names if folded(name) == wanted), path)
+
+
+class LocalFile(Blob):
+    """A file on this machine, which must not change between its first reading and its last."""
+
+    def __init__(self, path: PurePath, label: object = None) -> None:
+        super().__init__(label or path)
+        self.path = Path(path).absolute()
+        """Absolute, since the working directory may change before the file is read."""
+        self._first_seen: _Version | None = None
+
+    @property
+    def size(self) -> int:
+        if self._first_seen:
+            return self._first_seen.size
+        with _reading(self.label):
+            return os.path.getsize(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[Handle]:
+        with _reading(self.label):
+            raw = FileIO(self.path)
+        with raw:
+            version = self._require_unchanged(raw)
+            yield _LocalHandle(self, raw, version.size)
+            self._require_unchanged(raw)
+
+    def changed(self, size: int) -> SourceError:
+        has_shrunk = self._first_seen is not None and size < self._first_seen.size
+        change = f"was truncated to {size:,} bytes" if has_shrunk else "changed"
+        return SourceError(
+            f"{self.label} {change} while it was being read. "
+            "Wait until nothing writes to it, then try again."
+        )
+
+    def _require_unchanged(self, raw: FileIO) -> _Version:
+        version = _Version.of(raw)
+        if self._first_seen is None:
+            self._first_seen = version
+        if version != self._first_seen:
+            raise self.changed(version.size)
+        return version
+
+
+class _LocalHandle(Handle):
+    file: LocalFile
+
+    def __init__(self, file: LocalFile, raw: FileIO, size: int) -> None:
+        super().__init__(file, size)
+        self._raw = raw
+
+    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
+        raw, read_at, filled = self._raw, system.read_at, 0
+        try:
+            for offset in offsets:
+                end = filled + length
+                while filled < end:
+                    received = read_at(raw, buffer[filled:end], offset)
+                    if not received:
+                        raise self.file.changed(os.fstat(raw.fileno()).st_size)
+                    filled += received
+                    offset += received
+        except OSError as error:
+            raise unreadable(self.file.label, error) from error
+
+    def expect_scattered_reads(self) -> None:
+        system.expect_scattered_reads(self._raw)
+
+
+@dataclass(frozen=True)
+class _Version:
+    """What tells a file from another that took its place, and from itself after a write."""
+
+    size: int
+    modified: int
+    inode: int
+    status_changed: int
+    """`cp -p` and rsync keep the size and `modified`, and inodes are reused. This cannot be set."""
+
+    @staticmethod
+    def of(raw: FileIO) -> _Version:
+        status = os.fstat(raw.fileno())
+        return _Version(
+            size=status.st_size,
+            modified=status.st_mtime_ns,
+            inode=status.st_ino,
+            status_changed=status.st_ctime_ns,
+        )
+
+
+def unreadable(label: object, error: OSError) -> SourceError:
+    """The error to raise when the system refuses to read what the user knows as `label`."""
+    remedy = system.remedy(error, otherwise="Check the file, its permissions and its disk.")
+    return SourceError(f"cannot read {printable(label)}: {error.strerror or error}. {remedy}")
+
+
+@contextmanager
+def _reading(label: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(label, error) from error

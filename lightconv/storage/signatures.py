@@ -1,0 +1,39 @@
+"""Telling archives by their first bytes, without loading the libraries that read them."""
+
+from __future__ import annotations
+
+import re
+
+TAR_RECORD = 512
+_TAR_MAGIC = slice(257, 262)
+_TAR_CHECKSUM = slice(148, 156)
+# MediaPipe pads the front of a zip with zeros, so that its first member is aligned.
+_ZIP_START = re.compile(rb"\0{0,3}PK(?:\x03\x04|\x05\x06)")
+
+
+def is_zip(head: bytes) -> bool:
+    return _ZIP_START.match(head) is not None
+
+
+def is_gzip(head: bytes) -> bool:
+    return head.startswith(b"\x1f\x8b\x08")
+
+
+def is_tar(head: bytes) -> bool:
+    """Whether `head` begins with a tar header. The oldest kind has a checksum but no magic."""
+    return head[_TAR_MAGIC] == b"ustar" or has_tar_checksum(head)
+
+
+def has_tar_checksum(head: bytes) -> bool:
+    field = head[_TAR_CHECKSUM]
+    octal = re.fullmatch(rb" *([0-7]+)[\0 ]*", field)
+    if octal is None or len(head) < TAR_RECORD:
+        return False
+    # The checksum counts its own field as spaces.
+    expected = sum(head[:TAR_RECORD]) - sum(field) + ord(" ") * len(field)
+    return int(octal[1], 8) == expected
+
+
+def is_archive(head: bytes) -> bool:
+    """Whether a file is of a kind that is searched for a model."""
+    return is_tar(head) or is_zip(head) or is_gzip(head)

@@ -1,0 +1,98 @@
+"""A zip archive as a store. A stored member is read in place; others are unpacked on demand."""
+
+from __future__ import annotations
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from pathlib import PurePath
+
+from lightconv.core import limits
+from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, chunks
+from lightconv.core.text import quote
+from lightconv.storage.archive import Archive, Entry
+from lightconv.storage.decompression import MOST_EXPANSION, decompressed
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+"""A signature, fields that the directory repeats, and the lengths of the name and the extras."""
+_LOCAL_SIGNATURE = b"PK\x03\x04"
+_ENCRYPTED = 0x1
+
+
+class ZipArchive(Archive):
+    """zipfile reads the directory. It does not read the members, since it offers no window and
+    expands bzip2 and LZMA without bound.
+    """
+
+    def head(self, path: PurePath, length: int = HEAD_SIZE) -> bytes:
+        head = b""
+        with closing(self._content(self._member(path), HEAD_SIZE)) as content:
+            for chunk in content:
+                head += chunk
+                if len(head) >= length:
+                    break
+        return head[:length]
+
+    def is_in_place(self, path: PurePath) -> bool:
+        return self._directory[self._member(path).number].compress_type == zipfile.ZIP_STORED
+
+    def _list_entries(self) -> Iterator[Entry]:
+        file = self._file
+        with self._reporting_damage(zipfile.BadZipFile), file.as_file() as content:
+            self._directory = zipfile.ZipFile(content).infolist()
+        limits.ARCHIVE_MEMBERS.check(len(self._directory), file.label)
+        limits.ARCHIVE_SIZE.check(sum(info.file_size for info in self._directory), file.label)
+        if sum(info.compress_size for info in self._directory) > file.size:
+            raise file.damaged("its directory claims more bytes than the file has")
+        for number, info in enumerate(self._directory):
+            expansion = MOST_EXPANSION.get(info.compress_type)
+            if expansion and info.file_size > expansion * info.compress_size:
+                raise file.damaged(
+                    f"its directory claims {info.file_size:,} bytes for {quote(info.filename)}, "
+                    f"more than its {info.compress_size:,} stored bytes can hold"
+                )
+            if not info.filename.endswith("/"):
+                yield Entry(name=info.filename, number=number, size=info.file_size)
+
+    def _window(self, member: Entry, label: PurePath) -> Blob:
+        info = self._directory[member.number]
+        with self._reporting_damage():
+            return self._file.window(self._data_offset(info), member.size, label, crc32=info.CRC)
+
+    def _contents(self, members: list[Entry]) -> Iterator[Iterator[bytes]]:
+        return (self._content(member, CHUNK) for member in members)
+
+    def _content(self, member: Entry, chunk_size: int) -> Generator[bytes]:
+        """Exactly the member's bytes. Its CRC is checked before the last chunk is given out."""
+        info = self._directory[member.number]
+        crc, left = 0, member.size
+        with self._reporting_damage(), self._file.open() as handle:
+            stored = chunks(handle, self._data_offset(info), info.compress_size, chunk_size)
+            content = decompressed(stored, info.compress_type, member.size, chunk_size)
+            while left:
+                chunk = next(content, b"")[:left]
+                if not chunk:
+                    raise self._file.damaged(f"{quote(member.name)} ends too early")
+                crc = zlib.crc32(chunk, crc)
+                left -= len(chunk)
+                if not left and crc != info.CRC:
+                    raise self._file.damaged(f"{quote(member.name)} fails its CRC-32 checksum")
+                yield chunk
+
+    def _data_offset(self, info: zipfile.ZipInfo) -> int:
+        """Where a member's bytes begin. Its own header may have other extras than the directory."""
+        if info.flag_bits & _ENCRYPTED:
+            raise RuntimeError(f"{info.filename} is encrypted")
+        with self._file.open() as handle:
+            header = handle.read(info.header_offset, _LOCAL_HEADER.size)
+            signature, name_length, extras_length = _LOCAL_HEADER.unpack(header)
+            name_offset = info.header_offset + _LOCAL_HEADER.size
+            name = handle.read(name_offset, name_length) if signature == _LOCAL_SIGNATURE else b""
+        # No checksum covers a name, and in some formats it is a tensor's.
+        if info.orig_filename not in (name.decode("utf-8", "replace"), name.decode("cp437")):
+            raise self._file.damaged(
+                f"the header of {quote(info.filename)} disagrees with the directory"
+            )
+        return int(name_offset + name_length + extras_length)
