@@ -68,7 +68,12 @@ def _folder_files(
     if plan.recipe.model_type:
         shapes = {tensor.name: tensor.shape for tensor in plan.outputs}
         facts = Facts(
-            shapes=shapes, options=plan.options, source=source, output=output, dtype=dtype
+            shapes=shapes,
+            options=plan.options,
+            source=source,
+            catalog=catalog,
+            output=output,
+            dtype=dtype,
         )
         made: FolderFiles = family.named(plan.recipe.model_type).module("folder").files(facts)
         return made

@@ -55,7 +55,7 @@ def load(given: str | os.PathLike[str]) -> Recipe:
 def _library() -> Library:
     return Library(
         names=names(),
-        shared=_SHARED,
+        shared=[*_SHARED, *families()],
         recipe=builtin,
         computed_tables={
             family.name: _deferred(family, "tables", "compute") for family in providing("tables")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lightconv.core.names import SHADOW_SUFFIX, without_suffix
+from lightconv.core.catalog import Catalog
+from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, without_suffix
 from lightconv.families.family import Family, families
 from lightconv.recipes.pattern import Pattern
 
@@ -24,19 +25,27 @@ def recognise(names: Iterable[str]) -> list[str]:
     return [name for name, family in families().items() if family.auto and stored.fit(family)]
 
 
-def suggest(names: Iterable[str]) -> list[str]:
-    """The families that fit these names, and that only `--recipe` applies."""
-    stored = _Names(names)
+def suggest(catalog: Catalog) -> list[str]:
+    """The families that fit the checkpoint, and that only `--recipe` applies."""
+    stored = _Names(_keys_and_variable_names(catalog))
     return [name for name, family in families().items() if not family.auto and stored.fit(family)]
 
 
-def relatives(names: Iterable[str]) -> list[Relative]:
+def relatives(catalog: Catalog) -> list[Relative]:
     """The families that have all their marks under some scope, or else all their traits."""
-    stored = _Names(names)
+    stored = _Names(_keys_and_variable_names(catalog))
     marked = {name: stored.scopes_that_fit(family) for name, family in families().items()}
     if not any(marked.values()):
         marked = {name: stored.scopes_with(family.traits) for name, family in families().items()}
     return [Relative(name, sorted(scopes)) for name, scopes in marked.items() if scopes]
+
+
+def _keys_and_variable_names(catalog: Catalog) -> list[str]:
+    """A TF2 key such as `variables/5` says nothing, but its variable's own name does."""
+    keys = list(catalog.tensors)
+    is_object_based = any(key.endswith(VARIABLE_SUFFIX) for key in keys)
+    graph = catalog.object_graph() if is_object_based else None
+    return [*keys, *graph.full_names.values()] if graph else keys
 
 
 class _Names:
@@ -70,6 +79,8 @@ class _Names:
         return pattern.longest_literal in self._text and pattern.any_in(self._names, {})
 
     def _scopes_of(self, text: str) -> set[str]:
+        if text.startswith("**"):  # It matches at any depth, so the family needs no scope.
+            return {""} if self._has(text) else set()
         literal = Pattern(text).longest_literal
         if literal not in self._text:
             return set()

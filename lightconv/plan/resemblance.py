@@ -24,13 +24,13 @@ _NAME_BASED = "a name-based checkpoint, whose keys are the variables' names, as 
 
 def near_families(catalog: Catalog) -> list[str]:
     """Sentences on each family that the checkpoint resembles, with any flags that convert it."""
-    found = relatives(catalog.tensors)
+    found = relatives(catalog)
     return [sentence for relative in found for sentence in _describe(catalog, relative)]
 
 
 def better_families(catalog: Catalog, recipe: Recipe) -> list[str]:
     """Sentences on the families that fit though `auto` does not apply them, other than `recipe`."""
-    fitting = [name for name in suggest(catalog.tensors) if name not in recipe.ancestors]
+    fitting = [name for name in suggest(catalog) if name not in recipe.ancestors]
     return [f"It fits the family {name}: pass --recipe {name} to convert it." for name in fitting]
 
 

@@ -17,6 +17,7 @@ from lightconv.locate.source import Source
 
 STANDARD_FILES = (
     "added_tokens.json",
+    "bpe.codes",
     "chat_template.jinja",
     "config.json",
     "generation_config.json",
@@ -24,9 +25,11 @@ STANDARD_FILES = (
     "preprocessor_config.json",
     "processor_config.json",
     "sentencepiece.bpe.model",
+    "source.spm",
     "special_tokens_map.json",
     "spiece.model",
     "spm.model",
+    "target.spm",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
 from lightconv.core.text import examples, quote
 from lightconv.errors import PlanError, SourceError
 from lightconv.families.hub.model import Shapes
@@ -26,6 +27,7 @@ class Facts:
     """Those of the tensors that are written."""
     options: Mapping[str, Sequence[str]]
     source: Source
+    catalog: Catalog
     output: Path
     dtype: str | None
     """What floats are cast to, if they are."""
