@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
-from lightconv.formats import pickle, safetensors, task, tensorflow, zip_checks
+from lightconv.formats import keras, pickle, safetensors, task, tensorflow, zip_checks
 from lightconv.formats.lookalikes import LOOKALIKES
 from lightconv.locate.format import Table
 from lightconv.locate.source import Source
@@ -20,6 +20,9 @@ FORMATS = [
     pickle.FORMAT,
     tensorflow.GRAPH,
     safetensors.INDEX,
+    keras.KERAS,
+    keras.HDF5,
+    keras.INDEX,
     task.FORMAT,
 ]
 

@@ -32,6 +32,5 @@ LOOKALIKES = (
         lambda head: head.startswith(b"\x93NUMPY"),
     ),
     Lookalike("is a PyTorch file, which is not read.", is_old_pytorch),
-    Lookalike("is a Keras HDF5 file, which is not read.", lambda head: head[:4] == b"\x89HDF"),
     Lookalike("is a TFLite model, which is not read.", lambda head: head[4:8] == b"TFL3"),
 )

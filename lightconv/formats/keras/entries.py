@@ -40,11 +40,12 @@ class Entry:
 
 def read(value: object) -> Entry | None:
     """The entry that `value` is, or None if it has another form."""
-    match value:
-        case {"class_name": str(class_name), "config": list(layers), **fields}:
+    fields: Settings = value if isinstance(value, dict) else {}
+    match fields:
+        case {"class_name": str(class_name), "config": list(layers)}:
             # A Sequential before Keras 2.2.3.
             return Entry(class_name=class_name, settings={"layers": layers}, fields=fields)
-        case {"class_name": str(class_name), "config": dict(settings), **fields}:
+        case {"class_name": str(class_name), "config": dict(settings)}:
             package = str(fields.get("module", "keras")).partition(".")[0]
             if package not in _OWN_PACKAGES and ">" not in class_name:
                 # Many projects have a `MultiHeadAttention` of their own, with other weights.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-from dataclasses import dataclass, field
 from itertools import pairwise
 from math import prod
 
@@ -17,41 +16,26 @@ from lightconv.errors import SourceError
 from lightconv.formats.keras.chunks import Dataset
 from lightconv.formats.keras.hdf5_library import Entry, Library
 
-SIGNATURE = b"\x89HDF\r\n\x1a\n"
-
 Attributes = dict[str, str | list[str]]
+Groups = dict[str, Attributes]
+"""By path, the root's being empty. Only the attributes that Keras writes are there."""
 
 _KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 _OPAQUE_PAIR = "|V2"
-_FIRST_USER_BLOCK = 512
 
 
-@dataclass
-class Contents:
-    """What one or more HDF5 files hold besides their tensors."""
-
-    groups: dict[str, Attributes] = field(default_factory=dict)
-    """By path; the root's is empty. Only the attributes that Keras writes are there."""
-    links: dict[str, str] = field(default_factory=dict)
-    """Each further name of an object, with the path that it stands for."""
-
-
-def signature_offsets(size: int) -> list[int]:
-    """Where the signature can be: first, or after a user block of 512 bytes, 1,024 and so on."""
-    offsets = [0, *(_FIRST_USER_BLOCK << doublings for doublings in range(size.bit_length()))]
-    return [offset for offset in offsets if offset + len(SIGNATURE) <= size]
-
-
-def read_into(catalog: Catalog, contents: Contents, blob: Blob, library: Library) -> None:
-    """Add the datasets of `blob` to `catalog`, under their paths, and the rest to `contents`."""
-    listing = _Listing(catalog, contents, blob, library)
+def read_into(catalog: Catalog, blob: Blob, library: Library) -> Groups:
+    """Add the datasets of `blob` to `catalog`, under their paths, and return its groups."""
+    listing = _Listing(catalog, blob, library)
     library.list_entries(blob, listing.take)
     listing.finish()
+    return listing.groups
 
 
 class _Listing:
-    def __init__(self, catalog: Catalog, contents: Contents, blob: Blob, library: Library) -> None:
-        self._catalog, self._contents, self._blob, self._library = catalog, contents, blob, library
+    def __init__(self, catalog: Catalog, blob: Blob, library: Library) -> None:
+        self._catalog, self._blob, self._library = catalog, blob, library
+        self.groups: Groups = {}
         self._entries = 0
         self._path_bytes = 0
         self._bytes_not_stored = 0
@@ -69,7 +53,6 @@ class _Listing:
                 self._take_dataset(name, entry)
             case "link":
                 target = posixpath.join("/", posixpath.dirname(name), _readable(entry["target"]))
-                self._contents.links[name] = posixpath.normpath(target).lstrip("/")
                 self._catalog.skipped[name] = f"a link to {quote(posixpath.normpath(target))}"
             case "other":
                 self._catalog.skipped[name] = entry["what"]
@@ -99,9 +82,10 @@ class _Listing:
         limits.OBJECT_DEPTH.check(name.count("/") + name.count("\\"), label)
 
     def _take_group(self, name: str, attributes: Attributes) -> None:
-        known = self._contents.groups.setdefault(name, {})
-        for key, value in attributes.items():
-            known[key] = _readable(value) if isinstance(value, str) else [*map(_readable, value)]
+        self.groups[name] = {
+            key: _readable(value) if isinstance(value, str) else [*map(_readable, value)]
+            for key, value in attributes.items()
+        }
         # A group comes before its datasets, so this is settled in time for them.
         lists_layers = any(key.startswith("layer_names") for key in attributes)
         self._is_keras |= lists_layers or name.rpartition("/")[2] == "vars"

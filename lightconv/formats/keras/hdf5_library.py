@@ -27,6 +27,7 @@ from lightconv.errors import SourceError
 Entry = dict[str, Any]
 
 _WORKER = Path(__file__).with_name("hdf5_worker.py")
+_SUPERBLOCK_SIZE = 96
 
 
 class Library:
@@ -165,6 +166,8 @@ def _has_h5py() -> bool:
 def _failure(blob: Blob, size: int, reason: str) -> SourceError:
     if end := re.search(r"truncated file.*stored_eof = (\d+)", reason):
         return blob.truncated(size, int(end[1]))
+    if size < _SUPERBLOCK_SIZE:
+        return blob.truncated(size)
     return blob.damaged(f"it does not parse as HDF5 ({printable(reason[:200])})")
 
 

@@ -26,7 +26,6 @@ _ATTRIBUTES = (
     "layer_names",
     "model_config",
     "name",
-    "training_config",
     "weight_names",
 )
 
@@ -77,6 +76,7 @@ class ParentFile(io.RawIOBase):
             count = min(_CHUNK_CACHE, wanted - start)
             send("read", offset=self._position + start, count=count)
             target[start : start + count] = receive()[1]
+        target[wanted:] = bytes(len(target) - wanted)  # h5py does not look at the count.
         self._position += wanted
         return wanted
 
@@ -151,7 +151,7 @@ class OpenFile:
         return h5py.Dataset(h5py.h5d.open(self._file.id, path.encode(errors="surrogateescape")))
 
 
-def _describe(dataset: Any) -> dict[str, object]:
+def _describe(dataset: Any) -> dict[str, Any]:
     properties = dataset.id.get_create_plist()
     layout = properties.get_layout()
     if layout == h5py.h5d.VIRTUAL:

@@ -18,37 +18,42 @@ from lightconv.core.tensor import Tensor
 from lightconv.core.text import quote
 from lightconv.formats.keras import keras1, named, parts
 from lightconv.formats.keras.config import Node
-from lightconv.formats.keras.hdf5 import Attributes, Contents
+from lightconv.formats.keras.hdf5 import Attributes, Groups
 from lightconv.formats.keras.state import METRIC, OPTIMIZER, Finding
 
 _OWN_WEIGHTS = "top_level_model_weights"
 _OPTIMIZER = "optimizer_weights"
 
 
-def layers_group(contents: Contents) -> str | None:
+def layers_group(groups: Groups) -> str | None:
     """The path of the group that lists the layers, or None if the file has another layout."""
     for path in ("model_weights", ""):
-        if {"layer_names", "layer_names0"} & contents.groups.get(path, {}).keys():
+        if {"layer_names", "layer_names0"} & groups.get(path, {}).keys():
             return path
     return None
 
 
 def findings(
-    catalog: Catalog, contents: Contents, root: str, model: Node | None, blob: Blob
+    catalog: Catalog, groups: Groups, root: str, model: Node | None, blob: Blob
 ) -> Iterator[Finding]:
     """The role or the state of each tensor that the file lists.
 
     Raises DamagedError if something is listed and absent.
     """
     nodes = {node.name: node for node in model.children} if model else {}
-    version = str(contents.groups[root].get("keras_version", "1"))
-    is_theano = contents.groups[root].get("backend") == "theano"
-    owners = _listed(contents.groups[root], "layer_names")
-    if posixpath.join(root, _OWN_WEIGHTS) in contents.groups:
+    version = str(groups[root].get("keras_version", "1"))
+    is_theano = groups[root].get("backend") == "theano"
+    owners = _listed(groups[root], "layer_names")
+    if owners and all(_path(root, owner) in catalog.tensors for owner in owners):
+        # A shard of transformers lists its variables where others list their layers.
+        for variable, role in named.roles(owners, owner=None).items():
+            yield _path(root, variable), role
+        return
+    if posixpath.join(root, _OWN_WEIGHTS) in groups:
         owners.append(_OWN_WEIGHTS)
 
     for owner in dict.fromkeys(owners):
-        weights = _weights(catalog, contents, _path(root, owner), blob)
+        weights = _weights(catalog, groups, _path(root, owner), blob)
         node, name = (None, "") if owner == _OWN_WEIGHTS else (nodes.get(owner), owner)
         roles = (
             _numbered_roles(weights, node, name)
@@ -66,6 +71,16 @@ def findings(
             yield tensor.name, OPTIMIZER
 
 
+def variables(groups: Groups, root: str) -> dict[str, str]:
+    """The path of each layer's weight, with its variable's name."""
+    return {
+        _path(group, variable): variable
+        for group, attributes in groups.items()
+        if group.startswith(root)
+        for variable in _listed(attributes, "weight_names")
+    }
+
+
 def _listed(attributes: Attributes, key: str) -> list[str]:
     """A list of names. Keras splits one that would not fit a header into `KEY0`, `KEY1`, …"""
     numbered = takewhile(attributes.__contains__, (f"{key}{number}" for number in count()))
@@ -77,12 +92,12 @@ def _path(group: str, name: str) -> str:
     return "/".join(key for key in f"{group}/{name}".split("/") if key not in ("", "."))
 
 
-def _weights(catalog: Catalog, contents: Contents, group: str, blob: Blob) -> dict[str, Tensor]:
+def _weights(catalog: Catalog, groups: Groups, group: str, blob: Blob) -> dict[str, Tensor]:
     """The tensors of a layer's group, by the names of their variables."""
-    if group not in contents.groups and group not in catalog.skipped:
+    if group not in groups and group not in catalog.skipped:
         raise blob.damaged(f"it lists the layer {quote(group)}, which is not there")
     weights = {}
-    for variable in _listed(contents.groups.get(group, {}), "weight_names"):
+    for variable in _listed(groups.get(group, {}), "weight_names"):
         path = _path("" if variable.startswith("/") else group, variable)
         if path in catalog.tensors:
             weights[variable] = catalog.tensors[path]

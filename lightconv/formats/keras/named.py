@@ -64,9 +64,9 @@ def _bare(name: str) -> str:
 def _variables(names: Iterable[str]) -> dict[str, _Variable]:
     variables = {}
     for name in names:
-        *scope, leaf = _bare(name).split("/")
+        *path, leaf = _bare(name).split("/")
         part = without_number(leaf) if without_number(leaf) in _KNOWN_PARTS else leaf
-        variables[name] = _Variable(scope=tuple(scope), part=part)
+        variables[name] = _Variable(scope=tuple(path), part=part)
 
     recurrent = {v.scope for v in variables.values() if v.part == "recurrent_kernel"}
     scopes = {variable.scope for variable in variables.values()}

@@ -1,0 +1,75 @@
+"""The files of one model: an HDF5 file, the shards that an index lists, or a `.keras` archive."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
+from lightconv.core.text import quote
+from lightconv.locate.folder import Folder
+from lightconv.locate.source import Source
+
+CONFIG, METADATA = "config.json", "metadata.json"
+WEIGHTS = ("model.weights.h5", "model.weights.json")
+"""What a `.keras` calls its weights: one file, or the index of several."""
+
+
+def read_hdf5(source: Source) -> Catalog:
+    catalog = Catalog("hdf5", source.label)
+    _read_files(catalog, [source.main])
+    return catalog
+
+
+def read_sharded(source: Source) -> Catalog:
+    catalog = Catalog("hdf5", source.label)
+    _read_shards(catalog, source.main, source.folder)
+    return catalog
+
+
+def read_keras(source: Source) -> Catalog:
+    """`source.main` is the zip, or the weights in a folder."""
+    if source.path.name in WEIGHTS:
+        folder, name = source.folder, source.path.name
+    else:
+        folder = source.unzipped()
+        name = next(filter(folder.has, WEIGHTS))
+    catalog = Catalog("keras", source.label)
+    files = folder.fetch([CONFIG, name])
+    config_text = files[CONFIG].read_all()
+    if name.endswith(".json"):
+        _read_shards(catalog, files[name], folder, config_text)
+    else:
+        _read_files(catalog, [files[name]], config_text)
+    return catalog
+
+
+def _read_files(catalog: Catalog, files: Sequence[Blob], config_text: bytes = b"") -> set[str]:
+    from lightconv.formats.keras import weights  # Every command imports this module, but not that.
+
+    return weights.read_into(catalog, files, config_text)
+
+
+def _read_shards(catalog: Catalog, index: Blob, folder: Folder, config_text: bytes = b"") -> None:
+    homes = _weight_map(index)
+    shards = folder.require(sorted({name for names in homes.values() for name in names}))
+    groups = _read_files(catalog, list(shards.values()), config_text)
+    present = groups | catalog.tensors.keys()
+    for key in homes:
+        # Keras lists `/layers/dense/vars`. transformers has the model's name before the slash.
+        if key not in present and key.partition("/")[2] not in present:
+            raise index.damaged(f"it lists {quote(key)}, which is in none of the shards")
+
+
+def _weight_map(index: Blob) -> dict[str, list[str]]:
+    """The shards of each variable or, in Keras's index, of each group of variables."""
+    text = index.read_all()
+    try:
+        homes = json.loads(text)["weight_map"]
+        lists = {key: [home] if isinstance(home, str) else [*home] for key, home in homes.items()}
+    except (ValueError, RecursionError, TypeError, KeyError, AttributeError):
+        lists = {}
+    if not lists or not all(isinstance(name, str) for names in lists.values() for name in names):
+        raise index.damaged("its JSON is truncated, or its weight_map does not list files")
+    return lists
