@@ -10,6 +10,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.locate.folder import Folder
 from lightconv.locate.source import Source
+from lightconv.storage.signatures import is_zip
 
 CONFIG, METADATA = "config.json", "metadata.json"
 WEIGHTS = ("model.weights.h5", "model.weights.json")
@@ -30,12 +31,10 @@ def read_sharded(source: Source) -> Catalog:
 
 def read_keras(source: Source) -> Catalog:
     """`source.main` is the zip, or the weights in a folder."""
-    if source.path.name in WEIGHTS:
-        folder, name = source.folder, source.path.name
-    else:
-        folder = source.unzipped()
-        name = next(filter(folder.has, WEIGHTS))
-    catalog = Catalog("keras", source.label)
+    is_zipped = is_zip(source.folder.head(source.path.name))
+    folder = source.unzipped() if is_zipped else source.folder
+    name = next(filter(folder.has, WEIGHTS)) if is_zipped else source.path.name
+    catalog = Catalog("keras", source.label, has_checksums=is_zipped)
     files = folder.fetch([CONFIG, name])
     config_text = files[CONFIG].read_all()
     if name.endswith(".json"):

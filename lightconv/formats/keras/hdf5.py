@@ -38,6 +38,7 @@ class _Listing:
         self.groups: Groups = {}
         self._entries = 0
         self._path_bytes = 0
+        self._attribute_bytes = 0
         self._bytes_not_stored = 0
         self._ranges: list[tuple[int, int, str]] = []
         self._unwritten: list[str] = []
@@ -82,6 +83,8 @@ class _Listing:
         limits.OBJECT_DEPTH.check(name.count("/") + name.count("\\"), label)
 
     def _take_group(self, name: str, attributes: Attributes) -> None:
+        self._attribute_bytes += len(str(attributes))
+        limits.METADATA.check(self._attribute_bytes, self._blob.label)
         self.groups[name] = {
             key: _readable(value) if isinstance(value, str) else [*map(_readable, value)]
             for key, value in attributes.items()
@@ -95,6 +98,8 @@ class _Listing:
         if dtype is None:
             self._catalog.skipped[name] = f"a dataset of NumPy's type {entry['numpy_type']}"
             return
+        if self._is_keras and entry["needs_conversion"]:
+            raise self._blob.damaged(f"{quote(name)} has a type that Keras does not write")
         shape = checked_shape(entry["shape"], self._blob)
         tensor = Tensor(
             name=name,
@@ -124,7 +129,7 @@ class _Listing:
         if entry["offset"] is not None and not entry["needs_conversion"]:
             return whole(shape, self._span(name, entry, size))
 
-        chunk_shape = tuple(entry["chunk_shape"] or ())
+        chunk_shape = tuple(entry["chunk_shape"])
         if chunk_shape and (len(chunk_shape) != len(shape) or not all(chunk_shape)):
             raise blob.damaged(f"the chunks of {quote(name)} do not match its shape")
         dataset = Dataset(

@@ -20,6 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from lightconv.core import limits
 from lightconv.core.blob import Blob, Readable
 from lightconv.core.text import printable
 from lightconv.errors import SourceError
@@ -104,7 +105,7 @@ class _Child:
         self._parent = os.getpid()
         self.stop = weakref.finalize(self, _stop, process, self._parent)
         self.open_blob: Blob | None = None
-        greeting = self._receive()[0]["kind"]
+        greeting = self._receive(blob)[0]["kind"]
         if greeting != "done":
             self.stop()
             raise _needs_extra(blob) if greeting == "absent" else _cannot_start(blob, "it ended")
@@ -121,7 +122,7 @@ class _Child:
         self._send(request)
         values = b""
         while True:
-            message, data = self._receive()
+            message, data = self._receive(blob)
             match message["kind"]:
                 case "read":
                     self._send({"kind": "data"}, source.read(message["offset"], message["count"]))
@@ -142,8 +143,9 @@ class _Child:
             self._requests.write(data)
             self._requests.flush()
 
-    def _receive(self) -> tuple[Entry, bytes]:
-        line = self._answers.readline()
+    def _receive(self, blob: Blob) -> tuple[Entry, bytes]:
+        line = self._answers.readline(limits.METADATA.most + 1)
+        limits.METADATA.check(len(line), blob.label)
         if line.endswith(b"}\n"):
             message = json.loads(line)
             return message, self._answers.read(message["length"])

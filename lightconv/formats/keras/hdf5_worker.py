@@ -18,7 +18,9 @@ from typing import Any
 _PROCESSOR_SECONDS = 5
 _WALL_SECONDS = 60
 _MEMORY = 2 << 30
-_CHUNK_CACHE = 1 << 20
+_CACHE_SIZE = 1 << 20
+_LARGEST_READ = 1 << 20
+_READ_AHEAD = 16 << 10
 _ATTRIBUTES = (
     "backend",
     "dtype",
@@ -62,6 +64,12 @@ class ParentFile(io.RawIOBase):
     def __init__(self, size: int) -> None:
         self._size, self._position = size, 0
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
@@ -72,22 +80,22 @@ class ParentFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")
         wanted = max(0, min(len(target), self._size - self._position))
-        for start in range(0, wanted, _CHUNK_CACHE):
-            count = min(_CHUNK_CACHE, wanted - start)
+        for start in range(0, wanted, _LARGEST_READ):
+            count = min(_LARGEST_READ, wanted - start)
             send("read", offset=self._position + start, count=count)
             target[start : start + count] = receive()[1]
-        target[wanted:] = bytes(len(target) - wanted)  # h5py does not look at the count.
         self._position += wanted
         return wanted
 
 
 class OpenFile:
     def __init__(self, size: int) -> None:
-        self._file = h5py.File(ParentFile(size), "r", rdcc_nbytes=_CHUNK_CACHE)
+        buffered = io.BufferedReader(ParentFile(size), _READ_AHEAD)
+        self._file = h5py.File(buffered, "r", rdcc_nbytes=_CACHE_SIZE)
         # The metadata cache would otherwise grow with the number of chunks.
         cache = self._file.id.get_mdc_config()
         cache.set_initial_size = True
-        cache.initial_size = cache.min_size = cache.max_size = _CHUNK_CACHE
+        cache.initial_size = cache.min_size = cache.max_size = _CACHE_SIZE
         self._file.id.set_mdc_config(cache)
 
     def close(self) -> None:
@@ -110,12 +118,12 @@ class OpenFile:
             item = h5py.h5o.open(parent, name)
             first_path = first_paths.setdefault(h5py.h5g.get_objinfo(item).objno, path)
             if isinstance(item, h5py.h5d.DatasetID):
-                fields = _describe(h5py.Dataset(item))
-                send("entry", path=path, is_repeat=first_path != path, **fields)
+                send("entry", path=path, is_repeat=first_path != path, **_describe(item))
             elif first_path != path:
                 send("entry", path=path, type="link", target=f"/{first_path}")
             elif isinstance(item, h5py.h5g.GroupID):
-                send("entry", path=path, type="group", attributes=_attributes(h5py.Group(item)))
+                attributes = _attributes(h5py.Group(item)) if h5py.h5a.get_num_attrs(item) else {}
+                send("entry", path=path, type="group", attributes=attributes)
                 members: list[bytes] = []
                 item.links.iterate(members.append)
                 for member in sorted(members, reverse=True):
@@ -152,34 +160,35 @@ class OpenFile:
 
 
 def _describe(dataset: Any) -> dict[str, Any]:
-    properties = dataset.id.get_create_plist()
+    properties = dataset.get_create_plist()
     layout = properties.get_layout()
     if layout == h5py.h5d.VIRTUAL:
         return {"type": "outside", "what": "a virtual dataset"}
     if properties.get_external_count():
         return {"type": "outside", "what": "stored in another file"}
-    if dataset.shape is None:
+    shape, stored_type = dataset.shape, dataset.get_type()
+    if shape is None:
         return {"type": "other", "what": "a dataset without a shape"}
-    stored_type = dataset.id.get_type()
     if stored_type.get_class() == h5py.h5t.STRING:
         return {"type": "other", "what": "text"}
-    if dataset.dtype.kind not in "biufcV" or dataset.dtype.names or dataset.dtype.subdtype:
+    dtype = stored_type.dtype
+    if dtype.kind not in "biufcV" or dtype.names or dtype.subdtype:
         return {"type": "other", "what": "a dataset of records, sequences or references"}
-    is_as_numpy_has_it = dataset.dtype.kind == "V" or stored_type == h5py.h5t.py_create(
-        dataset.dtype, logical=True
-    )
-    stored_size = dataset.id.get_storage_size()
+
+    is_opaque, is_chunked = dtype.kind == "V", layout == h5py.h5d.CHUNKED
+    stored_size = dataset.get_storage_size()
     filters = [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
     return {
         "type": "dataset",
-        "shape": dataset.shape,
-        "numpy_type": dataset.dtype.str,
-        "needs_conversion": not is_as_numpy_has_it,
-        "declared_type": _attributes(dataset).get("dtype"),
-        "offset": dataset.id.get_offset() if stored_size else None,
+        "shape": shape,
+        "numpy_type": dtype.str,
+        "needs_conversion": not is_opaque
+        and stored_type != h5py.h5t.py_create(dtype, logical=True),
+        "declared_type": _attributes(h5py.Dataset(dataset)).get("dtype") if is_opaque else None,
+        "offset": dataset.get_offset() if stored_size else None,
         "stored_size": stored_size,
-        "chunk_shape": dataset.chunks,
-        "chunks_written": dataset.id.get_num_chunks() if dataset.chunks else 0,
+        "chunk_shape": properties.get_chunk() if is_chunked else (),
+        "chunks_written": dataset.get_num_chunks() if is_chunked else 0,
         "filters": filters,
         "absent_filters": [code for code in filters if not h5py.h5z.filter_avail(code)],
     }

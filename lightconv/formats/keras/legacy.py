@@ -28,7 +28,13 @@ _OPTIMIZER = "optimizer_weights"
 def layers_group(groups: Groups) -> str | None:
     """The path of the group that lists the layers, or None if the file has another layout."""
     for path in ("model_weights", ""):
-        if {"layer_names", "layer_names0"} & groups.get(path, {}).keys():
+        attributes = groups.get(path, {})
+        if {"layer_names", "layer_names0"}.isdisjoint(attributes):
+            continue
+        # Other programs have layers too. Neither Keras 1 nor transformers' shards give a version.
+        names = _listed(attributes, "layer_names")
+        has_weights = any("weight_names" in groups.get(_path(path, name), {}) for name in names)
+        if "keras_version" in attributes or has_weights or any(":" in name for name in names):
             return path
     return None
 

@@ -141,3 +141,10 @@ def test_links_within_the_file_end_and_are_accounted_for(tmp_path):
         "a/root": "a link to '/'",
         "soft": "a link to '/soft'",
     }
+
+
+def test_another_programs_layer_names_are_not_taken_for_kerass(tmp_path, convert):
+    path = keras_files.plain(tmp_path / "a.h5", {"activations": values((2, 3))})
+    with h5py.File(path, "a") as file:
+        file.attrs["layer_names"] = ["first", "second"]
+    assert list(convert(path, recipe="raw")) == ["activations"]

@@ -71,6 +71,12 @@ def test_a_cut_file_is_called_truncated(model, refused, kept):
     assert "model.h5 is truncated" in refused(model, "--recipe", "raw")
 
 
+def test_a_flipped_bit_in_a_float_type_does_not_rescale_the_weights(model, refused):
+    fields_and_bias = bytes([23, 8, 0, 23, 127])
+    model.write_bytes(model.read_bytes().replace(fields_and_bias, bytes([23, 8, 0, 23, 126])))
+    assert "a type that Keras does not write" in refused(model, "--recipe", "raw")
+
+
 def test_a_listed_weight_must_be_there(model, refused):
     with h5py.File(model, "a") as file:
         del file["model_weights/d/d/bias:0"]
