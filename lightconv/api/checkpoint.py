@@ -75,6 +75,7 @@ class Checkpoint(Mapping[str, Tensor]):
     def __init__(self, contents: catalog.Catalog, workspace: Workspace) -> None:
         self._catalog, self._workspace = contents, workspace
         self._is_closed = False
+        self._checked: set[tensor.Span] = set()
 
     @property
     def source(self) -> str:
@@ -122,7 +123,11 @@ class Checkpoint(Mapping[str, Tensor]):
         self._workspace.close()
 
     def _read(self, entry: tensor.Tensor) -> NDArray[Any]:
-        from lightconv.engine.in_memory import read_array  # Listing needs no NumPy.
+        # Listing needs no NumPy.
+        from lightconv.core.expression import stored
+        from lightconv.engine.in_memory import read_arrays
+        from lightconv.engine.job import Budget
+        from lightconv.engine.schedule import Engine
 
         if self._is_closed:
             raise UsageError(f"{self.source} is closed. Call numpy() inside the `with` block.")
@@ -132,7 +137,9 @@ class Checkpoint(Mapping[str, Tensor]):
             )
         with arguments.system_errors():
             try:
-                return read_array(self._catalog, entry, self._workspace.folder)
+                budget, scratch = Budget.of(threads=1), self._workspace.folder
+                engine = Engine([self._catalog], budget, scratch, passed=self._checked)
+                return read_arrays(engine, [stored(entry)])[0]
             except SourceError:
                 self._catalog.require_data()  # A missing shard is the better explanation.
                 raise

@@ -14,6 +14,7 @@ from lightconv.api.reading import read_safetensors
 from lightconv.api.reports import Dropped, Report, Written
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.text import quote
+from lightconv.engine.bridge import expression_of
 from lightconv.engine.job import Budget, Job, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
 from lightconv.engine.workers import Progress
@@ -147,7 +148,7 @@ def _unpacking_place(destination: Destination, source: arguments.PathLike) -> Pa
 
 
 def _space_needed(plan: Plan, files: _Files) -> int:
-    scratch = max(scratch_needed(output.tensor, output.layout) for output in plan.outputs)
+    scratch = scratch_needed(map(expression_of, plan.outputs))
     weights = sum(shard.nbytes for shard in files.shards)
     return weights + sum(map(len, files.small.values())) + scratch
 
@@ -162,7 +163,7 @@ def _write(
     """Write every file under a temporary name, then put them all in place."""
     catalog, scratch = planned.catalog, destination.workspace.folder
     total = sum(output.nbytes for output in planned.plan.outputs)
-    engine = Engine(catalog.tensors.values(), budget, scratch, total, progress)
+    engine = Engine([catalog], budget, scratch, total=total, progress=progress)
     staged = scratch() / "staged"
     staged.mkdir()
     for shard in files.shards:
@@ -170,14 +171,14 @@ def _write(
             engine.run(_jobs(shard, file))
     for name, content in files.small.items():
         stage_side_file(staged / name, content, destination.path)
-    engine.check(spans=catalog.unchecked)
+    engine.finish()
     destination.install(staged, files.ours)
 
 
 def _jobs(shard: Shard, sink: Sink) -> Iterator[Job]:
     offset = len(shard.header)
     for output in shard.outputs:
-        yield Job(output.tensor, output.layout, output.dtype, sink, offset)
+        yield Job(expression_of(output), sink, offset)
         offset += output.nbytes
 
 

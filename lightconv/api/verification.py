@@ -11,11 +11,12 @@ from lightconv.api.pipeline import load_recipe, plan_source
 from lightconv.api.reading import read_safetensors, read_source
 from lightconv.api.reports import Verification
 from lightconv.api.spelling import respell, respelling_errors
+from lightconv.core import expression
 from lightconv.core.catalog import Catalog
-from lightconv.core.tensor import Span
 from lightconv.core.text import count, listing, quote
+from lightconv.engine.bridge import expression_of
 from lightconv.engine.comparison import Comparison
-from lightconv.engine.job import Budget, Job
+from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import Difference, MismatchError, UsageError
 from lightconv.plan.model import Output, Plan, Settings
@@ -72,13 +73,14 @@ def verify(
             planned = plan_source(source, chosen, settings, workspace.folder)
             catalog, plan = planned.catalog, planned.plan
         pairs, differences = _pair(plan, stored) if plan and stored else ([], [])
-        # Comparing a tensor checks it too, unless a cut leaves some of its slices unread.
-        read = {name for out, _ in pairs if len(out.tensor.boxes) == 1 for name in out.sources}
+        # Comparing a tensor checks it too.
+        read = {entry.name for out, _ in pairs for entry in expression.sources(expression_of(out))}
         rest = [tensor for name, tensor in catalog.tensors.items() if name not in read]
         total = sum(tensor.nbytes for tensor in rest) + sum(out.nbytes for out, _ in pairs)
-        engine = Engine(catalog.tensors.values(), budget, workspace.folder, total, progress)
-        engine.run(Job(out.tensor, out.layout, out.dtype, sink, 0) for out, sink in pairs)
-        engine.check(rest, catalog.unchecked)
+        engine = Engine([catalog], budget, workspace.folder, total=total, progress=progress)
+        engine.run(comparison.job for _, comparison in pairs)
+        engine.check(rest)
+        engine.finish()
 
     notices = list(catalog.notices)
     if not catalog.has_checksums:
@@ -159,9 +161,7 @@ def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]],
             )
             differences.append(Difference(output.name, problem))
         else:
-            span = found.boxes[0].payload
-            assert isinstance(span, Span)
-            pairs.append((output, Comparison(span, output.dtype)))
+            pairs.append((output, Comparison(expression_of(output), expression.stored(found))))
     planned = {output.name for output in plan.outputs}
     extra = [name for name in stored.tensors if name not in planned]
     return pairs, differences + [Difference(name, "extra in the output") for name in extra]

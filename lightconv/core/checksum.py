@@ -47,6 +47,8 @@ class Algorithm:
     update: Callable[[Bytes, int], int]
     """Takes more data and the CRC so far, which begins as 0, and returns the new CRC."""
     is_masked: bool = False
+    is_kept_in_an_index: bool = False
+    """Whether it lies in another file than its data, so that a mismatch has a second cause."""
 
     def as_stored(self, crc: int) -> int:
         """What a file holds for data that has this CRC."""
@@ -68,7 +70,7 @@ class Algorithm:
         return crc
 
 
-CRC32C = Algorithm("CRC32C", 0x82F63B78, crc32c, is_masked=True)
+CRC32C = Algorithm("CRC32C", 0x82F63B78, crc32c, is_masked=True, is_kept_in_an_index=True)
 """TensorFlow's."""
 CRC32 = Algorithm("CRC32", 0xEDB88320, zlib.crc32)
 """That of zip files."""

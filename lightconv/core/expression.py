@@ -43,6 +43,7 @@ __all__ = [
     "dequantize",
     "fill",
     "flip",
+    "literal",
     "permute",
     "reorder",
     "repeat",
@@ -73,6 +74,13 @@ def fill(value: float, dtype: DType, shape: Sequence[int]) -> Expr:
     if element is None:
         raise Unfit(f"{dtype.name} cannot hold {value}")
     return Fill(element, dtype, _within_limits(shape))
+
+
+def literal(data: bytes, dtype: DType, shape: Sequence[int]) -> Expr:
+    """A small constant, given as its little-endian elements in row-major order."""
+    if len(data) != prod(shape) * dtype.size:
+        raise Unfit(f"{len(data):,} bytes are not {dtype.name} {list(shape)}")
+    return Fill(data, dtype, _within_limits(shape))
 
 
 def sources(expression: Expr) -> tuple[Tensor, ...]:

@@ -66,9 +66,9 @@ class Stored(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Fill(Expr):
-    """One element, given as its bytes, at every position."""
+    """A constant. `data` holds either all its elements, or one that stands at every position."""
 
-    element: bytes
+    data: bytes
     element_type: DType
     sizes: Shape
 

@@ -59,6 +59,8 @@ class Tensor(NamedTuple):
     """A constant that a graph's operation needs, such as an axis, and not a weight."""
     state: str = ""
     """What kind of training state it is, if its file says that it is any."""
+    average_of: str = ""
+    """The stored name of the variable whose moving average it is, if its file tells."""
     role: Role | None = None
     aliases: tuple[str, ...] = ()
     """Its other names, such as `stem/kernel`. These and `role` wait for `Catalog.describe`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from math import prod
 from typing import Any
@@ -15,70 +15,85 @@ from lightconv.core.layout import Shape
 
 Array = NDArray[Any]
 
-_CACHE_LINE = 64
-_CONFLICTING_STRIDE = 4 * _CACHE_LINE
+LocalCopy = Callable[[Blob, int], tuple[Blob, int] | None]
+"""Given a remote blob and an offset, the file that holds that byte and the offset it starts at."""
 
 
 class Buffers:
     """One worker's reusable memory and open file. It must not be shared between threads.
 
-    Memory is kept by purpose, such as "block" or "tile", and an array is valid until the next
+    Memory is kept by purpose, such as "chunk" or "tile", and an array is valid until the next
     request for the same purpose. Reuse spares a page fault for every page of every tile.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, local_copy: LocalCopy | None = None) -> None:
+        self._local_copy = local_copy
         self._memory: dict[str, Array] = {}
+        self._nested: Buffers | None = None
         self._closer = ExitStack()
         self._handle: Handle | None = None
-        self._handle_is_scattered = False
+        self._opened: Blob | None = None
+        self._is_scattered = False
+
+    @property
+    def nested(self) -> Buffers:
+        """Other buffers, in which to compute an operand while these hold a result."""
+        if self._nested is None:
+            self._nested = Buffers(self._local_copy)
+        return self._nested
 
     def array(self, purpose: str, shape: Shape, dtype: str) -> Array:
         """A contiguous array with arbitrary contents."""
         nbytes = prod(shape) * np.dtype(dtype).itemsize
-        return np.ndarray(shape, dtype, buffer=self._memory_for(purpose, nbytes))
+        return np.ndarray(shape, dtype, self.memory(purpose, nbytes))
 
-    def padded_like(self, model: Array) -> Array:
-        """An array of `model`'s shape and dtype, in the "spare" memory, that is quick to transpose.
+    def like(self, purpose: str, model: Array, dtype: str) -> Array:
+        """An array of `model`'s shape whose axes lie in memory in the order of `model`'s.
 
-        Rows that lie a power of two apart compete for a few cache sets, so such rows are moved
-        one cache line further apart. Rows of 1,024 bytes get a stride of 1,088.
+        Computing from one to the other then goes through both from front to back.
         """
-        strides: list[int] = []
-        extent = model.itemsize
-        for size in reversed(model.shape):
-            if size > 1 and extent % _CONFLICTING_STRIDE == 0:
-                extent += _CACHE_LINE
-            strides.insert(0, extent)
-            extent *= size
-        memory = self._memory_for("spare", extent)
-        return np.ndarray(model.shape, model.dtype, buffer=memory, strides=strides)
+        if model.flags.c_contiguous:
+            return self.array(purpose, model.shape, dtype)
+        order = memory_order(model)
+        in_order = self.array(purpose, model.transpose(order).shape, dtype)
+        return in_order.transpose(inverse(order))
 
-    def read(self, file: Blob, offsets: Sequence[int], length: int, into: memoryview) -> None:
-        """Fill `into` with `length` bytes from each offset in turn. The file stays open."""
-        handle = self._handle_for(file, is_scattered=len(offsets) > 1)
-        handle.read_runs(offsets, length, into)
-
-    def close(self) -> None:
-        """Close the open file, if any. Raises SourceError if it changed while it was open."""
-        self._handle = None
-        self._closer.close()
-
-    def _memory_for(self, purpose: str, nbytes: int) -> Array:
+    def memory(self, purpose: str, nbytes: int) -> Array:
+        """At least `nbytes` bytes."""
         if purpose in self._memory and self._memory[purpose].size < nbytes:
             del self._memory[purpose]  # Freed first, so that both are never held at once.
         if purpose not in self._memory:
             self._memory[purpose] = np.empty(nbytes, np.uint8)
         return self._memory[purpose]
 
-    def _handle_for(self, file: Blob, *, is_scattered: bool) -> Handle:
-        # Read-ahead is a setting of the open file, so another way of reading needs another handle.
-        handle = self._handle
-        if handle and handle.file is file and self._handle_is_scattered == is_scattered:
-            return handle
+    def read(self, blob: Blob, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        """Fill `into` with `length` bytes from each offset in turn. The blob stays open."""
+        if self._local_copy and (copy := self._local_copy(blob, offsets[0])):
+            blob, start = copy
+            offsets = [offset - start for offset in offsets]
+        handle = self._handle_for(blob, is_scattered=len(offsets) > 1)
+        handle.read_runs(offsets, length, into)
 
-        self.close()
-        self._handle = self._closer.enter_context(file.open())
-        self._handle_is_scattered = is_scattered
+    def close(self) -> None:
+        """Close what is open. Raises SourceError if it changed while it was open."""
+        try:
+            self._close_handle()
+        finally:
+            if self._nested:
+                self._nested.close()
+
+    def _close_handle(self) -> None:
+        self._handle = self._opened = None
+        self._closer.close()
+
+    def _handle_for(self, blob: Blob, *, is_scattered: bool) -> Handle:
+        # Read-ahead is a setting of the open file, so another way of reading needs another handle.
+        if self._handle and self._opened is blob and self._is_scattered == is_scattered:
+            return self._handle
+
+        self._close_handle()
+        self._handle = self._closer.enter_context(blob.open())
+        self._opened, self._is_scattered = blob, is_scattered
         if is_scattered:
             self._handle.expect_scattered_reads()
         return self._handle
@@ -89,3 +104,14 @@ def bytes_of(array: Array) -> memoryview:
     if array.size == 0:
         return memoryview(bytearray())  # NumPy refuses an empty buffer.
     return np.frombuffer(array, np.uint8).data
+
+
+def memory_order(array: Array) -> Shape:
+    """The axes of an array, from the one with the longest stride to the one with the shortest."""
+    strides = array.strides
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
+
+
+def inverse(axes: Shape) -> Shape:
+    """The permutation that undoes `axes`."""
+    return tuple(map(axes.index, range(len(axes))))

@@ -1,37 +1,43 @@
-"""Reading one tensor into an array, through the same engine as a conversion."""
+"""Reading expressions into arrays, through the same engine as a conversion."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
-from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import FLOAT32
-from lightconv.core.tensor import Tensor
+from lightconv.core.expression import Expr, cast
 from lightconv.engine.buffers import Array, bytes_of
-from lightconv.engine.job import Budget, Job
+from lightconv.engine.floats import is_held_as_bits
+from lightconv.engine.job import Job
 from lightconv.engine.schedule import Engine
+
+
+def read_arrays(
+    engine: Engine, expressions: Sequence[Expr], *, keep_bits: bool = False
+) -> list[Array]:
+    """A new array for each expression, once every checksum has passed.
+
+    Floats that NumPy lacks, such as bfloat16, come as float32, which holds them exactly. With
+    `keep_bits` they come as unsigned integers of their own width instead.
+    """
+    arrays, jobs = [], []
+    for expression in expressions:
+        if is_held_as_bits(expression.dtype) and not keep_bits:
+            expression = cast(expression, FLOAT32)
+        arrays.append(np.empty(expression.shape, expression.dtype.storage))
+        jobs.append(Job(expression, _ArraySink(arrays[-1])))
+    engine.run(jobs)
+    engine.finish()
+    return arrays
 
 
 class _ArraySink:
     def __init__(self, array: Array) -> None:
-        self._memory = bytes_of(array)
+        self._array = array
 
     def write(self, offsets: Sequence[int], data: memoryview) -> None:
-        length = len(data) // len(offsets)
-        for number, offset in enumerate(offsets if length else ()):
-            self._memory[offset : offset + length] = data[number * length : (number + 1) * length]
-
-
-def read_array(catalog: Catalog, tensor: Tensor, scratch: Callable[[], Path]) -> Array:
-    dtype = tensor.dtype.widened
-    if dtype.is_float and np.dtype(dtype.storage).kind != "f":
-        dtype = FLOAT32
-    array = np.empty(tensor.shape, dtype.storage)
-    engine = Engine(catalog.tensors.values(), Budget.of(threads=1), scratch)
-    engine.run([Job(tensor, tensor.layout, dtype, _ArraySink(array), 0)])
-    engine.check(spans=catalog.unchecked)
-    catalog.unchecked = []
-    return array
+        memory, length = bytes_of(self._array), len(data) // len(offsets)
+        for number, offset in enumerate(offsets):
+            memory[offset : offset + length] = data[number * length : (number + 1) * length]

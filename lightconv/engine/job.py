@@ -2,56 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import prod
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
-from lightconv.core.dtypes import DType
-from lightconv.core.layout import Layout
 from lightconv.core.limits import MiB
-from lightconv.core.tensor import Tensor
+from lightconv.core.nodes import Expr
 from lightconv.storage import system
 
+if TYPE_CHECKING:
+    from lightconv.engine.buffers import Array, Buffers
+
+_DEFAULT_MEMORY = 48 * MiB
+_USUAL_SHARE = 12 * MiB
+"""More workers mean smaller tiles, and below this share those cost more than they gain."""
 _LEAST_SHARE = MiB // 2
 _MOST_THREADS = 64
+_CHUNKS_PER_WORKER = 8
+"""Beside its tile, a worker holds a chunk as read, cast and padded, and temporaries."""
 
 
 class Sink(Protocol):
+    """Where the bytes of a result go."""
+
     def write(self, offsets: Sequence[int], data: memoryview) -> None:
         """Split `data` into equal runs, and put one at each offset. Called from any thread."""
 
 
-class Job(NamedTuple):
-    """Put `tensor`, laid out and cast, into `sink` from `offset` on."""
+@dataclass(slots=True)
+class Job:
+    """Put the value of `expression` into `sink`, in row-major order from `offset` on.
 
-    tensor: Tensor
-    layout: Layout
-    dtype: DType
-    sink: Sink
-    offset: int
+    A job without a sink is done only for what a `Watched` expression sees.
+    """
+
+    expression: Expr
+    sink: Sink | None = None
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Watched(Expr):
+    """Expressions of one shape, whose values are shown to `watch` side by side.
+
+    It is called from any thread, with one array for each expression and that worker's buffers,
+    and sees every position once. The arrays are valid only during the call.
+    """
+
+    watched: tuple[Expr, ...]
+    watch: Callable[[Sequence[Array], Buffers], None]
 
     @property
-    def nbytes(self) -> int:
-        return prod(self.layout.shape) * self.dtype.size
+    def operands(self) -> tuple[Expr, ...]:
+        return self.watched
 
 
-class Budget(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """How the memory for buffers is divided."""
+
     threads: int
-    block: int
-    """Bytes that a worker reads, casts and permutes at a time; about what its cache holds."""
+    chunk: int
+    """Bytes that a worker reads and computes at a time; about what its cache holds."""
     tile: int
     """Bytes that a worker gathers before it writes, so that a transpose writes long runs."""
 
     @staticmethod
     def of(memory: int | None = None, threads: int | None = None) -> Budget:
-        memory = memory or 48 * MiB
-        # More workers mean smaller tiles, and below this share those cost more than they gain.
-        threads = threads or min(system.usable_cores(), memory // (12 * MiB))
+        """Divide `memory` among `threads`, or among as many as suit it and the machine."""
+        memory = memory or _DEFAULT_MEMORY
+        threads = threads or min(system.usable_cores(), memory // _USUAL_SHARE)
         threads = max(1, min(threads, memory // _LEAST_SHARE, _MOST_THREADS))
         share = memory // threads
-        block = min(MiB, share // 16)
-        # Beside its tile, a worker holds a block as read, cast and padded, and temporaries.
-        return Budget(threads, block, share - 8 * block)
-
-    def block_elements(self, job: Job) -> int:
-        return max(1, self.block // max(job.tensor.dtype.size, job.dtype.size))
+        chunk = max(1, min(MiB, share // (2 * _CHUNKS_PER_WORKER)))
+        return Budget(threads=threads, chunk=chunk, tile=share - _CHUNKS_PER_WORKER * chunk)

@@ -1,166 +1,185 @@
-"""Choosing how each job is done: in a batch, streamed, tiled, or by way of a scratch file."""
+"""Choosing how each job is done: in a batch, in tiles, or after scratch files are written."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from math import prod
-from pathlib import Path
 
-from lightconv.core.dtypes import DType
-from lightconv.core.layout import Layout, Shape
-from lightconv.core.tensor import Box, Span, Tensor, whole
+from lightconv.core.catalog import Catalog
+from lightconv.core.expression import sources
+from lightconv.core.limits import MiB
+from lightconv.core.nodes import Expr
+from lightconv.core.tensor import Span, Stream, Tensor
+from lightconv.core.text import quote
+from lightconv.engine.batch import Batch, is_small
 from lightconv.engine.buffers import Buffers
 from lightconv.engine.checksums import Checksums
+from lightconv.engine.downloads import Downloads, downloaded_bytes, is_remote
+from lightconv.engine.elements import Overflow
+from lightconv.engine.floats import LARGEST
 from lightconv.engine.job import Budget, Job
-from lightconv.engine.small import move_batch
-from lightconv.engine.streamed import move_stream
+from lightconv.engine.lowering import Lowered
+from lightconv.engine.readers import Reader
+from lightconv.engine.spools import Scratch, Spools, spooled_bytes
 from lightconv.engine.tiled import TiledPass
 from lightconv.engine.workers import Progress, Task, Workers
-from lightconv.storage.disk import DiskFile
-from lightconv.storage.local import LocalFile
-
-_MOST_PER_BATCH = 512
+from lightconv.errors import CastError
 
 
 class Engine:
+    """Evaluates expressions over the tensors of some catalogs, in bounded memory."""
+
     def __init__(
         self,
-        tensors: Iterable[Tensor],
+        catalogs: Sequence[Catalog],
         budget: Budget,
-        scratch: Callable[[], Path],
+        scratch: Scratch,
+        *,
         total: int = 0,
         progress: Progress | None = None,
+        passed: set[Span] | None = None,
     ) -> None:
-        """`tensors` are all of the source's; they help to explain a failed checksum."""
-        self._budget, self._scratch = budget, scratch
-        self._workers = Workers(budget.threads, total, progress)
-        self._checksums = Checksums(tensors, budget.block)
+        """`total` is the size of all that will be run or checked, for the sake of `progress`.
+
+        Engines that are given the same set as `passed` do not repeat each other's checksums.
+        """
+        self._budget = budget
+        self._checksums = Checksums(catalogs, budget.chunk, set() if passed is None else passed)
+        self._spools = Spools(scratch)
+        self._downloads = Downloads(scratch, self._checksums.covering, budget.tile)
+        buffers = [Buffers(self._downloads.local_copy) for _ in range(budget.threads)]
+        self._workers = Workers(buffers, total, progress)
 
     def run(self, jobs: Iterable[Job]) -> None:
-        """When this returns, every range that gave a byte has passed its checksum."""
-        indirect: list[Job] = []
-        self._workers.run(self._tasks(jobs, indirect))
-        for job in indirect:
-            self._run_through_scratch(job)
-        self._checksums.require_complete()
+        """Do the jobs, in any order. Nothing that they gave can be trusted before `finish`."""
+        remote: list[Job] = []
+        try:
+            self._run_local(_set_aside_remote(jobs, remote))
+            for group in self._downloads.rounds(remote, self._workers):
+                self._run_local(group)
+                self._finish_checksums()
+        except Overflow as overflow:
+            raise self._cast_error(overflow) from None
 
-    def check(self, tensors: Iterable[Tensor] = (), spans: Iterable[Span] = ()) -> None:
-        """Verify and decode these without writing anything."""
+    def check(self, tensors: Iterable[Tensor]) -> None:
+        """Verify and decode these without writing anything. This too ends with `finish`."""
+        self._workers.run(self._check_tasks(tensors))
 
-        def tasks() -> Iterator[Task]:
-            for span in spans:
-                yield from self._checksums.tasks(span, None)
-            for tensor in tensors:
-                for box in tensor.boxes:
-                    yield from self._checksums.tasks(box.checksum, tensor.name)
-                    yield partial(_drain, box, tensor.dtype)
+    def finish(self) -> None:
+        """Complete the checksums that tensors share, and those of the catalogs' metadata.
 
-        self._workers.run(tasks())
-        self._checksums.require_complete()
+        Only the bytes that no job has read are read for that.
+        """
+        self._checksums.begin_unchecked()
+        self._finish_checksums()
 
-    def _tasks(self, jobs: Iterable[Job], indirect: list[Job]) -> Iterator[Task]:
-        """The tasks that do `jobs`. A job that needs a scratch file goes to `indirect` instead."""
-        batch: list[Job] = []
+    def _finish_checksums(self) -> None:
+        self._workers.run(self._checksums.finish())
+        self._checksums.require_finished()
+
+    def _run_local(self, jobs: Iterable[Job]) -> None:
+        postponed: list[Job] = []
+        self._workers.run(self._tasks(jobs, postponed))
+
+        # Jobs on the same tensors come together, so that they can share scratch files.
+        by_sources: dict[tuple[str, ...], list[Job]] = defaultdict(list)
+        for job in postponed:
+            by_sources[tuple(tensor.name for tensor in sources(job.expression))].append(job)
+        for group in by_sources.values():
+            for job in group:
+                self._run_with_spools(job)
+                self._spools.remove_unused()
+            self._spools.remove_unused()
+
+    def _tasks(self, jobs: Iterable[Job], postponed: list[Job]) -> Iterator[Task]:
+        """The tasks that do `jobs`. A job that needs scratch files goes to `postponed` instead."""
+        chunk_size = self._budget.chunk
+        batch = Batch(self._checksums, chunk_size)
         for job in jobs:
-            tensor = job.tensor
-            block_elements = self._budget.block_elements(job)
-            is_small = prod(tensor.shape) <= block_elements
-            if batch and not (is_small and self._extends(batch, job)):
-                yield partial(move_batch, batch, self._checksums)
-                batch = []
-
-            if is_small:
-                yield from self._check_blocks(tensor)
-                batch.append(job)
-            elif job.nbytes == 0:
-                # An empty cut has no tiles, but callers count on its source being checked.
-                for box in tensor.boxes:
-                    yield from self._checksums.tasks(box.checksum, tensor.name)
-            elif _needs_scratch(tensor, job.layout):
-                indirect.append(job)
-            elif _has_streams(tensor):
-                yield from self._check_blocks(tensor)
-                yield partial(move_stream, job, block_elements)
+            is_for_a_batch = is_small(job.expression, chunk_size)
+            if is_for_a_batch and batch.accept(job):
+                continue
+            if batch:
+                yield batch
+                batch = Batch(self._checksums, chunk_size)
+            if is_for_a_batch:
+                batch.accept(job)
+            elif (lowered := Lowered(job.expression)).missing:
+                postponed.append(job)
             else:
-                yield from TiledPass(job, self._budget).tasks(self._checksums)
+                yield from self._tiled_tasks(job, lowered)
         if batch:
-            yield partial(move_batch, batch, self._checksums)
+            yield batch
 
-    def _check_blocks(self, tensor: Tensor) -> Iterator[Task]:
-        """Check the table blocks that hold `tensor`, if its checksums cover more than itself."""
-        for box in tensor.boxes:
-            if box.block:
-                yield from self._checksums.tasks(box.block, tensor.name)
+    def _tiled_tasks(self, job: Job, lowered: Lowered) -> Iterator[Task]:
+        for tensor in lowered.unread:
+            yield from self._checksums.check_apart(tensor)
+        for reader in lowered.readers:
+            yield from reader.prepare(self._checksums)
+        if job.expression.size:
+            yield from TiledPass(job, lowered, self._budget).tasks()
 
-    def _extends(self, batch: list[Job], job: Job) -> bool:
-        return (
-            job.sink is batch[0].sink
-            and job.offset == batch[-1].offset + batch[-1].nbytes
-            and job.offset + job.nbytes - batch[0].offset <= self._budget.block
-            and len(batch) < _MOST_PER_BATCH
+    def _run_with_spools(self, job: Job) -> None:
+        while (lowered := Lowered(job.expression, self._spools.find)).missing:
+            self._workers.add_to_total(lowered.missing[0].nbytes)
+            self._spools.write(lowered.missing[0], self._run_spooling_jobs)
+        self._workers.run(self._tiled_tasks(job, lowered))
+
+    def _run_spooling_jobs(self, jobs: Sequence[Job]) -> None:
+        postponed: list[Job] = []
+        self._workers.run(self._tasks(jobs, postponed))
+        for job in postponed:
+            self._run_with_spools(job)
+
+    def _check_tasks(self, tensors: Iterable[Tensor]) -> Iterator[Task]:
+        for tensor in tensors:
+            yield from self._checksums.check_apart(tensor)
+            streams = [box.payload for box in tensor.boxes if not isinstance(box.payload, Span)]
+            yield partial(_decode, streams, tensor.nbytes)
+
+    def _cast_error(self, overflow: Overflow) -> CastError:
+        """Raises DamagedError instead if damage may be what made the value so large."""
+        tensors = list(_tensors_under(overflow.cast))
+        self._checksums.require_sound(tensors)
+        target = overflow.cast.target
+        names = " with ".join(dict.fromkeys(quote(tensor.name) for tensor in tensors))
+        return CastError(
+            f"{names or 'a constant'} holds {overflow.value:g}, which would overflow to infinity "
+            f"in {target.name} (at most {LARGEST[target]:g}). Choose a --dtype of wider range, or "
+            "--exclude the tensor."
         )
 
-    def _run_through_scratch(self, job: Job) -> None:
-        """Take one step into a scratch file, and go on from there as from any other source."""
-        tensor, views = job.tensor, job.layout.views
-        if _has_streams(tensor):
-            pieces = [(_alone(tensor, box), Layout(box.shape), box.start) for box in tensor.boxes]
-            shape = tensor.stored_shape
+
+def scratch_needed(expressions: Iterable[Expr]) -> int:
+    """About the most bytes of scratch files that evaluating these holds at any one time."""
+    most = 0
+    for expression in expressions:
+        if not is_small(expression, MiB):
+            most = max(most, spooled_bytes(expression) + downloaded_bytes(expression))
+    return most
+
+
+def _set_aside_remote(jobs: Iterable[Job], remote: list[Job]) -> Iterator[Job]:
+    for job in jobs:
+        if is_remote(job.expression):
+            remote.append(job)
         else:
-            first = views[:1] if _fits_boxes(tensor, views[0].base) else ()
-            shape, views = first[0].result if first else tensor.stored_shape, views[len(first) :]
-            pieces = [(tensor, Layout(shape, first), (0,) * len(shape))]
-
-        file, dtype = (
-            LocalFile(self._scratch() / f"pass-{os.urandom(8).hex()}"),
-            tensor.dtype.widened,
-        )
-        with DiskFile(file.path, prod(shape) * dtype.size, "a scratch file") as sink:
-            steps, boxes, offset = [], [], 0
-            for piece, layout, start in pieces:
-                steps.append(Job(piece, layout, dtype, sink, offset))
-                boxes.append(Box(start, layout.shape, Span(file, offset, steps[-1].nbytes)))
-                offset += steps[-1].nbytes
-            self._workers.add_to_total(offset)
-            self.run(steps)
-        spooled = Tensor(tensor.name, dtype, shape, tuple(boxes))
-        self.run([job._replace(tensor=spooled, layout=Layout(job.layout.shape, views))])
-        file.path.unlink()
+            yield job
 
 
-def scratch_needed(tensor: Tensor, layout: Layout) -> int:
-    """An upper bound on the bytes of scratch files that a job holds at once."""
-    if not _needs_scratch(tensor, layout):
-        return 0
-    is_split = len(tensor.boxes) > 1
-    return tensor.nbytes * (_has_streams(tensor) + is_split + max(0, len(layout.views) - 1))
-
-
-def _needs_scratch(tensor: Tensor, layout: Layout) -> bool:
-    views = layout.views
-    if _has_streams(tensor):
-        return bool(views) or len(tensor.boxes) > 1
-    return len(views) > 1 or (bool(views) and not _fits_boxes(tensor, views[0].base))
-
-
-def _has_streams(tensor: Tensor) -> bool:
-    return not all(isinstance(box.payload, Span) for box in tensor.boxes)
-
-
-def _fits_boxes(tensor: Tensor, shape: Shape) -> bool:
-    """Boxes are no longer boxes after a reshape, unless there is only one."""
-    return len(tensor.boxes) == 1 or shape == tensor.stored_shape
-
-
-def _alone(tensor: Tensor, box: Box) -> Tensor:
-    boxes = whole(box.shape, box.payload, box.block)
-    return tensor._replace(shape=box.shape, boxes=boxes, order=None)
-
-
-def _drain(box: Box, dtype: DType, buffers: Buffers) -> Iterator[int]:
-    if not isinstance(box.payload, Span):
-        for _ in box.payload():
+def _decode(streams: list[Stream], nbytes: int, buffers: Buffers) -> Iterator[int]:
+    for stream in streams:
+        for _ in stream():
             yield 0
-    yield prod(box.shape) * dtype.size
+    yield nbytes
+
+
+def _tensors_under(node: Expr) -> Iterator[Tensor]:
+    """As `sources`, for an expression that may have been lowered."""
+    if isinstance(node, Reader):
+        yield node.tensor
+    elif not node.operands:
+        yield from sources(node)
+    for operand in node.operands:
+        yield from _tensors_under(operand)

@@ -1,88 +1,137 @@
-"""The geometry of tiles: choosing their shape, listing them, and finding their bytes."""
+"""The geometry of tiles and chunks: choosing their shape, listing them, finding their bytes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import product
-from math import prod
+from math import inf, prod
 from operator import add, mul, sub
-from typing import NamedTuple
+from types import EllipsisType
 
 from lightconv.core.layout import Shape
 
 
-class Region(NamedTuple):
+@dataclass(slots=True)
+class Region:
+    """A rectangular part of a tensor."""
+
     start: Shape
     size: Shape
 
+    @staticmethod
+    def whole(shape: Shape) -> Region:
+        return Region((0,) * len(shape), shape)
+
     @property
-    def slices(self) -> tuple[slice, ...]:
-        return tuple(map(slice, self.start, map(add, self.start, self.size)))
+    def end(self) -> Shape:
+        return tuple(map(add, self.start, self.size))
+
+    @property
+    def index(self) -> tuple[slice | EllipsisType, ...]:
+        """What selects it in an array. The ellipsis keeps a result of rank 0 an array."""
+        return (*map(slice, self.start, self.end), ...)
 
     def relative_to(self, origin: Shape) -> Region:
         return Region(tuple(map(sub, self.start, origin)), self.size)
 
-    def permuted(self, axes: Shape) -> Region:
-        return Region(*(tuple(side[axis] for axis in axes) for side in self))
+    def along(self, axis: int, start: int, size: int) -> Region:
+        """This region, with another range on one axis."""
+        return Region(replaced(self.start, axis, start), replaced(self.size, axis, size))
 
     def overlap(self, other: Region) -> Region:
         start = tuple(map(max, self.start, other.start))
-        end = map(min, map(add, *self), map(add, *other))
+        end = map(min, self.end, other.end)
         return Region(start, tuple(map(sub, end, start)))
 
-    def split(self, step: Shape, axes: Shape) -> Iterator[Region]:
-        """Parts of at most `step`, with the last of `axes` varying fastest."""
+    def split(self, step: Shape, axes: Shape | None = None) -> Iterator[Region]:
+        """Parts of at most `step`. The last axis, or the last of `axes`, varies fastest."""
+        fastest_first = (axes or range(len(step)))[::-1]
         counts = [-(-size // most) for size, most in zip(self.size, step, strict=True)]
+        end = self.end
         for number in range(prod(counts)):
             start = list(self.start)
-            for axis in reversed(axes):
+            for axis in fastest_first:
                 number, place = divmod(number, counts[axis])
                 start[axis] += place * step[axis]
-            yield Region(tuple(start), step).overlap(self)
+            size = map(min, step, map(sub, end, start))
+            yield Region(tuple(start), tuple(size))
 
 
-def best_shape(size: Shape, axes: Shape, most: int, *, enough: int, write_bias: float) -> Shape:
-    """A part of `size`, of at most `most` elements, that is long in both orders.
+def replaced(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
-    It is read in the order of `size` and written in the order of `axes`. The shorter of the two
-    runs is doubled until both are `enough`; `write_bias` is the ratio between them to aim for.
-    """
-    part = [1] * len(size)
 
-    def run(order: Sequence[int]) -> tuple[int, int]:
-        """The length of a run, and the axis that would lengthen it."""
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """How the elements of a result lie in a file that is read or written for it."""
+
+    axes: Shape
+    """The result's axes, from the one that varies slowest in the file to the fastest."""
+    extent: Shape
+    """The shape, on the result's axes, of what lies in one piece: a slice, or the whole."""
+    cost: float = 1
+    """Of one run, as against one run of the other accesses."""
+    enough: float = inf
+    """The number of elements past which a longer run gains nothing."""
+
+    @staticmethod
+    def row_major(shape: Shape, *, cost: float = 1, enough: float = inf) -> Access:
+        return Access(axes=tuple(range(len(shape))), extent=shape, cost=cost, enough=enough)
+
+    def run(self, part: Sequence[int], whole: Shape) -> tuple[int, int | None]:
+        """The length of the runs of a part of `whole`, and the axis that would lengthen them."""
         length = 1
-        for axis in reversed(order):
-            length *= part[axis]
-            if part[axis] < size[axis]:
-                break
-        return length, axis
+        for axis in reversed(self.axes):
+            longest = min(self.extent[axis], whole[axis])
+            if part[axis] < longest:
+                return length * part[axis], axis
+            length *= longest
+        return length, None
 
-    while tuple(part) != size:
-        (read, read_axis), (write, write_axis) = run(range(len(size))), run(axes)
-        if min(read, write) >= enough:
-            break
-        axis = read_axis if read * write_bias <= write else write_axis
+
+def best_shape(whole: Shape, accesses: Sequence[Access], most: int) -> Shape:
+    """A part of `whole`, of at most `most` elements, whose runs are long in every access.
+
+    The part begins as one element. The runs that cost most for each element are doubled, again
+    and again. To transpose [4096, 4096] with writes that cost four reads, a part of a million
+    elements thus becomes [512, 2048]: it is read in runs of 512, and written in runs of 2,048.
+    """
+    part = [1] * len(whole)
+    while True:
+        wishes = []
+        for access in accesses:
+            length, axis = access.run(part, whole)
+            if axis is not None and length < access.enough:
+                wishes.append((access.cost / length, axis))
+        if not wishes:
+            return tuple(part)
+
+        _, axis = max(wishes, key=lambda wish: wish[0])
         room = most // (prod(part) // part[axis])
-        grown = min(2 * part[axis], size[axis], room)
-        if grown == part[axis]:
-            break
+        grown = min(2 * part[axis], whole[axis], room)
+        if grown <= part[axis]:
+            return tuple(part)
         part[axis] = grown
+
+
+def row_major_shape(whole: Shape, most: int) -> Shape:
+    """The largest part of `whole`, of at most `most` elements, that is one run of it."""
+    part = [1] * len(whole)
+    for axis in reversed(range(len(whole))):
+        part[axis] = max(1, min(whole[axis], most))
+        most //= whole[axis]
     return tuple(part)
-
-
-def is_one_run(part: Shape, whole: Shape) -> bool:
-    first_long = next((axis for axis, size in enumerate(part) if size > 1), len(part))
-    return part[first_long + 1 :] == whole[first_long + 1 :]
 
 
 def runs(region: Region, whole: Shape, element_size: int, offset: int) -> tuple[Sequence[int], int]:
     """Where each contiguous run of `region` begins in row-major data, and their common length."""
     strides = [prod(whole[axis + 1 :]) * element_size for axis in range(len(whole))]
     first = offset + sum(map(mul, region.start, strides))
-    inner = len(whole) - 1
+    inner = max(0, len(whole) - 1)
     while inner > 0 and region.size[inner] == whole[inner]:
         inner -= 1
+
     offsets: Sequence[int] = range(first, first + 1)
     for size, stride in zip(region.size[:inner], strides, strict=False):
         if size > 1 and len(offsets) == 1:

@@ -17,9 +17,10 @@ Progress = Callable[[int, int], object]
 class Workers:
     """The calling thread is one of them, so Ctrl-C and the progress callback happen there."""
 
-    def __init__(self, threads: int, total: int, progress: Progress | None) -> None:
-        self._buffers = [Buffers() for _ in range(threads)]
-        self._done = [0] * threads
+    def __init__(self, buffers: list[Buffers], total: int, progress: Progress | None) -> None:
+        """There is one worker for each of `buffers`."""
+        self._buffers = buffers
+        self._done = [0] * len(buffers)
         self._total, self._progress = total, progress
         self._next_task = threading.Lock()
         self._failures: list[BaseException] = []

@@ -1,0 +1,159 @@
+"""Expressions that fit in one chunk are evaluated whole, and neighbours share one write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightconv.core.nodes import (
+    Cast,
+    Combine,
+    Concat,
+    Dequantize,
+    Expr,
+    Fill,
+    Flipped,
+    Reordered,
+    Repeated,
+    Reshaped,
+    Stored,
+    Viewed,
+)
+from lightconv.core.tensor import Box, Span, Tensor
+from lightconv.engine import elements
+from lightconv.engine.buffers import Array, Buffers, bytes_of
+from lightconv.engine.checksums import Checksums
+from lightconv.engine.dequantizing import dequantize
+from lightconv.engine.job import Job, Watched
+from lightconv.engine.tiling import Region
+from lightconv.engine.transposing import copy_into
+
+_MOST_JOBS = 512
+
+
+def is_small(node: Expr, chunk_size: int) -> bool:
+    """Whether an expression, and every step towards it, fits in a chunk."""
+    if node.nbytes > chunk_size and node.size > 1:
+        return False
+    return all(is_small(operand, chunk_size) for operand in node.operands)
+
+
+class Batch:
+    """A task of small jobs that lie back to back in one sink."""
+
+    def __init__(self, checksums: Checksums, chunk_size: int) -> None:
+        self._checksums, self._chunk_size = checksums, chunk_size
+        self._jobs: list[Job] = []
+        self._ends: list[int] = []
+        """Where each result ends, counted from the start of the first."""
+        self._nbytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def accept(self, job: Job) -> bool:
+        """Add a job, and return True, if the batch is empty or the job continues it and fits."""
+        end = self._nbytes + job.expression.nbytes
+        if self._jobs:
+            first = self._jobs[0]
+            is_next = job.sink is None or job.offset == first.offset + self._nbytes
+            has_room = end <= self._chunk_size and len(self._jobs) < _MOST_JOBS
+            if not (job.sink is first.sink and is_next and has_room):
+                return False
+        self._jobs.append(job)
+        self._ends.append(end)
+        self._nbytes = end
+        return True
+
+    def __call__(self, buffers: Buffers) -> Iterator[int]:
+        output, start = bytes_of(buffers.array("tile", (self._nbytes,), "u1")), 0
+        for job, end in zip(self._jobs, self._ends, strict=True):
+            self._put(job.expression, output[start:end], buffers)
+            start = end
+        first = self._jobs[0]
+        if first.sink is not None:
+            first.sink.write([first.offset], output)
+        yield len(output)
+
+    def _put(self, node: Expr, target: memoryview, buffers: Buffers) -> None:
+        if isinstance(node, Stored) and _needs_no_change(node.tensor):
+            self._read_box(node.tensor, node.tensor.boxes[0], target, buffers)
+            return
+        values = self._evaluate(node, buffers)
+        if target:
+            copy_into(np.ndarray(values.shape, values.dtype, target), values, buffers)
+
+    def _evaluate(self, node: Expr, buffers: Buffers) -> Array:
+        """All values of an expression. They are valid until these buffers are used again."""
+        match node:
+            case Stored():
+                return self._read(node.tensor, buffers)
+            case Viewed(source=source, view=view):
+                values = self._evaluate(source, buffers)
+                if view.size != view.base:
+                    values = values[Region(view.start, view.size).index]
+                return values.transpose(view.axes)
+            case Reshaped(source=source):
+                return self._evaluate(source, buffers).reshape(node.shape)
+            case Cast(source=source):
+                return elements.cast(node, self._evaluate(source, buffers), buffers)
+            case Dequantize(source=source):
+                values = self._evaluate(source, buffers)
+                return dequantize(node, values, (0,) * values.ndim, buffers)
+            case Fill():
+                return elements.filled(node)
+            case Flipped(source=source):
+                return np.flip(self._evaluate(source, buffers), node.axis)
+            case Repeated(source=source):
+                return np.repeat(self._evaluate(source, buffers), node.times, node.axis)
+            case Reordered(source=source):
+                parts = np.split(self._evaluate(source, buffers), len(node.parts), node.axis)
+                return np.concatenate([parts[number] for number in node.parts], node.axis)
+            case Concat():
+                parts = [self._evaluate(part, buffers).copy() for part in node.parts]
+                return np.concatenate(parts, node.axis)
+            case Combine():
+                left = self._evaluate(node.left, buffers)
+                right = self._evaluate(node.right, buffers.nested)
+                return elements.combine(node, left, right, buffers)
+            case Watched():
+                arrays, free = [], buffers
+                for operand in node.watched:
+                    arrays.append(self._evaluate(operand, free))
+                    free = free.nested
+                node.watch(arrays, buffers)
+                return arrays[0]
+        raise AssertionError(f"cannot evaluate {type(node).__name__}")
+
+    def _read(self, tensor: Tensor, buffers: Buffers) -> Array:
+        values = buffers.array("chunk", tensor.stored_shape, tensor.dtype.storage)
+        if len(tensor.boxes) == 1:
+            self._read_box(tensor, tensor.boxes[0], bytes_of(values), buffers)
+        else:
+            for box in tensor.boxes:
+                part = buffers.array("spare", box.shape, tensor.dtype.storage)
+                self._read_box(tensor, box, bytes_of(part), buffers)
+                values[Region(box.start, box.shape).index] = part
+        elements.normalise(values, tensor)
+        return values
+
+    def _read_box(self, tensor: Tensor, box: Box, into: memoryview, buffers: Buffers) -> None:
+        payload = box.payload
+        if isinstance(payload, Span) and payload.crc is not None and into:
+            # Its own checksum needs no tally, which would cost as much as all the rest.
+            buffers.read(payload.file, [payload.offset], payload.length, into)
+            self._checksums.compare(payload, tensor.name, payload.algorithm.update(into, 0))
+            return
+
+        tally = self._checksums.claim(box, tensor.name)
+        if not isinstance(payload, Span):
+            into[:] = b"".join(payload())
+        elif into:
+            buffers.read(payload.file, [payload.offset], payload.length, into)
+            if tally:
+                tally.add_runs([payload.offset], into)
+
+
+def _needs_no_change(tensor: Tensor) -> bool:
+    return len(tensor.boxes) == 1 and not tensor.big_endian and not tensor.dtype.bits

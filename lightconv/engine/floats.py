@@ -1,0 +1,96 @@
+"""Converting between float types, including those that NumPy holds only as their bits."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from lightconv.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from lightconv.engine.buffers import Array, Buffers
+
+LARGEST = {FLOAT16: 65504.0, BFLOAT16: 3.3895313892515355e38, FLOAT32: 3.4028234663852886e38}
+_BFLOAT16_NAN = 0x7FC0
+
+# Mantissa bits, exponent bias, and the bit patterns that are not finite.
+_SMALL_FLOATS: dict[str, tuple[int, int, dict[int, float]]] = {
+    "float8_e5m2": (2, 15, {0x7C: np.inf, 0xFC: -np.inf}
+                    | dict.fromkeys([0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF], np.nan)),
+    "float8_e4m3fn": (3, 7, {0x7F: np.nan, 0xFF: np.nan}),
+    "float8_e4m3fnuz": (3, 8, {0x80: np.nan}),
+    "float8_e4m3b11fnuz": (3, 11, {0x80: np.nan}),
+    "float8_e5m2fnuz": (2, 16, {0x80: np.nan}),
+    "float4_e2m1fn": (1, 1, {}),
+}  # fmt: skip
+
+
+def is_held_as_bits(dtype: DType) -> bool:
+    """Whether it is a float type that NumPy lacks, so that its arrays are of integers."""
+    return dtype.is_float and np.dtype(dtype.storage).kind != "f"
+
+
+def as_numbers(values: Array, dtype: DType) -> Array:
+    """The same values in a type that NumPy can compute with."""
+    return to_float32(values, dtype, Buffers()) if is_held_as_bits(dtype) else values
+
+
+def to_float32(values: Array, dtype: DType, buffers: Buffers) -> Array:
+    """Exact for every float type but float64."""
+    if dtype == FLOAT32:
+        return values
+    result = buffers.like("float32", values, "<f4")
+    if dtype == BFLOAT16:
+        np.left_shift(values, 16, out=result.view("<u4"), dtype="<u4")
+    elif dtype.size == 1:
+        result[...] = _all_values(dtype.name)[values]
+    else:
+        result[...] = values
+    return result
+
+
+def from_float32(single: Array, target: DType, buffers: Buffers, *, is_in_range: bool) -> Array:
+    """Round to the nearest, with ties to even. `is_in_range` is what `fits` says of the values."""
+    if target == FLOAT32:
+        return single
+    result = buffers.like("narrowed", single, target.storage)
+    if target == FLOAT16:
+        result[...] = single
+        return result
+
+    # bfloat16 is the top half. Add just under half of its last place, and one more if that is odd.
+    bits, rounded = single.view("<u4"), buffers.like("spare", single, "<u4")
+    np.right_shift(bits, 16, out=rounded, dtype="<u4")
+    rounded &= np.uint32(1)
+    rounded += np.uint32(0x7FFF)
+    rounded += bits
+    rounded >>= np.uint32(16)
+    result[...] = rounded
+    if not is_in_range:
+        result[np.isnan(single)] = _BFLOAT16_NAN
+    return result
+
+
+def fits(single: Array, target: DType) -> bool:
+    """Whether every value is a number within the range of `target`, as ordinary weights are."""
+    largest = LARGEST[target]
+    return not single.size or bool(-largest <= single.min() and single.max() <= largest)
+
+
+def is_infinite(values: Array, dtype: DType) -> Array:
+    infinite: Array = values & 0x7FFF == 0x7F80 if dtype == BFLOAT16 else np.isinf(values)
+    return infinite
+
+
+@cache
+def _all_values(name: str) -> Array:
+    """The value of each byte in a float type of 8 bits or fewer."""
+    codes = np.arange(256)
+    if name == "float8_e8m0fnu":
+        return np.where(codes == 0xFF, np.nan, np.exp2(codes - 127.0)).astype("<f4")
+    sign_bit = 0x08 if name == "float4_e2m1fn" else 0x80
+    mantissa_bits, bias, special = _SMALL_FLOATS[name]
+    exponent, mantissa = np.divmod(codes & (sign_bit - 1), 1 << mantissa_bits)
+    size = (mantissa / (1 << mantissa_bits) + (exponent > 0)) * np.exp2(exponent.clip(1) - bias)
+    values: Array = np.where(codes & sign_bit, -size, size).astype("<f4")
+    values[list(special)] = list(special.values())
+    return values
