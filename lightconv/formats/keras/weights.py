@@ -71,5 +71,7 @@ def _record(catalog: Catalog, findings: Iterable[state.Finding], model: Node | N
 
 
 def _record_averages(catalog: Catalog, averages: Mapping[str, str]) -> None:
-    for name in averages:
-        catalog.tensors[name] = catalog.tensors[name]._replace(state=state.AVERAGE)
+    for name, owner in averages.items():
+        catalog.tensors[name] = catalog.tensors[name]._replace(
+            state=state.AVERAGE, average_of=owner
+        )

@@ -1,0 +1,207 @@
+"""The layer and the part that each weight of a Keras file is, and what is training state."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+from support import keras_files
+from support.keras_files import catalog_of, layer, model, roles_of
+
+from lightconv.formats.keras import config, named
+
+STEP = np.int64(7)
+
+
+def roles_by_name(variables, owner=None, owner_name=""):
+    node = config.parse(model("net", owner)).children[0] if owner else None
+    roles = named.roles(variables, node, owner["config"]["name"] if owner else owner_name)
+    return [f"{role.layer.name}:{role.part}" for role in roles.values()]
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (["x/kernel:0", "x/bias:0"], ["x:kernel", "x:bias"]),
+        (["net/x/kernel"], ["x:kernel"]),
+        (["x_1/kernel:0"], ["x:kernel"]),
+        (["x/kernel_1:0"], ["x:kernel"]),
+        (["kernel:0"], ["x:kernel"]),
+        (["x/lstm_cell_3/recurrent_kernel:0"], ["x:recurrent_kernel"]),
+        (["x/backward_gru/gru_cell/recurrent_kernel"], ["x:backward/recurrent_kernel"]),
+        (["x/forward_lstm_1/recurrent_kernel:0"], ["x:forward/recurrent_kernel"]),
+        (["x/forward_pass/kernel:0"], ["x/forward_pass:kernel"]),
+        (["x/query/kernel:0", "x/key/kernel:0"], ["x/query:kernel", "x/key:kernel"]),
+        (
+            [f"x/{name}/bias" for name in ("query", "key", "value", "attention_output")],
+            [f"x:{name}/bias" for name in ("query", "key", "value", "output")],
+        ),
+        (["x/kernel:0", "x_1/kernel:0"], ["x:x/kernel", "x:x_1/kernel"]),
+    ],
+)
+def test_without_a_config_names_tell_the_parts(variables, expected):
+    assert roles_by_name(variables, owner_name="x") == expected
+
+
+def test_a_renamed_layer_keeps_its_old_scope():
+    assert roles_by_name(["dense_7/kernel:0"], layer("Dense", "head")) == ["head:kernel"]
+
+
+def test_keras_3_calls_a_depthwise_kernel_kernel():
+    assert roles_by_name(["dw/kernel"], layer("DepthwiseConv2D", "dw")) == ["dw:depthwise_kernel"]
+
+
+def test_nested_layers_are_found_by_name_in_any_order():
+    deep = model("deep", layer("Dense", "a"), layer("Conv2D", "conv1/conv"))
+    inner = model("inner", layer("Dense", "a"), deep, layer("Dense", "b"))
+    variables = ["b/kernel", "deep/a/kernel", "conv1/conv/kernel", "a/kernel"]
+    expected = ["inner/b", "inner/deep/a", "inner/deep/conv1/conv", "inner/a"]
+    assert roles_by_name(variables, inner) == [f"{name}:kernel" for name in expected]
+
+
+def test_a_nested_model_that_was_built_twice():
+    inner = model("inner", layer("Conv2D", "c"), layer("Conv2DTranspose", "c_1"))
+    found = roles_by_name(["c_1/kernel:0", "c_1_1/kernel:0"], inner)
+    assert found == ["inner/c:kernel", "inner/c_1:kernel"]
+
+
+def test_a_whole_model_has_classes_aliases_and_state(tmp_path):
+    entry = model("net", layer("Conv2DTranspose", "up", strides=[2, 2]))
+    layers = {"up": {"up/kernel:0": (2, 2, 3, 4)}, "loss": {"total:0": (), "count:0": ()}}
+    optimizer = {"Adam/iter:0": (), "Adam/up/kernel/m:0": (2, 2, 3, 4)}
+    path = keras_files.legacy(tmp_path / "a.h5", layers, entry, optimizer)
+    tensors = catalog_of(path).tensors
+    kernel = tensors["model_weights/up/up/kernel:0"]
+    assert kernel.role.layer.kind == "Conv2DTranspose"
+    assert kernel.role.layer.settings["strides"] == [2, 2]
+    assert kernel.aliases == ("up/kernel",)
+    assert [tensor for tensor in tensors.values() if not tensor.state] == [kernel]
+
+
+def test_name_lists_that_were_split(tmp_path):
+    layers = {f"l{n}": {f"l{n}/kernel:0": (1, 1), f"l{n}/bias:0": (1,)} for n in range(12)}
+    path = keras_files.legacy(tmp_path / "a.h5", layers)
+    expected = roles_of(path)
+    with h5py.File(path, "a") as file:
+        for group, key in [(file, "layer_names"), (file["l3"], "weight_names")]:
+            for number, name in enumerate(group.attrs.pop(key)):
+                group.attrs[f"{key}{number}"] = [name]
+    assert len(expected) == 24
+    assert roles_of(path) == expected
+
+
+def test_a_lambdas_code_is_only_text(tmp_path):
+    marker = tmp_path / "ran"
+    code = f"open({str(marker)!r}, 'w')"
+    entry = model("net", layer("Lambda", "f", function=[code, None, None]), layer("Dense", "d"))
+    path = keras_files.legacy(tmp_path / "a.h5", {"f": {}, "d": {"d/kernel:0": (2, 2)}}, entry)
+    assert list(roles_of(path).values()) == ["d:kernel"]
+    assert not marker.exists()
+
+
+def test_keras_1_kernels_count_only_in_todays_layout(tmp_path):
+    layers = {
+        "a": {"a_W_1:0": (3, 3, 2, 8), "a_b_1:0": (8,)},
+        "b": {"b_W:0": (8, 2, 3, 3), "b_b:0": (8,)},
+        "c": {"c_W": (3, 3, 2, 8), "c_b": (8,)},
+        "d": {"d_W": (4, 2), "d_b": (2,)},
+        "e": {"e_W": (4, 2)},
+        "n": {"n_running_std": (2,)},
+    }
+    roles = set(roles_of(keras_files.legacy(tmp_path / "a.h5", layers, version=None)).values())
+    kernels = {"a:kernel", "b:W", "c:W", "d:kernel", "e:W"}
+    assert roles == kernels | {"a:bias", "b:bias", "c:bias", "d:bias", "n:moving_variance"}
+
+
+def test_theanos_layers_are_marked(tmp_path):
+    path = keras_files.legacy(
+        tmp_path / "a.h5", {"c": {"c/kernel": (3, 3, 1, 2)}}, backend="theano"
+    )
+    assert catalog_of(path).tensors["c/c/kernel"].role.layer.settings["backend"] == "theano"
+
+
+def test_without_names_a_layer_is_called_after_its_group(tmp_path):
+    objects = {
+        "layers/batch_normalization": [(2,)] * 3,
+        "layers/dense": [np.zeros((2, 2), "i1"), (2,)],
+        "layers/functional": [],
+        "layers/functional/layers/conv2d_1": [(1, 1, 2, 2)],
+        "layers\\gru": [],
+        "layers\\gru\\cell": [(2, 6), (2, 6)],
+        "top": [(2, 2)],
+    }
+    assert set(roles_of(keras_files.positional(tmp_path / "a.h5", objects)).values()) == {
+        *["batch_normalization:0", "batch_normalization:1", "batch_normalization:2"],
+        *["dense:0", "dense:1"],  # A quantized kernel and its scale.
+        *["functional/conv2d_1:kernel", "gru:kernel", "gru:recurrent_kernel", "top:0"],
+    }
+
+
+def test_the_config_tells_which_parts_a_layer_lacks(tmp_path):
+    entry = model("net", layer("BatchNormalization", "bn", scale=False, center=True))
+    folder = keras_files.keras_folder(
+        tmp_path / "m", {"layers/batch_normalization": [(2,)] * 3}, entry
+    )
+    assert list(roles_of(folder).values()) == ["bn:beta", "bn:moving_mean", "bn:moving_variance"]
+
+
+def test_a_custom_class_is_not_taken_for_its_namesake(tmp_path):
+    entry = model("net", {**layer("Dense", "mine"), "module": None})
+    folder = keras_files.keras_folder(tmp_path / "m", {"layers/dense": [(2, 2)]}, entry)
+    assert list(roles_of(folder).values()) == ["mine:0"]
+
+
+@pytest.mark.parametrize("last_key", ["dense", "dense_1"], ids=["Keras 2", "Keras 3"])
+def test_a_shared_layer_does_not_shift_the_names_after_it(tmp_path, last_key):
+    shared = layer("Dense", "shared")
+    entry = model("net", model("inner", shared), shared, layer("Dense", "last"))
+    objects = {"layers/sequential": [], "layers/sequential/layers/dense": [(2, 2)]}
+    objects[f"layers/{last_key}"] = [(2, 2)]
+    roles = roles_of(keras_files.keras_folder(tmp_path / "m", objects, entry))
+    assert roles[f"layers/{last_key}/vars/0"] == "last:kernel"
+    assert roles["layers/sequential/layers/dense/vars/0"] == "inner/shared:kernel"
+
+
+def test_optimizers_and_metrics_under_any_attribute_are_state(tmp_path):
+    state = {"optimizer": [STEP], "d_optimizer": [STEP, (2,)], "metrics/mean": [(), ()]}
+    state["loss_tracker"] = [(), ()]
+    weights = {"optics": [(2, 2)], "metric_head": [(2, 2)]}
+    tensors = catalog_of(keras_files.positional(tmp_path / "a.h5", state | weights)).tensors
+    kept = {name.partition("/vars/")[0] for name, tensor in tensors.items() if not tensor.state}
+    assert kept == weights.keys()
+
+
+def test_averages_follow_the_trainable_weights(tmp_path):
+    entry = model("net", layer("Dense", "frozen", trainable=False), layer("Dense", "d"))
+    entry["compile_config"] = {"optimizer": layer("SGD", "sgd", use_ema=True)}
+    objects = {"layers/dense": [(2, 2), (2,)], "layers/dense_1": [(2, 2), (2,)]}
+    objects["optimizer"] = [STEP, (), (2, 2), (2,), (2, 2), (2,)]
+    tensors = catalog_of(keras_files.keras_folder(tmp_path / "m", objects, entry)).tensors
+    assert {name: tensor.average_of for name, tensor in tensors.items() if tensor.average_of} == {
+        "optimizer/vars/2": "layers/dense_1/vars/0",
+        "optimizer/vars/3": "layers/dense_1/vars/1",
+    }
+
+
+@pytest.mark.parametrize("junk", [None, 3, "x", [], [[]], {}, {"config": 1}, [0, 0], -1])
+def test_no_value_in_a_config_raises(junk):
+    conv = layer("Conv2D", "c", filters=2, kernel_size=[1, 1], strides=[1, 1], padding="same")
+    conv["config"]["batch_input_shape"] = [None, 4, 4, 3]
+    both = layer("Bidirectional", "b", layer=layer("RNN", "r", cell=layer("GRUCell", "g")))
+    entry = json.loads(json.dumps(model("net", conv, layer("Flatten", "f"), both)))
+    pending = [entry]
+    while pending:
+        holder = pending.pop()
+        for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
+            sound, holder[key] = holder[key], junk
+            node = config.parse(entry)
+            assert node is None or all(child.layer.kind for child in node.descendants())
+            holder[key] = sound
+            pending += [sound] if isinstance(sound, dict | list) else []
+
+
+def test_tensors_are_listed_in_the_order_of_the_layers(tmp_path):
+    entry = model("net", layer("Embedding", "z"), layer("Dense", "a"))
+    objects = {"layers/dense": [(2, 2)], "layers/embedding": [(2, 2)]}
+    folder = keras_files.keras_folder(tmp_path / "m", objects, entry)
+    assert list(roles_of(folder).values()) == ["z:embeddings", "a:kernel"]
