@@ -64,6 +64,8 @@ def _meaning_of_w(layer: Layer, shapes: Mapping[str, tuple[int, ...]], name: str
     is_from_tensorflow = ":" in name
     if layer.kind in ("Conv2D", "Conv3D"):
         is_modern = layer.settings.get("dim_ordering") == "tf"
+    elif "deconv" in name.lower():
+        is_modern = False  # It has a plain convolution's axes, and a transposed one's meaning.
     else:
         # A 1-D convolution's kernel had a second axis of size 1.
         is_modern = has_outputs_last and bias != shape[:1] and (shape[1] > 1 or shape[0] == 1)

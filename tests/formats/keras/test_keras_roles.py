@@ -105,12 +105,14 @@ def test_keras_1_kernels_count_only_in_todays_layout(tmp_path):
         "b": {"b_W:0": (8, 2, 3, 3), "b_b:0": (8,)},
         "c": {"c_W": (3, 3, 2, 8), "c_b": (8,)},
         "d": {"d_W": (4, 2), "d_b": (2,)},
+        "deconv": {"deconv_W:0": (3, 3, 2, 8), "deconv_b:0": (8,)},
         "e": {"e_W": (4, 2)},
         "n": {"n_running_std": (2,)},
     }
     roles = set(roles_of(keras_files.legacy(tmp_path / "a.h5", layers, version=None)).values())
-    kernels = {"a:kernel", "b:W", "c:W", "d:kernel", "e:W"}
-    assert roles == kernels | {"a:bias", "b:bias", "c:bias", "d:bias", "n:moving_variance"}
+    kernels = {"a:kernel", "b:W", "c:W", "d:kernel", "deconv:W", "e:W"}
+    biases = {f"{name}:bias" for name in ("a", "b", "c", "d", "deconv")}
+    assert roles == kernels | biases | {"n:moving_variance"}
 
 
 def test_theanos_layers_are_marked(tmp_path):
