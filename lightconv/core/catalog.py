@@ -53,13 +53,26 @@ class Catalog:
         self.object_graph: Callable[[], ObjectGraph | None] = lambda: None
         self.annotate: Callable[[], None] | None = None
         """Gives the tensors their roles and aliases, where that is too slow to do unasked."""
+        self.trace: Callable[[], None] | None = None
+        """Adds to the roles what a graph's operations say, which takes longer still."""
+        self.order: list[str] = []
+        """The tensors in the order in which a graph made them, if `describe` found such a graph."""
+        self.side_files: Mapping[str, Blob] = {}
+        """Files beside the weights that a recipe may need, such as `config.json`, by name."""
         self._name_bytes = 0
 
-    def describe(self) -> None:
-        """Make sure that every tensor has the role and the aliases that its files give it."""
+    def name_layers(self) -> None:
+        """Make sure that every tensor has its aliases and its layer. This reads no operations."""
         annotate, self.annotate = self.annotate, None
         if annotate:
             annotate()
+
+    def describe(self) -> None:
+        """Make sure that every tensor has the whole role and the aliases that its files give it."""
+        self.name_layers()
+        trace, self.trace = self.trace, None
+        if trace:
+            trace()
 
     def add(self, tensor: Tensor, file: Blob) -> None:
         name = tensor.name

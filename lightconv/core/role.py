@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, auto
 
 
 class Use(Enum):
@@ -15,6 +15,8 @@ class Use(Enum):
     DEPTHWISE = "a depthwise convolution's kernel"
     TRANSPOSED_CONVOLUTION = "a transposed convolution's kernel"
     TABLE = "an embedding table"
+    EINSUM = "the kernel of an einsum that is no dense layer"
+    LSTM = "the joined kernels of a TF1 LSTM cell"
     BIAS = "a bias"
     SCALE = "a normalisation's scale"
     SHIFT = "a normalisation's shift"
@@ -37,6 +39,34 @@ class Layer:
     """The feature map, channels last and without its batch axis, that a Flatten feeds it."""
 
 
+class Origin(Enum):
+    """Which kinds of convolution could have stored a `kernel` in the way that it is stored."""
+
+    PLAIN = auto()
+    """Keras's plain or transposed convolution, and not its depthwise one."""
+    TF1 = auto()
+    """Any code at all, for it is known only by its name."""
+    KERAS = auto()
+    """Keras 2 or 3. Only the latter calls a depthwise kernel `kernel`."""
+    KERAS_3 = auto()
+    """Any convolution of Keras 3."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Variable:
+    """What a TF2 checkpoint calls a variable. Unlike its key, training changes none of these."""
+
+    name: str
+    """Its `path`, or its `full_name` where the path holds only a position in a list of layers."""
+    path: str
+    """By attribute names, such as `model/stem/kernel`. No two variables share one."""
+    full_name: str = ""
+    """By the names of its layers, such as `net/conv2d/kernel`."""
+    origin: Origin = Origin.KERAS
+    is_stranded: bool = False
+    """Only an optimizer holds it, so its layer was left out of the checkpoint."""
+
+
 @dataclass(frozen=True)
 class Role:
     """The evidence on one tensor: its layer, the operation that reads it, or both."""
@@ -52,3 +82,8 @@ class Role:
     A dense kernel is then (out, in) and a convolution's (out, height, width, in), as in TFLite.
     A depthwise kernel is (1, height, width, out), which has its outputs last all the same.
     """
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """What the operation that reads it is set to, in Keras's words, such as `strides`."""
+    flattened: tuple[int, ...] | None = None
+    """As `Layer.flattened`, where a graph tells it."""
+    variable: Variable | None = None

@@ -9,6 +9,9 @@ from lightconv.core.catalog import ObjectGraph
 from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, tails
 from lightconv.core.tensor import Tensor
 
+SHADOW = "EMA shadow"
+"""The kind of training state that an average is."""
+
 _KERAS_AVERAGES = "_model_variables_moving_average"
 
 
@@ -43,6 +46,12 @@ def keras_averages(
 
     The variable is None if the checkpoint does not tell which it is.
     """
+    stated = {name: tensor for name, tensor in tensors.items() if tensor.state == SHADOW}
+    if stated:  # One of Keras's own files, whose reader has paired them.
+        return {
+            name: tensor.average_of if tensor.average_of in tensors else None
+            for name, tensor in stated.items()
+        }
     if not any(map(_may_be_keras_average, tensors)):
         return {}  # This spares most sources the parsing of their graph.
     graph = object_graph()

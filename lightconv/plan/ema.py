@@ -61,7 +61,7 @@ class Shadows:
                     f"{quote(owner)} has two shadows, {quote(renamed[owner].name)} and "
                     f"{quote(shadow)}. Leave out --ema, and choose with a recipe of your own."
                 )
-            renamed[owner] = tensors[shadow]
+            renamed[owner] = _standing_in(tensors[shadow], tensors.get(owner))
         return renamed
 
     def unaveraged_weights(self, written: Iterable[str], state: Collection[str]) -> list[str]:
@@ -106,3 +106,10 @@ class Shadows:
         if any(owner in written for owner in self._owners.values()):
             return "both them and the plain variables"
         return "the shadows"
+
+
+def _standing_in(shadow: Tensor, owner: Tensor | None) -> Tensor:
+    """The shadow as a weight, with its variable's role and layer names."""
+    if owner is None:
+        return shadow
+    return shadow._replace(role=owner.role, aliases=owner.aliases, state="")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from lightconv.core.catalog import ObjectGraph
 from lightconv.core.names import VARIABLE_SUFFIX, scopes, tails, without_suffix
 from lightconv.core.tensor import Tensor
-from lightconv.plan.averages import tf1_shadows
+from lightconv.plan.averages import SHADOW, tf1_shadows
 
 Tensors = Mapping[str, Tensor]
 LazyGraph = Callable[[], ObjectGraph | None]
@@ -16,7 +16,6 @@ LazyGraph = Callable[[], ObjectGraph | None]
 SLOT = "optimizer slot"
 SETTING = "optimizer setting"
 COUNTER = "training counter"
-SHADOW = "EMA shadow"
 
 _OPTIMIZER = (
     r"(?:SGD|Momentum|Adam|AdamW|AdamWeightDecay(?:Optimizer)?|Ada[Mm]ax|Nadam|LAMB|RMS[Pp]rop"
@@ -47,7 +46,8 @@ def find(tensors: Tensors, object_graph: LazyGraph) -> dict[str, str]:
         else:
             by_name[name] = tensor
 
-    state = dict(_name_based(by_name))
+    state = {name: tensor.state for name, tensor in tensors.items() if tensor.state}
+    state.update(_name_based(by_name))
     state.update(_keras_optimizers_by_name(by_name))
     for shadow, owner in tf1_shadows(tensors).items():
         if owner in tensors:

@@ -16,6 +16,7 @@ from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 from lightconv.formats.tensorflow import slices, strings, table
+from lightconv.formats.tensorflow.lazy_roles import describe_lazily
 from lightconv.formats.tensorflow.messages import check_version, dtype_of, parse, shape_of
 from lightconv.locate.source import Source
 
@@ -37,6 +38,7 @@ def read(source: Source) -> Catalog:
             catalog.add(reader.tensor(key, value, parts), source.main)
     catalog.faults = reader.faults()
     catalog.object_graph = cache(partial(_object_graph, catalog))
+    describe_lazily(catalog, source)
     return catalog
 
 

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from math import prod
 
 from lightconv.core import limits
 from lightconv.core.catalog import Catalog
 from lightconv.core.tensor import Span, Stream, Tensor, whole
-from lightconv.core.text import count, decode_name, examples, quote
+from lightconv.core.text import count, examples, quote
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
+from lightconv.formats.tensorflow.graph_nodes import GraphFile, Node
 from lightconv.formats.tensorflow.graph_operands import Uses
+from lightconv.formats.tensorflow.graph_quantization import ranges
+from lightconv.formats.tensorflow.lazy_roles import describe_lazily
 from lightconv.formats.tensorflow.messages import dtype_of, parse, shape_of
 from lightconv.formats.tensorflow.values import Values
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
 from lightconv.locate.source import Source
 
-_GRAPH_NODE, _GRAPH_LIBRARY = 1, 2
-_LIBRARY_FUNCTION = 1
-_FUNCTION_SIGNATURE, _FUNCTION_NODE = 1, 3
-_SIGNATURE_NAME = 1
-_NODE_NAME, _NODE_OP, _NODE_INPUT, _NODE_ATTR = 1, 2, 3, 5
-_ATTR_KEY, _ATTR_VALUE = 1, 2
-_VALUE_TENSOR = 8
 _TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT = 1, 2, 4
 
 _VARIABLE_OPS = {"Variable", "VariableV2", "VarHandleOp"}
@@ -34,14 +29,15 @@ def read(source: Source) -> Catalog:
     catalog = Catalog("graphdef", source.main.label)
     with source.main.open() as handle:
         reader = _Reader(Walker(handle), catalog)
-        reader.read_graph(message_at(0, handle.size))
+        reader.read_graph()
 
     for name in reader.uses.operands(catalog.tensors):
         catalog.tensors[name] = catalog.tensors[name]._replace(is_operand=True)
-    if reader.uses.quantized(catalog.tensors):
+    quantized = [catalog.tensors[name] for name in reader.uses.quantized(catalog.tensors)]
+    if any(not tensor.dtype.is_float and not tensor.quantization for tensor in quantized):
         catalog.notices.append(
-            "This graph's weights are quantized. They are written as stored: integers, each with "
-            "the minimum and maximum that its operation takes."
+            "This graph has quantized weights that no single Dequantize node reads. They are "
+            "written as stored: integers, each with the minimum and maximum of its operation."
         )
     if reader.variables:
         indexes = [name for name in source.neighbours if name.endswith(".index")]
@@ -50,65 +46,44 @@ def read(source: Source) -> Catalog:
             f"{catalog.label} is a graph that was never frozen: the values of its "
             f"{count(reader.variables, 'variable')} are not in it, but in {where}."
         )
+    describe_lazily(catalog, source)
     return catalog
 
 
 class _Reader:
     def __init__(self, walker: Walker, catalog: Catalog) -> None:
         self._walker, self._file, self._catalog = walker, walker.file, catalog
+        self._graph = GraphFile(walker, message_at(0, walker.source.size))
         self.variables = 0
         self._filled_bytes = 0
         self.uses = Uses()
+        self._dequantizers: list[tuple[str, Node]] = []
 
-    def read_graph(self, graph: Field) -> None:
-        for field in self._walker.fields(graph):
-            if field.number == _GRAPH_NODE:
-                self._read_node(field, scope="")
-            elif field.number == _GRAPH_LIBRARY:
-                for function in self._walker.fields(field):
-                    if function.number == _LIBRARY_FUNCTION:
-                        self._read_function(function)
+    def read_graph(self) -> None:
+        for node in self._graph.nodes():
+            self._read_node(node, scope="")
+        for function in self._graph.functions():
+            for node in self._graph.nodes(function):
+                self._read_node(node, scope=f"{function.name}/")
+        tensors = self._catalog.tensors
+        for name, scheme in ranges(self._graph, self._dequantizers, tensors, self.uses.origin):
+            tensors[name] = tensors[name]._replace(quantization=scheme)
 
-    def _read_function(self, function: Field) -> None:
-        walker = self._walker
-        signature = walker.last(function, _FUNCTION_SIGNATURE)
-        name = decode_name(walker.name(signature and walker.last(signature, _SIGNATURE_NAME)))
-        for field in walker.fields(function):
-            if field.number == _FUNCTION_NODE:
-                self._read_node(field, scope=f"{name}/")
-
-    def _read_node(self, node: Field, scope: str) -> None:
-        walker = self._walker
-        name_field = op_field = None
-        for field in walker.fields(node):
-            if field.number == _NODE_NAME:
-                name_field = field
-            elif field.number == _NODE_OP:
-                op_field = field
-        name = scope + decode_name(walker.name(name_field))
-        op = decode_name(walker.name(op_field))
-        if op in _VARIABLE_OPS:
+    def _read_node(self, node: Node, scope: str) -> None:
+        name = scope + node.name
+        if node.op in _VARIABLE_OPS:
             self.variables += 1
-        elif op == "Const":
+        elif node.op == "Const":
             self._catalog.add(self._constant(name, node), self._file)
         else:
-            self.uses.add(name, op, self._inputs(node, scope))
+            sources = [scope + node.source(position) for position in range(len(node.inputs))]
+            self.uses.add(name, node.op, sources)
+        if node.op == "Dequantize":
+            self._dequantizers.append((scope, node))
 
-    def _inputs(self, node: Field, scope: str) -> Iterator[str]:
-        """The nodes whose values it reads. `name:1` is a node's output; `^name` only orders."""
-        for field in self._walker.fields(node):
-            if field.number == _NODE_INPUT:
-                reference = decode_name(self._walker.name(field))
-                if not reference.startswith("^"):
-                    yield scope + reference.partition(":")[0]
-
-    def _constant(self, name: str, node: Field) -> Tensor:
+    def _constant(self, name: str, node: Node) -> Tensor:
         walker, file = self._walker, self._file
-        message = None
-        for attr in walker.fields(node):
-            if attr.number == _NODE_ATTR and walker.name(walker.last(attr, _ATTR_KEY)) == b"value":
-                value = walker.last(attr, _ATTR_VALUE)
-                message = value and walker.last(value, _VALUE_TENSOR)
+        message = self._graph.tensor(node)
         if message is None:
             raise file.damaged(f"the constant {quote(name)} has no value")
         parts = {field.number: field for field in walker.fields(message) if field.number <= 4}
@@ -127,8 +102,19 @@ class _Reader:
             if content.length != values.elements * size:
                 raise file.damaged(f"the size of {quote(values.name)} does not match its shape")
             return Span(file, content.start, content.length)
+        self._require_own_values(values)
         if run := values.raw_run(self._walker):
             return Span(file, run.start, run.length)
         self._filled_bytes += max(0, values.elements - values.most_stored) * size
         limits.FILL.check(self._filled_bytes, file.label)
         return partial(values.decode, file.open, fill=True)
+
+    def _require_own_values(self, values: Values) -> None:
+        """No values mean zeros, so values that would be overlooked must not pass for none."""
+        for field in self._walker.fields(values.message):
+            is_foreign = field.number > _TENSOR_CONTENT and field.number != values._encoding.field
+            has_no_place = field.number == values._encoding.field and not values.elements
+            if field.length and (is_foreign or has_no_place):
+                raise self._file.damaged(
+                    f"the values of {quote(values.name)} do not fit its dtype and shape"
+                )

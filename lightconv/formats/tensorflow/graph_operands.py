@@ -70,6 +70,14 @@ class Uses:
             if name.rpartition("/")[0] == reader:
                 self._as_literal.add(name)
 
+    def origin(self, name: str) -> str:
+        """The node from which this one has its value through Identity nodes, or else itself."""
+        seen = set()
+        while name in self._identities and name not in seen:
+            seen.add(name)
+            name = self._identities[name]
+        return name
+
     def quantized(self, constants: Mapping[str, Tensor]) -> set[str]:
         """The constants that are quantized values, or the range of such values."""
         return self._through_identities(self._as_quantized) & constants.keys()

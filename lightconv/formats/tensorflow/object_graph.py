@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from google.protobuf.message import DecodeError
 
@@ -11,7 +11,7 @@ from lightconv.core import limits
 from lightconv.core.text import decode_name
 from lightconv.formats.tensorflow import object_graph_pb2 as proto
 
-_ROOT = 0
+ROOT = 0
 
 
 class Graph:
@@ -20,6 +20,7 @@ class Graph:
     def __init__(self, message: proto.ObjectGraph, label: str) -> None:
         self._nodes = message.nodes
         self._label = label
+        self._known_children: dict[int, dict[str, int]] = {}
         self.full_names = {
             decode_name(attribute.checkpoint_key): decode_name(attribute.full_name)
             for node in message.nodes
@@ -31,7 +32,7 @@ class Graph:
         paths = {}
         total_length = 0
         for node in parents if self._nodes else ():
-            wanted = [key for key in self._keys(node) if key in keys]
+            wanted = [key for key in self.keys(node) if key in keys]
             if not wanted:
                 continue
             path = self._path(node, parents)
@@ -45,7 +46,7 @@ class Graph:
 
     def variables_beside(self, attribute: str) -> set[str]:
         held = {node for owner in self._objects_with(attribute) for node in owner.values()}
-        return {key for node in held for key in self._keys(node)}
+        return {key for node in held for key in self.keys(node)}
 
     def paired_lists(self, attribute: str, partner: str) -> dict[str, str | None]:
         pairs: dict[str, str | None] = {}
@@ -57,13 +58,33 @@ class Graph:
                 pairs[key] = partner_lists[partner_node].get(position)
         return pairs
 
+    def children(self, node: int) -> dict[str, int]:
+        """The objects that a node holds, by their attribute names."""
+        if node not in self._known_children:
+            self._known_children[node] = dict(self._children(node)) if self._nodes else {}
+        return self._known_children[node]
+
+    def node_at(self, path: Iterable[str]) -> int | None:
+        """The node that these attribute names lead to from the root, if they lead to any."""
+        node = ROOT
+        for name in path:
+            if name not in self.children(node):
+                return None
+            node = self.children(node)[name]
+        return node
+
+    def keys(self, node: int) -> Iterator[str]:
+        """The keys under which a node's values are saved. A variable has one."""
+        for attribute in self._nodes[node].attributes if self._nodes else ():
+            yield decode_name(attribute.checkpoint_key)
+
     def _parents(self, avoiding: str) -> dict[int, tuple[int, str]]:
         """Each reachable node's parent, and its name there. The root is its own parent.
 
         The walk is breadth first and in stored order, which is how TensorFlow chooses a key.
         """
-        parents = {_ROOT: (_ROOT, "")}
-        queue = deque([(_ROOT, 0)] if self._nodes else [])
+        parents = {ROOT: (ROOT, "")}
+        queue = deque([(ROOT, 0)] if self._nodes else [])
         while queue:
             node, depth = queue.popleft()
             limits.OBJECT_DEPTH.check(depth, self._label)
@@ -75,7 +96,7 @@ class Graph:
 
     def _path(self, node: int, parents: dict[int, tuple[int, str]]) -> str:
         names = []
-        while node != _ROOT:
+        while node != ROOT:
             node, name = parents[node]
             names.append(name)
         path = "/".join(reversed(names))
@@ -97,7 +118,7 @@ class Graph:
             return {}
         items = {}
         for position, child in self._children(node):
-            if key := next(self._keys(child), None):
+            if key := next(self.keys(child), None):
                 items[position] = key
         return items
 
@@ -105,10 +126,6 @@ class Graph:
         for child in self._nodes[node].children:
             if 0 <= child.node_id < len(self._nodes):
                 yield decode_name(child.local_name), child.node_id
-
-    def _keys(self, node: int) -> Iterator[str]:
-        for attribute in self._nodes[node].attributes:
-            yield decode_name(attribute.checkpoint_key)
 
 
 def parse(data: bytes, label: str) -> Graph | None:

@@ -1,0 +1,158 @@
+"""Giving TensorFlow's tensors their roles and aliases, from whatever describes them.
+
+Each step runs only when it is asked for. A graph that is absent or does not parse is no error:
+the tensors are then known by their names.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
+from lightconv.core.names import VARIABLE_SUFFIX
+from lightconv.core.role import Layer, Role
+from lightconv.errors import SourceError
+from lightconv.formats.tensorflow import layer_classes, saved_model, variables
+from lightconv.formats.tensorflow.companions import describing_files
+from lightconv.formats.tensorflow.graph_nodes import GraphFile
+from lightconv.formats.tensorflow.graph_roles import VARIABLE_OPS, Readings, Tracer
+from lightconv.formats.tensorflow.object_graph import Graph
+from lightconv.formats.tensorflow.wire import Field, Walker
+from lightconv.locate.source import Source
+
+_PARTITION = re.compile(r"/part_\d+$")
+_SELF_EXPLANATORY = re.compile(
+    r"Dense|Embedding|(?:Depthwise|Separable)?Conv\dD(?:Transpose)?|EinsumDense|PReLU"
+    r"|LSTM|GRU|SimpleRNN|Bidirectional|MultiHeadAttention"
+)
+
+
+def name_variables(catalog: Catalog) -> None:
+    """Give each variable of a TF2 checkpoint its layer and its other names."""
+    keys = {key: None for key in catalog.tensors if key.endswith(VARIABLE_SUFFIX)}
+    if not keys:
+        return
+    for key, role in variables.roles(keys, catalog.object_graph()).items():
+        assert role.variable is not None
+        names = dict.fromkeys(filter(None, [role.variable.name, role.variable.full_name]))
+        catalog.tensors[key] = catalog.tensors[key]._replace(role=role, aliases=tuple(names))
+
+
+def trace_checkpoint(catalog: Catalog, source: Source) -> None:
+    """Add what the files beside a checkpoint say: Keras's classes, and the graph's operations."""
+    files = describing_files(source)
+    objects = catalog.object_graph() if files else None
+    objects = objects if isinstance(objects, Graph) else None
+    if objects and "keras_metadata" in files:
+        with _if_it_parses(catalog), files["keras_metadata"].open() as handle:
+            metadata = saved_model.keras_metadata(Walker(handle), objects)
+            _set_layers(catalog, layer_classes.layers_by_key(metadata, objects))
+    if "meta" in files:
+        with _if_it_parses(catalog), files["meta"].open() as handle:
+            walker = Walker(handle)
+            _trace_variables(catalog, walker, saved_model.whole_file(walker))
+    elif "saved_model" in files and _needs_operations(catalog):
+        with _if_it_parses(catalog), files["saved_model"].open() as handle:
+            walker = Walker(handle)
+            for meta_graph in saved_model.meta_graphs(walker):
+                if objects:
+                    _trace_objects(catalog, walker, meta_graph, objects)
+                else:
+                    _trace_variables(catalog, walker, meta_graph)
+
+
+def trace_constants(catalog: Catalog, file: Blob) -> None:
+    """Give the constants of a frozen graph the roles that its operations imply."""
+    with _if_it_parses(catalog), file.open() as handle:
+        walker = Walker(handle)
+        tracer = Tracer(GraphFile(walker, saved_model.whole_file(walker)))
+        readings = {}
+        for function in [None, *tracer.functions.values()]:
+            scope = f"{function.name}/" if function else ""
+            body = tracer.body(function)
+            for name in body.nodes:
+                tensor = catalog.tensors.get(scope + name)
+                if tensor and tensor.shape and not tensor.is_operand:
+                    readings[tensor.name] = tracer.readings(body, name)
+        _set_uses(catalog, tracer, readings)
+
+
+@contextmanager
+def _if_it_parses(catalog: Catalog) -> Iterator[None]:
+    try:
+        yield
+    except SourceError as error:
+        catalog.notices.append(f"Layouts go by names alone where the graph cannot be read: {error}")
+
+
+def _needs_operations(catalog: Catalog) -> bool:
+    """Whether any matrix or kernel, other than an optimizer's, is of no class that explains it."""
+    for key, tensor in catalog.tensors.items():
+        is_slot = "/.OPTIMIZER_SLOT/" in key or "optimizer/_variables/" in key
+        layer = tensor.role.layer if tensor.role else None
+        is_explained = (
+            layer is not None and layer.settings and _SELF_EXPLANATORY.fullmatch(layer.kind)
+        )
+        if len(tensor.shape) > 1 and not is_slot and not is_explained:
+            return True
+    return False
+
+
+def _trace_variables(catalog: Catalog, walker: Walker, meta_graph: Field) -> None:
+    """In TF1, a variable is saved under the name of its node."""
+    graph = saved_model.graph_of(walker, meta_graph)
+    if graph is None:
+        return
+    tracer = Tracer(GraphFile(walker, graph))
+    body = tracer.body()
+    readings: dict[str, Readings] = defaultdict(list)
+    for name, node in body.nodes.items():
+        key = name if name in catalog.tensors else _PARTITION.sub("", name)
+        if node.op in VARIABLE_OPS and key in catalog.tensors:
+            readings[key] += tracer.readings(body, name)
+    catalog.order = catalog.order or list(readings)
+    _set_uses(catalog, tracer, readings)
+
+
+def _trace_objects(catalog: Catalog, walker: Walker, meta_graph: Field, objects: Graph) -> None:
+    """In TF2, each function lists the variables that it captures as its last arguments."""
+    saved = saved_model.SavedObjects(walker, meta_graph, objects)
+    _set_layers(catalog, layer_classes.layers_by_key(saved.keras_metadata(), objects))
+    graph = saved_model.graph_of(walker, meta_graph)
+    if graph is None or not _needs_operations(catalog):
+        return
+    tracer = Tracer(GraphFile(walker, graph))
+    readings: dict[str, Readings] = defaultdict(list)
+    for function_name, captured in saved.captures():
+        arguments = tracer.of_arguments(function_name) if captured else ()
+        for node, found in zip(reversed(captured), reversed(arguments), strict=False):
+            for key in objects.keys(node) if node is not None else ():
+                readings[key] += found
+    _set_uses(catalog, tracer, readings)
+
+
+def _set_layers(catalog: Catalog, layers: Mapping[str, Layer]) -> None:
+    renamed: dict[tuple[Layer, str], Layer] = {}
+    for key, layer in layers.items():
+        tensor = catalog.tensors.get(key)
+        if tensor and tensor.role and tensor.role.layer:
+            name = tensor.role.layer.name
+            named = renamed.setdefault((layer, name), replace(layer, name=name))
+            catalog.tensors[key] = tensor._replace(role=replace(tensor.role, layer=named))
+
+
+def _set_uses(catalog: Catalog, tracer: Tracer, readings: Mapping[str, Readings]) -> None:
+    for key, found in readings.items():
+        tensor = catalog.tensors.get(key)
+        role = tracer.role(found, tensor.shape) if tensor else None
+        if tensor is None or role is None:
+            continue
+        known = tensor.role or Role()
+        if known.use is None:
+            role = replace(role, layer=known.layer, part=known.part, variable=known.variable)
+            catalog.tensors[key] = tensor._replace(role=role)

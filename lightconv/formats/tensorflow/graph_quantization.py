@@ -1,0 +1,60 @@
+"""How a frozen graph's `Dequantize` nodes turn its integer constants into floats."""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from lightconv.core import limits
+from lightconv.core.dtypes import FLOAT32
+from lightconv.core.quantization import Mode, Range
+from lightconv.core.tensor import Span, Tensor
+from lightconv.formats.tensorflow.graph_nodes import GraphFile, Node
+
+_MODES = {"": Mode.MIN_COMBINED, **{mode.value: mode for mode in Mode}}
+
+
+def ranges(
+    graph: GraphFile,
+    nodes: Sequence[tuple[str, Node]],
+    constants: Mapping[str, Tensor],
+    origin: Callable[[str], str],
+) -> Iterator[tuple[str, Range]]:
+    """Each constant that one `Dequantize` node reads with constant bounds, and how it does.
+
+    `nodes` are those nodes, each after the scope of its function. `origin` gives the node from
+    which another has its value through Identity nodes.
+    """
+    times_read = Counter(origin(scope + node.source(0)) for scope, node in nodes)
+    for scope, node in nodes:
+        names = [origin(scope + node.source(position)) for position in range(3)]
+        mode = _MODES.get(graph.text(node, "mode"))
+        if mode is None or times_read[names[0]] > 1 or not all(n in constants for n in names):
+            continue
+        quantized, minimum, maximum = (constants[name] for name in names)
+        if minimum.dtype != FLOAT32 or maximum.dtype != FLOAT32:
+            continue
+        axis = graph.integer(node, "axis")
+        yield (
+            quantized.name,
+            Range(
+                mode=mode,
+                minimums=_floats(graph, minimum),
+                maximums=_floats(graph, maximum),
+                axis=None if axis == -1 else axis,
+                narrow_range=graph.flag(node, "narrow_range"),
+                name=scope + node.name,
+                inputs=(minimum.name, maximum.name),
+            ),
+        )
+
+
+def _floats(graph: GraphFile, bound: Tensor) -> list[float]:
+    limits.METADATA.check(bound.nbytes, graph.walker.file.label)
+    payload = bound.boxes[0].payload
+    if isinstance(payload, Span):
+        data = graph.walker.read(payload.offset, payload.length)
+    else:
+        data = b"".join(payload())
+    return [value for (value,) in struct.iter_unpack("<f", data)]

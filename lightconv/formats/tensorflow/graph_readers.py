@@ -1,0 +1,147 @@
+"""What one operation makes of a weight that it reads."""
+
+from __future__ import annotations
+
+import re
+
+from lightconv.core.role import Role, Use
+from lightconv.formats.tensorflow.graph_nodes import Body, GraphFile, Node
+
+_NORM_INPUTS = {1: Use.SCALE, 2: Use.SHIFT, 3: Use.MEAN, 4: Use.VARIANCE}
+USES: dict[str, dict[int, Use]] = {
+    "Conv": {1: Use.CONVOLUTION},
+    "Conv2D": {1: Use.CONVOLUTION},
+    "Conv3D": {1: Use.CONVOLUTION},
+    "_FusedConv2D": {1: Use.CONVOLUTION, 2: Use.BIAS},
+    "DepthwiseConv2dNative": {1: Use.DEPTHWISE},
+    "Conv2DBackpropInput": {1: Use.TRANSPOSED_CONVOLUTION},
+    "Conv3DBackpropInputV2": {1: Use.TRANSPOSED_CONVOLUTION},
+    "MatMul": {0: Use.DENSE, 1: Use.DENSE},
+    "_FusedMatMul": {1: Use.DENSE, 2: Use.BIAS},
+    "BatchMatMul": {1: Use.DENSE},
+    "BatchMatMulV2": {1: Use.DENSE},
+    "BatchMatMulV3": {1: Use.DENSE},
+    "Einsum": {1: Use.EINSUM},
+    "Gather": {0: Use.TABLE},
+    "GatherV2": {0: Use.TABLE},
+    "ResourceGather": {0: Use.TABLE},
+    "BiasAdd": {1: Use.BIAS},
+    "BiasAddV1": {1: Use.BIAS},
+    "FusedBatchNorm": _NORM_INPUTS,
+    "FusedBatchNormV2": _NORM_INPUTS,
+    "FusedBatchNormV3": _NORM_INPUTS,
+    "LSTMBlockCell": {3: Use.LSTM},
+    "BlockLSTM": {4: Use.LSTM},
+}
+"""By operation and input."""
+
+_ADDITIONS = ("BiasAdd", "Add", "AddV2")
+_CONCATENATIONS = ("Concat", "ConcatV2")
+CONTEXT = {*_ADDITIONS, *_CONCATENATIONS, "Split", "Sigmoid", "OneHot", "Reshape"}
+"""The other operations that are looked at."""
+
+_LSTM_GATES, _INPUT_GATE, _FORGET_GATE, _OUTPUT_GATE = 4, 0, 2, 3
+_GATHER_AXIS = 2
+_MOST_STEPS_BACK = 8
+_OUTPUT_NUMBER = re.compile(r":(\d+)$")
+
+
+def reading(graph: GraphFile, body: Body, node: Node, position: int) -> Role | None:
+    """The role that `node` gives to its input at `position`, if it gives any."""
+    use = USES.get(node.op, {}).get(position)
+    match use:
+        case None:
+            return None
+        case Use.DENSE:
+            return _matrix(graph, body, node, position)
+        case Use.CONVOLUTION | Use.DEPTHWISE | Use.TRANSPOSED_CONVOLUTION:
+            return Role(use=use, settings=_window(graph, node))
+        case Use.EINSUM:
+            return Role(use=use, settings={"equation": graph.text(node, "equation")})
+        case Use.TABLE:
+            axis = graph.constant_integers(body.nodes.get(node.source(_GATHER_AXIS)))
+            return None if any(axis) else Role(use=use)
+        case Use.LSTM:
+            forget_bias = graph.number(node, "forget_bias")
+            return Role(
+                use=use, settings={"forget_bias": 1.0 if forget_bias is None else forget_bias}
+            )
+        case Use.SCALE | Use.SHIFT:
+            return Role(use=use, settings={"epsilon": graph.number(node, "epsilon")})
+    return Role(use=use)
+
+
+def _window(graph: GraphFile, node: Node) -> dict[str, object]:
+    """A convolution's settings, without the batch and channel axes."""
+    channels_first = graph.text(node, "data_format").startswith("NC")
+    spatial = slice(2, None) if channels_first else slice(1, -1)
+    return {
+        "strides": graph.integers(node, "strides")[spatial],
+        "dilation_rate": graph.integers(node, "dilations")[spatial],
+        "padding": graph.text(node, "padding").lower(),
+        "data_format": "channels_first" if channels_first else "channels_last",
+    }
+
+
+def _matrix(graph: GraphFile, body: Body, node: Node, position: int) -> Role | None:
+    if position == 0:  # W @ x
+        return Role(use=Use.DENSE, outputs_first=not graph.flag(node, "transpose_a"))
+    outputs_first = graph.flag(node, "transpose_b") or graph.flag(node, "adj_y")
+    data = _behind(body, node.source(0), through=("Identity", "Cast"))
+    if data is None:
+        return Role(use=Use.DENSE, outputs_first=outputs_first)
+    if _is_one_hot(body, data):
+        return None  # This looks rows up, as a table does and as a dense layer may.
+    may_be_cell = data.op in _CONCATENATIONS and not outputs_first
+    if may_be_cell and (cell := _lstm_cell(graph, body, node)):
+        return cell
+    flattened = _feature_map(graph, body, data) if data.op == "Reshape" else None
+    return Role(use=Use.DENSE, outputs_first=outputs_first, flattened=flattened)
+
+
+def _behind(body: Body, name: str, through: tuple[str, ...]) -> Node | None:
+    """The node called `name`, or the first one before it that is none of `through`."""
+    node = body.nodes.get(name)
+    for _ in range(_MOST_STEPS_BACK):
+        if node is None or node.op not in through:
+            break
+        node = body.nodes.get(node.source(0))
+    return node
+
+
+def _is_one_hot(body: Body, data: Node) -> bool:
+    source = _behind(body, data.name, through=("Identity", "Cast", "Reshape"))
+    return source is not None and source.op == "OneHot"
+
+
+def _feature_map(graph: GraphFile, body: Body, reshape: Node) -> tuple[int, ...] | None:
+    """The shape that `reshape` flattens, if the graph records it."""
+    source = body.nodes.get(reshape.source(0))
+    if source is None or source.op in ("Transpose", "Reshape"):
+        return None  # The order of its axes is then the author's own.
+    shape = graph.output_shape(source)[1:]
+    return tuple(shape) if len(shape) >= 2 and min(shape) > 0 else None
+
+
+def _lstm_cell(graph: GraphFile, body: Body, product: Node) -> Role | None:
+    """The role of a kernel whose product is split into the gates i, g, f, o of TF1's LSTM."""
+    biased = _first_reader(body, product.name, _ADDITIONS)
+    split = biased and _first_reader(body, biased.name, ("Split",))
+    if split is None or graph.integer(split, "num_split") != _LSTM_GATES:
+        return None
+    gates = {}
+    for reader, position in body.readers.get(split.name, ()):
+        number = _OUTPUT_NUMBER.search(reader.inputs[position])
+        gates[int(number[1]) if number else 0] = reader
+    has_sigmoids = all(
+        gate in gates and gates[gate].op == "Sigmoid" for gate in (_INPUT_GATE, _OUTPUT_GATE)
+    )
+    forget = gates.get(_FORGET_GATE)
+    if not has_sigmoids or forget is None or forget.op not in _ADDITIONS:
+        return None
+    forget_bias = graph.constant_float(body.nodes.get(forget.source(1)))
+    return Role(use=Use.LSTM, settings={"forget_bias": forget_bias})
+
+
+def _first_reader(body: Body, name: str, ops: tuple[str, ...]) -> Node | None:
+    return next((node for node, _ in body.readers.get(name, ()) if node.op in ops), None)

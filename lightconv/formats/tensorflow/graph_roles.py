@@ -1,0 +1,161 @@
+"""The roles of a graph's weights, found by following each one to the operations that read it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from math import prod
+
+from lightconv.core.layout import Shape
+from lightconv.core.role import Role, Use
+from lightconv.formats.tensorflow import graph_readers
+from lightconv.formats.tensorflow.graph_nodes import Body, Function, GraphFile, Node
+
+Readings = list[Role]
+"""What the readers of one value make of it."""
+
+VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
+
+# These give their first input back, in the same layout.
+_CARRIERS = {"Identity", "ReadVariableOp", "DisableCopyOnRead", "Snapshot", "StopGradient", "Cast"}
+_CARRIERS |= {"Enter", "RefEnter", "Switch", "RefSwitch", "Dequantize", "QuantizeAndDequantizeV2"}
+_CARRIERS |= {f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel")}
+_CALLS = {
+    **dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall"], ("f",)),
+    **dict.fromkeys(["While", "StatelessWhile"], ("body",)),
+    **dict.fromkeys(["If", "StatelessIf"], ("then_branch", "else_branch")),
+}
+"""The attributes that name the functions which an operation calls."""
+_FOLLOWED = {*_CARRIERS, *_CALLS, *VARIABLE_OPS, "Const", "ExpandDims", "Transpose"}
+_FOLLOWED |= graph_readers.USES.keys() | graph_readers.CONTEXT
+# What may come last before a Flatten. Only their recorded shapes are of interest.
+_FEATURE_MAPS = re.compile(r"(?:Max|Avg)Pool(?:3D|V2)?|(?:Leaky)?Relu6?|Elu|Selu|Tanh|LRN")
+
+_GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
+_IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
+_DEEPEST_CALL = 64
+_MOST_READINGS = 16
+_CONVOLUTIONS = (Use.CONVOLUTION, Use.TRANSPOSED_CONVOLUTION)
+
+
+class Tracer:
+    """Follows values through a graph and its functions.
+
+    A function is read only when a weight reaches it, and then only once. Of the main graph and
+    of the functions being read, the nodes that can matter to a role are kept, and nothing else.
+    """
+
+    def __init__(self, graph: GraphFile) -> None:
+        self._graph = graph
+        self.functions = {function.name: function for function in graph.functions()}
+        self._arguments: dict[str, Sequence[Readings]] = {}
+        self._depth = 0
+        self._has_channels_first = False
+
+    def body(self, function: Function | None = None) -> Body:
+        """The nodes that matter of a function, or else of the main graph."""
+        nodes = filter(self._matters, self._graph.nodes(function))
+        return Body.of(nodes, self._graph.walker.file.label)
+
+    def readings(self, body: Body, name: str) -> Readings:
+        """What the operations make of the value that the node or argument `name` gives."""
+        found: Readings = []
+        pending, seen = [(name, False)], {name}
+        while pending:
+            value, is_transposed = pending.pop()
+            for node, position in body.readers.get(value, ()):
+                transposes = self._carries(body, node) if position == 0 else None
+                if transposes is None:
+                    for role in self._read_by(body, node, position):
+                        _add(found, _transposed(role) if is_transposed else role)
+                elif node.name not in seen:
+                    seen.add(node.name)
+                    pending.append((node.name, is_transposed != transposes))
+        return found
+
+    def of_arguments(self, function_name: str) -> Sequence[Readings]:
+        """The readings of each argument of a function, or none if the graph lacks it."""
+        function = self.functions.get(function_name)
+        if function is None or _IGNORED_FUNCTION.search(function_name):
+            return ()
+        if function_name not in self._arguments and self._depth < _DEEPEST_CALL:
+            self._arguments[function_name] = ()  # A function may call itself.
+            self._depth += 1
+            body = self.body(function)
+            self._arguments[function_name] = [self.readings(body, a) for a in function.arguments]
+            self._depth -= 1
+        return self._arguments.get(function_name, ())
+
+    def role(self, readings: Iterable[Role], shape: Shape) -> Role | None:
+        """The one role that the readings of a tensor agree on, or None if they do not."""
+        roles = list(readings)
+        for winner in (Use.TABLE, Use.LSTM):  # A table may be tied to the output's kernel.
+            if chosen := [role for role in roles if role.use is winner]:
+                return chosen[0]
+        if len({_layout(role) for role in roles}) != 1:
+            return None
+        role = roles[0]
+        inputs = shape[role.outputs_first] if len(shape) == 2 else None
+        if role.flattened and (self._has_channels_first or prod(role.flattened) != inputs):
+            return replace(role, flattened=None)
+        if len(shape) == 3 and "strides" in role.settings:
+            return replace(role, settings=_without_height(role))
+        return role
+
+    def _matters(self, node: Node) -> bool:
+        is_known = node.op in _FOLLOWED or node.op in self.functions
+        return bool(is_known or _FEATURE_MAPS.fullmatch(node.op)) and not _GRADIENT.search(
+            node.name
+        )
+
+    def _carries(self, body: Body, node: Node) -> bool | None:
+        """Whether `node` gives its first input back transposed, or None if it does not give it."""
+        if node.op in _CARRIERS or (node.op == "Reshape" and "Tensordot" in node.name):
+            return False
+        if node.op not in ("ExpandDims", "Transpose"):
+            return None
+        operand = self._graph.constant_integers(body.nodes.get(node.source(1)))
+        if node.op == "ExpandDims":  # A Conv1D is run as a Conv2D of height 1.
+            return False if operand in ([0], [1]) else None
+        return operand == [1, 0] if sorted(operand) == [0, 1] else None
+
+    def _read_by(self, body: Body, node: Node, position: int) -> Iterator[Role]:
+        if role := graph_readers.reading(self._graph, body, node, position):
+            self._has_channels_first |= role.settings.get("data_format") == "channels_first"
+            yield role
+        called = [self._graph.function_name(node, key) for key in _CALLS.get(node.op, ())]
+        # A conditional's first input is its condition.
+        argument = position - node.op.endswith("If")
+        for function_name in called or [node.op]:
+            arguments = self.of_arguments(function_name)
+            if 0 <= argument < len(arguments):
+                yield from arguments[argument]
+
+
+def _add(readings: Readings, role: Role) -> None:
+    """Keep a few readings, among them one of every layout. An unrolled cell has thousands."""
+    is_new_layout = all(_layout(role) != _layout(known) for known in readings)
+    if is_new_layout and len(readings) < _MOST_READINGS:
+        readings.append(role)
+
+
+def _layout(role: Role) -> tuple[object, ...]:
+    """What two readings must share to agree. A convolution may be tied to its transpose."""
+    use = Use.CONVOLUTION if role.use in _CONVOLUTIONS else role.use
+    return use, role.outputs_first, role.settings.get("equation")
+
+
+def _transposed(role: Role) -> Role:
+    """The role of a matrix whose transpose has `role`. Only a dense kernel has one then."""
+    if role.use is Use.DENSE:
+        return replace(role, outputs_first=not role.outputs_first)
+    return Role()
+
+
+def _without_height(role: Role) -> dict[str, object]:
+    """The settings of a Conv1D, from those of the Conv2D that computes it."""
+    return {
+        key: value[-1:] if isinstance(value, list) else value
+        for key, value in role.settings.items()
+    }

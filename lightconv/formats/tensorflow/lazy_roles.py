@@ -1,0 +1,26 @@
+"""The hooks by which a catalog gets its roles. A plain conversion imports none of that code."""
+
+from __future__ import annotations
+
+from lightconv.core.catalog import Catalog
+from lightconv.locate.source import Source
+
+
+def describe_lazily(catalog: Catalog, source: Source) -> None:
+    """Let the catalog of a checkpoint or a frozen graph describe its tensors when it is asked."""
+
+    def name_variables() -> None:
+        from lightconv.formats.tensorflow import annotation
+
+        annotation.name_variables(catalog)
+
+    def trace() -> None:
+        from lightconv.formats.tensorflow import annotation
+
+        if catalog.format == "graphdef":
+            annotation.trace_constants(catalog, source.main)
+        else:
+            annotation.trace_checkpoint(catalog, source)
+
+    catalog.annotate = name_variables
+    catalog.trace = trace

@@ -1,0 +1,76 @@
+"""The names and layers of a TF2 checkpoint's variables, from its object graph.
+
+A key cannot serve as a name: training a Keras 3 model moves every weight's key under the optimizer.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from lightconv.core.catalog import ObjectGraph
+from lightconv.core.names import without_suffix
+from lightconv.core.role import Layer, Origin, Role, Variable
+
+_POSITIONAL = re.compile(
+    r"(?:^|/)(?:layer(?:_with_weights)?-|_operations/|\w*variables/)\d+(?:/|$)"
+)
+_KERAS_3_ATTRIBUTES = ("_kernel", "_operations", "_all_variables")
+
+
+def roles(keys: Collection[str], graph: ObjectGraph | None) -> dict[str, Role]:
+    """What the graph, or else the key itself, says of each variable."""
+    paths = graph.paths(keys, avoiding="_trainable_variables") if graph else {}
+    full_names = graph.full_names if graph else {}
+    # Of Keras 2's layers, only EinsumDense has this attribute.
+    einsum_keys = graph.variables_beside("partial_output_shape") if graph else set()
+    usual_origin = _usual_origin(graph)
+    layers: dict[str, Layer] = {}
+    found = {}
+    for key in keys:
+        variable = _variable(
+            path=paths[key] if key in paths else _path_in(key),
+            full_name=full_names.get(key, ""),
+            is_stranded=key in full_names and key not in paths,
+            usual_origin=usual_origin,
+        )
+        scope, _, leaf = variable.name.rpartition("/")
+        if scope not in layers:
+            layers[scope] = Layer(name=scope, kind="EinsumDense" if key in einsum_keys else "")
+        found[key] = Role(layer=layers[scope], part=leaf, variable=variable)
+    return found
+
+
+def _variable(*, path: str, full_name: str, is_stranded: bool, usual_origin: Origin) -> Variable:
+    scope, slash, leaf = path.rpartition("/")
+    if leaf.isdigit() and full_name:
+        readable_path = f"{path}/{full_name.rpartition('/')[2]}"
+    else:
+        readable_path = scope + slash + (leaf.removeprefix("_") or leaf)
+    # A position in a list of layers says less than the layer's own name.
+    is_positional = is_stranded or _POSITIONAL.search(path)
+    # Keras 3 says `_kernel` in a plain convolution. Only Keras 2 says `layer_with_weights`.
+    is_plain = leaf == "_kernel" or "layer_with_weights-" in path
+    return Variable(
+        name=full_name if is_positional and full_name else readable_path,
+        path=readable_path,
+        full_name=full_name,
+        origin=Origin.PLAIN if is_plain else usual_origin,
+        is_stranded=is_stranded,
+    )
+
+
+def _path_in(key: str) -> str:
+    """A key spells a dot in an attribute's name as `..`, and a slash as `.S`."""
+    return re.sub(r"\.[.S]", lambda escape: "/" if escape[0] == ".S" else ".", without_suffix(key))
+
+
+def _usual_origin(graph: ObjectGraph | None) -> Origin:
+    """What a `kernel` of this source can be, going by attributes that one Keras version has."""
+    if graph is None:
+        return Origin.KERAS
+    if graph.has_attribute("keras_api"):  # A SavedModel of Keras 2.
+        return Origin.PLAIN
+    if any(map(graph.has_attribute, _KERAS_3_ATTRIBUTES)):
+        return Origin.KERAS_3
+    return Origin.KERAS

@@ -1,0 +1,115 @@
+"""Keras's MultiHeadAttention, and Flax's attention, which has the same weights.
+
+The kernels of the query, key and value are [width, heads, head size], and the output's is
+[heads, head size, width]. With the two axes of the heads merged, each is a dense layer's kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+from lightconv.core.expression import Expr, concat, permute, reshape
+from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight
+
+_INPUTS = ("query", "key", "value")
+_PROJECTIONS = (*_INPUTS, "output")
+_KERAS_CLASSES = ("", "MultiHeadAttention")
+_AS_LINEAR = "--option attention=linear writes its four projections"
+
+
+def recognises(layer: SourceLayer) -> bool:
+    kernels = [layer.weights.get(f"{projection}/kernel") for projection in _PROJECTIONS]
+    return all(kernel is not None and kernel.rank >= 3 for kernel in kernels)
+
+
+def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
+    """The parameters of `nn.MultiheadAttention`, or of four `nn.Linear`.
+
+    Raises NoTwin if the weights do not fit the one that was chosen.
+    """
+    _require_usual_weights(layer)
+    return _four_linear_layers(layer) if choices.splits_attention else _one_module(layer)
+
+
+def _require_usual_weights(layer: SourceLayer) -> None:
+    weights = layer.weights
+    expected = {f"{name}/{leaf}" for name in _PROJECTIONS for leaf in ("kernel", "bias")}
+    if others := sorted(weights.keys() - expected):
+        raise NoTwin(f"part of an attention layer with the unknown weight {others[0]!r}")
+    query, key, value = (weights[f"{name}/kernel"].shape for name in _INPUTS)
+    output = weights["output/kernel"].shape
+    has_heads = len(query) == len(key) == len(value) == 3 and output[:2] == (query[1], value[2])
+    for name in _PROJECTIONS:
+        outputs = output[2:] if name == "output" else weights[f"{name}/kernel"].shape[1:]
+        bias = weights.get(f"{name}/bias")
+        if not has_heads or (bias and bias.shape != outputs):
+            raise NoTwin("part of an attention layer whose shapes are not MultiHeadAttention's")
+
+
+def _four_linear_layers(layer: SourceLayer) -> Iterator[Parameter]:
+    for part, weight in layer.weights.items():
+        leaf = part.replace("/kernel", ".weight").replace("/", ".")
+        yield Parameter(
+            leaf=leaf, value=_as_linear(weight), weights=(weight,), twin="Linear", is_new=True
+        )
+
+
+def _one_module(layer: SourceLayer) -> Iterator[Parameter]:
+    _require_twin(layer)
+    weights = layer.weights
+    kernels = [weights[f"{name}/kernel"] for name in _INPUTS]
+    if len({kernel.shape for kernel in kernels}) == 1:
+        made_from = {"in_proj_weight": kernels}
+    else:  # The keys or the values have a width of their own: PyTorch's kdim and vdim.
+        made_from = {f"{kernel.part[0]}_proj_weight": [kernel] for kernel in kernels}
+    made_from["out_proj.weight"] = [weights["output/kernel"]]
+    if "output/bias" in weights:
+        made_from["in_proj_bias"] = [weights[f"{name}/bias"] for name in _INPUTS]
+        made_from["out_proj.bias"] = [weights["output/bias"]]
+
+    heads = kernels[0].shape[1]
+    remarks = [f"The twin of {{layers}} needs num_heads={heads}, and batch_first=True."]
+    axes = layer.settings.get("attention_axes")
+    if axes not in (None, 1, [1], (1,)):
+        remarks.append(f"The attention of {{layers}} is over the axes {axes}, not one sequence.")
+    for leaf, parts in made_from.items():
+        yield Parameter(
+            leaf=leaf,
+            value=concat([_as_linear(part) for part in parts], 0),
+            weights=tuple(parts),
+            twin="MultiheadAttention",
+            is_new=True,
+            remarks=tuple(remarks),
+        )
+
+
+def _require_twin(layer: SourceLayer) -> None:
+    weights = layer.weights
+    query, key, value = (weights[f"{name}/kernel"].shape for name in _INPUTS)
+    width, heads, head_size = query
+    biases = sum(f"{name}/bias" in weights for name in _PROJECTIONS)
+    if layer.kind not in _KERAS_CLASSES:
+        difference = f"of the class {layer.kind}"
+    elif heads * head_size != width:
+        difference = f"whose {heads} heads of {head_size} do not add up to its width of {width}"
+    elif key[1:] != query[1:] or value[1:] != query[1:]:
+        difference = "whose keys or values have other heads than its queries"
+    elif weights["output/kernel"].shape[2:] != (width,):
+        difference = "whose output has another width than its queries"
+    elif biases not in (0, len(_PROJECTIONS)):
+        difference = "with a bias in only some projections"
+    else:
+        return
+    raise NoTwin(
+        f"part of an attention layer {difference}, unlike nn.MultiheadAttention; {_AS_LINEAR}"
+    )
+
+
+def _as_linear(weight: Weight) -> Expr:
+    """One kernel or bias as `nn.Linear` has it."""
+    if weight.part.endswith("bias"):
+        return reshape(weight.value, (weight.value.size,))
+    input_axes = 2 if weight.part == "output/kernel" else 1
+    inputs, outputs = prod(weight.shape[:input_axes]), prod(weight.shape[input_axes:])
+    return permute(reshape(weight.value, (inputs, outputs)), (1, 0))

@@ -1,0 +1,176 @@
+"""What a matrix or kernel is for, from the best evidence at hand.
+
+That is its layer's class, or else the operation that reads it, or else its name. Where only a
+leaf such as `kernel` speaks for a layout and other signs speak against it, nothing is guessed.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from lightconv.core.role import Use
+from lightconv.torch.layers import conv, dense
+from lightconv.torch.model import KERNELS, Choices, Left, NoTwin, SourceLayer, Weight
+
+TABLES = ("embeddings", "embedding")
+
+_CONVOLUTIONS = (Use.CONVOLUTION, Use.TRANSPOSED_CONVOLUTION)
+_RANKS = {Use.DENSE: (2,), Use.DEPTHWISE: (3, 4, 5), Use.TABLE: range(2, 33)}
+_RANKS |= dict.fromkeys(_CONVOLUTIONS, (2, 3, 4, 5))
+_CLASS_USES = {"Dense": Use.DENSE, "Embedding": Use.TABLE}
+_CLASS_USES |= {f"Conv{rank}D": Use.CONVOLUTION for rank in (1, 2, 3)}
+_CLASS_USES |= {f"Conv{rank}DTranspose": Use.TRANSPOSED_CONVOLUTION for rank in (1, 2, 3)}
+_CLASS_USES |= {f"DepthwiseConv{rank}D": Use.DEPTHWISE for rank in (1, 2)}
+
+_ATTENTION = re.compile(r"query|key|value|attention_output|_(?:query|key|value|output)_dense")
+_EINSUM = re.compile(r"einsum_dense(?:_\d+)?")
+_LOCALLY_CONNECTED = re.compile(r"locally_connected[12]d(?:_\d+)?")
+_MAYBE_TABLE = "probably an embedding table, which unlike a dense kernel must not be transposed"
+_MAYBE_DEPTHWISE = "may be a depthwise kernel; if it is, name its layer in --option depthwise=NAME"
+_PROBABLY_PLAIN = (
+    "Took {kernels} as plain or transposed convolutions. Keras 3 names depthwise ones alike: "
+    "list any such layer in --option depthwise=NAME,NAME."
+)
+_PROBABLY_CONV1D = (
+    "Took {kernels} as Conv1D's. Without a bias, an EinsumDense or LocallyConnected1D looks the "
+    "same, and needs a rule of its own."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """What a weight is taken for."""
+
+    use: Use
+    outputs_first: bool = False
+    remarks: tuple[str, ...] = ()
+
+
+def require_plain_layer(layer: SourceLayer) -> None:
+    """Raise NoTwin if the layer is not the dense layer or convolution that its leaves suggest."""
+    if layer.kind.startswith("LocallyConnected") or (
+        layer.kernel and not layer.kind and layer.is_called(_LOCALLY_CONNECTED)
+    ):
+        raise NoTwin("part of a locally connected layer, which PyTorch does not have")
+    kernel, bias = layer.kernel, layer.bias
+    if kernel is None or layer.kind in _CLASS_USES or _by_einsum(kernel, layer):
+        return
+    if kernel.use is Use.EINSUM or "equation" in layer.settings:
+        raise NoTwin("part of an einsum layer that is no dense layer")
+    if _by_operation(kernel):
+        return
+    if reason := why_no_convolution(layer):
+        raise NoTwin(reason)
+    is_einsum = layer.kind == "EinsumDense" or layer.is_called(_EINSUM)
+    if is_einsum and kernel.rank > 2:
+        raise NoTwin("part of an einsum layer")
+    if kernel.rank != 2:
+        return
+    rows, columns = kernel.shape
+    if bias and bias.shape == (rows,) and rows != columns:
+        raise NoTwin(
+            "its bias fits the first axis of its kernel, where a dense layer has its inputs"
+        )
+    if is_einsum and bias is None:
+        raise NoTwin("part of an einsum layer, whose equation decides which axis holds the outputs")
+
+
+def why_no_convolution(layer: SourceLayer) -> str | None:
+    """What its name or its bias says that a layer with a `kernel` of rank 3 or more is instead."""
+    kernel, bias = layer.weights.get("kernel"), layer.weights.get("bias")
+    if kernel is None or kernel.rank < 3:
+        return None
+    if kernel.rank == 3 and layer.is_called(_ATTENTION):
+        return "part of an attention layer"
+    if layer.is_called(_EINSUM) or (bias and bias.rank > 1):
+        return "part of an einsum layer"
+    return None
+
+
+def find(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | Left:
+    """What this weight of rank 2 or more is for, or why that cannot be told."""
+    if by_class := _by_class(weight, layer) or _by_einsum(weight, layer):
+        return by_class
+    if weight.key in choices.depthwise_keys and weight.part in KERNELS and 3 <= weight.rank <= 5:
+        return Finding(use=Use.DEPTHWISE)
+    by_operation = _by_operation(weight)
+    if by_operation is None:
+        return _by_name(weight, layer)
+    if not _contradicts_leaf(by_operation, weight):
+        return by_operation
+    what = by_operation.use.value + " with its outputs first" * by_operation.outputs_first
+    remark = (
+        f"The graph reads {{kernels}} as {what}, whatever the name suggests. That was followed."
+    )
+    return Finding(
+        use=by_operation.use, outputs_first=by_operation.outputs_first, remarks=(remark,)
+    )
+
+
+def _by_class(weight: Weight, layer: SourceLayer) -> Finding | None:
+    use = _CLASS_USES.get(layer.kind)
+    is_main_weight = weight.part in ("kernel", "depthwise_kernel", "embeddings")
+    return Finding(use=use) if use and is_main_weight and weight.rank in _RANKS[use] else None
+
+
+def _by_einsum(weight: Weight, layer: SourceLayer) -> Finding | None:
+    """An einsum over its input's last axis, such as `abc,cd->abd`, is a dense layer."""
+    equation = layer.settings.get("equation") or weight.role.settings.get("equation")
+    terms = re.fullmatch(r"([.\w]*)(\w),(\w\w)->\1(\w)", str(equation).replace(" ", ""))
+    if terms is None or weight.rank != 2 or weight.part == "bias":
+        return None
+    _, inputs, kernel, outputs = terms.groups()
+    has_dense_bias = layer.settings.get("bias_axes") in (None, outputs)
+    if inputs == outputs or {inputs, outputs} != set(kernel) or not has_dense_bias:
+        return None
+    return Finding(use=Use.DENSE, outputs_first=kernel[0] == outputs)
+
+
+def _by_operation(weight: Weight) -> Finding | None:
+    if weight.use is None or weight.rank not in _RANKS.get(weight.use, ()):
+        return None
+    return Finding(use=weight.use, outputs_first=weight.role.outputs_first)
+
+
+def _use_of_leaf(weight: Weight) -> Use | None:
+    if weight.part in TABLES:
+        return Use.TABLE
+    if weight.part in conv.DEPTHWISE_PARTS and 3 <= weight.rank <= 5:
+        return Use.DEPTHWISE
+    if weight.part in KERNELS + conv.POINTWISE_PARTS and weight.rank <= 5:
+        return Use.DENSE if weight.rank == 2 else Use.CONVOLUTION
+    return None
+
+
+def _contradicts_leaf(finding: Finding, weight: Weight) -> bool:
+    """Whether the weight's leaf alone would have given it another layout."""
+    suggested = _use_of_leaf(weight)
+    if suggested is None:
+        return False
+    laid_out_alike = (Use.DENSE, *_CONVOLUTIONS)
+    agrees = finding.use is suggested or {finding.use, suggested} <= set(laid_out_alike)
+    return finding.outputs_first or not agrees
+
+
+def _by_name(weight: Weight, layer: SourceLayer) -> Finding | Left:
+    use = _use_of_leaf(weight)
+    if use is None:
+        return Left(weight=weight, reason="its name does not tell its layout", may_be_kernel=True)
+    if weight.part not in KERNELS:
+        return Finding(use=use)
+    if use is Use.DENSE:
+        if dense.may_be_table(layer):
+            return Left(weight=weight, reason=_MAYBE_TABLE, leaf="weight")
+        return Finding(use=use)
+
+    match conv.signs(weight, layer):
+        case conv.Signs.UNKNOWN:
+            return Left(weight=weight, reason=_MAYBE_DEPTHWISE, may_be_kernel=True, leaf="weight")
+        case conv.Signs.DEPTHWISE:
+            return Finding(use=Use.DEPTHWISE)
+        case conv.Signs.PROBABLY_PLAIN:
+            return Finding(use=use, remarks=(_PROBABLY_PLAIN,))
+        case conv.Signs.PLAIN:
+            is_doubtful = conv.may_not_be_conv1d(weight, layer)
+            return Finding(use=use, remarks=(_PROBABLY_CONV1D,) if is_doubtful else ())

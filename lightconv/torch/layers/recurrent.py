@@ -1,0 +1,181 @@
+"""Keras's LSTM, GRU and SimpleRNN, alone or in a Bidirectional, and their CuDNN forms.
+
+Keras keeps a cell's gates side by side, in the columns of each kernel. PyTorch has them in rows.
+An LSTM's gates are in the same order in both. A GRU's are z, r, h in Keras and r, z, n in PyTorch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from lightconv.core.expression import Expr, cut, fill, permute, reorder, reshape, sources
+from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight
+
+_TWINS = {1: "RNN", 3: "GRU", 4: "LSTM"}
+"""By the number of gates."""
+_GRU_ORDER = (1, 0, 2)
+_PARTS = {"kernel", "recurrent_kernel", "bias"}
+_DIRECTIONS = {"forward/": "", "backward/": "_reverse"}
+_CLASSES = {"", "RNN", "Bidirectional", "TimeDistributed", "CuDNNLSTM", "CuDNNGRU"}
+_CLASSES |= {"LSTM", "GRU", "SimpleRNN", "LSTMCell", "GRUCell", "SimpleRNNCell"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Cell:
+    kernel: Weight
+    recurrent_kernel: Weight
+    bias: Weight | None
+
+    @property
+    def units(self) -> int:
+        return self.recurrent_kernel.shape[0]
+
+    @property
+    def width(self) -> int:
+        """The units of all its gates."""
+        return self.recurrent_kernel.shape[1]
+
+    @property
+    def twin(self) -> str:
+        return _TWINS[self.width // self.units]
+
+    @property
+    def is_cudnn(self) -> bool:
+        """CuDNN's layers have both of PyTorch's biases, end to end."""
+        return self.twin != "RNN" and self.bias is not None and self.bias.shape == (2 * self.width,)
+
+
+def recognises(layer: SourceLayer) -> bool:
+    return any(part.endswith("recurrent_kernel") for part in layer.weights)
+
+
+def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
+    """The parameters of `nn.LSTM`, `nn.GRU` or `nn.RNN`. Raises NoTwin if none of them fits."""
+    _require_known_class(layer)
+    is_bidirectional = "forward/recurrent_kernel" in layer.weights
+    suffixes = _DIRECTIONS if is_bidirectional else {"": ""}
+    expected = {prefix + part for prefix in suffixes for part in _PARTS}
+    if others := sorted(layer.weights.keys() - expected):
+        kind = "peepholes" if "peephole" in others[0] else f"the weight {others[0]!r}"
+        raise NoTwin(f"part of a recurrent layer with {kind}, which PyTorch's do not have")
+
+    cells = {suffix: _cell(layer.weights, prefix) for prefix, suffix in suffixes.items()}
+    forms = {(cell.recurrent_kernel.shape, cell.bias is None) for cell in cells.values()}
+    if len(forms) > 1:
+        raise NoTwin("part of a Bidirectional layer whose two directions differ")
+    for suffix, cell in cells.items():
+        if cell.twin == "GRU":
+            _require_reset_after(cell, layer, choices)
+        remarks = tuple(_remarks(cell, layer.settings))
+        for name, value, weight in _values(cell):
+            yield Parameter(
+                leaf=f"{name}_l0{suffix}",
+                value=value,
+                weights=(weight,),
+                twin=cell.twin,
+                is_constant=not sources(value),
+                is_new=True,
+                remarks=remarks,
+            )
+
+
+def _require_known_class(layer: SourceLayer) -> None:
+    """A cell of another class may compute anything from weights of the usual names."""
+    classes = [layer.kind]
+    for wrapped in ("layer", "backward_layer", "cell"):
+        match layer.settings.get(wrapped):
+            case {"class_name": str(class_name)} if class_name != "StackedRNNCells":
+                classes.append(class_name)
+    for class_name in classes:
+        if class_name not in _CLASSES:
+            raise NoTwin(f"part of a recurrent {class_name}, which has no twin in PyTorch")
+
+
+def _cell(weights: Mapping[str, Weight], prefix: str) -> _Cell:
+    kernel = weights.get(f"{prefix}kernel")
+    recurrent = weights.get(f"{prefix}recurrent_kernel")
+    if kernel is None or recurrent is None:
+        raise NoTwin("part of a recurrent cell whose other weights cannot be found")
+    if kernel.rank != 2 or recurrent.rank != 2:
+        raise NoTwin("part of a convolutional recurrent cell, which PyTorch does not have")
+    units, width = recurrent.shape
+    if not units or width not in [gates * units for gates in _TWINS] or kernel.shape[1] != width:
+        raise NoTwin("part of a recurrent cell that is no LSTM, GRU or SimpleRNN")
+    cell = _Cell(kernel=kernel, recurrent_kernel=recurrent, bias=weights.get(f"{prefix}bias"))
+    if cell.bias and not cell.is_cudnn and cell.bias.shape not in [(width,), (2, width)]:
+        raise NoTwin("part of a recurrent cell whose bias does not fit its kernels")
+    return cell
+
+
+def _require_reset_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> None:
+    if cell.bias:
+        reset_after: object = cell.bias.shape != (cell.width,)
+    elif "units" in layer.settings:
+        reset_after = layer.settings.get("reset_after", False)  # The setting came with Keras 2.1.5.
+    else:
+        reset_after = choices.reset_after
+    if reset_after is None:
+        raise NoTwin(
+            "part of a GRU without a bias, so the file does not tell whether it has "
+            "reset_after=True, as PyTorch's does; if it has, pass --option reset_after=true"
+        )
+    if not reset_after:
+        raise NoTwin(
+            "part of a GRU with reset_after=False, which applies its reset gate earlier than "
+            "PyTorch's does"
+        )
+
+
+def _values(cell: _Cell) -> Iterator[tuple[str, Expr, Weight]]:
+    """Each of the twin's parameters for one direction, and the weight that it comes from."""
+
+    def in_gate_order(value: Expr) -> Expr:
+        return reorder(value, 0, _GRU_ORDER) if cell.twin == "GRU" else value
+
+    for name, weight in (("weight_ih", cell.kernel), ("weight_hh", cell.recurrent_kernel)):
+        yield name, in_gate_order(_gates_in_rows(weight.value, cell)), weight
+    if cell.bias is None:
+        return
+    bias = cell.bias.value
+    if bias.shape == (cell.width,):
+        yield "bias_ih", bias, cell.bias
+        yield "bias_hh", fill(0, bias.dtype, bias.shape), cell.bias
+    else:
+        both = reshape(bias, (2 * cell.width,))
+        yield "bias_ih", in_gate_order(cut(both, 0, 0, cell.width)), cell.bias
+        yield "bias_hh", in_gate_order(cut(both, 0, cell.width, 2 * cell.width)), cell.bias
+
+
+def _gates_in_rows(kernel: Expr, cell: _Cell) -> Expr:
+    if not cell.is_cudnn:
+        return permute(kernel, (1, 0))
+    # Read row by row, each gate's [inputs, units] block already is PyTorch's [units, inputs].
+    inputs = kernel.shape[0]
+    blocks = reshape(kernel, (inputs, cell.width // cell.units, cell.units))
+    return reshape(permute(blocks, (1, 0, 2)), (cell.width, inputs))
+
+
+def _remarks(cell: _Cell, settings: Mapping[str, object]) -> Iterator[str]:
+    """What the layer does that its twin will not do by default."""
+    if "activation" not in settings and not cell.is_cudnn:
+        yield (
+            "The source does not tell the activations of {layers}. PyTorch's recurrent layers use "
+            "tanh and sigmoid, while Keras before 2.3 used hard_sigmoid for the gates by default."
+        )
+    activation = settings.get("activation", "tanh")
+    if activation == "relu" and cell.twin == "RNN":
+        yield 'The twin of {layers} needs nonlinearity="relu".'
+    elif activation != "tanh":
+        yield f"The activation of {{layers}} is {activation}, but nn.{cell.twin} uses tanh."
+    gate_activation = settings.get("recurrent_activation", "sigmoid")
+    if gate_activation != "sigmoid":
+        yield (
+            f"The gates of {{layers}} use {gate_activation}, but those of nn.{cell.twin} use "
+            "sigmoid, so its outputs will differ."
+        )
+    if settings.get("go_backwards"):
+        yield "The input of {layers} is read backwards (go_backwards): flip it in time."
+    merge_mode = settings.get("merge_mode", "concat")
+    if merge_mode != "concat":
+        yield f"The directions of {{layers}} are merged by {merge_mode}; PyTorch concatenates them."

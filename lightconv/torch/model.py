@@ -1,0 +1,134 @@
+"""A layer as the source has it, and what becomes of its weights."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from lightconv.core.expression import Expr
+from lightconv.core.layout import Shape
+from lightconv.core.role import Origin, Role, Use
+
+KERNELS = ("kernel", "weights")
+BIASES = ("bias", "biases")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Weight:
+    """One tensor of a layer."""
+
+    key: str
+    name: str
+    """What rules match, such as `lstm/lstm_cell/kernel`."""
+    part: str
+    """Its place in the layer, such as `kernel`, `query/bias` or `backward/recurrent_kernel`."""
+    value: Expr
+    role: Role
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.value.shape)
+
+    @property
+    def use(self) -> Use | None:
+        return self.role.use
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, slots=True)
+class SourceLayer:
+    """The tensors that make up one layer, and all that the source tells of it."""
+
+    name: str
+    """With slashes. It is empty for the tensors that have no scope."""
+    weights: Mapping[str, Weight]
+    """By part."""
+    kind: str
+    """The Keras class, or empty if the source does not tell."""
+    settings: Mapping[str, object]
+    flattened: Shape | None
+    """The feature map, channels last, that a Flatten feeds it."""
+    origin: Origin
+    spellings: tuple[str, ...]
+    """Its scope by attribute names and by layer names, as far as the source has them."""
+    all_parts: Mapping[str, Collection[str]]
+    """The parts of every layer of the source, by the layer's name."""
+
+    @property
+    def kernel(self) -> Weight | None:
+        return self.first_of(KERNELS)
+
+    @property
+    def bias(self) -> Weight | None:
+        return self.first_of(BIASES)
+
+    def first_of(self, parts: Collection[str]) -> Weight | None:
+        return next((self.weights[part] for part in parts if part in self.weights), None)
+
+    @property
+    def own_names(self) -> list[str]:
+        """The last component of each spelling."""
+        return [spelling.rpartition("/")[2] for spelling in self.spellings]
+
+    def is_called(self, pattern: re.Pattern[str]) -> bool:
+        return any(pattern.fullmatch(name) for name in self.own_names)
+
+    def mentions(self, pattern: re.Pattern[str]) -> bool:
+        return any(pattern.search(name) for name in self.own_names)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Parameter:
+    """A parameter or buffer of the PyTorch twin."""
+
+    leaf: str
+    """Its name within the twin, such as `weight` or `out_proj.bias`."""
+    value: Expr
+    weights: tuple[Weight, ...]
+    """What it is made from. A constant lists the weight beside which it is written."""
+    twin: str
+    """What the layer was taken for, such as `LSTM`."""
+    is_constant: bool = False
+    is_new: bool = False
+    """Version 0.1.0 left these weights unmatched."""
+    remarks: tuple[str, ...] = ()
+    """Notices in which `{layers}` stands for all the layers that have the same one."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Left:
+    """A weight that is not converted, and why."""
+
+    weight: Weight
+    reason: str
+    may_be_kernel: bool = False
+    """Whether the rule that is suggested for it permutes it as a kernel."""
+    leaf: str | None = None
+    """What that rule calls it, if not by its part."""
+
+
+Outcome = Parameter | Left
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """The options of the recipe that affect a layer's tensors."""
+
+    splits_attention: bool = False
+    flattens_channels_first: bool = False
+    forget_bias: float | None = None
+    reset_after: bool | None = None
+    keeps_released_names: bool = False
+    """Vectors that version 0.1.0 wrote under their own names, such as `alpha`, keep them."""
+    depthwise_keys: Collection[str] = field(default_factory=frozenset)
+
+
+class NoTwin(Exception):
+    """PyTorch has no module that computes this layer, or the source does not tell which does.
+
+    The text is the reason, as a clause about any one of the layer's tensors.
+    """

@@ -1,0 +1,202 @@
+"""What each tensor is called, and which tensors make up one layer."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+
+from lightconv.core.expression import Expr
+from lightconv.core.role import Layer, Origin, Role, Use
+from lightconv.core.tensor import Tensor
+from lightconv.torch.model import SourceLayer, Weight
+
+Place = tuple[str, str]
+"""A layer's name, and a part of that layer."""
+
+_NO_ROLE = Role()
+_CELL = re.compile(r"(?:\w*_)?cell(?:_\d+)*")
+_DIRECTION = re.compile(r"(forward|backward)(?:_.+)?")
+_PROJECTION = re.compile(r"_?(?:attention_)?(query|key|value|output|out)(?:_dense)?")
+_PROJECTIONS = {"query", "key", "value", "output"}
+_CONVENTIONAL_LEAF = re.compile(r"(?:(?:depth|point)wise_)?(?:kernel|weights)|embeddings")
+
+
+class Naming:
+    """The layer name of every tensor, such as `stem/kernel`, and the layers themselves.
+
+    Names are chosen among all the weights, so no filter or rule changes another's name.
+    """
+
+    def __init__(self, tensors: Mapping[str, Tensor], value: Callable[[str], Expr]) -> None:
+        self._tensors = tensors
+        self._roles = {key: tensor.role or _NO_ROLE for key, tensor in tensors.items()}
+        self.names = {key: _own_name(key, role) for key, role in self._roles.items()}
+        by_path = self._paths_for_collisions()
+        self.names.update(by_path)
+        self.has_collisions = bool(by_path)
+        self.layers = self._layers(value)
+
+    def _paths_for_collisions(self) -> dict[str, str]:
+        """Other names for the variables of a TF2 checkpoint in which two layers have one name.
+
+        If ordinary layers collide, every variable is named by its path. A collision among other
+        tensors renames only those.
+        """
+        times = Counter(self.names.values())
+        colliding = [key for key, name in self.names.items() if times[name] > 1]
+        if not colliding:
+            return {}
+        places = _places(self.names, self._tensors)
+        is_general = any(self._is_ordinary(key, places[key]) for key in colliding)
+        paths = {}
+        for key in self.names if is_general else colliding:
+            variable = self._roles[key].variable
+            if variable and variable.path != self.names[key]:
+                paths[key] = variable.path
+        return paths
+
+    def _is_ordinary(self, key: str, place: Place) -> bool:
+        """Whether it is a vector or has a conventional leaf, outside any cell or attention."""
+        scope, _, leaf = self.names[key].rpartition("/")
+        is_known = len(self._tensors[key].shape) < 2 or _CONVENTIONAL_LEAF.fullmatch(leaf)
+        return bool(is_known) and place == (scope, leaf)
+
+    def _layers(self, value: Callable[[str], Expr]) -> list[SourceLayer]:
+        stated = {key: role for key, role in self._roles.items() if _states_its_place(role)}
+        unplaced = {key: name for key, name in self.names.items() if key not in stated}
+        places = _places(unplaced, self._tensors)
+
+        groups: dict[tuple[str, Layer | None], dict[str, Weight]] = defaultdict(dict)
+        all_parts: dict[str, Collection[str]] = {}
+        for key, role in self._roles.items():
+            layer = role.layer if key in stated else None
+            layer_name, part = (layer.name, role.part) if layer else places[key]
+            weights = groups[layer_name, layer]
+            weight = Weight(key=key, name=self.names[key], part=part, value=value(key), role=role)
+            # Two tensors in one place both get an output, and the plan reports the collision.
+            weights[key if part in weights else part] = weight
+            all_parts[layer_name] = weights
+        return [_layer(name, weights, all_parts) for (name, _), weights in groups.items()]
+
+
+def _states_its_place(role: Role) -> bool:
+    """A TF2 checkpoint gives only a variable's scope, which may be that of a cell in a layer."""
+    return role.layer is not None and role.variable is None
+
+
+def _own_name(key: str, role: Role) -> str:
+    if role.variable:
+        return role.variable.name
+    if role.layer:
+        return f"{role.layer.name}/{role.part}" if role.layer.name else role.part
+    return key
+
+
+def _layer(
+    name: str, weights: Mapping[str, Weight], all_parts: Mapping[str, Collection[str]]
+) -> SourceLayer:
+    # A kernel is the weight of which the source knows most.
+    main = max(weights.values(), key=lambda weight: weight.rank)
+    role = main.role
+    origin = Origin.KERAS if role.layer else Origin.TF1
+    spellings = [main.name]
+    if role.variable:
+        origin = role.variable.origin
+        spellings = [role.variable.path, role.variable.full_name]
+    layer = role.layer or Layer(name=name)
+    # Tensors without a scope are no layer, so one's settings say nothing of the others.
+    of_operation = role.settings if name else {}
+    return SourceLayer(
+        name=name,
+        weights=weights,
+        kind=layer.kind,
+        settings={**of_operation, **layer.settings} if of_operation else layer.settings,
+        flattened=layer.flattened,
+        origin=origin,
+        spellings=tuple(spelling.rpartition("/")[0] for spelling in spellings),
+        all_parts=all_parts,
+    )
+
+
+def _places(names: Mapping[str, str], tensors: Mapping[str, Tensor]) -> dict[str, Place]:
+    """Split each name into a layer and a part.
+
+    A layer is usually a scope. But `bi/forward_lstm/lstm_cell/kernel` is the part
+    `forward/kernel` of the layer `bi`, and `attend/query/bias` is `query/bias` of `attend`.
+    """
+    ranks: dict[str, dict[str, int]] = defaultdict(dict)
+    read_as_lstm = set()
+    for key, name in names.items():
+        scope, _, leaf = name.rpartition("/")
+        ranks[scope][leaf] = len(tensors[key].shape)
+        if (tensors[key].role or _NO_ROLE).use is Use.LSTM:
+            read_as_lstm.add(scope)
+    inner = _keras_cells(ranks) | _tf1_cell_parts(ranks, read_as_lstm) | _projections(ranks)
+    places = {}
+    for key, name in names.items():
+        scope, _, leaf = name.rpartition("/")
+        layer, prefix = inner.get(scope, (scope, ""))
+        places[key] = (layer, prefix + leaf)
+    return places
+
+
+def _keras_cells(ranks: Mapping[str, Mapping[str, int]]) -> dict[str, Place]:
+    """The scope of each Keras cell, with the layer around it and what goes before its parts."""
+    cells = [scope for scope, leaves in ranks.items() if "recurrent_kernel" in leaves]
+    holders = {scope: _without_cell(scope) for scope in cells}
+    cells_held = Counter(holders.values())
+    places = {}
+    for scope, holder in holders.items():
+        # Stacked cells stay layers of their own, and so does a cell beside other weights.
+        is_only_content = cells_held[holder] == 1 and holder not in ranks
+        places[scope] = (holder if is_only_content else scope, "")
+
+    directions: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for scope, (layer, _) in places.items():
+        outer, _, name = layer.rpartition("/")
+        if outer and outer not in ranks and (direction := _DIRECTION.fullmatch(name)):
+            directions[outer].append((direction[1], scope))
+    for outer, members in directions.items():
+        if sorted(direction for direction, _ in members) == ["backward", "forward"]:
+            places.update({scope: (outer, f"{direction}/") for direction, scope in members})
+    return places
+
+
+def _without_cell(scope: str) -> str:
+    outer, _, name = scope.rpartition("/")
+    return outer if outer and _CELL.fullmatch(name) else scope
+
+
+def _tf1_cell_parts(
+    ranks: Mapping[str, Mapping[str, int]], read_as_lstm: Collection[str]
+) -> dict[str, Place]:
+    """The scopes within TF1's GRU cells, and the projection of its LSTM cell."""
+    candidates = ("candidate", "candidate/input_projection", "candidate/hidden_projection")
+    places = {}
+    for scope in ranks:
+        cell, _, name = scope.rpartition("/")
+        if name == "gates":
+            found = [inner for inner in candidates if f"{cell}/{inner}" in ranks]
+            for inner in [name, *found] if found else []:
+                places[f"{cell}/{inner}"] = (cell, f"{inner}/")
+        elif name == "projection" and cell in ranks:
+            is_lstm = re.search(r"lstm_cell(_\d+)?$", cell) or "w_f_diag" in ranks[cell]
+            if is_lstm or cell in read_as_lstm:
+                places[scope] = (cell, "projection/")
+    return places
+
+
+def _projections(ranks: Mapping[str, Mapping[str, int]]) -> dict[str, Place]:
+    """The four scopes of each attention layer whose kernels have an axis for the heads."""
+    by_layer: dict[str, dict[str, str]] = defaultdict(dict)
+    for scope, leaves in ranks.items():
+        layer, _, name = scope.rpartition("/")
+        projection = _PROJECTION.fullmatch(name)
+        if projection and leaves.get("kernel", 0) >= 3:
+            by_layer[layer][scope] = "output" if projection[1] == "out" else projection[1]
+    places = {}
+    for layer, members in by_layer.items():
+        if sorted(members.values()) == sorted(_PROJECTIONS):
+            places.update({scope: (layer, f"{name}/") for scope, name in members.items()})
+    return places

@@ -1,0 +1,43 @@
+"""Tensors that are already as PyTorch has them, and so must not be transposed again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from lightconv.recipes.mapper import Weights
+from lightconv.torch.model import Parameter, SourceLayer
+
+_PYTORCH_NAME = re.compile(
+    r"(?:[^/]*\.)?(?:weight|in_proj_weight|running_mean|weight_ih_l\d+|weight_[gv])"
+)
+
+
+def native_keys(weights: Weights) -> Mapping[str, bool]:
+    """The tensors that PyTorch wrote, each with whether version 0.1.0 left it unmatched.
+
+    Safetensors files come from any framework. In one that has PyTorch's names, only a name with
+    a slash can be TensorFlow's.
+    """
+    tensors = weights.tensors
+    if weights.catalog.format == "pytorch":
+        return dict.fromkeys(tensors, False)
+    if weights.catalog.format == "safetensors" and any(map(_PYTORCH_NAME.fullmatch, tensors)):
+        return {key: len(tensor.shape) > 1 for key, tensor in tensors.items() if "/" not in key}
+    return {}
+
+
+def as_stored(layer: SourceLayer, native: Mapping[str, bool]) -> list[Parameter]:
+    """The layer's weights under their own names, if PyTorch wrote them, or else an empty list."""
+    if not all(weight.key in native for weight in layer.weights.values()):
+        return []
+    return [
+        Parameter(
+            leaf=weight.name.removeprefix(f"{layer.name}/"),
+            value=weight.value,
+            weights=(weight,),
+            twin="already PyTorch's",
+            is_new=native[weight.key],
+        )
+        for weight in layer.weights.values()
+    ]
