@@ -40,7 +40,7 @@ class Comparison:
         self.differing = 0
         """The number of values that do not agree."""
         self.largest = 0.0
-        """The largest difference among them; infinite where a NaN or an infinity is involved."""
+        """Of all differences, tolerated or not. It is infinite if a NaN meets a number."""
         self._lock = threading.Lock()
 
     @property
@@ -68,12 +68,11 @@ class Comparison:
             is_close = (distances <= allowed) & np.isfinite(distances)
             differs = ~is_close & (distances != 0)
         # Tools disagree about a NaN's spare bits, which mean nothing.
-        differs &= ~(np.isnan(first) & np.isnan(second))
-
-        found = distances[differs]
+        counts = ~(np.isnan(first) & np.isnan(second))
+        found = distances[counts]
         largest = float(np.where(np.isnan(found), np.inf, found).max(initial=0))
         with self._lock:
-            self.differing += found.size
+            self.differing += int(np.count_nonzero(differs & counts))
             self.largest = max(self.largest, largest)
 
 

@@ -35,7 +35,7 @@ def test_tolerances_are_numpy_s(compare, how, atol, rtol):
     wide_first, wide_second = first.astype("f8"), second.astype("f8")
     differs = ~np.isclose(wide_first, wide_second, atol=atol, rtol=rtol)
     assert found.differing == differs.sum()
-    assert found.largest == np.abs(wide_first - wide_second)[differs].max()
+    assert found.largest == np.abs(wide_first - wide_second).max()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
