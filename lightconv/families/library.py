@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -50,6 +50,13 @@ def load(given: str | os.PathLike[str]) -> Recipe:
     if isinstance(given, str) and given in _SHARED and not os.path.isfile(given):
         return builtin(given)
     return files.load(given, _library())
+
+
+def files_for_planning(recipe: Recipe | None) -> Sequence[str]:
+    """Globs for the files beside a source that the recipe's mapper may read."""
+    if recipe and recipe.mapper and recipe.model_type:
+        return families()[recipe.model_type].shipped
+    return ()
 
 
 def _library() -> Library:
