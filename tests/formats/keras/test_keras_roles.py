@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support import keras_files
+from support.arrays import assert_same
 from support.keras_files import catalog_of, layer, model, roles_of
 
 from lightconv.formats.keras import config, named
@@ -207,3 +208,14 @@ def test_tensors_are_listed_in_the_order_of_the_layers(tmp_path):
     objects = {"layers/dense": [(2, 2)], "layers/embedding": [(2, 2)]}
     folder = keras_files.keras_folder(tmp_path / "m", objects, entry)
     assert list(roles_of(folder).values()) == ["z:embeddings", "a:kernel"]
+
+
+def test_weights_drops_the_optimizer_and_ema_takes_its_averages(tmp_path, convert):
+    optimizer = {"Adam/iteration:0": (), "Adam/average/d/kernel:0": (2, 3)}
+    entry = model("net", layer("Dense", "d"))
+    path = keras_files.legacy(tmp_path / "a.h5", {"d": {"d/kernel:0": (2, 3)}}, entry, optimizer)
+    stored = keras_files.datasets(path)
+    kernel = "model_weights/d/d/kernel:0"
+    average = stored["optimizer_weights/Adam/average/d/kernel:0"]
+    assert_same(convert(path, recipe="weights"), {kernel: stored[kernel]})
+    assert_same(convert(path, recipe="weights", ema=True), {kernel: average})
