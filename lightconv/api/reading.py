@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePath
 
 from lightconv import formats
 from lightconv.api import arguments
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
 from lightconv.locate.locating import locate
+from lightconv.locate.search import Search
 from lightconv.locate.source import Source
 from lightconv.storage.local import LocalStore
+from lightconv.storage.store import Store
+from lightconv.storage.url import Url, is_url
 from lightconv.writer.header import INDEX_NAME, SINGLE_NAME
+
+_TARGET_FORMATS = ("safetensors", "pytorch")
+# In the order in which transformers looks, whatever else the folder holds.
+_OUTPUT_NAMES = (SINGLE_NAME, INDEX_NAME)
+_MODEL_NAMES = (*_OUTPUT_NAMES, "pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
 def read_source(
@@ -23,31 +32,61 @@ def read_source(
     side_files: Sequence[str] = (),
     listing_only: bool = False,
 ) -> tuple[Source, Catalog]:
-    """Find the model that `source` means, and list its tensors.
+    """Find the model that the path or URL `source` means, and list its tensors.
 
-    What has to be unpacked goes to `scratch()`. With `listing_only`, a bundle's data is not.
+    What has to be unpacked or downloaded goes to `scratch()`. With `listing_only`, a bundle's
+    data is unpacked only if it is read.
     """
-    typed = arguments.path(source, "SOURCE")
+    typed, store = _place_of(source, scratch)
     found = locate(
-        typed,
-        LocalStore(),
-        formats.table(),
-        scratch,
-        side_files=side_files,
-        listing_only=listing_only,
+        typed, store, formats.table(), scratch, side_files=side_files, listing_only=listing_only
     )
+    if found.format.name == "hdf5" and found.folder.has("config.json"):
+        # It says which architecture a `tf_model.h5` is, which planning needs to know.
+        found.side_files.setdefault("config.json", found.folder.deferred("config.json"))
     return found, formats.read(found)
 
 
 def read_safetensors(path: Path, scratch: Callable[[], Path]) -> Catalog:
     """List the tensors of an output: a safetensors file, or a model folder."""
-    # In the order in which transformers looks, whatever else the folder holds.
-    entry_points = (path / name for name in (SINGLE_NAME, INDEX_NAME))
-    entry_point = next(filter(os.path.isfile, entry_points), path)
-    source = locate(entry_point, LocalStore(), formats.table(), scratch)
+    source = locate(_entry_point(path, _OUTPUT_NAMES), LocalStore(), formats.table(), scratch)
     if source.format.name != "safetensors":
-        raise SourceError(
-            f"{source.main.label} is {source.format.description}. "
-            "A safetensors file or folder is needed here."
-        )
+        raise _wrong_format(source, "A safetensors file or folder")
     return formats.read(source)
+
+
+def read_model(path: Path, scratch: Callable[[], Path]) -> Catalog:
+    """List the tensors of a target model: a safetensors or PyTorch file, or a folder with one.
+
+    In a folder, models of other formats are passed over, since the source may lie there too.
+    """
+    path = _entry_point(path, _MODEL_NAMES)
+    table = formats.table()
+    if os.path.isdir(path):
+        targets = [format for format in table.formats if format.name in _TARGET_FORMATS]
+        if Search(LocalStore(), replace(table, formats=targets), scratch).has_model_in(path):
+            table = replace(table, formats=targets)
+    source = locate(path, LocalStore(), table, scratch)
+    if source.format.name not in _TARGET_FORMATS:
+        raise _wrong_format(source, "A safetensors or PyTorch file or folder")
+    return formats.read(source)
+
+
+def _place_of(source: arguments.PathLike, scratch: Callable[[], Path]) -> tuple[PurePath, Store]:
+    if isinstance(source, str) and is_url(source):
+        from lightconv.storage.remote.store import RemoteStore
+
+        url = Url.parse(source)
+        return url.path, RemoteStore(url, scratch)
+    return arguments.path(source, "SOURCE"), LocalStore()
+
+
+def _entry_point(path: Path, usual_names: Sequence[str]) -> Path:
+    """The first of these files in the folder `path`, or else `path` itself."""
+    return next(filter(os.path.isfile, (path / name for name in usual_names)), path)
+
+
+def _wrong_format(source: Source, needed: str) -> SourceError:
+    return SourceError(
+        f"{source.main.label} is {source.format.description}. {needed} is needed here."
+    )

@@ -50,6 +50,9 @@ class Blob(ABC):
         with self.open() as handle:
             return handle.read(0, min(length, handle.size))
 
+    def make_seeks_cheap(self) -> None:  # noqa: B027
+        """Copy it to scratch if it does not seek cheaply, and read from that copy from now on."""
+
     def read_all(self, limit: limits.Limit = limits.SIDE_FILE) -> bytes:
         """The content of a small file. Raises LimitError if it is larger than `limit`."""
         with self.open() as handle:

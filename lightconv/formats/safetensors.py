@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from functools import partial
 from math import prod
 from pathlib import PurePath
-from typing import Any
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
@@ -50,9 +48,7 @@ def _read_single(source: Source) -> Catalog:
 def _read_sharded(source: Source) -> Catalog:
     catalog = Catalog("safetensors", source.label)
     index = source.main
-    homes = _json_object(index.read_all(), index).get("weight_map")
-    if not isinstance(homes, dict) or not all(isinstance(name, str) for name in homes.values()):
-        raise index.damaged("its weight_map does not map tensors to files")
+    homes = shard_index.weight_map(index)
     for name, shard in source.folder.require(sorted(set(homes.values()))).items():
         if "/" in name or not name.casefold().endswith(_SUFFIX):
             raise index.damaged(f"it lists {quote(name)}, which is not a shard beside it")
@@ -86,7 +82,7 @@ def read_file(file: Blob, catalog: Catalog) -> None:
     with file.open() as handle:
         length = int.from_bytes(handle.read(0, _LENGTH_SIZE), "little")
         limits.HEADER.check(length, file.label)
-        header = _json_object(handle.read(_LENGTH_SIZE, length), file)
+        header = shard_index.json_object(handle.read(_LENGTH_SIZE, length), file)
     metadata = header.pop("__metadata__", None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise file.damaged("its metadata is not text")
@@ -108,22 +104,6 @@ def read_file(file: Blob, catalog: Catalog) -> None:
         catalog.faults.append(file.truncated(handle.size, end))
     elif end < handle.size:
         raise file.damaged("it goes on after its last tensor")
-
-
-def _json_object(data: bytes, file: Blob) -> dict[str, Any]:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found = dict(pairs)
-        if len(found) < len(pairs):
-            raise file.damaged("a name occurs twice in its header")
-        return found
-
-    try:
-        content = json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError):
-        content = None
-    if not isinstance(content, dict):
-        raise file.damaged("its JSON is truncated or does not parse")
-    return content
 
 
 def _tensor(name: str, entry: object, file: Blob, data_start: int) -> tuple[Tensor, Span]:

@@ -105,9 +105,9 @@ class Candidates:
     def _sniffed(self, folder: PurePath, formats: Sequence[Format]) -> list[Found]:
         # A fallback's sniff may open a zip, so the fallbacks are not asked before their turn.
         among = self._preferred if formats is self._preferred else ()
-        usual = [folder / name for format in formats for name in format.usual_names]
+        self._store.look_for(folder, [name for format in formats for name in format.usual_names])
         sniffed = []
-        for path in visible(self._store, folder) or usual:
+        for path in visible(self._store, folder):
             if self._store.is_file(path) and not self._search.is_raw_part(path):
                 format = self._search.format_of(path, among)
                 if format and format in formats:

@@ -49,12 +49,14 @@ def locate(
             archive = typed = found.path
         limits.ARCHIVE_NESTING.check(len(archives) + 1, str(archive))
         archives[archive] = store.blob(archive)
+        archives[archive].make_seeks_cheap()
         store = open_archive(archives[archive], archive, scratch)
 
     source = Source(replace(found, described_by=(*found.described_by, typed)), store, scratch)
     source.archives = archives
     source.notices = notices
     source.listing_only = listing_only
+    store.look_for(found.path.parent, [glob for glob in side_files if "*" not in glob])
     parts = [] if listing_only else found.format.find.parts(found, source.neighbours)
     beside = find_side_files(store, found, side_files)
     files = source.fetch([*(found.path.with_name(name) for name in parts), *beside.values()])

@@ -53,6 +53,9 @@ class Search:
         self._name_the_others(chosen, candidates)
         return chosen
 
+    def has_model_in(self, folder: PurePath) -> bool:
+        return bool(self._candidates.nearest(folder))
+
     def format_of(self, file: PurePath, among: Sequence[Format] = ()) -> Format | None:
         """The format of a file's content. `among`, if given, spares asking the other formats."""
         if file in self._formats:
@@ -140,9 +143,10 @@ class Search:
 
     def _not_found(self, path: PurePath) -> SourceError:
         names = [child.name for child in self.store.children(path.parent)]
-        advice = self.store.why_absent(path) or "Check the path."
-        hint = self.models_beside(path) or did_you_mean(path.name, names) or f" {advice}"
-        return SourceError(f"found no file, folder or checkpoint named {quote(path)}.{hint}")
+        why = self.store.why_absent(path)
+        hint = self.models_beside(path) or did_you_mean(path.name, names)
+        advice = f" {why}{hint}" if why else hint or " Check the path."
+        return SourceError(f"found no file, folder or checkpoint named {quote(path)}.{advice}")
 
     def _nothing_in(self, folder: PurePath) -> SourceError:
         entries = visible(self.store, folder)
@@ -150,7 +154,5 @@ class Search:
             entries = visible(self.store, entries[0]) or entries
         diagnoses = {path: self.diagnosis(path) for path in entries if self.store.is_file(path)}
         clues = [f"{path.name} {diagnosis}" for path, diagnosis in diagnoses.items() if diagnosis]
-        return SourceError(
-            f"found no checkpoint in {quote(folder)}. Pass the folder or file that holds the "
-            f"weights.{listing(clues, 5)}"
-        )
+        advice = self.store.why_absent(folder) or "Pass the folder or file that holds the weights."
+        return SourceError(f"found no checkpoint in {quote(folder)}. {advice}{listing(clues, 5)}")

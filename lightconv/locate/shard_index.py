@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from lightconv.core.blob import Blob
 from lightconv.core.text import listing, printable, quote
 from lightconv.errors import SourceError
 from lightconv.locate.candidates import visible
@@ -27,6 +28,32 @@ def is_index(head: bytes, suffix: str) -> bool:
     _, _, after_key = text.partition('"weight_map"')
     weight_map, _, _ = after_key.partition("}")
     return text.startswith("{") and f'{suffix}"' in weight_map
+
+
+def weight_map(index: Blob) -> dict[str, str]:
+    """Each tensor's name, with that of its shard. Raises DamagedError if it holds no such map."""
+    homes = json_object(index.read_all(), index).get("weight_map")
+    if not isinstance(homes, dict) or not all(isinstance(name, str) for name in homes.values()):
+        raise index.damaged("its weight_map does not map tensors to files")
+    return homes
+
+
+def json_object(data: bytes, file: Blob) -> dict[str, Any]:
+    """Parse JSON from `file`. Raises DamagedError unless it is an object with no repeated key."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            raise file.damaged("a name occurs twice in its header")
+        return found
+
+    try:
+        content = json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise file.damaged("its JSON is truncated or does not parse")
+    return content
 
 
 class IndexFinder(Finder):
@@ -87,7 +114,8 @@ class ShardFinder(Finder):
         If none does and `shard` is numbered, an index that cannot be read is returned, so that
         its fault is reported. Raises SourceError if several list it.
         """
-        beside = search.store.children(shard.parent) or [shard.with_name(self._usual_index)]
+        search.store.look_for(shard.parent, [self._usual_index])
+        beside = search.store.children(shard.parent)
         indexes = [path for path in beside if self._may_be_index(search, path)]
         files = {index: _listed_files(search, index) for index in indexes}
         owners = [index for index in indexes if shard.name.casefold() in files[index]]
@@ -110,12 +138,7 @@ class ShardFinder(Finder):
 
 def _listed_files(search: Search, index: PurePath) -> set[str]:
     """The names in its weight map, without case; empty if it cannot be read."""
-    file = search.store.blob(index)
     try:
-        content = json.loads(file.read_all())
-    except (SourceError, ValueError, RecursionError):
+        return {name.casefold() for name in weight_map(search.store.blob(index)).values()}
+    except SourceError:
         return set()
-    match content:
-        case {"weight_map": dict(homes)}:
-            return {name.casefold() for name in homes.values() if isinstance(name, str)}
-    return set()

@@ -19,7 +19,7 @@ class Source:
     def __init__(self, found: Found, store: Store, scratch: Scratch) -> None:
         self._found = found
         self._scratch = scratch
-        self._unzipped: Folder | None = None
+        self._unzipped: dict[Blob, Folder] = {}
         self.format = found.format
         self.path = found.path
         """The path of `main`."""
@@ -60,7 +60,7 @@ class Source:
     @property
     def blobs(self) -> list[Blob]:
         """All that was fetched for it so far."""
-        members = self._unzipped.fetched.values() if self._unzipped else ()
+        members = [blob for folder in self._unzipped.values() for blob in folder.fetched.values()]
         return [*self.archives.values(), *self.folder.fetched.values(), *members]
 
     @property
@@ -75,8 +75,11 @@ class Source:
         self.folder.fetched |= files
         return files
 
-    def unzipped(self) -> Folder:
-        """The members of `main`, which must be a zip."""
-        if self._unzipped is None:
-            self._unzipped = Folder(open_archive(self.main, self.path, self._scratch), self.path)
-        return self._unzipped
+    def unzipped(self, file: Blob | None = None) -> Folder:
+        """The members of a zip: `main`, or a `file` that `folder` handed out."""
+        file = file or self.main
+        if file not in self._unzipped:
+            path = next(path for path, blob in self.folder.fetched.items() if blob is file)
+            file.make_seeks_cheap()
+            self._unzipped[file] = Folder(open_archive(file, path, self._scratch), path)
+        return self._unzipped[file]

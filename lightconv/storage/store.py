@@ -65,6 +65,9 @@ class Store(ABC):
         """`path`, with a file's name spelt as its folder lists it."""
         return path
 
+    def look_for(self, folder: PurePath, names: Iterable[str]) -> None:  # noqa: B027
+        """Have `children` include those of `names` that exist, even if nothing can be listed."""
+
     def why_absent(self, path: PurePath) -> str:
         """A sentence on why `path` is no file, if the store knows more than that it is not."""
         return ""

@@ -43,10 +43,9 @@ def follow(
     stems.append(names.V1_SHARD.sub("", stems[0]))
     beside = [found for found in candidates if found.path.parent == folder]
     found = next((found for stem in stems for found in beside if found.stem == stem), None)
-    if found is None and _stays_inside([last]) and last.startswith("."):
-        found = by_prefix(folder, last)  # Hidden files are not among the candidates.
-    if found is None and _stays_inside([last]) and last and not search.store.children(folder):
-        found = by_prefix(folder, last)  # A server that lists nothing gives no candidates.
+    if found is None and last and _stays_inside([last]):
+        # Hidden files, and those that a server does not list, are not among the candidates.
+        found = by_prefix(folder, last)
 
     named = quote("/".join(parts))
     if found:
