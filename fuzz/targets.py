@@ -61,8 +61,9 @@ def _read_everything(format, work, main, data=None):
     found = Found(format, work / next(iter(files)), suffix=".index")
     catalog = read(Source(found, LocalStore(), lambda: work))
     catalog.require_data()
-    engine = Engine((), Budget.of(threads=1), lambda: work)
+    engine = Engine([catalog], Budget.of(threads=1), lambda: work)
     engine.check(catalog.tensors.values())
+    engine.finish()
     checkpoint = lightconv.Checkpoint(catalog, Workspace(work))
     for tensor in checkpoint.values():
         if 0 < tensor.nbytes < 1 << 16:

@@ -56,7 +56,7 @@ def locate(
     source.archives = archives
     source.notices = notices
     source.listing_only = listing_only
-    store.look_for(found.path.parent, [glob for glob in side_files if "*" not in glob])
+    store.look_for(found.path.parent, [glob.replace("*", "") for glob in side_files])
     parts = [] if listing_only else found.format.find.parts(found, source.neighbours)
     beside = find_side_files(store, found, side_files)
     files = source.fetch([*(found.path.with_name(name) for name in parts), *beside.values()])

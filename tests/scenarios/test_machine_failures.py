@@ -17,7 +17,7 @@ from support.arrays import assert_same, filled, load
 from support.failures import contents, failing_at, os_error, posix
 
 import lightconv
-from lightconv.engine import tiled
+from lightconv.engine import readers
 from lightconv.storage import system
 
 TENSORS = filled({"a/kernel": (200, 300), "b/kernel": (300, 200), "b/bias": 200})
@@ -82,7 +82,7 @@ def test_short_reads_and_writes(checkpoint, convert, monkeypatch):
 @pytest.mark.parametrize("error", [RuntimeError("bug"), MemoryError()], ids=repr)
 @pytest.mark.parametrize("call", [0, 3, 9])
 def test_a_failing_worker(checkpoint, cli, out, monkeypatch, error, call):
-    failing_at(monkeypatch, tiled, "normalise", call, error)
+    failing_at(monkeypatch, readers, "normalise", call, error)
     threads = threading.active_count()
     status, _, stderr = cli(checkpoint(TENSORS), out, *SLOWLY)
     assert status == 1

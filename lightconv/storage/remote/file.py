@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
-from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, Handle
-from lightconv.core.limits import MiB
+from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, Handle, chunks
+from lightconv.core.limits import KiB, MiB
 from lightconv.errors import SourceError
 from lightconv.storage.disk import DiskFile, require_space
 from lightconv.storage.local import LocalFile
@@ -17,6 +17,7 @@ from lightconv.storage.remote.server import Dropped, Reply, Server, Version, wit
 from lightconv.storage.store import Scratch
 
 _DOWNLOAD_RANGE = 16 * MiB
+_SHORTEST_STEP = 32 * KiB
 _RECENT_READS = 4
 
 
@@ -79,24 +80,40 @@ class RemoteFile(Blob):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill `buffer` from `offset` on. After a lost connection it goes on where it stopped."""
         filled = 0
+        step = len(buffer)
 
-        def read_rest() -> None:
-            nonlocal filled
-            reply = self._ranged_reply(offset + filled, offset + len(buffer))
-            if reply is None:
-                self._read_copy(offset + filled, buffer[filled:])
-                return
-            with closing(reply):
-                for chunk in reply.chunks:
-                    wanted = memoryview(chunk)[: len(buffer) - filled]
-                    buffer[filled : filled + len(wanted)] = wanted
-                    filled += len(wanted)
-                    if filled == len(buffer):
-                        return
-            raise Dropped("the server sent fewer bytes than were asked for")
+        def read_step() -> None:
+            nonlocal filled, step
+            start = offset + filled
+            end = min(start + step, offset + len(buffer))
+            try:
+                for chunk in self._chunks(start, end):
+                    buffer[filled : filled + len(chunk)] = chunk
+                    filled += len(chunk)
+            except Dropped:
+                # What arrived just before the drop may be lost with it, so ask for less at a time.
+                step = max(step // 8, _SHORTEST_STEP)
+                raise
 
-        if buffer:
-            with_retries(read_rest, self.label, progress=lambda: filled)
+        while filled < len(buffer):
+            with_retries(read_step, self.label, progress=lambda: filled)
+
+    def _chunks(self, start: int, end: int) -> Iterator[bytes | memoryview]:
+        """Exactly these bytes, from one request or from the copy. Raises Dropped if some lack."""
+        reply = self._ranged_reply(start, end)
+        if reply is None:
+            with self.open() as copy:
+                yield from chunks(copy, start, end - start)
+            return
+        lacking = end - start
+        with closing(reply):
+            for chunk in reply.chunks:
+                wanted = memoryview(chunk)[:lacking]
+                lacking -= len(wanted)
+                yield wanted
+                if not lacking:
+                    return
+        raise Dropped("the server sent fewer bytes than were asked for")
 
     def _ranged_reply(self, start: int, end: int) -> Reply | None:
         """The server's reply, or None if the bytes are to be read from the copy.
@@ -153,11 +170,6 @@ class RemoteFile(Blob):
             raise
         self._copy = LocalFile(path, self.label)
         self.seeks_cheaply = True
-
-    def _read_copy(self, offset: int, buffer: memoryview) -> None:
-        assert self._copy
-        with self._copy.open() as handle:
-            handle.read_runs([offset], len(buffer), buffer)
 
     def _changed(self) -> SourceError:
         return SourceError(
