@@ -20,8 +20,9 @@ from lightconv.formats.tensorflow import table
 from lightconv.locate.format import Found
 from lightconv.locate.source import Source
 from lightconv.plan.build import build
-from lightconv.plan.model import Settings
-from lightconv.recipes.pattern import Invalid, Pattern, Template
+from lightconv.plan.settings import Settings
+from lightconv.recipes.pattern import Invalid, Pattern
+from lightconv.recipes.template import Template
 from lightconv.storage.local import LocalFile, LocalStore
 from lightconv.storage.workspace import Workspace
 

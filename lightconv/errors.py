@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -50,9 +50,17 @@ class RecipeError(LightconvError):
 
 
 class PlanError(LightconvError):
-    """The tensors do not fit the recipe, the settings or the target model."""
+    """The tensors do not fit the recipe, the settings or the target model.
+
+    The message folds long lists. `problems` has them whole: the names of the tensors by what is
+    wrong with them, as in `{"unmatched": [...], "missing": [...]}`.
+    """
 
     kind = "plan"
+
+    def __init__(self, message: str, problems: Mapping[str, Sequence[str]] | None = None) -> None:
+        super().__init__(message)
+        self.problems = {kind: list(names) for kind, names in (problems or {}).items()}
 
 
 class CastError(LightconvError):

@@ -20,7 +20,9 @@ from lightconv.engine.schedule import Engine, scratch_needed
 from lightconv.engine.workers import Progress
 from lightconv.errors import UsageError
 from lightconv.plan.like import require_like
-from lightconv.plan.model import Plan, Settings
+from lightconv.plan.model import Plan
+from lightconv.plan.settings import Settings
+from lightconv.plan.target import Target
 from lightconv.storage.workspace import Workspace
 from lightconv.writer import header
 from lightconv.writer.destination import Destination
@@ -40,6 +42,7 @@ def convert(
     exclude: arguments.Globs = (),
     unmatched: str = "error",
     dtype: str | None = None,
+    dequantize: bool = False,
     like: arguments.PathLike | None = None,
     max_shard_size: int | str = "5GB",
     max_memory: int | str | None = None,
@@ -54,7 +57,15 @@ def convert(
     the bytes done and the total. Every failure that a user can cause is a `LightconvError`.
     A dry run needs no `output`.
     """
-    settings = metadata.checked_settings(options, ema, include, exclude, unmatched, dtype)
+    settings = Settings().overridden(
+        options=options,
+        ema=ema,
+        include=include,
+        exclude=exclude,
+        unmatched=unmatched,
+        dtype=dtype,
+        dequantize=dequantize,
+    )
     shard_size = arguments.size(max_shard_size, "--max-shard-size")
     budget = Budget.of(*arguments.resources(max_memory, threads))
     target_model = None if like is None else arguments.path(like, "--like")
@@ -75,7 +86,8 @@ def convert(
                 side_files=side_files.WANTED if destination and destination.is_folder else (),
             )
             if target_model is not None:
-                require_like(planned.plan.outputs, read_safetensors(target_model, workspace.folder))
+                model = read_safetensors(target_model, workspace.folder)
+                require_like(planned.plan.outputs, Target.of_catalog(model))
             if destination is None:
                 return _report(planned, output="", files=[], dry_run=True)
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
-from lightconv.api import arguments
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
 from lightconv.families import library
-from lightconv.plan.model import Settings
+from lightconv.plan.settings import Settings
 from lightconv.recipes.model import Recipe
 from lightconv.version import VERSION
 
 SCHEMA = "1"
 _CUSTOM = "custom"
+_FILTERS_SAW_ONLY_KEYS = ("0.1.0",)
 
 
 def describe(
@@ -32,10 +33,12 @@ def describe(
         "lightconv.schema": SCHEMA,
         "lightconv.version": VERSION,
         "lightconv.recipe": recipe.name if recipe.is_builtin else _CUSTOM,
-        "lightconv.settings": json.dumps(settings._asdict(), sort_keys=True),
+        "lightconv.settings": settings.to_json(),
     }
     if not recipe.is_builtin:
         metadata["lightconv.recipe_text"] = recipe.text
+    if recipe.parent_texts:
+        metadata["lightconv.recipe_parents"] = json.dumps(recipe.parent_texts)
     if side_files:
         metadata["lightconv.files"] = ",".join(
             sorted(name for name in side_files if name.isprintable())
@@ -64,9 +67,8 @@ def recipe(metadata: Mapping[str, str], label: str) -> Recipe | None:
         return None
     name = metadata.get("lightconv.recipe", "")
     if name == _CUSTOM:
-        return library.from_text(
-            metadata.get("lightconv.recipe_text", ""), f"the recipe in {label}"
-        )
+        text = metadata.get("lightconv.recipe_text", "")
+        return library.from_text(text, f"the recipe in {label}", _parent_texts(metadata, label))
     if name not in library.names():
         raise SourceError(
             f"{label} was made with the unknown recipe {quote(name)}. Upgrade lightconv."
@@ -74,34 +76,27 @@ def recipe(metadata: Mapping[str, str], label: str) -> Recipe | None:
     return library.builtin(name)
 
 
+def _parent_texts(metadata: Mapping[str, str], label: str) -> tuple[str, ...]:
+    """Of the files that the recipe extends, nearest first."""
+    with suppress(ValueError, RecursionError):
+        texts = json.loads(metadata.get("lightconv.recipe_parents", "[]"))
+        if isinstance(texts, list) and all(isinstance(text, str) for text in texts):
+            return tuple(texts)
+    raise SourceError(f"{label} is damaged: its recipe's parents do not parse. Convert again.")
+
+
 def settings(metadata: Mapping[str, str], label: str) -> Settings:
+    """Those that an output was made with, or the defaults for another tool's."""
     if not _is_ours(metadata, label):
         return Settings()
     try:
-        stored = json.loads(metadata.get("lightconv.settings", ""))
-        return checked_settings(**(Settings()._asdict() | stored))
-    except (ValueError, TypeError, AttributeError, RecursionError):
+        stored = Settings.from_json(metadata.get("lightconv.settings", ""))
+    except ValueError:
         raise SourceError(
             f"{label} is damaged: its settings do not parse. Convert again."
         ) from None
-
-
-def checked_settings(
-    options: arguments.OptionValues | None,
-    ema: bool,
-    include: arguments.Globs,
-    exclude: arguments.Globs,
-    unmatched: str,
-    dtype: str | None,
-) -> Settings:
-    return Settings(
-        arguments.options(options),
-        bool(ema),
-        arguments.globs(include),
-        arguments.globs(exclude),
-        arguments.choice(unmatched, arguments.UNMATCHED, "--unmatched"),
-        None if dtype is None else arguments.choice(dtype, arguments.DTYPES, "--dtype"),
-    )
+    saw_layer_names = metadata.get("lightconv.version") not in _FILTERS_SAW_ONLY_KEYS
+    return stored.overridden(filters_see_layer_names=saw_layer_names)
 
 
 def _is_ours(metadata: Mapping[str, str], label: str) -> bool:

@@ -13,7 +13,8 @@ from lightconv.core.catalog import Catalog
 from lightconv.families import library
 from lightconv.locate.source import Source
 from lightconv.plan.build import build
-from lightconv.plan.model import Plan, Settings
+from lightconv.plan.model import Plan
+from lightconv.plan.settings import Settings
 from lightconv.recipes.model import Recipe
 
 

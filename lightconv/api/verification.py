@@ -19,7 +19,8 @@ from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import Difference, MismatchError, UsageError
-from lightconv.plan.model import Output, Plan, Settings
+from lightconv.plan.model import Output, Plan
+from lightconv.plan.settings import Settings
 from lightconv.recipes.model import Recipe
 from lightconv.storage.workspace import Workspace
 
@@ -139,12 +140,13 @@ def _how_it_was_made(
     )
     settings = metadata.settings(stored.metadata, stored.label)
     kept = {k: v for k, v in settings.options.items() if chosen is None or k in chosen.options}
-    merged = {**settings._asdict(), **overrides, "options": {**kept, **(options or {})}}
+    given = Settings().overridden(options=options).options
+    settings = settings.overridden(**overrides, options={**kept, **given})
     may_be_faulty = stored.metadata.get("lightconv.version") in _FAULTY_VERSIONS
-    if may_be_faulty and merged["unmatched"] == "error":
+    if may_be_faulty and settings.unmatched == "error":
         # What that version wrongly took, and this one does not, then shows as a difference.
-        merged["unmatched"] = "drop"
-    return chosen, metadata.checked_settings(**merged)
+        settings = settings.overridden(unmatched="drop")
+    return chosen, settings
 
 
 def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]], list[Difference]]:

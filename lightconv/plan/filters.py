@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from lightconv.core.tensor import Tensor
 from lightconv.core.text import did_you_mean, quote
 from lightconv.recipes.globs import Glob
 
@@ -21,20 +22,43 @@ class _Globs:
     def match(self, name: str) -> bool:
         return name in self._names or any(glob.matches(name) for glob in self._globs.values())
 
-    def idle(self, names: Collection[str]) -> Iterator[str]:
+    def idle(self, names: Collection[str]) -> list[str]:
         """Those that match none of `names`."""
-        for text in self.texts:
-            glob = self._globs.get(text)
-            if not (any(map(glob.matches, names)) if glob else text in names):
-                yield text
+        return [text for text in self.texts if not self._matches_any(text, names)]
+
+    def add_layer_names(self, tensors: Mapping[str, Tensor]) -> None:
+        """Let each glob that matches no key take the tensors whose other names it matches."""
+        spare = _Globs(self.idle(tensors))
+        if spare.texts:
+            for key, tensor in tensors.items():
+                if any(map(spare.match, _other_names(key, tensor))):
+                    self._names.add(key)
+
+    def _matches_any(self, text: str, names: Collection[str]) -> bool:
+        glob = self._globs.get(text)
+        return any(map(glob.matches, names)) if glob else text in names
 
 
 class Filter:
-    """Says which tensors the user wants, by their keys."""
+    """Says which tensors the user wants, by their keys.
+
+    A glob that matches any key selects by keys alone. Once `see_layer_names` has been called,
+    one that matches none selects by layer names.
+    """
 
     def __init__(self, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
         self._include = _Globs(include)
         self._exclude = _Globs(exclude)
+        self._other_names: list[str] = []
+
+    def needs_layer_names(self, keys: Collection[str]) -> bool:
+        """Whether some glob matches no key. Only then is it worth calling `Catalog.describe`."""
+        return bool(self._include.idle(keys) or self._exclude.idle(keys))
+
+    def see_layer_names(self, tensors: Mapping[str, Tensor]) -> None:
+        self._include.add_layer_names(tensors)
+        self._exclude.add_layer_names(tensors)
+        self._other_names = [name for item in tensors.items() for name in _other_names(*item)]
 
     def rejection(self, name: str) -> str | None:
         """Why `name` is left out, or None if it is not."""
@@ -47,11 +71,17 @@ class Filter:
     def admits(self, name: str) -> bool:
         return self.rejection(name) is None
 
+    def admitted(self, names: Iterable[str]) -> list[str]:
+        has_globs = self._include.texts or self._exclude.texts
+        return list(filter(self.admits, names) if has_globs else names)
+
     def excludes(self, name: str) -> bool:
         return self._exclude.match(name)
 
     def notices(self, names: Collection[str], waived: Collection[str] = ()) -> Iterator[str]:
         """One for each glob that did nothing. Excluding a required, absent tensor is something."""
+        if self._other_names:
+            names = dict.fromkeys([*names, *self._other_names])
         excludable = {*names, *waived} if waived else names
         idle = [("--include", text) for text in self._include.idle(names)]
         idle += [("--exclude", text) for text in self._exclude.idle(excludable)]
@@ -59,3 +89,9 @@ class Filter:
             hint = did_you_mean(text, names) if number < _MOST_HINTS else ""
             hint = hint or " A glob must match the whole name."
             yield f"{flag} {quote(text)} matches nothing.{hint}"
+
+
+def _other_names(key: str, tensor: Tensor) -> tuple[str, ...]:
+    """Its layer names, and its stored name if --dequantize gave it another."""
+    is_renamed = tensor.quantization is not None and tensor.quantization.name == key
+    return (*tensor.aliases, tensor.name) if is_renamed else tensor.aliases

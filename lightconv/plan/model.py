@@ -1,51 +1,19 @@
-"""What goes into a plan, and what comes out."""
+"""What planning gives."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from math import prod
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from lightconv.core.dtypes import DType
-from lightconv.core.layout import Layout, Shape
-from lightconv.core.tensor import Tensor
-from lightconv.recipes.mapper import Options
+from lightconv.recipes.mapper import Options, Output
 from lightconv.recipes.model import Recipe
 
-
-class Settings(NamedTuple):
-    """All that affects the tensors, beside the source and the recipe."""
-
-    options: Mapping[str, str] = {}
-    ema: bool = False
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    unmatched: str = "error"
-    dtype: str | None = None
+__all__ = ["Output", "Plan"]
 
 
-class Output(NamedTuple):
-    name: str
-    tensor: Tensor
-    layout: Layout
-    dtype: DType
-    is_constant: bool = False
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Every tensor to write. Each source is read by an output, or is among the `dropped`."""
 
-    @property
-    def sources(self) -> tuple[str, ...]:
-        """By their stored names."""
-        return () if self.is_constant else (self.tensor.name,)
-
-    @property
-    def shape(self) -> Shape:
-        return self.layout.shape
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.layout.shape) * self.dtype.size
-
-
-class Plan(NamedTuple):
     recipe: Recipe
     options: Options
     outputs: list[Output]

@@ -1,82 +1,105 @@
-"""Gathering all that is wrong with a plan into one message."""
+"""Finding all that is wrong with a plan."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from lightconv.core.text import count, examples, listing, printable
-from lightconv.recipes.model import Unmatched
-from lightconv.recipes.shortfall import Missing
+from lightconv.core.catalog import Catalog
+from lightconv.core.folding import natural_key
+from lightconv.core.tensor import Tensor
+from lightconv.plan.ledger import Ledger
+from lightconv.plan.model import Plan
+from lightconv.plan.selection import Selection
+from lightconv.recipes.mapper import LacksOperands, Missing, Output, Refuse, Unmatched
+
+RESERVED_NAME = "__metadata__"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Mismatch:
+    """Tensors whose shapes or dtypes their rule does not fit. With none, it is about the model."""
+
+    tensors: Sequence[Tensor]
+    problem: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Problems:
-    refused: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    unmatched: dict[str, Unmatched] = field(default_factory=dict)
-    missing: list[Missing] = field(default_factory=list)
-    misfits: list[str] = field(default_factory=list)
-    collisions: list[str] = field(default_factory=list)
-    unwritable: list[str] = field(default_factory=list)
-    unaveraged: list[str] = field(default_factory=list)
+    """Sources go by their stored names here. It is true if there is any problem."""
+
+    refused: Sequence[Refuse] = ()
+    quantized: Sequence[str] = ()
+    unmatched: Sequence[Unmatched] = ()
+    missing: Sequence[Missing] = ()
+    lacking_operands: Sequence[LacksOperands] = ()
+    misfits: Sequence[Mismatch] = ()
+    collisions: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each target name that cannot be used, with the sources that are to have it."""
+    unwritable: Mapping[str, str] = field(default_factory=dict)
+    """Each source with the dtype that safetensors lacks."""
+    unaveraged: Sequence[str] = ()
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
-    def paragraphs(self) -> Iterator[str]:
-        if self.refused:
-            # A model of the wrong kind also has hundreds of odd tensors, which would bury this.
-            for reason, names in self.refused.items():
-                yield f"Refused: {printable(reason)}. Seen in {examples(names, 1)}."
-            yield "--recipe raw or --recipe weights converts the tensors as they are stored."
-            return
-        unmatched = [
-            f"{name}  ({why.reason})" if why.reason else name
-            for name, why in self.unmatched.items()
-        ]
-        needed = [missing.name for missing in self.missing if not missing.own_rule]
-        asked_for = [
-            f"{missing.name}  ({missing.own_rule})" for missing in self.missing if missing.own_rule
-        ]
-        sections = [
-            (unmatched, "unmatched (no rule covers them)", self._unmatched_remedy()),
-            (
-                asked_for,
-                "missing (a rule of your recipe requires them)",
-                "If this model has no such tensor, give that rule `required = false`, or a `fill` "
-                "to write a constant in its place. To do without them this once, --exclude them.",
-            ),
-            (
-                needed,
-                "missing (the target model needs them)",
-                "Check that this is the whole checkpoint. To do without them, --exclude them.",
-            ),
-            (
-                self.misfits,
-                "of a rank or shape that their rule does not fit",
-                "Correct the rule, or --exclude them.",
-            ),
-            (
-                self.collisions,
-                "with a target name that collides",
-                "Give each its own target, or --exclude all but one.",
-            ),
-            (
-                self.unwritable,
-                "of a dtype that safetensors cannot hold",
-                "Leave them out with --exclude.",
-            ),
-            (self.unaveraged, "without an EMA shadow", "Leave out --ema, or --exclude them."),
-        ]
-        for lines, what, remedy in sections:
-            if lines:
-                yield f"{count(len(lines), 'tensor')} {what}:{listing(lines)}\n{remedy}"
+    def as_lists(self) -> dict[str, list[str]]:
+        """The names of each kind that occurs, whole and in natural order."""
+        operands = [name for lack in self.lacking_operands for name in lack.absent]
+        lists = {
+            "refused": [refusal.key for refusal in self.refused],
+            "quantized": self.quantized,
+            "unmatched": [unmatched.key for unmatched in self.unmatched],
+            "missing": [*(missing.name for missing in self.missing), *operands],
+            "misfits": [tensor.name for misfit in self.misfits for tensor in misfit.tensors],
+            "collisions": list(self.collisions),
+            "unwritable": list(self.unwritable),
+            "unaveraged": self.unaveraged,
+        }
+        return {
+            kind: sorted(dict.fromkeys(names), key=natural_key)
+            for kind, names in lists.items()
+            if names
+        }
 
-    def _unmatched_remedy(self) -> str:
-        remedy = (
-            "Pass --unmatched keep or --unmatched drop, --exclude them, or map them in a recipe "
-            "file that extends this one."
-        )
-        rule = next((why.suggestion for why in self.unmatched.values() if why.suggestion), None)
-        return f"{remedy} A rule to start from:{listing(rule.splitlines())}" if rule else remedy
+
+def find_problems(catalog: Catalog, plan: Plan, selection: Selection, ledger: Ledger) -> Problems:
+    """Gather what the mappers reported, and what is wrong with their outputs taken together."""
+    tensors = selection.weights
+    unmatched = [replace(entry, key=tensors[entry.key].name) for entry in ledger.unmatched()]
+    integers = selection.quantized.refused(plan.recipe, catalog)
+    left = {entry.key for entry in unmatched}
+    return Problems(
+        refused=[replace(refusal, key=tensors[refusal.key].name) for refusal in ledger.refused],
+        quantized=[name for name in integers if name in ledger.used or name in left],
+        unmatched=unmatched,
+        missing=list(ledger.missing.values()),
+        lacking_operands=ledger.lacking_operands,
+        misfits=[
+            Mismatch([tensors[key] for key in misfit.keys], misfit.problem)
+            for misfit in ledger.misfits
+        ],
+        collisions=_collisions(plan.outputs),
+        unwritable={
+            name: output.dtype.name
+            for output in plan.outputs
+            if output.dtype.code is None
+            for name in output.sources
+        },
+        unaveraged=selection.shadows.unaveraged_weights(ledger.used, selection.state),
+    )
+
+
+def _collisions(outputs: Sequence[Output]) -> dict[str, list[str]]:
+    taken = {RESERVED_NAME}
+    contested = set()
+    for output in outputs:
+        if output.name in taken:
+            contested.add(output.name)
+        taken.add(output.name)
+    sharers: dict[str, list[str]] = defaultdict(list)
+    for output in outputs:
+        if output.name in contested:
+            sharers[output.name] += output.sources or ["a constant"]
+    return sharers

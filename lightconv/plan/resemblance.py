@@ -12,10 +12,13 @@ from lightconv.errors import LightconvError
 from lightconv.families import library
 from lightconv.families.family import families
 from lightconv.families.recognition import Relative, relatives, suggest
-from lightconv.plan import application, training_state
+from lightconv.plan import chain
 from lightconv.plan.filters import Filter
+from lightconv.plan.selection import Selection
+from lightconv.plan.settings import Settings
 from lightconv.recipes import options, scope
-from lightconv.recipes.model import Drop, Recipe, Refuse
+from lightconv.recipes.mapper import Weights
+from lightconv.recipes.model import Recipe
 
 _MOST_SCOPES = 4
 _OBJECT_BASED = "a TF2 object-based checkpoint, whose keys follow Python attributes"
@@ -55,29 +58,25 @@ def _describe(catalog: Catalog, relative: Relative) -> Iterator[str]:
 
 def _differences(catalog: Catalog, recipe: Recipe, prefix: str) -> list[str]:
     """Clauses on what a trial of the recipe leaves over, and on what it misses."""
-    state = training_state.find(catalog.tensors, catalog.object_graph)
-    weights = {
-        name: tensor
-        for name, tensor in catalog.tensors.items()
-        if tensor.dtype.is_numeric and not tensor.is_operand and name not in state
-    }
-    chosen = options.resolve(recipe, {scope.KEY: prefix})
+    weights = Weights(
+        catalog=catalog,
+        tensors=Selection(catalog, recipe, Settings()).weights,
+        options=options.resolve(recipe, {scope.KEY: prefix} if prefix else {}),
+        scope=prefix,
+        has_torch_rules=recipe.has_torch_rules,
+    )
     try:
-        verdict = application.apply(recipe, chosen, weights, Filter(), catalog.object_graph)
+        ledger = chain.run(recipe, weights, Filter())
     except LightconvError:
         # This is only advice, and must not stop a conversion with another recipe.
         return ["its tensors do not fit that recipe"]
-    unknown = []
-    for key, decision in verdict.decisions:
-        if isinstance(decision, Refuse):
-            return [printable(decision.reason)]
-        if not isinstance(decision, list | Drop):
-            unknown.append(key)
-    clauses = []
-    if unknown:
+    if ledger.refused:
+        return [printable(ledger.refused[0].reason)]
+    clauses = [printable(misfit.problem) for misfit in ledger.misfits if not misfit.keys]
+    if unknown := [*ledger.left, *(key for misfit in ledger.misfits for key in misfit.keys)]:
         clauses.append(f"that recipe does not cover {examples(unknown, 2)}")
-    if verdict.missing:
-        absent = [missing.name for missing in verdict.missing]
+    operands = [name for lack in ledger.lacking_operands for name in lack.absent]
+    if absent := [*ledger.missing, *operands]:
         clauses.append(f"the source lacks {examples(absent, 2)}")
     return clauses
 

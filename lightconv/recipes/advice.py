@@ -10,7 +10,7 @@ from itertools import chain
 from lightconv.core.text import count, did_you_mean, examples, printable, quote
 from lightconv.recipes.mapper import Options
 from lightconv.recipes.matching import Match, Matcher
-from lightconv.recipes.model import Recipe, Rule, Write
+from lightconv.recipes.model import Recipe, Rule
 from lightconv.recipes.pattern import Pattern
 from lightconv.recipes.placeholders import Wildcard
 
@@ -83,7 +83,7 @@ def _taken_with_slash(
     ]
 
 
-def binds_position(match: Match, layer_name: str, writes: Sequence[Write]) -> bool:
+def binds_position(match: Match, layer_name: str, target: str) -> bool:
     """Whether a wildcard put a position such as `layer_with_weights-0` in a target's name.
 
     A rule that spells the position out, as `layer_with_weights-{n:int}` does, means to.
@@ -95,7 +95,7 @@ def binds_position(match: Match, layer_name: str, writes: Sequence[Write]) -> bo
                 continue
             for part in text.split("/"):
                 is_position = _POSITION.fullmatch(part) and part not in named_parts
-                if is_position and part in match.name.split("/") and part in writes[0].target:
+                if is_position and part in match.name.split("/") and part in target:
                     return True
     return False
 

@@ -60,6 +60,14 @@ class Fields:
             return cast("Value | None", value)
         raise self.error(f"{quote(key)} must be {_KINDS[kind]}.", key)
 
+    def raw(self, key: str) -> object:
+        """The value of a key that takes several types."""
+        return self._data[key]
+
+    def inner(self, data: dict[str, Any]) -> Fields:
+        """A table that lies within this one, and whose errors give this one's line."""
+        return Fields(data, (), self._file, self._what, self._start)
+
     def need(self, key: str, kind: type[Value]) -> Value:
         value = self.get(key, kind)
         if value is None:
@@ -94,8 +102,10 @@ class Fields:
     def tables(self, key: str, what: str | None = None) -> Iterator[Fields]:
         """Those of an array, in either of TOML's spellings. With `what`, they are numbered."""
         members = self.items(key, dict)
-        opening = self._line_of(key, self._start) if members else self._start
-        has_headers = self._lines[opening].lstrip().startswith("[[")
+        if not members:
+            return
+        opening = self._line_of(key, self._start)
+        has_headers = bool(self._lines) and self._lines[opening].lstrip().startswith("[[")
         line = opening - 1
         for number, data in enumerate(members, 1):
             if has_headers:

@@ -7,7 +7,7 @@ Each is handed the keys that those before it left. A mapper takes a tensor by re
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -15,6 +15,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import DType
 from lightconv.core.expression import Expr, dequantize, sources, stored
 from lightconv.core.layout import Shape
+from lightconv.core.nodes import Dequantize, Stored
 from lightconv.core.tensor import Tensor
 
 Options = Mapping[str, Sequence[str]]
@@ -33,6 +34,8 @@ class Weights:
     A key is the stored name, unless --ema or --dequantize put the tensor in another's place.
     """
     options: Options = field(default_factory=dict)
+    scope: str = ""
+    """The start of the model's keys, by --option scope. Those outside it are never left."""
     dequantizes: bool = False
     unmatched: str = "error"
     """The value of --unmatched."""
@@ -58,8 +61,14 @@ class Output:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """By their stored names. A constant has none."""
-        return tuple([tensor.name for tensor in sources(self.expression)])
+        """By their stored names. A constant has none.
+
+        The minimum and maximum that a graph's `Dequantize` node reads are among them.
+        """
+        if isinstance(self.expression, Stored):
+            return (self.expression.tensor.name,)
+        names = [tensor.name for tensor in sources(self.expression)]
+        return tuple(dict.fromkeys([*names, *_ranges(self.expression)]))
 
     @property
     def shape(self) -> Shape:
@@ -72,6 +81,13 @@ class Output:
     @property
     def nbytes(self) -> int:
         return self.expression.nbytes
+
+
+def _ranges(expression: Expr) -> Iterator[str]:
+    if isinstance(expression, Dequantize):
+        yield from expression.quantization.inputs
+    for operand in expression.operands:
+        yield from _ranges(operand)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +131,15 @@ class Missing:
     name: str
     own_rule: str | None = None
     """Where the user's recipe file asks for it, or None if a built-in recipe does."""
-    is_operand: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LacksOperands:
+    """Tensors that a rule would join or combine with sources that are absent."""
+
+    keys: tuple[str, ...]
+    absent: tuple[str, ...]
+    origin: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +149,7 @@ class Notice:
     text: str
 
 
-Decision = Output | Drop | Refuse | Misfit | Unmatched | Missing | Notice
+Decision = Output | Drop | Refuse | Misfit | Unmatched | Missing | LacksOperands | Notice
 
 
 class Mapper(Protocol):

@@ -13,8 +13,8 @@ from functools import cache
 
 from lightconv.core.layout import Shape
 from lightconv.recipes.mapper import Options
-from lightconv.recipes.model import Decision, Drop, Misfit, Recipe, Refuse, Rule, Write
-from lightconv.recipes.pattern import Captures, Invalid, Pattern, Scan, Tables
+from lightconv.recipes.model import Recipe, Rule
+from lightconv.recipes.pattern import Captures, Pattern, Scan, Tables
 from lightconv.recipes.rule_index import RuleIndex
 
 _MOST_REMEMBERED = 1 << 16
@@ -43,6 +43,29 @@ class Match:
     steps: Steps
     fits: bool
     """False if they are meant for this name, but one of them asks for another shape."""
+
+    @property
+    def rule(self) -> Rule:
+        """The innermost, which says what is done."""
+        return self.steps[-1].rule
+
+    def prefix(self, tables: Tables) -> str:
+        """The `to` of every rule that handed the name on, joined. Raises Invalid."""
+        outer = [step for step in self.steps if step.rule.matches_start]
+        return "".join(step.rule.targets[0].name.render(step.captures, tables) for step in outer)
+
+    def start(self) -> str:
+        """The start of the name that the rules took."""
+        last = self.steps[-1]
+        return self.scope(last) + last.rule.match.spell(last.captures)
+
+    def wrong_shape(self, shape: Shape) -> str:
+        """For a match that does not fit, what its rule asks of the shape."""
+        rule = next(step.rule for step in self.steps if not _admits(step.rule, shape))
+        wanted = rule.shape or ()
+        if len(wanted) != len(shape):
+            return f"{rule.where}: needs rank {len(wanted)}, not rank {len(shape)}"
+        return f"{rule.where}: needs shape {list(wanted)}"
 
     def scope(self, step: Step) -> str:
         """The start of the name, which the rules before `step` took."""
@@ -93,30 +116,6 @@ class Matcher:
         search = _Search(self._layers, self.tables, self._remembered, name, shape)
         return search.first_match(None, 0)
 
-    def decide(self, match: Match, shape: Shape) -> Decision:
-        """What the matched rules do with a tensor of this shape."""
-        if not match.fits:
-            return _wrong_shape(match, shape)
-        *outer, last = match.steps
-        rule = last.rule
-        if rule.drop:
-            return Drop(rule.drop)
-        if rule.refuse:
-            return Refuse(rule.refuse)
-        try:
-            prefix = "".join(self.target(step.rule, step.captures) for step in outer)
-            writes = []
-            for target in rule.targets:
-                name = prefix + target.name.render(last.captures, self.tables)
-                writes.append(Write(name, target.operations, rule.where))
-        except Invalid as problem:
-            return Misfit(f"{rule.where}: {problem}")
-        return writes
-
-    def target(self, rule: Rule, captures: Captures) -> str:
-        """The rule's first `to`, filled in."""
-        return rule.targets[0].name.render(captures, self.tables)
-
 
 class _Search:
     """The search for one name's rules.
@@ -156,15 +155,18 @@ class _Search:
     def _ends(self, rule: Rule, start: int) -> Iterator[int]:
         """Where the rule's pattern may stop: anywhere if a layer goes on, or else at the end."""
         pattern, name = rule.match, self._name
+        may_end = rule.matches_start or name.endswith(pattern.tail)
         if not pattern.placeholders:
             ends = [start + len(pattern.head)]
         elif pattern in self._scans:
             ends = self._scans[pattern].new_ends(start)
-        elif pattern.longest_literal in name and (rule.use or name.endswith(pattern.tail)):
+        elif pattern.longest_literal in name and may_end:
             self._scans[pattern] = Scan(pattern, name, self._tables)
             ends = self._scans[pattern].new_ends(start)
         else:
             ends = []
+        if rule.uses_torch:
+            return (end for end in ends if end == start or _ends_scope(name, end))
         return (end for end in ends if rule.use is not None or end == len(name))
 
     def _captures(self, rule: Rule, end: int) -> Captures:
@@ -183,6 +185,11 @@ class _Search:
         return self._remembered[question]
 
 
+def _ends_scope(name: str, end: int) -> bool:
+    """Whether `end` is beside a slash, so that `conv` does not take `conv_transpose/kernel`."""
+    return end < len(name) and "/" in (name[end - 1], name[end])
+
+
 def _admits(rule: Rule, shape: Shape | None) -> bool:
     if rule.shape is None:
         return True
@@ -191,11 +198,3 @@ def _admits(rule: Rule, shape: Shape | None) -> bool:
     if len(shape) != len(rule.shape):
         return False
     return all(wanted in (-1, size) for wanted, size in zip(rule.shape, shape, strict=True))
-
-
-def _wrong_shape(match: Match, shape: Shape) -> Misfit:
-    rule = next(step.rule for step in match.steps if not _admits(step.rule, shape))
-    wanted = rule.shape or ()
-    if len(wanted) != len(shape):
-        return Misfit(f"{rule.where}: needs rank {len(wanted)}, not rank {len(shape)}")
-    return Misfit(f"{rule.where}: needs shape {list(wanted)}")

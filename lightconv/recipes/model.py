@@ -1,16 +1,16 @@
-"""What a recipe is, and what it decides."""
+"""What a recipe is."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Shape
 from lightconv.recipes.mapper import Mapper, Options, Weights
 from lightconv.recipes.operations import Operation
-from lightconv.recipes.pattern import Pattern, Tables, Template
+from lightconv.recipes.pattern import Pattern, Tables
+from lightconv.recipes.template import Template
 
 TableMaker = Callable[[Collection[str], Options], Tables]
 """Built-in code that works out tables from a checkpoint's names and the options."""
@@ -18,7 +18,7 @@ TableMaker = Callable[[Collection[str], Options], Tables]
 
 @dataclass(frozen=True)
 class Target:
-    """A name to write a tensor under, and the changes of layout on the way."""
+    """A name to write a tensor under, and the operations on the way."""
 
     name: Template
     operations: Sequence[Operation]
@@ -28,7 +28,7 @@ class Target:
 class Fill:
     """A constant that stands in when no source matches. The sibling `like` lends its shape."""
 
-    element: bytes
+    value: float
     dtype: DType
     shape: Shape | None
     like: str | None
@@ -45,6 +45,8 @@ class Rule:
     targets: Sequence[Target]
     use: str | None
     """A layer whose rules match the rest of the name. The one target is then a prefix."""
+    uses_torch: bool
+    """`torch` converts the layers below the start of the name. The one target is their prefix."""
     drop: str | None
     refuse: str | None
     fill: Fill | None
@@ -56,6 +58,11 @@ class Rule:
     if_option: Mapping[str, str]
     doubt: str | None
     """Why the rule may be wrong. It changes no result."""
+
+    @property
+    def matches_start(self) -> bool:
+        """Whether its pattern covers only the start of a name, and hands on the rest."""
+        return self.use is not None or self.uses_torch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,39 +119,3 @@ class Recipe:
     def owns(self, rule: Rule) -> bool:
         """Whether the user wrote `rule`, and so can change it."""
         return rule.recipe_name in self.own_files
-
-
-class Write(NamedTuple):
-    target: str
-    operations: Sequence[Operation] = ()
-    where: str = ""
-
-
-class Drop(NamedTuple):
-    reason: str
-
-
-class Refuse(NamedTuple):
-    reason: str
-
-
-class Misfit(NamedTuple):
-    """A rule is meant for this tensor, and cannot be applied to it."""
-
-    problem: str
-
-
-class Unmatched(NamedTuple):
-    reason: str = ""
-    suggestion: str = ""
-    """A rule to start from."""
-
-
-Decision = list[Write] | Drop | Refuse | Misfit | Unmatched
-
-
-class Constant(NamedTuple):
-    target: str
-    element: bytes
-    dtype: DType
-    shape: Shape

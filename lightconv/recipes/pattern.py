@@ -1,18 +1,13 @@
-"""The patterns that rules match names with, and the templates that they write names from."""
+"""The patterns that rules match names with."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
 
-from lightconv.core.text import did_you_mean, quote
+from lightconv.core.text import quote
 from lightconv.recipes.placeholders import (
-    Choice,
     Invalid,
     Literal,
-    Number,
-    Placeholder,
     Tables,
     Token,
     Wildcard,
@@ -20,12 +15,10 @@ from lightconv.recipes.placeholders import (
     split,
 )
 
-__all__ = ["Captures", "Invalid", "Pattern", "Scan", "Tables", "Template"]
+__all__ = ["Captures", "Invalid", "Pattern", "Scan", "Tables"]
 
 Captures = tuple[str, ...]
 """The text that each placeholder of a pattern took, in order."""
-
-_FIELD = re.compile(r"(\w+)(?:(:dots)|(?:\*([0-9]{1,9}))?([+-][0-9]{1,9})?)")
 
 
 class Pattern:
@@ -60,7 +53,9 @@ class Pattern:
         scan = Scan(self, name, tables)
         return scan.captures(len(name)) if len(name) in scan.new_ends(0) else None
 
-    def any_in(self, names: Iterable[str], tables: Tables) -> bool:
+    def any_in(self, names: Collection[str], tables: Tables) -> bool:
+        if not self.placeholders:
+            return self.head in names
         literal = self.longest_literal
         return any(self.match(name, tables) is not None for name in names if literal in name)
 
@@ -121,69 +116,3 @@ class Scan:
                 taken.append(self._name[start:end])
             end = start
         return tuple(reversed(taken))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Field:
-    """A pair of braces in a target, and the placeholder of `match` that it refers to."""
-
-    position: int
-    placeholder: Placeholder
-    dots: bool
-    factor: int
-    addend: int
-
-    def render(self, captures: Captures, tables: Tables) -> str:
-        text = captures[self.position]
-        if isinstance(self.placeholder, Number):
-            value = int(text) * self.factor + self.addend
-            if value < 0:
-                name = self.placeholder.name
-                raise Invalid(f"{{{name}}} is {text}, which gives the index {value}.")
-            return str(value)
-        if isinstance(self.placeholder, Choice) and self.placeholder.table:
-            text = tables[self.placeholder.table][text]
-        return text.replace("/", ".") if self.dots else text
-
-
-class Template:
-    """A parsed `to`. `{n*2+1}` is read as two integers; nothing is evaluated."""
-
-    def __init__(self, text: str, pattern: Pattern) -> None:
-        if text != text.strip():
-            raise Invalid(f"{quote(text)} begins or ends with a space.")
-        self._parts = [
-            piece if isinstance(piece, Literal) else _parse_field(piece, pattern)
-            for piece in split(text)
-        ]
-
-    def render(self, captures: Captures, tables: Tables) -> str:
-        """The target's name. Raises Invalid if an index comes out negative."""
-        return "".join(
-            part.text if isinstance(part, Literal) else part.render(captures, tables)
-            for part in self._parts
-        )
-
-
-def _parse_field(piece: str, pattern: Pattern) -> _Field:
-    parsed = _FIELD.fullmatch(piece[1:-1].replace(" ", ""))
-    if not parsed:
-        raise Invalid(
-            f"{quote(piece)} cannot stand in a target. Write {{x}}, {{x:dots}}, {{n-1}} or "
-            "{n*2+1}; to reuse what ** matched, name it: {rest:**}."
-        )
-    name, dots, factor, addend = parsed.groups()
-    names = [placeholder.name for placeholder in pattern.placeholders]
-    if name not in names:
-        raise Invalid(f"`match` has no placeholder {quote(name)}.{did_you_mean(name, names)}")
-    position = names.index(name)
-    placeholder = pattern.placeholders[position]
-    if (factor or addend) and not isinstance(placeholder, Number):
-        raise Invalid(f"{quote(piece)} needs a number: write {{{name}:int}} in `match`.")
-    return _Field(
-        position=position,
-        placeholder=placeholder,
-        dots=bool(dots),
-        factor=int(factor or 1),
-        addend=int(addend or 0),
-    )

@@ -12,6 +12,7 @@ Tables = Mapping[str, Mapping[str, str]]
 
 _PIECE = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|\*\*?|[{}])")
 _DIGITS = re.compile(r"[0-9]{1,18}(?![0-9])")
+_SUFFIX = re.compile(f"_{_DIGITS.pattern}")
 _RANGE = re.compile(r"([0-9]{1,9})\.\.([0-9]{1,9})?")
 
 
@@ -52,21 +53,33 @@ class Number:
     first: int | None = None
     last: int | None = None
     width: int = 1
+    is_suffix: bool = False
+    """`{n:_int}` or `{n:_0..}`, spelt as TensorFlow numbers its layers: nothing, `_1`, `_2`."""
 
     def ends(self, name: str, start: int, tables: Tables) -> Iterable[int]:
-        digits = _DIGITS.match(name, start)
-        return [digits.end()] if digits and self._admits(digits[0]) else []
+        found = (_SUFFIX if self.is_suffix else _DIGITS).match(name, start)
+        if found:
+            return [found.end()] if self._admits(found[0]) else []
+        return [start] if self.is_suffix and self._admits("") else []
 
     def spell(self, value: int) -> str:
-        return f"{value:0{self.width}}"
+        digits = f"{value:0{self.width}}"
+        if self.is_suffix:
+            return f"_{digits}" if value else ""
+        return digits
 
-    def _admits(self, digits: str) -> bool:
+    @staticmethod
+    def read(text: str) -> int:
+        """The number in the text that such a placeholder took."""
+        return int(text.removeprefix("_") or "0")
+
+    def _admits(self, text: str) -> bool:
         if self.first is None:
             return True
-        value = int(digits)
+        value = self.read(text)
         if value < self.first or (self.last is not None and value > self.last):
             return False
-        return digits == self.spell(value)
+        return text == self.spell(value)
 
 
 @dataclass(frozen=True)
@@ -125,11 +138,15 @@ def parse_placeholder(piece: str, table_names: Collection[str]) -> Placeholder:
         raise Invalid(f"{quote(piece)} is not a placeholder, such as {{x}} or {{n:int}}.")
     if not colon or kind == "**":
         return Wildcard(name, crosses_slashes=kind == "**", shortest=1)
-    if kind == "int":
-        return Number(name)
-    if bounds := _RANGE.fullmatch(kind):
+    # A table may have a name such as `_int`, which then means the table.
+    is_suffix = kind.startswith("_") and kind not in table_names
+    numbers = kind[1:] if is_suffix else kind
+    if numbers == "int":
+        return Number(name, is_suffix=is_suffix)
+    if bounds := _RANGE.fullmatch(numbers):
         first, last = bounds.groups()
-        return Number(name, first=int(first), last=int(last) if last else None, width=len(first))
+        end = int(last) if last else None
+        return Number(name, first=int(first), last=end, width=len(first), is_suffix=is_suffix)
     if "|" in kind:
         return Choice(name, words=tuple(kind.split("|")))
     if kind not in table_names:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import prod
 
@@ -19,12 +21,11 @@ from lightconv.recipes.placeholders import Choice, Number, Placeholder
 class Sightings:
     """For each rule and each scope in which it matched, what its placeholders took."""
 
-    def __init__(self) -> None:
+    def __init__(self, matches: Iterable[Match] = ()) -> None:
         self._captures: dict[tuple[Rule, str], dict[Captures, None]] = defaultdict(dict)
-
-    def add(self, match: Match) -> None:
-        for step in match.steps:
-            self._captures[step.rule, match.scope(step)][step.captures] = None
+        for match in matches:
+            for step in match.steps:
+                self._captures[step.rule, match.scope(step)][step.captures] = None
 
     def of(self, rule: Rule, scope: str) -> Collection[Captures]:
         """In the order in which they were met."""
@@ -80,15 +81,27 @@ class Requirements:
                     yield from self._walk(
                         layer=rule.use, scope=name, prefix=target, demanded_by=cause
                     )
-                elif name not in self._names and not self._is_unwanted(name):
+                elif not self._is_present(rule, name) and not self._is_unwanted(name):
                     cause = demanded_by or rule
                     yield Absent(
                         name=name, target=target, rule=rule, scope=scope, demanded_by=cause
                     )
 
+    def _is_present(self, rule: Rule, name: str) -> bool:
+        if not rule.uses_torch:
+            return name in self._names
+        # `torch` knows what belongs to a layer, so any name below this start will do.
+        start = name if name.endswith("/") or not name else f"{name}/"
+        following = bisect_left(self._sorted_names, start)
+        return following < len(self._names) and self._sorted_names[following].startswith(start)
+
+    @cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(self._names)
+
     def _target(self, rule: Rule, captures: Captures) -> str:
         try:
-            return self._matcher.target(rule, captures)
+            return rule.targets[0].name.render(captures, self._matcher.tables)
         except Invalid as problem:
             raise RecipeError(f"{rule.where}: {problem}") from None
 
@@ -137,6 +150,6 @@ class Requirements:
             return None
         first, last = placeholder.first, placeholder.last
         if last is None:
-            last = max(map(int, taken), default=first)
+            last = max(map(Number.read, taken), default=first)
         limits.RECIPE_REQUIRED.check(last - first, rule.where)
         return [placeholder.spell(number) for number in range(first, last + 1)]

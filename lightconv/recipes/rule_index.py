@@ -62,7 +62,7 @@ def _clues(rule: Rule) -> Iterator[_Clue]:
     literals = list(rule.match.literals)
     if rule.match.head:
         yield _Place.START, literals.pop(0)
-    if literals and rule.match.tail and rule.use is None:
+    if literals and rule.match.tail and not rule.matches_start:
         yield _Place.END, literals.pop()
     for literal in literals:
         yield _Place.ANYWHERE, literal

@@ -11,16 +11,15 @@ from lightconv.core import limits
 from lightconv.core.dtypes import BY_NAME, ENCODABLE, encode
 from lightconv.core.layout import Shape
 from lightconv.core.text import did_you_mean, quote
-from lightconv.recipes import operations
 from lightconv.recipes.fields import Fields
 from lightconv.recipes.model import Fill, Option, Rule, Target
-from lightconv.recipes.operations import Operation
-from lightconv.recipes.pattern import Pattern, Template
+from lightconv.recipes.operation_syntax import parse_operations
+from lightconv.recipes.pattern import Pattern
+from lightconv.recipes.template import Template
 
 _TARGET_KEYS = ("to", "permute", "ops")
 _ACTIONS = ("use", "targets", "drop", "refuse")
 _CONDITIONS = ("rank", "shape", "if_present", "if_absent", "if_option")
-_OPERATIONS = ("permute", "reshape", "flatten", "squeeze", "unsqueeze", "cut", "chunk")
 
 
 class RuleParser:
@@ -41,10 +40,11 @@ class RuleParser:
         fields.allow("match", *_TARGET_KEYS, *_ACTIONS, *_CONDITIONS, "fill", "required", "doubt")
         _check_combination(fields)
         match, use = fields.parsed("match", self._pattern), fields.get("use", str)
-        if use is not None and use not in self._layers:
-            raise fields.error(
-                f"there is no layer {quote(use)}.{did_you_mean(use, self._layers)}", "use"
-            )
+        # A layer of the recipe's own may be called `torch`.
+        uses_torch = use == "torch" and use not in self._layers
+        if use is not None and use not in self._layers and not uses_torch:
+            hint = did_you_mean(use, [*self._layers, "torch"])
+            raise fields.error(f"there is no layer {quote(use)}.{hint}", "use")
         if "targets" in fields:
             targets = [
                 _target(item.allow(*_TARGET_KEYS), match) for item in fields.tables("targets")
@@ -57,7 +57,8 @@ class RuleParser:
             where=fields.where(),
             match=match,
             targets=targets,
-            use=use,
+            use=None if uses_torch else use,
+            uses_torch=uses_torch,
             drop=fields.get("drop", str),
             refuse=fields.get("refuse", str),
             fill=_fill(fields.table("fill")) if "fill" in fields else None,
@@ -100,48 +101,8 @@ def _check_combination(fields: Fields) -> None:
 def _target(fields: Fields, match: Pattern) -> Target:
     if "use" not in fields:
         fields.need("to", str)
-    if "permute" in fields and "ops" in fields:
-        raise fields.error("with `ops`, put `permute` among them, so that the order is clear.")
-    steps = [_operation(step) for step in fields.tables("ops")]
-    limits.RECIPE_OPERATIONS.check(len(steps), fields.where())
     name = fields.parsed("to", partial(Template, pattern=match))
-    return Target(name, [_permute(fields)] if "permute" in fields else steps)
-
-
-def _permute(fields: Fields) -> Operation:
-    axes = tuple(fields.items("permute", int))
-    if sorted(axes) != list(range(len(axes))):
-        raise fields.error(
-            f"`permute` must list each axis from 0 to {len(axes) - 1} once.", "permute"
-        )
-    return operations.Permute(axes)
-
-
-def _operation(fields: Fields) -> Operation:
-    match list(fields.allow(*_OPERATIONS)):
-        case ["permute"]:
-            return _permute(fields)
-        case ["reshape"] if (sizes := fields.sizes("reshape", least=-1)).count(-1) <= 1:
-            return operations.Reshape(sizes)
-        case ["flatten"] if len(axes := fields.items("flatten", int)) == 2:
-            return operations.Flatten(*axes)
-        case ["squeeze"]:
-            return operations.Squeeze(fields.need("squeeze", int))
-        case ["unsqueeze"]:
-            return operations.Unsqueeze(fields.need("unsqueeze", int))
-        case ["cut"]:
-            cut = fields.table("cut").allow("axis", "start", "stop")
-            start = cut.get("start", int) or 0
-            return operations.Cut(cut.need("axis", int), start, cut.get("stop", int))
-        case ["chunk"]:
-            chunk = fields.table("chunk").allow("axis", "part", "of")
-            axis, part, of = (chunk.need(key, int) for key in ("axis", "part", "of"))
-            if 0 <= part < of:
-                return operations.Chunk(axis, part, of)
-    raise fields.error(
-        "each item of `ops` is one operation. `reshape` takes at most one -1, `flatten` a first "
-        "and a last axis, and `chunk` counts its parts from 0."
-    )
+    return Target(name, parse_operations(fields, match))
 
 
 def _shape(fields: Fields) -> Shape | None:
@@ -164,8 +125,7 @@ def _fill(fields: Fields) -> Fill:
     shape = fields.sizes("shape", least=0) if "shape" in fields else None
     limits.FILL.check(prod(shape or ()) * dtype.size, fields.where())
     try:
-        return Fill(
-            element=encode(value, dtype), dtype=dtype, shape=shape, like=fields.get("like", str)
-        )
+        encode(value, dtype)
     except (OverflowError, struct.error):
         raise fields.error(f"{name} cannot hold that `value`.", "value") from None
+    return Fill(value=value, dtype=dtype, shape=shape, like=fields.get("like", str))

@@ -8,7 +8,7 @@ from lightconv.core.names import VARIABLE_SUFFIX
 
 
 class Spelling:
-    """Translates between stored keys and the names that rules match.
+    """Translates between keys and the names that rules match.
 
     A name is the key without the chosen scope and TF2's suffix. Under `torch`, a tensor also goes
     by its layer's name, which stays the same when training moves its key.
@@ -23,12 +23,18 @@ class Spelling:
         layer_names: Mapping[str, str],
     ) -> None:
         self.scope = scope
+        self.layer_names = layer_names
         self._suffix = VARIABLE_SUFFIX if strips_suffix else ""
-        self._layer_names = layer_names
         self.usual_suffix = self._suffix if any(map(self.suffix, keys)) else ""
-        self.keys = {name: key for key, name in layer_names.items()}
+        inside = [key for key in keys if self.is_inside(key)]
+        self.keys = {self.layer_name(key): key for key in inside if key in layer_names}
         """Each key inside the scope, by each of its names."""
-        self.keys.update((self.name(key), key) for key in keys if self.is_inside(key))
+        self.keys.update((self.name(key), key) for key in inside)
+        self._outside = {self.name(key): key for key in keys if not self.is_inside(key)}
+
+    def key_of(self, name: str) -> str | None:
+        """The tensor of this name inside the scope, or else the one whose whole name it is."""
+        return self.keys.get(name, self._outside.get(name))
 
     def is_inside(self, key: str) -> bool:
         return key.startswith(self.scope)
@@ -39,8 +45,8 @@ class Spelling:
     def name(self, key: str) -> str:
         return key.removeprefix(self.scope).removesuffix(self._suffix)
 
-    def names(self, key: str) -> list[str]:
-        """Its name, and then its layer name if that is another."""
-        name = self.name(key)
-        layer_name = self._layer_names.get(key, name)
-        return [name] if layer_name == name else [name, layer_name]
+    def layer_name(self, key: str) -> str:
+        """Its layer name, or its name if it has no other."""
+        if key not in self.layer_names:
+            return self.name(key)
+        return self.layer_names[key].removeprefix(self.scope)

@@ -24,8 +24,7 @@ else:
 FORMAT = 1
 _HEAD_KEYS = ("format", "extends", "imports", "description", "notes")
 _CODE_KEYS = ("computed_tables", "mapper", "model_type")
-# `family` says how a built-in family is recognised. It has no effect on what a recipe does.
-_SECTIONS = ("options", "tables", "layers", "rule", "family")
+_SECTIONS = ("options", "tables", "layers", "rule")
 _SWITCHES = ("keep_unmatched", "layer_names_first")
 _NO_PARENT = Recipe(name="", text="", ancestors=("raw",))
 _TYPOGRAPHY = {
@@ -60,7 +59,10 @@ def parse(text: str, name: str, library: Library, load_parent: Callable[[str], R
     _check_nesting(layers, printable(name))
     rules = [parser.parse(member, in_layer=False) for member in top.tables("rule", "rule")]
     rules += parent.rules
-    if rules and not parent.extends_torch:
+    has_torch_rules = _reaches_torch(rules, layers)
+    if has_torch_rules:
+        options = {**library.recipe("torch").options, **options}
+    if (rules or "mapper" in top) and not parent.extends_torch:
         options.setdefault(scope.KEY, scope.OPTION)
 
     computed_tables = _one_of(top, "computed_tables", library.computed_tables)
@@ -84,6 +86,7 @@ def parse(text: str, name: str, library: Library, load_parent: Callable[[str], R
         model_type=_one_of(top, "model_type", library.model_types) or parent.model_type,
         drops_training_state=parent.drops_training_state,
         extends_torch=parent.extends_torch,
+        has_torch_rules=has_torch_rules,
         keeps_unmatched=top.get("keep_unmatched", bool) or False,
         layer_names_first=_switch(top, "layer_names_first", parent.layer_names_first),
     )
@@ -119,6 +122,16 @@ def _imports(top: Fields, library: Library) -> list[Recipe]:
         if name not in library.shared:
             raise top.error(_not_one_of(name, library.shared), "imports")
     return [library.recipe(name) for name in names]
+
+
+def _reaches_torch(rules: Sequence[Rule], layers: Mapping[str, Sequence[Rule]]) -> bool:
+    """Whether one of `rules` says `use = "torch"`, or leads to a layer in which one does."""
+    while rules:
+        if any(rule.uses_torch for rule in rules):
+            return True
+        used = {rule.use for rule in rules if rule.use is not None}
+        rules = [rule for layer in used for rule in layers[layer]]
+    return False
 
 
 def _switch(top: Fields, key: str, inherited: bool) -> bool:

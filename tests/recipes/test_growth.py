@@ -30,6 +30,24 @@ def rules_between_placeholders(size):
     return [f"a/w{n}/b" for n in range(size)], rules, {}
 
 
+def rules_with_operands(size):
+    rule = '[[rule]]\nmatch = "a{0}"\nto = "{0}"\nif_present = "b{0}"\nops = [{{ add = "b{0}" }}]\n'
+    names = [f"{letter}{n}" for letter in "ab" for n in range(size)]
+    return names, "".join(map(rule.format, range(size))), {}
+
+
+def operands_of_one_rule(size):
+    operands = "".join(f'{{ from = "b{n}", ops = [{{ flip = 0 }}] }},\n' for n in range(size))
+    join = f"{{ concat = {{ axis = 0, with = [\n{operands}] }} }}"
+    rules = f'[[rule]]\nmatch = "a"\nto = "a"\nops = [{join}]'
+    return ["a", *(f"b{n}" for n in range(size))], rules, {}
+
+
+def rules_that_use_torch(size):
+    rule = '[[rule]]\nmatch = "l{0}/"\nto = "{0}."\nuse = "torch"\nrequired = true\n'
+    return [f"l{n}/bias" for n in range(size)], "".join(map(rule.format, range(size))), {}
+
+
 def nested_layers(size):
     rules = """
     rule = [{ match = "ok", to = "ok" }, { match = "{p:**}/", use = "a" }]
@@ -48,6 +66,9 @@ def nested_layers(size):
         literal_includes,
         rules_that_begin_with_a_placeholder,
         rules_between_placeholders,
+        rules_with_operands,
+        operands_of_one_rule,
+        rules_that_use_torch,
         nested_layers,
     ],
 )

@@ -9,7 +9,8 @@ from support.properties import examples
 
 from lightconv.families import library
 from lightconv.recipes.matching import Matcher
-from lightconv.recipes.pattern import Pattern, Template
+from lightconv.recipes.pattern import Invalid, Pattern
+from lightconv.recipes.template import Template
 
 TABLES = {"leaf": {"gamma": "weight"}, "t": {"a": "A", "ab": "B", "b/": "C", "1": "D"}}
 
@@ -32,6 +33,17 @@ TABLES = {"leaf": {"gamma": "weight"}, "t": {"a": "A", "ab": "B", "b/": "C", "1"
         ("{:|hub/}{x:q|qk}", "{x}", "hub/qk", "qk"),
         ("bn/{x:leaf}", "bn.{x}", "bn/gamma", "bn.weight"),
         ("_[mask].{{x}}", "{{y}}", "_[mask].{x}", "{y}"),
+        ("l{n:int}", "{n//2}.{n%2+1}", "l5", "2.2"),
+        ("l{n:int}", "{(n-1)//2} {n-1//2} {2*n%4}", "l5", "2 5 2"),
+        ("{a:int}_{b:int}", "{a*3+b}", "2_1", "7"),
+        ("conv2d{n:_int}/k", "{n}", "conv2d/k", "0"),
+        ("conv2d{n:_int}/k", "{n}", "conv2d_12/k", "12"),
+        ("conv2d{n:_int}/k", "{n}", "conv2d_/k", None),
+        ("conv2d{n:_int}/k", "{n}", "conv2d1/k", None),
+        ("conv2d{n:_int}_bn", "{n}", "conv2d_bn", "0"),
+        ("conv2d{n:_1..2}", "{n}", "conv2d", None),
+        ("conv2d{n:_0..2}", "{n}", "conv2d_3", None),
+        ("l{n:int}", "dense{n:_int} dense{n+1:_int}", "l0", "dense dense_1"),
         ("a.b", "x", "a/b", None),
         ("**a**a**a**a**a**a**b**", "x", "a" * 4000, None),
     ],
@@ -43,6 +55,31 @@ def test_patterns(match, to, name, expected):
     assert (
         None if captures is None else Template(to, pattern).render(captures, TABLES)
     ) == expected
+
+
+@pytest.mark.parametrize(
+    ("match", "operand", "name", "expected"),
+    [
+        ("l{n:int}", "m{n} m{n+1} m{n:int}", "l007", "m007 m008 m7"),
+        ("l{n:000..}", "m{n-1}", "l100", "m099"),
+        ("bn{n:_int}", "conv{n} conv{n+1} conv_{n:int}", "bn", "conv conv_1 conv_0"),
+        ("bn{n:_int}", "conv{n} conv{n-1}", "bn_1", "conv_1 conv"),
+        ("{x:leaf}", "{x} {x:value}", "gamma", "gamma weight"),
+    ],
+)
+def test_an_operand_is_spelt_as_the_source_spells_it(match, operand, name, expected):
+    pattern = Pattern(match, TABLES)
+    template = Template(operand, pattern, names_source=True)
+    assert template.render(pattern.match(name, TABLES), TABLES) == expected
+
+
+@pytest.mark.parametrize(
+    "to",
+    ["{n//0}", "{n%n}", "{n/2}", "{n**2}", "{(n}", "{n+}", "{3}", "{x+1}", "{n:value}", "{n:y}"],
+)
+def test_what_is_no_formula_is_refused(to):
+    with pytest.raises(Invalid):
+        Template(to, Pattern("{x}_{n:int}"))
 
 
 TEXT = st.text("ab/1", max_size=3)
@@ -122,5 +159,5 @@ def test_the_first_rule_wins_through_layers_and_among_many(rules, data):
         name = name_near(data, outer + inner)
         takers = [at for at, (a, b) in enumerate(rules) if re.fullmatch(regex(a + b), name)]
         match = matcher.find(name, ())
-        targets = [write.target for write in matcher.decide(match, ())] if match else []
+        targets = [match.rule.targets[0].name.render((), {})] if match else []
         assert targets == [str(at) for at in takers[:1]]

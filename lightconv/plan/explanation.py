@@ -1,0 +1,97 @@
+"""Saying why a plan fails, with the likeliest cause first."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from lightconv.core.catalog import Catalog
+from lightconv.core.names import without_suffix
+from lightconv.core.text import examples, listing, quote
+from lightconv.errors import SourceError
+from lightconv.families.recognition import recognise
+from lightconv.plan import resemblance
+from lightconv.plan.ledger import Ledger
+from lightconv.plan.model import Plan
+from lightconv.plan.paragraphs import paragraphs
+from lightconv.plan.problems import Problems
+from lightconv.recipes.model import Recipe
+
+_MOST_IDLE_RULES = 20
+
+
+def explain(
+    catalog: Catalog,
+    plan: Plan,
+    ledger: Ledger,
+    problems: Problems,
+    *,
+    has_matches: bool,
+    lacks_ema: bool,
+) -> str:
+    """The message for a plan that has `problems`, or that writes nothing.
+
+    `has_matches` says that the recipe had a use for some tensor, and `lacks_ema` that the source
+    holds only shadows and --ema was not given.
+    """
+    label, recipe = catalog.label, plan.recipe
+    if lacks_ema and (problems.missing or problems.unmatched):
+        return f"{label} holds only the EMA shadows of its weights. Pass --ema to convert them."
+    causes = [rule.message for rule in ledger.idle_rules[:_MOST_IDLE_RULES]]
+    if len(ledger.idle_rules) > len(causes):
+        causes.append(f"{len(ledger.idle_rules) - len(causes):,} more rules matched nothing.")
+    if not ledger.selected or not (problems or "unmatched" in plan.dropped.values()):
+        return "\n".join([_nothing_left(catalog, plan), *causes])
+
+    heading = f"{label} does not fit the recipe {quote(recipe.name)}."
+    if stranded := {key for rule in ledger.idle_rules for key in rule.stranded}:
+        # What follows from a known slip would bury it, and its missing names are misspelt.
+        others = [entry for entry in problems.unmatched if entry.key not in stranded]
+        problems = replace(problems, unmatched=others, missing=())
+    elif not has_matches:
+        heading = _nothing_matched(catalog, recipe, ledger.selected)
+        if problems.missing:  # A family's whole model is missing, which need not be listed.
+            problems = Problems()
+    better = [line for line in resemblance.better_families(catalog, recipe) if line not in heading]
+    return "\n".join([heading, *better, *causes, *paragraphs(problems, _layer_names(catalog))])
+
+
+def _nothing_left(catalog: Catalog, plan: Plan) -> str:
+    is_numeric = any(tensor.dtype.is_numeric for tensor in catalog.tensors.values())
+    why = "no tensor is left to write" if is_numeric else "it holds no numeric tensor"
+    reasons = Counter(plan.dropped.values())
+    dropped = [f"{number:,} dropped: {reason}" for reason, number in reasons.items()]
+    return f"{catalog.label}: {why}. Check the source and any filters.{listing(dropped)}"
+
+
+def _nothing_matched(catalog: Catalog, recipe: Recipe, selected: Sequence[str]) -> str:
+    opening = (
+        f"no tensor of {catalog.label} matched the recipe {quote(recipe.name)}. "
+        f"Its names are like {examples(selected)}"
+    )
+    fitting = recognise(catalog.tensors)
+    others = [name for name in fitting if name not in recipe.ancestors]
+    advice = f"--recipe {others[0]} fits it" if others else "`lightconv inspect` lists them"
+    sentences = [f"{opening}; {advice}."]
+    if not (recipe.rules or recipe.mapper or recipe.extends_torch):
+        sentences.append(
+            'The recipe has no rules. Add some, or `keep_unmatched = true`, or extend "torch".'
+        )
+    elif not fitting and (near := resemblance.near_families(catalog)):
+        sentences += near
+    elif layout := resemblance.other_layout(catalog, recipe):
+        sentences.append(layout)
+    return "\n".join(sentences)
+
+
+def _layer_names(catalog: Catalog) -> dict[str, str]:
+    """By stored name, for the tensors whose layer name says more than that does."""
+    with suppress(SourceError):  # A graph that cannot be read must not hide the plan's problems.
+        catalog.describe()
+    return {
+        name: tensor.aliases[0]
+        for name, tensor in catalog.tensors.items()
+        if tensor.aliases and tensor.aliases[0] != without_suffix(name)
+    }

@@ -1,0 +1,119 @@
+"""The paragraph of an error for each kind of problem: the tensors, and then what to try."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from lightconv.core.text import count, examples, listing, printable
+from lightconv.plan.lists import Entry, paragraph
+from lightconv.plan.problems import RESERVED_NAME, Mismatch, Problems
+
+DRAFT = "`lightconv draft` writes a recipe that fills a target model."
+_MOST_SHARERS = 20
+
+
+def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[str]:
+    """Causes come before what may only follow from them. `layer_names` is by stored name."""
+
+    def entry(name: str, remark: str = "") -> Entry:
+        return Entry(name, f"  ({remark})" if remark else "", layer_names.get(name, ""))
+
+    # A model of the wrong kind also has hundreds of odd tensors, which would bury these two.
+    if problems.refused:
+        yield from _refusals(problems)
+        return
+    if problems.quantized:
+        yield paragraph(list(map(entry, problems.quantized)), "quantized to integers")
+        yield "Pass --dequantize to get float32 weights, or --recipe raw for the stored values."
+        return
+
+    yield from (printable(misfit.problem) for misfit in problems.misfits if not misfit.tensors)
+    operands = {name: lack.origin for lack in problems.lacking_operands for name in lack.absent}
+    sections = [
+        (
+            [entry(name, origin) for name, origin in operands.items()],
+            "missing (a rule reads them as operands)",
+            "Correct the operand's name, or give tensors that have no such operand another rule.",
+        ),
+        (
+            [entry(unmatched.key, unmatched.reason) for unmatched in problems.unmatched],
+            "unmatched (no rule covers them)",
+            _unmatched_remedy(problems),
+        ),
+        (
+            [entry(lack.name, lack.own_rule) for lack in problems.missing if lack.own_rule],
+            "missing (a rule of your recipe requires them)",
+            "If this model has no such tensor, give that rule `required = false`, or a `fill` "
+            "to write a constant in its place. To do without them this once, --exclude them.",
+        ),
+        (
+            [entry(lack.name) for lack in problems.missing if not lack.own_rule],
+            "missing (the target model needs them)",
+            "Check that this is the whole checkpoint. To do without them, --exclude them.",
+        ),
+        (
+            [_misfit(misfit, layer_names) for misfit in problems.misfits if misfit.tensors],
+            "of a rank, shape or dtype that their rule does not fit",
+            "Correct the rule, or --exclude them.",
+        ),
+        (
+            [_collision(target, sources) for target, sources in problems.collisions.items()],
+            "with a target name that collides",
+            "Give each its own target, or --exclude all but one.",
+        ),
+        (
+            [entry(name, dtype) for name, dtype in problems.unwritable.items()],
+            "of a dtype that safetensors cannot hold",
+            "Leave them out with --exclude.",
+        ),
+        (
+            list(map(entry, problems.unaveraged)),
+            "without an EMA shadow",
+            "Leave out --ema, or --exclude them.",
+        ),
+    ]
+    for entries, what, remedy in sections:
+        if entries:
+            yield f"{paragraph(entries, what)}\n{remedy}"
+
+
+def _refusals(problems: Problems) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for refusal in problems.refused:
+        by_reason[refusal.reason].append(refusal.key)
+    for reason, names in by_reason.items():
+        yield f"Refused: {printable(reason)}. Seen in {examples(names, 1)}."
+    yield "--recipe raw or --recipe weights converts the tensors as they are stored."
+
+
+def _unmatched_remedy(problems: Problems) -> str:
+    remedy = (
+        "Pass --unmatched keep or --unmatched drop, --exclude them, or map them in a recipe "
+        f"file that extends this one. {DRAFT}"
+    )
+    rule = next((entry.suggestion for entry in problems.unmatched if entry.suggestion), None)
+    return f"{remedy} A rule to start from:{listing(rule.splitlines())}" if rule else remedy
+
+
+def _misfit(misfit: Mismatch, layer_names: Mapping[str, str]) -> Entry:
+    """Every tensor that is involved, with its shape, and with its dtype if those differ."""
+    first, *others = misfit.tensors
+    shows_dtypes = any(tensor.dtype != first.dtype for tensor in others)
+    forms = [
+        f"{tensor.dtype.name} {list(tensor.shape)}" if shows_dtypes else str(list(tensor.shape))
+        for tensor in misfit.tensors
+    ]
+    remark = f" {forms[0]}"
+    for tensor, form in zip(others, forms[1:], strict=True):
+        also = f" = {layer_names[tensor.name]}" if tensor.name in layer_names else ""
+        remark += f", with {tensor.name}{also} {form}"
+    return Entry(first.name, f"{remark}  ({misfit.problem})", layer_names.get(first.name, ""))
+
+
+def _collision(target: str, sources: Sequence[str]) -> Entry:
+    reserved = " (reserved by safetensors)" if target == RESERVED_NAME else ""
+    shown = ", ".join(sources[:_MOST_SHARERS])
+    if len(sources) > _MOST_SHARERS:
+        shown += f" and {count(len(sources) - _MOST_SHARERS, 'other')}"
+    return Entry(target, f"{reserved}  <- {shown}")

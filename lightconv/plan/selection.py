@@ -1,0 +1,66 @@
+"""Choosing the tensors that a recipe gets to see, and the keys that it sees them under."""
+
+from __future__ import annotations
+
+from lightconv.core.catalog import Catalog
+from lightconv.core.tensor import Tensor
+from lightconv.plan import quantized, training_state
+from lightconv.plan.ema import Shadows
+from lightconv.plan.filters import Filter
+from lightconv.plan.settings import Settings
+from lightconv.recipes.model import Recipe
+
+
+class Selection:
+    """Applies --ema, --dequantize and the filters, and sets aside what is no weight."""
+
+    def __init__(self, catalog: Catalog, recipe: Recipe, settings: Settings) -> None:
+        self._drops_state = recipe.drops_training_state
+        self.filter = Filter(settings.include, settings.exclude)
+        filters_need_names = settings.filters_see_layer_names and self.filter.needs_layer_names(
+            catalog.tensors
+        )
+        if recipe.knows_layers or recipe.mapper or filters_need_names:
+            catalog.describe()
+
+        self.shadows = Shadows(catalog.tensors, catalog.label, settings.ema, catalog.object_graph)
+        self.quantized = quantized.Quantized(self.shadows.tensors, wanted=settings.dequantize)
+        self.tensors = self.quantized.tensors
+        """By key, every tensor that filters see."""
+        if filters_need_names:
+            self.filter.see_layer_names(self.tensors)
+
+        self.state: dict[str, str] = {}
+        """The keys that are training state, each with what kind."""
+        if self._drops_state or settings.ema:
+            self.state = training_state.find(catalog.tensors, catalog.object_graph)
+        if settings.ema:
+            # A slot's variable may be there only now, and an optimizer's only slots may be gone.
+            self.state |= training_state.find(self.shadows.tensors, catalog.object_graph)
+
+        self.dropped = dict(catalog.skipped)
+        """By stored name, with the reason."""
+        self.dropped |= dict.fromkeys(self.shadows.replaced, "replaced by its EMA shadow")
+        self.weights = self._set_aside()
+        """By key, what the recipe may look at. That includes what a filter leaves unwritten."""
+
+    def _set_aside(self) -> dict[str, Tensor]:
+        weights = {}
+        for key, tensor in self.tensors.items():
+            reason = self._why_no_weight(key, tensor)
+            if not reason:
+                weights[key] = tensor
+            if reason := reason or self.filter.rejection(key):
+                self.dropped[tensor.name] = reason
+        return weights
+
+    def _why_no_weight(self, key: str, tensor: Tensor) -> str | None:
+        if not tensor.dtype.is_numeric:
+            return f"{tensor.dtype.name}, not a number"
+        if key in self.quantized.ranges:
+            return quantized.RANGE
+        if not self._drops_state:
+            return None
+        if tensor.is_operand:
+            return "operation constant"
+        return self.state.get(key)
