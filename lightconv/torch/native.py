@@ -11,6 +11,7 @@ from lightconv.torch.model import Parameter, SourceLayer
 _PYTORCH_NAME = re.compile(
     r"(?:[^/]*\.)?(?:weight|in_proj_weight|running_mean|weight_ih_l\d+|weight_[gv])"
 )
+_REMARK = "The source already has PyTorch's names and layouts, so its tensors are left as stored."
 
 
 def native_keys(weights: Weights) -> Mapping[str, bool]:
@@ -38,6 +39,7 @@ def as_stored(layer: SourceLayer, native: Mapping[str, bool]) -> list[Parameter]
             weights=(weight,),
             twin="already PyTorch's",
             is_new=native[weight.key],
+            remarks=(_REMARK,),
         )
         for weight in layer.weights.values()
     ]

@@ -37,7 +37,10 @@ USES: dict[str, dict[int, Use]] = {
 
 _ADDITIONS = ("BiasAdd", "Add", "AddV2")
 _CONCATENATIONS = ("Concat", "ConcatV2")
-CONTEXT = {*_ADDITIONS, *_CONCATENATIONS, "Split", "Sigmoid", "OneHot", "Reshape"}
+_ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Tanh", "Sigmoid")
+_POOLS = ("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
+_KEEP_AXES = (*_ADDITIONS, *_ACTIVATIONS, "Identity", "Cast", "LRN")
+CONTEXT = {*_KEEP_AXES, *_POOLS, *_CONCATENATIONS, "Split", "OneHot", "Reshape"}
 """The other operations that are looked at."""
 
 _LSTM_GATES, _INPUT_GATE, _FORGET_GATE, _OUTPUT_GATE = 4, 0, 2, 3
@@ -92,9 +95,9 @@ def _matrix(graph: GraphFile, body: Body, node: Node, position: int) -> Role | N
         return Role(use=Use.DENSE, outputs_first=outputs_first)
     if _is_one_hot(body, data):
         return None  # This looks rows up, as a table does and as a dense layer may.
-    may_be_cell = data.op in _CONCATENATIONS and not outputs_first
-    if may_be_cell and (cell := _lstm_cell(graph, body, node)):
-        return cell
+    if data.op in _CONCATENATIONS and not outputs_first:
+        # A recurrent cell joins its inputs and its state, but so do many dense layers.
+        return _lstm_cell(graph, body, node) or Role(use=Use.DENSE, settings={"joins_inputs": True})
     flattened = _feature_map(graph, body, data) if data.op == "Reshape" else None
     return Role(use=Use.DENSE, outputs_first=outputs_first, flattened=flattened)
 
@@ -117,7 +120,8 @@ def _is_one_hot(body: Body, data: Node) -> bool:
 def _feature_map(graph: GraphFile, body: Body, reshape: Node) -> tuple[int, ...] | None:
     """The shape that `reshape` flattens, if the graph records it."""
     source = body.nodes.get(reshape.source(0))
-    if source is None or source.op in ("Transpose", "Reshape"):
+    earlier = _behind(body, reshape.source(0), through=_KEEP_AXES)
+    if source is None or (earlier and earlier.op == "Transpose") or source.op == "Reshape":
         return None  # The order of its axes is then the author's own.
     shape = graph.output_shape(source)[1:]
     return tuple(shape) if len(shape) >= 2 and min(shape) > 0 else None

@@ -29,8 +29,6 @@ _CALLS = {
 """The attributes that name the functions which an operation calls."""
 _FOLLOWED = {*_CARRIERS, *_CALLS, *VARIABLE_OPS, "Const", "ExpandDims", "Transpose"}
 _FOLLOWED |= graph_readers.USES.keys() | graph_readers.CONTEXT
-# What may come last before a Flatten. Only their recorded shapes are of interest.
-_FEATURE_MAPS = re.compile(r"(?:Max|Avg)Pool(?:3D|V2)?|(?:Leaky)?Relu6?|Elu|Selu|Tanh|LRN")
 
 _GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
@@ -105,9 +103,7 @@ class Tracer:
 
     def _matters(self, node: Node) -> bool:
         is_known = node.op in _FOLLOWED or node.op in self.functions
-        return bool(is_known or _FEATURE_MAPS.fullmatch(node.op)) and not _GRADIENT.search(
-            node.name
-        )
+        return is_known and not _GRADIENT.search(node.name)
 
     def _carries(self, body: Body, node: Node) -> bool | None:
         """Whether `node` gives its first input back transposed, or None if it does not give it."""

@@ -14,7 +14,8 @@ from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weigh
 
 _INPUTS = ("query", "key", "value")
 _PROJECTIONS = (*_INPUTS, "output")
-_KERAS_CLASSES = ("", "MultiHeadAttention")
+# A checkpoint tells only the class of the projections.
+_KERAS_CLASSES = ("", "MultiHeadAttention", "EinsumDense")
 _AS_LINEAR = "--option attention=linear writes its four projections"
 
 

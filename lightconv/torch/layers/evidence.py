@@ -157,6 +157,8 @@ def _by_name(weight: Weight, layer: SourceLayer) -> Finding | Left:
     use = _use_of_leaf(weight)
     if use is None:
         return Left(weight=weight, reason="its name does not tell its layout", may_be_kernel=True)
+    if weight.use in _RANKS or weight.role.outputs_first:
+        return Left(weight=weight, reason="the graph does not read it as its name suggests")
     if weight.part not in KERNELS:
         return Finding(use=use)
     if use is Use.DENSE:

@@ -53,8 +53,8 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
     if isinstance(finding, Left):
         return finding
     is_new = weight.part not in _RELEASED_KERNELS
-    if is_new and weight.role.use and not weight.value.dtype.is_float:
-        return Left(weight=weight, reason="it holds integers; if they are quantized, --dequantize")
+    if is_new and finding.use is not Use.TABLE and not weight.value.dtype.is_float:
+        return Left(weight=weight, reason="a kernel of integers; try --dequantize")
 
     remarks = finding.remarks
     if finding.use is Use.TABLE:

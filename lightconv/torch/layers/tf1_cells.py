@@ -73,13 +73,15 @@ def _suspected_cell(layer: SourceLayer) -> str | None:
         return None
     if layer.bias is None or says_dense(layer):
         return None
+    if kernel.use is Use.DENSE and not kernel.role.settings.get("joins_inputs"):
+        return None
     # A cell's kernel has a row for each input and each unit, and a column for each gate's units.
     rows, columns = kernel.shape
     fits_lstm = columns % _LSTM_GATES == 0 and rows > columns // _LSTM_GATES
     outer_scope = layer.name.rpartition("/")[0].rpartition("/")[2]
     is_in_rnn = bool(_AROUND_CELL.fullmatch(outer_scope))
     if fits_lstm and (is_in_rnn or layer.is_called(_LSTM_NAME)):
-        return "probably part of a TF1 LSTM cell, but only the graph (.meta) could tell"
+        return "probably part of a TF1 LSTM cell, though no graph (.meta) shows that it is one"
     if rows > columns and is_in_rnn:
         return "probably part of a recurrent cell"
     return None
