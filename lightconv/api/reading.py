@@ -44,7 +44,9 @@ def read_source(
     if found.format.name == "hdf5" and found.folder.has("config.json"):
         # It says which architecture a `tf_model.h5` is, which planning needs to know.
         found.side_files.setdefault("config.json", found.folder.deferred("config.json"))
-    return found, formats.read(found)
+    catalog = formats.read(found)
+    catalog.side_files = found.side_files
+    return found, catalog
 
 
 def read_safetensors(path: Path, scratch: Callable[[], Path]) -> Catalog:

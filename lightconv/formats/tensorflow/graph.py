@@ -112,8 +112,8 @@ class _Reader:
     def _require_own_values(self, values: Values) -> None:
         """No values mean zeros, so values that would be overlooked must not pass for none."""
         for field in self._walker.fields(values.message):
-            is_foreign = field.number > _TENSOR_CONTENT and field.number != values._encoding.field
-            has_no_place = field.number == values._encoding.field and not values.elements
+            is_foreign = field.number > _TENSOR_CONTENT and field.number != values.field_number
+            has_no_place = field.number == values.field_number and not values.elements
             if field.length and (is_foreign or has_no_place):
                 raise self._file.damaged(
                     f"the values of {quote(values.name)} do not fit its dtype and shape"

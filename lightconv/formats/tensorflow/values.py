@@ -50,6 +50,11 @@ class Values(NamedTuple):
     message: Field
 
     @property
+    def field_number(self) -> int:
+        """The field in which a tensor of this dtype lists its values."""
+        return self._encoding.field
+
+    @property
     def _encoding(self) -> _Encoding:
         return _ENCODINGS.get(self.dtype.name, _BYTES if self.dtype.is_float else _INT)
 
