@@ -84,3 +84,17 @@ def test_weights_keeps_frozen_scalars_and_integers(graph, convert):
         node("conv", "QuantizedConv2D", "flat", "kernel"),
     )
     assert_same(convert(source, recipe="weights"), kept)
+
+
+@pytest.mark.parametrize(
+    ("listed", "shape"),
+    [
+        (field(5, bytes(range(16))), (2,)),
+        (field(13, b"\x01\x02"), (2,)),
+        (field(6, bytes(8)), (0,)),
+    ],
+    ids=["as-float32", "as-float16", "no-elements"],
+)
+def test_values_that_would_be_overlooked_are_not_taken_for_zeros(graph, refused, listed, shape):
+    source = graph(constant("w", np.zeros(2, "f8"), shape=shape, values=listed))
+    assert "the values of 'w' do not fit its dtype and shape" in refused(source)

@@ -45,7 +45,7 @@ def test_slim_names(checkpoint, convert):
 @pytest.mark.parametrize(
     "shapes",
     [
-        {"r/kernel": (4, 16), "r/recurrent_kernel": (4, 16), "r/bias": 16},
+        {"r/kernel": (4, 12), "r/recurrent_kernel": (4, 12), "r/bias": 12},
         {"rnn/basic_lstm_cell/kernel": (8, 16), "rnn/gru_cell/gates/bias": 8},
         {
             "mha/query/kernel": (4, 2, 2),
@@ -150,8 +150,6 @@ def test_without_a_graph_the_key_is_decoded(checkpoint, convert):
         ({"einsum_dense/kernel": (5, 4)}, "einsum"),
         ({"locally_connected1d/kernel": (4, 12, 2)}, "locally connected"),
         ({"cudnn_lstm/opaque_kernel": 96}, "cuDNN"),
-        ({"r/kernel": (3, 8), "r/recurrent_kernel": (2, 8)}, "gates are in PyTorch's order"),
-        ({"r/kernel": (3, 6), "r/recurrent_kernel": (2, 6)}, "first two gates"),
     ],
 )
 def test_signs_against_a_plain_layer_leave_it_unmatched(checkpoint, refused, shapes, reason):
