@@ -219,3 +219,4 @@ def test_weights_drops_the_optimizer_and_ema_takes_its_averages(tmp_path, conver
     average = stored["optimizer_weights/Adam/average/d/kernel:0"]
     assert_same(convert(path, recipe="weights"), {kernel: stored[kernel]})
     assert_same(convert(path, recipe="weights", ema=True), {kernel: average})
+    assert_same(convert(path, recipe="torch", ema=True), {"d.weight": average.T})
