@@ -27,7 +27,7 @@ class Selection:
         self.quantized = quantized.Quantized(self.shadows.tensors, wanted=settings.dequantize)
         self.tensors = self.quantized.tensors
         """By key, every tensor that filters see."""
-        if filters_need_names:
+        if settings.filters_see_layer_names and self.filter.needs_layer_names(self.tensors):
             self.filter.see_layer_names(self.tensors)
 
         self.state: dict[str, str] = {}

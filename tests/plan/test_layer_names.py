@@ -1,0 +1,48 @@
+"""Layer names in filters and errors."""
+
+import pytest
+from support import formats
+from support.arrays import filled
+from support.formats import SUFFIX
+
+import lightconv
+from lightconv.version import VERSION
+
+NAMES = {"layer_with_weights-0/bias": "stem-1/bias", "layer_with_weights-1/bias": "top/bias"}
+FIRST, SECOND = NAMES
+
+
+@pytest.fixture
+def source(checkpoint):
+    graph = formats.object_graph({key: [name, key] for key, name in NAMES.items()})
+    return checkpoint(filled({key + SUFFIX: 2 for key in NAMES}) | graph)
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        ({"include": "stem*"}, [FIRST]),
+        ({"exclude": "stem-1/bias"}, [SECOND]),
+        ({"include": [f"{SECOND}/*", "stem*"]}, [FIRST, SECOND]),
+    ],
+)
+def test_filters_take_layer_names(source, convert, out, filters, expected):
+    assert sorted(convert(source, recipe="weights", **filters)) == expected
+    assert "matches nothing" not in convert.notices
+    assert lightconv.verify(source, out).compared == len(expected)
+
+
+def test_a_glob_that_matches_a_key_selects_by_keys_alone(source, convert):
+    assert list(convert(source, recipe="weights", exclude="*-1/*")) == [FIRST]
+
+
+def test_an_output_of_the_release_is_verified_by_keys_alone(source, convert, out):
+    convert(source, recipe="weights", exclude="none/*")
+    released = out.read_bytes().replace(b"none/*", b"stem-*").replace(VERSION.encode(), b"0.1.0")
+    out.write_bytes(released)
+    assert lightconv.verify(source, out).compared == 2
+
+
+def test_errors_give_the_layer_name(source, recipe, refused):
+    message = refused(source, "--recipe", recipe(f'rule = [{{ match = "{SECOND}", to = "b" }}]'))
+    assert f"{FIRST}{SUFFIX} = stem-1/bias" in message
