@@ -81,6 +81,7 @@ class _Chain:
             # What a rule hands to `torch` is not for the family's code.
             left = [key for key in ledger.left if key not in renames]
             ledger.record(recipe.mapper(weights).map(left))
+            ledger.waive_missing(self._selection.admits)
         if self._layers:
             left = [key for key in ledger.left if recipe.extends_torch or key in renames]
             asked = {key: renames[key] for key in left if key in renames}
@@ -107,5 +108,5 @@ class _Chain:
             selection=self._selection,
         )
         ledger.record(review.decisions)
-        ledger.waived = review.waived
+        ledger.waived += review.waived
         ledger.idle_rules = review.idle_rules

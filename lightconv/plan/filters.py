@@ -49,6 +49,7 @@ class Filter:
     def __init__(self, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
         self._include = _Globs(include)
         self._exclude = _Globs(exclude)
+        self.has_globs = bool(include or exclude)
         self._other_names: list[str] = []
 
     def needs_layer_names(self, keys: Collection[str]) -> bool:
@@ -72,8 +73,7 @@ class Filter:
         return self.rejection(name) is None
 
     def admitted(self, names: Iterable[str]) -> list[str]:
-        has_globs = self._include.texts or self._exclude.texts
-        return list(filter(self.admits, names) if has_globs else names)
+        return list(filter(self.admits, names) if self.has_globs else names)
 
     def excludes(self, name: str) -> bool:
         return self._exclude.match(name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from lightconv.core.tensor import Tensor
 from lightconv.recipes.advice import IdleRule
@@ -38,7 +38,7 @@ class Ledger:
         self.missing: dict[str, Missing] = {}
         self.lacking_operands: list[LacksOperands] = []
         self.notices: list[str] = []
-        self.waived: Sequence[str] = ()
+        self.waived: list[str] = []
         """Absent tensors that would be missing, or filled in, but for a filter."""
         self.idle_rules: Sequence[IdleRule] = ()
         self._remarks: dict[str, Unmatched] = {}
@@ -52,6 +52,11 @@ class Ledger:
             else:
                 self._record_other(decision)
         self.left = [key for key in self.left if not self._is_taken(key)]
+
+    def waive_missing(self, is_wanted: Callable[[str], bool]) -> None:
+        """Do without the missing tensors that the user has filtered out."""
+        self.waived += [name for name in self.missing if not is_wanted(name)]
+        self.missing = {name: lack for name, lack in self.missing.items() if is_wanted(name)}
 
     def unmatched(self) -> list[Unmatched]:
         """The tensors that are left, with any reason that a mapper gave."""

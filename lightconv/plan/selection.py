@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from lightconv.core.catalog import Catalog
 from lightconv.core.tensor import Tensor
 from lightconv.plan import quantized, training_state
@@ -44,15 +46,19 @@ class Selection:
         self.weights = self._set_aside()
         """By key, what the recipe may look at. That includes what a filter leaves unwritten."""
 
-    def _set_aside(self) -> dict[str, Tensor]:
-        weights = {}
+    def _set_aside(self) -> Mapping[str, Tensor]:
+        others = set()
+        has_globs = self.filter.has_globs
         for key, tensor in self.tensors.items():
-            reason = self._why_no_weight(key, tensor)
-            if not reason:
-                weights[key] = tensor
-            if reason := reason or self.filter.rejection(key):
+            if reason := self._why_no_weight(key, tensor):
+                others.add(key)
+            elif has_globs:
+                reason = self.filter.rejection(key)
+            if reason:
                 self.dropped[tensor.name] = reason
-        return weights
+        if not others:
+            return self.tensors  # A copy would cost memory for each tensor.
+        return {key: tensor for key, tensor in self.tensors.items() if key not in others}
 
     def _why_no_weight(self, key: str, tensor: Tensor) -> str | None:
         if not tensor.dtype.is_numeric:
