@@ -66,7 +66,8 @@ class TorchMapper:
         for weight in parameter.weights:
             if weight.key not in available:
                 return f"{parameter.leaf} also needs {weight.name}, which a rule or filter took"
-        return _AS_RELEASED if parameter.is_new and self._leaves_new_layers else None
+        is_new = parameter.is_new or parameter.weights[0].key in self._naming.set_apart
+        return _AS_RELEASED if is_new and self._leaves_new_layers else None
 
     def _output(self, layer: SourceLayer, parameter: Parameter, rename: Rename | None) -> Output:
         origin = f"torch: {layer.kind or parameter.twin}"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from lightconv.core.expression import Expr
 from lightconv.core.role import Layer, Origin, Role, Use
 from lightconv.core.tensor import Tensor
-from lightconv.torch.model import SourceLayer, Weight
+from lightconv.torch.model import BIASES, KERNELS, SourceLayer, Weight
 
 Place = tuple[str, str]
 """A layer's name, and a part of that layer."""
@@ -20,6 +20,8 @@ _DIRECTION = re.compile(r"(forward|backward)(?:_.+)?")
 _PROJECTION = re.compile(r"_?(?:attention_)?(query|key|value|output|out)(?:_dense)?")
 _PROJECTIONS = {"query", "key", "value", "output"}
 _CONVENTIONAL_LEAF = re.compile(r"(?:(?:depth|point)wise_)?(?:kernel|weights)|embeddings")
+_SHARED_LEAVES = dict.fromkeys([*KERNELS, "depthwise_kernel", "embeddings", "gamma"], "weight")
+_SHARED_LEAVES |= dict.fromkeys([*BIASES, "beta"], "bias")
 
 
 class Naming:
@@ -32,35 +34,41 @@ class Naming:
         self._tensors = tensors
         self._roles = {key: tensor.role or _NO_ROLE for key, tensor in tensors.items()}
         self.names = {key: _own_name(key, role) for key, role in self._roles.items()}
+        self.set_apart: Collection[str] = ()
+        """The tensors that are named by their paths though ordinary layers are not."""
         by_path = self._paths_for_collisions()
         self.names.update(by_path)
         self.has_collisions = bool(by_path)
         self.layers = self._layers(value)
 
     def _paths_for_collisions(self) -> dict[str, str]:
-        """Other names for the variables of a TF2 checkpoint in which two layers have one name.
+        """Other names for the variables of a TF2 checkpoint in which two would get one name.
 
         If ordinary layers collide, every variable is named by its path. A collision among other
         tensors renames only those.
         """
-        times = Counter(self.names.values())
-        colliding = [key for key, name in self.names.items() if times[name] > 1]
-        if not colliding:
+        paths = {key: role.variable.path for key, role in self._roles.items() if role.variable}
+        paths = {key: path for key, path in paths.items() if path != self.names[key]}
+        if not paths:
             return {}
-        places = _places(self.names, self._tensors)
-        is_general = any(self._is_ordinary(key, places[key]) for key in colliding)
-        paths = {}
-        for key in self.names if is_general else colliding:
-            variable = self._roles[key].variable
-            if variable and variable.path != self.names[key]:
-                paths[key] = variable.path
-        return paths
+        ordinary = self._ordinary_names()
+        if len(set(map(_claim, ordinary))) < len(ordinary):
+            return paths
+        times = Counter(self.names.values())
+        self.set_apart = {key for key in paths if times[self.names[key]] > 1}
+        return {key: paths[key] for key in self.set_apart}
 
-    def _is_ordinary(self, key: str, place: Place) -> bool:
-        """Whether it is a vector or has a conventional leaf, outside any cell or attention."""
-        scope, _, leaf = self.names[key].rpartition("/")
-        is_known = len(self._tensors[key].shape) < 2 or _CONVENTIONAL_LEAF.fullmatch(leaf)
-        return bool(is_known) and place == (scope, leaf)
+    def _ordinary_names(self) -> list[str]:
+        """Those of vectors and of conventional leaves, outside any cell or attention layer."""
+        places = _places(self.names, self._tensors)
+        recurrent = {layer for layer, part in places.values() if part == "recurrent_kernel"}
+        ordinary = []
+        for key, name in self.names.items():
+            scope, _, leaf = name.rpartition("/")
+            is_known = len(self._tensors[key].shape) < 2 or _CONVENTIONAL_LEAF.fullmatch(leaf)
+            if is_known and places[key] == (scope, leaf) and scope not in recurrent:
+                ordinary.append(name)
+        return ordinary
 
     def _layers(self, value: Callable[[str], Expr]) -> list[SourceLayer]:
         stated = {key: role for key, role in self._roles.items() if _states_its_place(role)}
@@ -78,6 +86,12 @@ class Naming:
             weights[key if part in weights else part] = weight
             all_parts[layer_name] = weights
         return [_layer(name, weights, all_parts) for (name, _), weights in groups.items()]
+
+
+def _claim(name: str) -> Place:
+    """What two names have in common if they would be written under one, as `kernel` and `gamma`."""
+    scope, _, leaf = name.rpartition("/")
+    return scope.replace("/", "."), _SHARED_LEAVES.get(leaf, leaf)
 
 
 def _states_its_place(role: Role) -> bool:

@@ -108,6 +108,11 @@ def test_colliding_names_fall_back_to_paths(keras, convert):
     assert "collide" in convert.notices
 
 
+def test_leaves_that_would_share_a_name_fall_back_to_paths(keras, convert):
+    source = keras({"variables/0": ((2, 3), "block/kernel"), "variables/1": (3, "block/gamma")})
+    assert sorted(convert(source, recipe="torch")) == ["variables.0.weight", "variables.1.weight"]
+
+
 def test_a_weight_only_under_the_optimizer_is_kept_with_a_warning(keras, convert):
     source = keras({"opt/_trainable_variables/0": ((2, 3), "net/dense/kernel")})
     assert list(convert(source, recipe="torch")) == ["net.dense.weight"]
