@@ -1,0 +1,137 @@
+"""Choosing among the layers that the clues could not tell apart, by adding up weak signs."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise, product
+
+from lightconv.draft import layouts, names
+from lightconv.draft.hosts import hosts_by_name, hosts_by_order
+from lightconv.draft.layers import Layer, Model
+from lightconv.draft.order import Order, orders_of
+from lightconv.draft.pools import Pool, pairs_in, split, split_open
+
+_REACH = 12
+"""In a large pool, a source is compared only with targets this close to it in order."""
+
+W = dict(words=2.0, learnt=1.0, host=1.5, near=1.0, rank=1.0, kin=1.0)
+
+
+class Guesser:
+    """Scores a source against a target, in the light of the pairs that are settled."""
+
+    def __init__(self, source: Model, target: Model, pools: list[Pool]) -> None:
+        self._pools = pools
+        self._target_of = pairs_in(pools)
+        self._ours, self._theirs = min(
+            product(orders_of(source), reversed(orders_of(target))),
+            key=lambda orders: self._count_reversals(*orders),
+        )
+        self._hosts = _hosts(source, is_source=True) | _hosts(target, is_source=False)
+        self._pool_of = {layer: pool for pool in pools for layer in (*pool.sources, *pool.targets)}
+        self._target_place = {
+            layer: place
+            for line in _lines(target, self._theirs)
+            for place, layer in enumerate(line)
+        }
+        self._expected_places = self._expect_places(source)
+        self._seen_with: dict[Hashable, Counter[Hashable]] = defaultdict(Counter)
+        for settled, partner in self._target_of.items():
+            for form in _forms(settled):
+                self._seen_with[form].update([None, *_forms(partner)])
+
+    def settle(self, lead: float) -> list[Pool]:
+        """Pair the layers that are each other's best choice, and ahead of the next by `lead`."""
+        return split_open(self._pools, lambda pool: self._settle_pool(pool, lead))
+
+    def _settle_pool(self, pool: Pool, lead: float) -> list[Pool]:
+        sources, targets = self._ours.sort(pool.sources), self._theirs.sort(pool.targets)
+        scores = {
+            (sources[ours], targets[theirs]): self._score(sources[ours], targets[theirs])
+            + W["rank"] / (1 + abs(ours - theirs))
+            for ours in range(len(sources))
+            for theirs in range(max(ours - _REACH, 0), min(ours + _REACH + 1, len(targets)))
+        }
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        choices = defaultdict(list)
+        for pair in ranked:
+            for layer in pair:
+                choices[layer].append(pair)
+
+        chosen: dict[Layer, tuple[Layer, Layer]] = {}
+        for pair in ranked:
+            rivals = [other for layer in pair for other in choices[layer][:2] if other != pair]
+            is_ahead = not lead or all(scores[pair] - scores[rival] >= lead for rival in rivals)
+            if is_ahead and chosen.keys().isdisjoint(pair):
+                chosen.update(dict.fromkeys(pair, pair))
+        return split(pool, lambda layer: chosen.get(layer, layer))
+
+    def _score(self, source: Layer, target: Layer) -> float:
+        return (
+            W["words"] * _likeness(source.words, target.words)
+            + W["learnt"] * self._precedent(source, target)
+            + W["host"] * self._hosts_agree(source, target)
+            + W["near"] * self._nearness(source, target)
+        )
+
+    def _precedent(self, source: Layer, target: Layer) -> float:
+        """How regularly settled sources with such a name went to targets with such a name."""
+        shares = [
+            self._seen_with[ours][theirs] / (self._seen_with[ours][None] + 2)
+            for ours, theirs in product(_forms(source), _forms(target))
+        ]
+        return sum(shares) / len(shares)
+
+    def _hosts_agree(self, source: Layer, target: Layer) -> float:
+        """For two norms, 1 if the layers before them are a pair, and -1 if they cannot be."""
+        if source not in self._hosts or target not in self._hosts:
+            return 0
+        pool = self._pool_of[self._hosts[source]]
+        if pool is not self._pool_of[self._hosts[target]]:
+            return -1
+        return 1 if pool.is_pair else 0
+
+    def _nearness(self, source: Layer, target: Layer) -> float:
+        place = self._target_place[target]
+        return sum(0.5 / (1 + abs(place - other)) for other in self._expected_places[source])
+
+    def _expect_places(self, source: Model) -> dict[Layer, list[int]]:
+        """Where each source's target would be, counting from the settled pair on either side."""
+        expected = defaultdict(list)
+        for line in _lines(source, self._ours):
+            for step in (1, -1):
+                place = None
+                for layer in line[::step]:
+                    if layer in self._target_of:
+                        place = self._target_place[self._target_of[layer]]
+                    elif place is not None and self._pool_of[layer].targets:
+                        place += step
+                        expected[layer].append(place)
+        return expected
+
+    def _count_reversals(self, ours: Order, theirs: Order) -> int:
+        kernels = [source for source in self._target_of if not source.is_norm]
+        places = [theirs.place[self._target_of[source]] for source in ours.sort(kernels)]
+        return sum(first > second for first, second in pairwise(places))
+
+
+def _hosts(model: Model, *, is_source: bool) -> Mapping[Layer, Layer]:
+    widths = layouts.widths(model, is_source=is_source)
+    return hosts_by_order(model, widths) | hosts_by_name(model, widths)
+
+
+def _lines(model: Model, order: Order) -> Iterator[Sequence[Layer]]:
+    """Norms and other layers apart, since Keras counts each kind of layer by itself."""
+    layers = order.sort(model.layers)
+    yield [layer for layer in layers if layer.is_norm]
+    yield [layer for layer in layers if not layer.is_norm]
+
+
+def _forms(layer: Layer) -> tuple[Hashable, Hashable]:
+    """What recurs of a name from block to block: its words, and perhaps its last number."""
+    return layer.template, (layer.template, names.numbers_of(layer.path)[-1:])
+
+
+def _likeness(ours: frozenset[str], theirs: frozenset[str]) -> float:
+    return len(ours & theirs) / (len(ours | theirs) or 1)

@@ -1,0 +1,178 @@
+"""Grouping a model's weights into layers, by the same steps for a source and for a target."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from math import prod
+
+from lightconv.draft import names
+from lightconv.layout import Shape
+
+
+@dataclass(frozen=True)
+class Weight:
+    """All that drafting knows of a tensor."""
+
+    name: str
+    shape: Shape
+    layout: str | None = None
+    """A key of `layouts.LAYOUTS`, if the file tells how the axes are stored."""
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def long_axes(self) -> Shape:
+        return tuple(size for size in self.shape if size != 1)
+
+    @property
+    def leaf(self) -> str:
+        return re.split("[/.]", self.name)[-1]
+
+
+class Slot(Enum):
+    """What a weight does in its layer."""
+
+    MAIN = "main"
+    """A kernel, a norm's scale, or a weight that stands alone."""
+    BIAS = "bias"
+    MEAN = "mean"
+    VARIANCE = "variance"
+    RECURRENT = "recurrent"
+    RECURRENT_BIAS = "recurrent bias"
+
+
+_KERNELS = ("kernel", "weight", "weights", "w", "filter", "filters", "embedding", "embeddings")
+_NORM_LEAVES = {
+    **dict.fromkeys(("gamma", "scale", "g", "s"), Slot.MAIN),
+    **dict.fromkeys(("beta", "offset"), Slot.BIAS),
+    **dict.fromkeys(("moving_mean", "running_mean", "mean", "rm"), Slot.MEAN),
+    **dict.fromkeys(("moving_variance", "running_var", "variance", "var", "riv"), Slot.VARIANCE),
+}
+_LEAVES = {
+    **_NORM_LEAVES,
+    **dict.fromkeys((*_KERNELS, "weight_ih", "alpha"), Slot.MAIN),
+    **dict.fromkeys(("bias", "biases", "b", "bias_ih"), Slot.BIAS),
+    **dict.fromkeys(("recurrent_kernel", "weight_hh"), Slot.RECURRENT),
+    "bias_hh": Slot.RECURRENT_BIAS,
+}
+_NAME = re.compile(
+    rf"(?:(?P<scope>.*?)[/._]+)??(?P<leaf>{'|'.join(_LEAVES)})"
+    r"(?P<counter>_?[0-9]+|_l[0-9]+(?:_reverse)?)?(?::0)?",
+    re.IGNORECASE | re.DOTALL,
+)
+"""`conv/kernel`, `conv_w`, `W1` and `lstm.weight_ih_l0`. A counter belongs to the layer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Weights that work together, such as a kernel and its bias."""
+
+    name: str
+    path: names.Path
+    weights: Mapping[Slot, Weight]
+    parts: tuple[Layer, ...] = ()
+    """The query, key and value, if this layer stands for the three of them fused."""
+
+    @cached_property
+    def main(self) -> Weight:
+        return next(self.weights[slot] for slot in Slot if slot in self.weights)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return names.words_of(self.path)
+
+    @cached_property
+    def template(self) -> names.Path:
+        return names.template_of(self.path)
+
+    @cached_property
+    def is_norm(self) -> bool:
+        """Whether it only scales and shifts. A norm over several axes has a bias as large."""
+        bias = self.weights.get(Slot.BIAS)
+        if bias and bias.shape == self.main.shape:
+            return True
+        is_kernel = self.main.leaf.lower().endswith(_KERNELS) and len(self.main.shape) > 1
+        return len(self.main.long_axes) <= 1 and not (is_kernel and bias)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of elements, biases aside. No change of layout alters it."""
+        if self.parts:
+            return sum(part.size for part in self.parts)
+        recurrent = self.weights.get(Slot.RECURRENT)
+        return self.main.size + (recurrent.size if recurrent else 0)
+
+
+@dataclass(frozen=True)
+class Model:
+    """One side of a draft."""
+
+    layers: Sequence[Layer]
+    is_ordered: bool
+    """Whether the layers are in the order of the network or of its code, and not just sorted."""
+
+
+def group(weights: Sequence[Weight], *, is_ordered: bool) -> Model:
+    """Put each weight in exactly one layer."""
+    scopes: dict[str, list[tuple[str, Weight]]] = defaultdict(list)
+    for weight in weights:
+        parsed = _NAME.fullmatch(weight.name)
+        if parsed:
+            scope = "/".join(filter(None, (parsed["scope"], parsed["counter"])))
+            scopes[scope].append((parsed["leaf"].lower(), weight))
+        else:
+            scopes[weight.name].append(("", weight))
+    _hand_biases_to_pointwise(scopes)
+
+    found = [layer for scope, members in scopes.items() for layer in _layers_in(scope, members)]
+    counted = names.counted_stems(name for name, _ in found)
+    layers = [Layer(name, names.path_of(name, counted), slots) for name, slots in found]
+    if not is_ordered:
+        layers.sort(key=lambda layer: names.sort_key(layer.path))
+    return Model(layers, is_ordered)
+
+
+def singly(weights: Sequence[Weight], *, is_ordered: bool) -> Model:
+    """Make each weight a layer of its own, for names that do not show what belongs together."""
+    counted = names.counted_stems(weight.name for weight in weights)
+    layers = [
+        Layer(weight.name, names.path_of(weight.name, counted), {Slot.MAIN: weight})
+        for weight in weights
+    ]
+    return Model(layers, is_ordered)
+
+
+def _hand_biases_to_pointwise(scopes: dict[str, list[tuple[str, Weight]]]) -> None:
+    """A separable convolution is two layers, and its `bias` is the second one's."""
+    for scope, members in list(scopes.items()):
+        pointwise = scopes.get(f"{scope}/pointwise")
+        if pointwise and len(pointwise) == 1:
+            biases = [member for member in members if member[0] in ("bias", "biases")]
+            pointwise += biases
+            scopes[scope] = [member for member in members if member not in biases]
+
+
+def _layers_in(
+    scope: str, members: list[tuple[str, Weight]]
+) -> Iterator[tuple[str, dict[Slot, Weight]]]:
+    """Most scopes hold one layer, but some hold a kernel and its norm side by side."""
+    has_kernel = any(leaf in _KERNELS for leaf, _ in members)
+    layers: dict[str, dict[Slot, Weight]] = defaultdict(dict)
+    for leaf, weight in members:
+        slot = _LEAVES.get(leaf, Slot.MAIN)
+        name = scope
+        if has_kernel and leaf in ("gamma", "beta", "moving_mean", "moving_variance"):
+            name = f"{scope}/norm"
+        if len(members) == 1 or slot in layers[name]:
+            # Without company, a leaf such as `bias` says nothing about what its twin is called.
+            is_plain = len(members) == 1 and leaf in _KERNELS
+            name, slot = (scope if is_plain else weight.name), Slot.MAIN
+        layers[name][slot] = weight
+    return ((name, slots) for name, slots in layers.items() if slots)

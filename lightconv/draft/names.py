@@ -1,0 +1,140 @@
+"""What a layer's name says: its path of words and numbers, and the words that carry meaning."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+
+Path = tuple[str | int, ...]
+"""`res2_0/branch2b` is ("res", 2, 0, "branch", 2, 1, END). A letter after a digit counts too."""
+
+END = ""
+"""Closes every path, so that no path is the start of another."""
+
+_SEPARATOR = re.compile(r"[/.]")
+_DIMENSIONS = re.compile(r"(?<=conv)_?[123]d(?![a-z])", re.IGNORECASE)
+_COUNTED = re.compile(r"(.+)_[0-9]+")
+_TOKEN = re.compile(
+    r"""(?P<window>[0-9]+(?:x[0-9]+)+)
+      | (?P<number>[0-9]{1,18})
+      | (?P<letter>(?<=[0-9])[a-z](?![a-z]))
+      | [A-Z]+(?![a-z])
+      | [A-Z]?[^\W\d_A-Z]+""",
+    re.VERBOSE,
+)
+
+_SYNONYMS = {
+    "query": "q wq queries",
+    "key": "k wk keys",
+    "value": "v wv values",
+    "attention": "attn att mha",
+    "output": "o out outputs",
+    "mlp": "ffn ff ffw feedforward",
+    "shortcut": "skip downsample",
+    "depthwise": "dw dwconv",
+    "pointwise": "pw pwconv",
+    "project": "proj projection pwl",
+    "expand": "expansion",
+    "embedding": "embed embeddings emb",
+    "position": "pos positional positions",
+    "token": "tok tokens",
+    "classifier": "logits predictions classification",
+    "encoder": "enc",
+    "decoder": "dec",
+    "backward": "reverse bw",
+    "auxiliary": "aux",
+}
+_MEANING = {word: meaning for meaning, words in _SYNONYMS.items() for word in words.split()}
+
+_FILLERS = frozenset(
+    """act batch block blocks bn cell conv convolution convs dense fc features kernel layer
+    layernorm layers linear ln model module net norm normalization sequential stage stages
+    weight weights with""".split()  # noqa: SIM905
+)
+"""Any layer may be called this, so two names that share it have nothing in common."""
+
+_RELATIONS = ("pre", "post", "before", "after")
+"""`post_attention_norm` is no part of the attention, so these bind to the next word."""
+
+_USUAL_SEQUENCE = """
+    embedding stem input encoder down pre before expand depthwise pointwise query key value
+    attention se squeeze reduce excite * intermediate mlp project output shortcut post after up
+    decoder final last top head pooler classifier
+""".split()  # noqa: SIM905
+"""The order in which data tends to meet layers with these words. `*` is any other word."""
+_USUAL_PLACE = {word: place for place, word in enumerate(_USUAL_SEQUENCE)}
+
+
+def counted_stems(names: Iterable[str]) -> set[str]:
+    """The parts of names that also occur with a counter, as `dense` does in `dense_1`."""
+    parts = {part for name in names for part in _SEPARATOR.split(name)}
+    return {counted[1] for counted in map(_COUNTED.fullmatch, parts) if counted}
+
+
+def path_of(name: str, counted: Collection[str] = ()) -> Path:
+    """Split a name. A part that is in `counted` gets the number 0, which Keras leaves out."""
+    path: list[str | int] = []
+    for part in _SEPARATOR.split(name):
+        for token in _TOKEN.finditer(_DIMENSIONS.sub("", part)):
+            if token["number"]:
+                path.append(int(token[0]))
+            elif token["letter"]:
+                path.append(ord(token[0]) - ord("a"))
+            else:
+                path.append(token[0].lower())
+        if part in counted:
+            path.append(0)
+    return (*path, END)
+
+
+def meaning_of(word: str) -> str:
+    """One spelling for all of a word's synonyms."""
+    return _MEANING.get(word, word)
+
+
+def words_of(path: Path) -> frozenset[str]:
+    """The meanings in a path that can tell one layer from another."""
+    words = set()
+    for previous, token in pairwise((END, *path)):
+        if isinstance(token, int) or token in (END, *_RELATIONS):
+            continue
+        if previous in _RELATIONS:
+            words.add(f"{previous} {meaning_of(token)}")
+        elif token not in _FILLERS:
+            words.add(meaning_of(token))
+    return frozenset(words)
+
+
+def template_of(path: Path) -> Path:
+    """What the paths of a repeated block have in common."""
+    return tuple("#" if isinstance(token, int) else token for token in path)
+
+
+def numbers_of(path: Path) -> tuple[int, ...]:
+    return tuple(token for token in path if isinstance(token, int))
+
+
+def shared_depth(first: Path, second: Path) -> int:
+    """How many tokens two paths share before they part."""
+    for depth, (ours, theirs) in enumerate(zip(first, second, strict=False)):
+        if ours != theirs:
+            return depth
+    return len(first) - 1
+
+
+def part_at_number(first: Path, second: Path) -> bool:
+    """Whether the names alone say which comes first, as with `block2/x` and `block10/a`."""
+    depth = shared_depth(first, second)
+    return isinstance(first[depth], int) and isinstance(second[depth], int)
+
+
+def sort_key(path: Path) -> tuple[tuple[int, int, str], ...]:
+    """Orders numbers by value, and words as data tends to flow through them."""
+    other = _USUAL_PLACE["*"]
+    return tuple(
+        (other, token, "")
+        if isinstance(token, int)
+        else (_USUAL_PLACE.get(meaning_of(token), other), -1, token)
+        for token in path
+    )

@@ -1,0 +1,129 @@
+"""Evidence from order: the numbers in names, and the order in which a file lists its layers.
+
+Order often misleads. Keras lists parallel branches by depth, and a port may define a shortcut
+first or last. So an order is used in a module only if no settled pair in any module of that
+kind contradicts it.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from lightconv.draft import names
+from lightconv.draft.layers import Layer, Model
+from lightconv.draft.pools import Pool, pairs_in, split_open
+
+_MOST_WITNESSES = 32
+
+
+@dataclass(frozen=True)
+class Order:
+    """One way to line up a model's layers."""
+
+    place: Mapping[Layer, int]
+    is_listed: bool
+    """True for the file's order. Otherwise it is the names', which counts only at numbers."""
+
+    def sort(self, layers: Sequence[Layer]) -> list[Layer]:
+        return sorted(layers, key=self.place.__getitem__)
+
+    def compares(self, first: Layer, second: Layer) -> bool:
+        return self.is_listed or names.part_at_number(first.path, second.path)
+
+
+def orders_of(model: Model) -> list[Order]:
+    """The order of the names, and that of the file if it means anything."""
+    by_name = sorted(model.layers, key=lambda layer: names.sort_key(layer.path))
+    orders = [Order(_places(by_name), is_listed=False)]
+    if model.is_ordered:
+        orders.append(Order(_places(model.layers), is_listed=True))
+    return orders
+
+
+def _places(layers: Sequence[Layer]) -> dict[Layer, int]:
+    return {layer: place for place, layer in enumerate(layers)}
+
+
+def by_order(pools: list[Pool], ours: Order, theirs: Order) -> list[Pool]:
+    """Cut pools where both orders say that these layers come before those.
+
+    A pool is cut only between its outermost target modules, so that blocks are settled before
+    their insides, and can bear witness about them.
+    """
+    return split_open(pools, _Alignment(pairs_in(pools), ours, theirs).cut)
+
+
+class _Alignment:
+    """A source's order and a target's, with what the settled pairs say of them."""
+
+    def __init__(self, settled: Mapping[Layer, Layer], ours: Order, theirs: Order) -> None:
+        self._ours, self._theirs = ours, theirs
+        self._settled = [(source, settled[source]) for source in ours.sort(list(settled))]
+        self._places = [ours.place[source] for source, _ in self._settled]
+        self._shuffled = self._find_shuffled_modules()
+
+    def _find_shuffled_modules(self) -> set[names.Path]:
+        """The templates of the target modules whose children the source has in another order."""
+        shuffled = set()
+        latest: dict[names.Path, tuple[Layer, Layer]] = {}
+        for source, target in self._settled:
+            scopes = [target.path[:depth] for depth in range(len(target.path))]
+            for earlier_source, earlier in {latest[scope] for scope in scopes if scope in latest}:
+                if (
+                    self._theirs.place[earlier] > self._theirs.place[target]
+                    and self._ours.compares(earlier_source, source)
+                    and self._theirs.compares(earlier, target)
+                ):
+                    shuffled.add(target.template[: names.shared_depth(earlier.path, target.path)])
+            latest.update(dict.fromkeys(scopes, (source, target)))
+        return shuffled
+
+    def cut(self, pool: Pool) -> list[Pool]:
+        if not pool.is_balanced:
+            return [pool]
+        sources, targets = self._ours.sort(pool.sources), self._theirs.sort(pool.targets)
+        depths = _depths(targets)
+        outermost = min(depths)
+        if targets[0].template[:outermost] in self._shuffled:
+            return [pool]
+
+        cuts = [
+            cut
+            for cut in sorted(_clear_cuts(sources, self._ours) & _clear_cuts(targets, self._theirs))
+            if depths[cut - 1] == outermost
+            and self._is_vouched_for(sources[cut - 1 : cut + 1], targets[cut - 1 : cut + 1])
+        ]
+        bounds = pairwise([0, *cuts, len(sources)])
+        return [Pool(sources[start:stop], targets[start:stop]) for start, stop in bounds]
+
+    def _is_vouched_for(self, sources: Sequence[Layer], targets: Sequence[Layer]) -> bool:
+        """Whether the first of two targets surely goes with the first of two sources.
+
+        Modules that differ by a word, such as `left` and `right`, can be defined in any order.
+        It takes a witness: a settled pair that lies between the two on both sides.
+        """
+        if names.part_at_number(targets[0].path, targets[1].path):
+            return True
+        start, stop = (bisect_right(self._places, self._ours.place[layer]) for layer in sources)
+        between = self._settled[start : min(stop, start + _MOST_WITNESSES)]
+        low, high = (self._theirs.place[layer] for layer in targets)
+        return any(low < self._theirs.place[witness] < high for _, witness in between)
+
+
+def _depths(layers: Sequence[Layer]) -> list[int]:
+    return [names.shared_depth(first.path, second.path) for first, second in pairwise(layers)]
+
+
+def _clear_cuts(layers: Sequence[Layer], order: Order) -> set[int]:
+    """The indexes at which the order puts all earlier layers before all later ones."""
+    depths = _depths(layers)
+    unknown = [
+        depth
+        for depth, (first, second) in zip(depths, pairwise(layers), strict=True)
+        if not order.compares(first, second)
+    ]
+    limit = min(unknown, default=max(depths) + 1)
+    return {index for index, depth in enumerate(depths, start=1) if depth < limit}
