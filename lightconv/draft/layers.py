@@ -14,7 +14,7 @@ from lightconv.draft import names
 from lightconv.layout import Shape
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weight:
     """All that drafting knows of a tensor."""
 
@@ -34,6 +34,11 @@ class Weight:
     @property
     def leaf(self) -> str:
         return re.split("[/.]", self.name)[-1]
+
+    @property
+    def is_counter(self) -> bool:
+        """Whether it is the count that PyTorch's batch norms keep, which no source has."""
+        return self.leaf == "num_batches_tracked"
 
 
 class Slot(Enum):
@@ -170,9 +175,9 @@ def _layers_in(
         name = scope
         if has_kernel and leaf in ("gamma", "beta", "moving_mean", "moving_variance"):
             name = f"{scope}/norm"
-        if len(members) == 1 or slot in layers[name]:
-            # Without company, a leaf such as `bias` says nothing about what its twin is called.
-            is_plain = len(members) == 1 and leaf in _KERNELS
-            name, slot = (scope if is_plain else weight.name), Slot.MAIN
+        if slot in layers[name] or (len(members) == 1 and leaf not in _KERNELS):
+            # A weight that stands alone may be told apart only by its leaf.
+            name = weight.name
+            slot = slot if slot is Slot.BIAS and len(weight.long_axes) <= 1 else Slot.MAIN
         layers[name][slot] = weight
     return ((name, slots) for name, slots in layers.items() if slots)

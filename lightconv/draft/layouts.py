@@ -66,11 +66,11 @@ def _read(shape: Shape, operations: list[Operation]) -> tuple[Shape, Shape]:
     return result, tuple(axis for merged in axes for axis in merged if shape[axis] != 1)
 
 
-def _without_ones(shape: Shape) -> Shape:
+def without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def _reshaping(shape: Shape, wanted: Shape) -> list[Operation]:
+def reshaping(shape: Shape, wanted: Shape) -> list[Operation]:
     """Spelt without sizes where possible, so that layers of all widths can share it."""
     if shape == wanted:
         return []
@@ -88,15 +88,13 @@ def readings(shape: Shape, wanted: Shape) -> dict[str, Reading]:
     exact, loose = {}, {}
     for layout, operations_at in LAYOUTS.items():
         operations = operations_at(len(shape))
-        if operations is None:
+        if operations is None or (layout in (INTO_HEADS, FROM_HEADS) and 1 in shape):
             continue
         result, axis_order = _read(shape, operations)
-        is_in_place = list(axis_order) == sorted(axis_order)
-        needed = _reshaping(shape, wanted) if is_in_place else operations + _reshaping(result, wanted)
         if result == wanted:
-            exact[layout] = Reading(needed if not needed else operations, axis_order)
-        elif _without_ones(result) == _without_ones(wanted):
-            loose[layout] = Reading(needed, axis_order)
+            exact[layout] = Reading(operations, axis_order)
+        elif without_ones(result) == without_ones(wanted):
+            loose[layout] = Reading(operations + reshaping(result, wanted), axis_order)
     return exact or loose or _regroupings(shape, wanted)
 
 
@@ -105,7 +103,7 @@ def _regroupings(shape: Shape, wanted: Shape) -> dict[str, Reading]:
     if prod(shape) != prod(wanted):
         return {}
     if len(wanted) == 1:
-        return {AS_STORED: Reading(_reshaping(shape, wanted), ())}
+        return {AS_STORED: Reading(reshaping(shape, wanted), ())}
     if len(shape) == 2 and len(wanted) == 4 and shape[1] == wanted[0]:
         outputs, inputs, *window = wanted
         unflatten = {"reshape": [*window, inputs, outputs]}
@@ -137,7 +135,7 @@ def torch_shape(layer: Layer, *, is_source: bool) -> Shape | None:
         return None
     shape, bias = layer.main.shape, layer.weights.get(Slot.BIAS)
     layout = expected_layout(layer) if is_source else AS_STORED
-    if bias and len(_without_ones(shape)) == len(shape[-2:]) == len(_without_ones(shape[-2:])):
+    if bias and len(without_ones(shape)) == len(shape[-2:]) == len(without_ones(shape[-2:])):
         # A bias is as long as the outputs, which settles a matrix on either side.
         if bias.size in shape[-2:]:
             return bias.size, layer.main.size // bias.size
@@ -171,14 +169,14 @@ class Conventions:
         for layer, target in kernels:
             fitting = frozenset(readings(layer.main.shape, target.shape))
             self._fits[_kind(layer, target)][fitting] += 1
-            self._fits[len(layer.main.shape), _is_table(layer)][fitting] += 1
+            self._fits[len(layer.main.shape), is_table(layer)][fitting] += 1
 
     def choose(self, layer: Layer, target: Weight) -> tuple[list[Operation], str | None]:
         """The operations for a kernel that has some reading, and a doubt if it has several."""
         options = readings(layer.main.shape, target.shape)
         peers = self._fits[_kind(layer, target)]
-        others = self._fits[len(layer.main.shape), _is_table(layer)]
-        expected = expected_layout(layer) or (AS_STORED if _is_table(layer) else None)
+        others = self._fits[len(layer.main.shape), is_table(layer)]
+        expected = expected_layout(layer) or (AS_STORED if is_table(layer) else None)
 
         def support(layout: str) -> tuple[int, bool, int]:
             return _count(peers, layout), layout == expected, _count(others, layout)
@@ -186,7 +184,7 @@ class Conventions:
         best = max(options, key=support)
         chosen = options[best]
         rivals = [name for name, other in options.items() if other.axis_order != chosen.axis_order]
-        is_known_table = best == AS_STORED == layer.main.layout and _is_table(layer)
+        is_known_table = best == AS_STORED == layer.main.layout and is_table(layer)
         if is_known_table or all(_rules_out(peers, best, rival) for rival in rivals):
             return chosen.operations, None
         if best == AS_STORED:
@@ -194,7 +192,7 @@ class Conventions:
         return chosen.operations, "its shape would also fit with the axes in another order"
 
 
-def _is_table(layer: Layer) -> bool:
+def is_table(layer: Layer) -> bool:
     is_named_so = "embedding" in layer.words or layer.main.leaf.startswith("embedding")
     return is_named_so and len(layer.weights) == 1 and layer.main.leaf != "kernel"
 
@@ -204,7 +202,7 @@ def _kind(layer: Layer, target: Weight) -> Hashable:
     weight = layer.main
     suffix = weight.leaf.rpartition("_")[2]
     ranks = len(weight.shape), len(target.shape)
-    return suffix, ranks, weight.layout, _is_table(layer), target.leaf.rpartition("_")[2]
+    return suffix, ranks, weight.layout, is_table(layer), target.leaf.rpartition("_")[2]
 
 
 def _count(fits: Counter[frozenset[str]], layout: str) -> int:

@@ -29,7 +29,7 @@ _LEADS = (1.0, 1.0, 0.5, 0.5, 0.25, 0.1, 0.0)
 _MOST_RIVALS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pair:
     """A source layer and the target layer that it fills."""
 

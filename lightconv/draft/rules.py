@@ -1,0 +1,180 @@
+"""From ports to rules: one for each layer, with what its tensors need in a shared definition."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightconv.draft.layers import Weight
+from lightconv.draft.supply import Port, Supply
+from lightconv.text import examples
+
+Body = dict[str, Any]
+"""The keys of a rule other than `match`."""
+
+
+class Name(str):
+    """A tensor's name, or the start of one, in a rule's body. Folding may put placeholders in."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A rule for one layer or one tensor, before any folding."""
+
+    source: str
+    body: Body
+    leaves: Sequence[str] = ("",)
+    """What follows `source` in the names of the tensors that the rule takes."""
+    note: str = ""
+
+
+@dataclass
+class RuleBook:
+    """Collects rules in order, and names each distinct definition of a layer once."""
+
+    rules: list[Rule] = field(default_factory=list)
+    layers: dict[str, list[Body]] = field(default_factory=dict)
+    _names: dict[str, str] = field(default_factory=dict)
+    _kinds: Counter[str] = field(default_factory=Counter)
+
+    def add_port(self, port: Port) -> None:
+        """Add the rules that write a port's targets."""
+        by_source: dict[Weight, list[Supply]] = defaultdict(list)
+        for supply in port.supplies:
+            if supply.source:
+                by_source[supply.source].append(supply)
+        constants = [supply for supply in port.supplies if not supply.source]
+
+        # Operands are full names, so a rule that has any cannot be shared between layers.
+        shared = {
+            source: supplies
+            for source, supplies in by_source.items()
+            if not any(supply.operands for supply in supplies)
+        }
+        note = _note(port)
+        if shared and len(shared) + len(constants) > 1:
+            self._add_layer(shared, constants, port.doubt, note)
+            by_source = {key: value for key, value in by_source.items() if key not in shared}
+            constants = []
+        for source, supplies in by_source.items():
+            self.rules.append(Rule(source.name, _writing(supplies, Name, port.doubt), note=note))
+        for constant in constants:
+            body = _filling(constant, Name(constant.target.name), None, port.doubt)
+            self.rules.append(Rule("", body, leaves=()))
+
+    def add_drop(self, weights: Sequence[Weight], reason: str) -> None:
+        """Add a rule for each of these sources that leaves it out."""
+        self.rules += [Rule(weight.name, {"drop": reason}) for weight in weights]
+
+    def _add_layer(
+        self,
+        shared: Mapping[Weight, list[Supply]],
+        constants: list[Supply],
+        doubt: str | None,
+        note: str,
+    ) -> None:
+        written = [*(supply for group in shared.values() for supply in group), *constants]
+        ours = _common_scope([source.name for source in shared])
+        theirs = _common_scope([supply.target.name for supply in written])
+
+        def spell(name: str) -> str:
+            return escape(name.removeprefix(theirs))
+
+        leaves = {source: source.name.removeprefix(ours) for source in shared}
+        leaf_by_shape = {source.shape: leaf for source, leaf in leaves.items()}
+        definition = [
+            {"match": escape_pattern(leaves[source]), **_writing(supplies, spell)}
+            for source, supplies in shared.items()
+        ]
+        definition += [
+            _filling(constant, spell(constant.target.name), leaf_by_shape.get(constant.target.shape))
+            for constant in constants
+        ]
+        layer = self._name_layer(definition, _kind(written))
+        body = _with_doubt({"to": Name(theirs), "use": layer}, doubt)
+        self.rules.append(Rule(ours, body, tuple(leaves.values()), note))
+
+    def _name_layer(self, definition: list[Body], kind: str) -> str:
+        text = repr(definition)
+        if text not in self._names:
+            self._kinds[kind] += 1
+            number = self._kinds[kind]
+            self._names[text] = kind if number == 1 else f"{kind}_{number}"
+            self.layers[self._names[text]] = definition
+        return self._names[text]
+
+
+def escape(text: str) -> str:
+    """Spell a name so that `to` takes it literally."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def escape_pattern(text: str) -> str:
+    """Spell a name so that `match` takes it literally. A star is a choice of one word."""
+    return escape(text).replace("*", "{:*|*}")
+
+
+def _common_scope(names: list[str]) -> str:
+    """The longest start that the names share and that ends in a separator."""
+    common = os.path.commonprefix(names)
+    scope = re.match(r".*[/.]" if re.search("[/.]", common) else r".*_", common, re.DOTALL)
+    return scope[0] if scope else ""
+
+
+def _writing(supplies: list[Supply], spell: Callable[[str], str], doubt: str | None = None) -> Body:
+    targets = []
+    for supply in supplies:
+        target: Body = {"to": spell(supply.target.name)}
+        operations = _with_names(list(supply.operations))
+        if len(operations) == 1 and "permute" in operations[0]:
+            target |= operations[0]
+        elif operations:
+            target["ops"] = operations
+        targets.append(target)
+    body = targets[0] if len(targets) == 1 else {"targets": targets}
+    return _with_doubt(body, doubt, *(supply.doubt for supply in supplies))
+
+
+def _filling(constant: Supply, to: str, like: str | None, doubt: str | None = None) -> Body:
+    fill: Body = {"value": constant.fill}
+    fill |= {"like": like} if like else {"shape": list(constant.target.shape)}
+    if constant.target.is_counter:
+        fill["dtype"] = "int64"
+    return _with_doubt({"to": to, "fill": fill}, doubt, constant.doubt)
+
+
+def _with_doubt(body: Body, *doubts: str | None) -> Body:
+    reasons = dict.fromkeys(filter(None, doubts))
+    return body | {"doubt": "; ".join(reasons)} if reasons else body
+
+
+def _with_names(value: Any) -> Any:
+    if isinstance(value, Weight):
+        return Name(value.name)
+    if isinstance(value, Mapping):
+        return {key: _with_names(item) for key, item in value.items()}
+    return [_with_names(item) for item in value] if isinstance(value, list) else value
+
+
+def _kind(supplies: list[Supply]) -> str:
+    """A name for a layer's definition, from what it writes."""
+    leaves = {supply.target.leaf for supply in supplies}
+    shape = max((supply.target.shape for supply in supplies), key=len)
+    if "running_mean" in leaves or "running_var" in leaves:
+        return "batch_norm"
+    if any(leaf.startswith("weight_hh") for leaf in leaves):
+        return "recurrent"
+    if len(shape) > 2:
+        return "depthwise" if shape[1] == 1 else "conv"
+    return "dense" if len(shape) == 2 else "norm"
+
+
+def _note(port: Port) -> str:
+    if not (port.doubt and port.rivals):
+        return ""
+    target = _common_scope([supply.target.name for supply in port.supplies]).rstrip("._")
+    return f"{target} could also come from {examples([rival.name for rival in port.rivals])}."
