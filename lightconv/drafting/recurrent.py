@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from lightconv.draft.layers import Layer, Slot, Weight
-from lightconv.draft.layouts import Operation
-from lightconv.draft.supply import Supply
+from lightconv.drafting.layers import Layer, Slot, Weight
+from lightconv.drafting.layouts import Operation
+from lightconv.drafting.supply import Supply
 
 _GRU_GATES, _LSTM_GATES = 3, 4
 _TRANSPOSE: Operation = {"permute": [1, 0]}

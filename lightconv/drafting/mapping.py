@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from lightconv.draft import doubts, layers
-from lightconv.draft.biases import fold_biases
-from lightconv.draft.doubts import Overlap
-from lightconv.draft.fusing import fuse_like
-from lightconv.draft.layers import Layer, Model, Slot, Weight
-from lightconv.draft.pairing import Pair, pair_layers
-from lightconv.draft.supply import Port, Supply
-from lightconv.draft.tensors import learn_conventions, supply_layer
+from lightconv.drafting import doubts, layers
+from lightconv.drafting.biases import fold_biases
+from lightconv.drafting.doubts import Overlap
+from lightconv.drafting.fusing import fuse_like
+from lightconv.drafting.layers import Layer, Model, Slot, Weight
+from lightconv.drafting.pairing import Pair, pair_layers
+from lightconv.drafting.supply import Port, Supply
+from lightconv.drafting.tensors import learn_conventions, supply_layer
 
 _SAME_NETWORK = 0.75
 """With a smaller share of kernels paired, nothing is sure."""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from lightconv.draft.layers import Layer
+from lightconv.drafting.layers import Layer
 
 Label = Callable[[Layer], Hashable]
 """What a clue sees in a layer. A source and its target should get the same label."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from lightconv.draft.layers import Layer, Model, Slot, Weight
-from lightconv.layout import Shape
+from lightconv.drafting.layers import Layer, Model, Slot, Weight
+from lightconv.core.layout import Shape
 
 Operation = Mapping[str, Any]
 """As in a recipe, such as `{"permute": [1, 0]}`. An operand is a `Weight`."""
@@ -64,6 +64,11 @@ def _read(shape: Shape, operations: list[Operation]) -> tuple[Shape, Shape]:
             axes[first : first + 2] = [axes[first] + axes[first + 1]]
     result = tuple(prod(shape[axis] for axis in merged) for merged in axes)
     return result, tuple(axis for merged in axes for axis in merged if shape[axis] != 1)
+
+
+def shape_after(shape: Shape, operations: list[Operation]) -> Shape:
+    """The shape that the operations of one of `LAYOUTS` give."""
+    return _read(shape, operations)[0]
 
 
 def without_ones(shape: Shape) -> Shape:
@@ -123,10 +128,16 @@ def expected_layout(layer: Layer) -> str | None:
         return DEPTHWISE
     if weight.leaf not in ("kernel", "weights", "pointwise_kernel", "pointwise_weights"):
         return None
-    if len(weight.shape) == 3 and layer.words & {"query", "key", "value", "output"}:
+    if _has_heads(layer):
         return None
     is_depthwise = len(weight.shape) == 4 and weight.shape[-1] == 1 and weight.shape[0] > 1
     return DEPTHWISE if is_depthwise else IN_OUT
+
+
+def _has_heads(layer: Layer) -> bool:
+    """Whether it is an attention's projection, stored with an axis for the heads."""
+    is_projection = "attention" in layer.words and layer.words & {"query", "key", "value", "output"}
+    return bool(is_projection) and len(layer.main.long_axes) == len(layer.main.shape) == 3
 
 
 def torch_shape(layer: Layer, *, is_source: bool) -> Shape | None:
@@ -135,14 +146,14 @@ def torch_shape(layer: Layer, *, is_source: bool) -> Shape | None:
         return None
     shape, bias = layer.main.shape, layer.weights.get(Slot.BIAS)
     layout = expected_layout(layer) if is_source else AS_STORED
-    if bias and len(without_ones(shape)) == len(shape[-2:]) == len(without_ones(shape[-2:])):
+    has_window = len(shape) > 2 and (len(layer.main.long_axes) > 2 or layout is not None)
+    if bias and (_has_heads(layer) or not has_window) and layer.main.size % bias.size == 0:
         # A bias is as long as the outputs, which settles a matrix on either side.
-        if bias.size in shape[-2:]:
-            return bias.size, layer.main.size // bias.size
+        return bias.size, layer.main.size // bias.size
     operations = LAYOUTS[layout](len(shape)) if layout else None
     if operations is None:
         return None
-    result, _ = _read(shape, operations)
+    result = shape_after(shape, operations)
     return result if prod(result[2:]) > 1 else result[:2]
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from itertools import pairwise
 
-from lightconv.draft import names
-from lightconv.draft.layers import Layer, Model
+from lightconv.drafting import names
+from lightconv.drafting.layers import Layer, Model
 
 
 def hosts_by_name(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, Layer]:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from lightconv.draft.rules import Body, Name, Rule, escape, escape_pattern
+from lightconv.drafting.rules import Body, Name, Rule, escape, escape_pattern
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![0-9])")
 _WORD = re.compile(r"\{[^{}]*\}|([A-Za-z]+)")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
-from lightconv.draft import layouts, names
-from lightconv.draft.layers import Layer, Model, Slot
-from lightconv.draft.pools import Pool, sort_by, split, split_open
+from lightconv.drafting import layouts, names
+from lightconv.drafting.layers import Layer, Model, Slot
+from lightconv.drafting.pools import Pool, sort_by, split, split_open
 
 Census = frozenset[tuple[Pool, int]]
 """How many layers a scope has in each pool."""
@@ -20,13 +20,25 @@ def by_shape(source: Model, target: Model) -> list[Pool]:
     pools = split_open(pools, lambda pool: split(pool, _is_norm, _has_both_sides))
     pools = split_open(pools, lambda pool: split(pool, _axis_lengths))
 
-    sources = set(source.layers)
-
-    def torch_shape(layer: Layer) -> Hashable:
-        return layouts.torch_shape(layer, is_source=layer in sources) or layer
-
-    pools = split_open(pools, lambda pool: split(pool, torch_shape, _has_both_sides))
+    pools = split_open(pools, lambda pool: _split_by_axes(pool, presume=False))
     return split_open(pools, lambda pool: split(pool, lambda layer: len(layer.weights) > 1))
+
+
+def by_direction(pools: list[Pool]) -> list[Pool]:
+    """Tell a matrix without a bias from its transpose, presuming the frameworks' usual layouts."""
+    return split_open(pools, lambda pool: _split_by_axes(pool, presume=True))
+
+
+def _split_by_axes(pool: Pool, *, presume: bool) -> list[Pool]:
+    shapes = {}
+    for side, is_source in ((pool.sources, True), (pool.targets, False)):
+        for layer in side:
+            is_bare_matrix = len(layer.weights) == 1 and len(layer.main.shape) == 2
+            is_known = presume or not is_bare_matrix
+            shapes[layer] = layouts.torch_shape(layer, is_source=is_source) if is_known else None
+    if all(shapes.values()):
+        return split(pool, shapes.__getitem__, _has_both_sides)
+    return split(pool, lambda layer: shapes[layer] or layer)
 
 
 def _is_norm(layer: Layer) -> bool:

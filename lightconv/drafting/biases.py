@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from lightconv.draft import layouts
-from lightconv.draft.hosts import hosts_by_name, hosts_by_order
-from lightconv.draft.layers import Layer, Model, Slot, Weight
-from lightconv.draft.pairing import Pair
-from lightconv.draft.supply import Supply
+from lightconv.drafting import layouts
+from lightconv.drafting.hosts import hosts_by_name, hosts_by_order
+from lightconv.drafting.layers import Layer, Model, Slot, Weight
+from lightconv.drafting.pairing import Pair
+from lightconv.drafting.supply import Supply
 
 _DOUBT = "a bias that the model lacks belongs in some running mean, and it is unclear in which"
 

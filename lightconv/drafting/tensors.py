@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lightconv.draft import layouts
-from lightconv.draft.layers import Layer, Slot, Weight
-from lightconv.draft.layouts import Conventions, Operation
-from lightconv.draft.pairing import Pair
-from lightconv.draft.recurrent import supply_recurrent
-from lightconv.draft.supply import Supply
+from lightconv.drafting import layouts
+from lightconv.drafting.layers import Layer, Slot, Weight
+from lightconv.drafting.layouts import Conventions, Operation
+from lightconv.drafting.pairing import Pair
+from lightconv.drafting.recurrent import supply_recurrent
+from lightconv.drafting.supply import Supply
 
 _FUSED_DOUBT = "query, key and value are taken to lie one after another, and not head by head"
 

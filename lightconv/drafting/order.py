@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from lightconv.draft import names
-from lightconv.draft.layers import Layer, Model
-from lightconv.draft.pools import Pool, pairs_in, split_open
+from lightconv.drafting import names
+from lightconv.drafting.layers import Layer, Model
+from lightconv.drafting.pools import Pool, pairs_in, split_open
 
 _MOST_WITNESSES = 32
 

@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
 
-from lightconv.draft import layouts, names
-from lightconv.draft.hosts import hosts_by_name, hosts_by_order
-from lightconv.draft.layers import Layer, Model
-from lightconv.draft.order import Order, orders_of
-from lightconv.draft.pools import Pool, pairs_in, split, split_open
+from lightconv.drafting import layouts, names
+from lightconv.drafting.hosts import hosts_by_name, hosts_by_order
+from lightconv.drafting.layers import Layer, Model
+from lightconv.drafting.order import Order, orders_of
+from lightconv.drafting.pools import Pool, pairs_in, split, split_open
 
 _REACH = 12
 """In a large pool, a source is compared only with targets this close to it in order."""

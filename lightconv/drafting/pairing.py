@@ -18,11 +18,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
-from lightconv.draft import clues
-from lightconv.draft.guessing import Guesser
-from lightconv.draft.layers import Layer, Model
-from lightconv.draft.order import by_order, orders_of
-from lightconv.draft.pools import Pool, pairs_in
+from lightconv.drafting import clues
+from lightconv.drafting.guessing import Guesser
+from lightconv.drafting.layers import Layer, Model
+from lightconv.drafting.order import by_order, orders_of
+from lightconv.drafting.pools import Pool, pairs_in
 
 _LEADS = (1.0, 1.0, 0.5, 0.5, 0.25, 0.1, 0.0)
 """How far a guess must be ahead of its rivals, round by round. The last round takes any."""
@@ -42,7 +42,7 @@ class Pair:
 
 def pair_layers(source: Model, target: Model) -> list[Pair]:
     """Pair as many layers as their sizes allow. The result is in the target's order."""
-    steps = [clues.by_words, clues.by_scopes] + [
+    steps = [clues.by_words, clues.by_direction, clues.by_scopes] + [
         partial(by_order, ours=ours, theirs=theirs)
         for ours, theirs in product(orders_of(source), orders_of(target))
     ]

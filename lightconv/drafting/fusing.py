@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from lightconv.draft import names
-from lightconv.draft.layers import Layer, Model
+from lightconv.drafting import names
+from lightconv.drafting.layers import Layer, Model
 
 _PARTS = ("query", "key", "value")
 

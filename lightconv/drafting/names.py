@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import pairwise
 
 Path = tuple[str | int, ...]
-"""`res2_0/branch2b` is ("res", 2, 0, "branch", 2, 1, END). A letter after a digit counts too."""
+"""`res2_0/branch2b` is ("res", 2, 0, "branch", 2, 1, END). Letters that count are numbers."""
 
 END = ""
 """Closes every path, so that no path is the start of another."""
@@ -18,7 +18,7 @@ _COUNTED = re.compile(r"(.+)_[0-9]+")
 _TOKEN = re.compile(
     r"""(?P<window>[0-9]+(?:x[0-9]+)+)
       | (?P<number>[0-9]{1,18})
-      | (?P<letter>(?<=[0-9])[a-z](?![a-z]))
+      | (?P<letter>(?:(?<=[0-9])[a-z]|(?<![A-Za-z])[a-d])(?![a-z]))
       | [A-Z]+(?![a-z])
       | [A-Z]?[^\W\d_A-Z]+""",
     re.VERBOSE,

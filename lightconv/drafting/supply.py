@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lightconv.draft.layers import Layer, Weight
-from lightconv.draft.layouts import Operation
+from lightconv.drafting.layers import Layer, Weight
+from lightconv.drafting.layouts import Operation
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from lightconv.draft import layouts
-from lightconv.draft.layers import Layer, Model
-from lightconv.draft.pairing import Pair
+from lightconv.drafting import layouts
+from lightconv.drafting.layers import Layer, Model
+from lightconv.drafting.pairing import Pair
 
 _FEW = 2
 """A new head leaves this many kernels unpaired, which is much of a small model."""

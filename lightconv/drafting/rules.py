@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lightconv.draft.layers import Weight
-from lightconv.draft.supply import Port, Supply
-from lightconv.text import examples
+from lightconv.drafting.layers import Weight
+from lightconv.drafting.supply import Port, Supply
+from lightconv.core.text import examples
 
 Body = dict[str, Any]
 """The keys of a rule other than `match`."""

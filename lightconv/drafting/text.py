@@ -1,0 +1,62 @@
+"""The TOML text of a draft, laid out as the built-in recipes are."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tomli_w
+
+from lightconv.core.text import printable
+from lightconv.drafting.folding import Folded
+from lightconv.drafting.rules import Body
+
+_WIDTH = 100
+
+
+def render(
+    *,
+    preface: Sequence[str],
+    parent: str,
+    layers: Mapping[str, list[Body]],
+    rules: Sequence[Folded],
+    unfilled: Sequence[str],
+) -> str:
+    """A whole recipe file. `preface` and the `unfilled` targets become comments."""
+    sections = [[*_comments(preface), _entry("format", 1), _entry("extends", parent)]]
+    if layers:
+        sections.append(["[layers]"])
+        for name, definition in layers.items():
+            sections[-1] += [f"{name} = [", *(f"  {_inline(rule)}," for rule in definition), "]"]
+    for rule in rules:
+        keys = {"match": rule.match} if rule.match else {}
+        entries = [_entry(key, value) for key, value in (keys | rule.body).items()]
+        sections.append([*_comments([rule.note]), "[[rule]]", *entries])
+    if unfilled:
+        listed = [f"#   {printable(name)}" for name in unfilled]
+        sections.append(["# No source was found for these tensors of the model:", *listed])
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _comments(paragraphs: Iterable[str]) -> list[str]:
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, "# ", "# ", break_long_words=False, break_on_hyphens=False
+    )
+    return [line for paragraph in paragraphs for line in wrapper.wrap(printable(paragraph))]
+
+
+def _entry(key: str, value: Any) -> str:
+    line = f"{key} = {_inline(value)}"
+    if isinstance(value, list) and len(line) > _WIDTH:
+        return "\n".join([f"{key} = [", *(f"  {_inline(item)}," for item in value), "]"])
+    return line
+
+
+def _inline(value: Any) -> str:
+    """tomli-w spells the values, but would give each item of an array a line of its own."""
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").removesuffix("\n")
