@@ -98,8 +98,8 @@ def _scopes_by_census(
     members: dict[names.Path, list[Layer]] = defaultdict(list)
     for layer in layers:
         if layer in pool_of:
-            for depth in range(1, len(layer.path)):
-                members[layer.path[:depth]].append(layer)
+            for start in names.scopes_of(layer.path):
+                members[start].append(layer)
 
     scopes = defaultdict(list)
     for scope in dict.fromkeys(map(tuple, members.values())):

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable
 from itertools import pairwise
 
 Path = tuple[str | int, ...]
-"""`res2_0/branch2b` is ("res", 2, 0, "branch", 2, 1, END). Letters that count are numbers."""
+"""`res2_0/branch2b` is ("res", 2, 0, "/", "branch", 2, 1, END). Letters that count are numbers."""
 
 END = ""
 """Closes every path, so that no path is the start of another."""
 
+_STEP = "/"
 _SEPARATOR = re.compile(r"[/.]")
 _DIMENSIONS = re.compile(r"(?<=conv)_?[123]d(?![a-z])", re.IGNORECASE)
 _COUNTED = re.compile(r"(.+)_[0-9]+")
@@ -85,7 +86,21 @@ def path_of(name: str, counted: Collection[str] = ()) -> Path:
                 path.append(token[0].lower())
         if part in counted:
             path.append(0)
-    return (*path, END)
+        path.append(_STEP)
+    return (*path[:-1], END)
+
+
+def scopes_of(path: Path) -> list[Path]:
+    """The starts of a path that may name a module.
+
+    They end at a separator or a number. The last part is also cut at each word, since a flat name
+    such as `block2_expand_conv` has nothing else.
+    """
+    return [
+        path[:depth]
+        for depth, token in enumerate(path[:-1], start=1)
+        if token == _STEP or isinstance(token, int) or _STEP not in path[depth:]
+    ]
 
 
 def meaning_of(word: str) -> str:
@@ -97,7 +112,7 @@ def words_of(path: Path) -> frozenset[str]:
     """The meanings in a path that can tell one layer from another."""
     words = set()
     for previous, token in pairwise((END, *path)):
-        if isinstance(token, int) or token in (END, *_RELATIONS):
+        if isinstance(token, int) or token in (END, _STEP, *_RELATIONS):
             continue
         if previous in _RELATIONS:
             words.add(f"{previous} {meaning_of(token)}")
