@@ -15,6 +15,7 @@ Operation = Mapping[str, Any]
 """As in a recipe, such as `{"permute": [1, 0]}`. An operand is a `Weight`."""
 
 AS_STORED = "as stored"
+TABLE = "rows to look up"
 IN_OUT = "inputs, outputs"
 DEPTHWISE = "window, channels, multiplier"
 OUT_WINDOW_IN = "outputs, window, inputs"
@@ -25,6 +26,7 @@ FROM_HEADS = "heads, head size, outputs"
 LAYOUTS: Mapping[str, Callable[[int], list[Operation] | None]] = {
     IN_OUT: lambda rank: [_permute(rank - 1, rank - 2, *range(rank - 2))] if rank > 1 else None,
     AS_STORED: lambda rank: [],
+    TABLE: lambda rank: [],
     DEPTHWISE: lambda rank: (
         [{"flatten": [-2, -1]}, _permute(rank - 2, *range(rank - 2)), {"unsqueeze": 1}]
         if rank > 2
@@ -123,7 +125,7 @@ def expected_layout(layer: Layer) -> str | None:
     if weight.layout:
         return weight.layout
     if leaf.endswith(("embedding", "embeddings")):
-        return AS_STORED
+        return TABLE
     if weight.leaf in ("depthwise_kernel", "depthwise_weights"):
         return DEPTHWISE
     if weight.leaf not in ("kernel", "weights", "pointwise_kernel", "pointwise_weights"):
@@ -187,7 +189,7 @@ class Conventions:
         options = readings(layer.main.shape, target.shape)
         peers = self._fits[_kind(layer, target)]
         others = self._fits[len(layer.main.shape), is_table(layer)]
-        expected = expected_layout(layer) or (AS_STORED if is_table(layer) else None)
+        expected = expected_layout(layer) or (TABLE if is_table(layer) else None)
 
         def support(layout: str) -> tuple[int, bool, int]:
             return _count(peers, layout), layout == expected, _count(others, layout)
@@ -195,15 +197,18 @@ class Conventions:
         best = max(options, key=support)
         chosen = options[best]
         rivals = [name for name, other in options.items() if other.axis_order != chosen.axis_order]
-        is_known_table = best == AS_STORED == layer.main.layout and is_table(layer)
+        is_known_table = best == TABLE == layer.main.layout
         if is_known_table or all(_rules_out(peers, best, rival) for rival in rivals):
             return chosen.operations, None
-        if best == AS_STORED:
+        if best in (AS_STORED, TABLE):
             return chosen.operations, "its shape would also fit transposed"
         return chosen.operations, "its shape would also fit with the axes in another order"
 
 
 def is_table(layer: Layer) -> bool:
+    """Whether a layer is an embedding, as far as its file or its name tells."""
+    if layer.main.layout:
+        return layer.main.layout == TABLE
     is_named_so = "embedding" in layer.words or layer.main.leaf.startswith("embedding")
     return is_named_so and len(layer.weights) == 1 and layer.main.leaf != "kernel"
 

@@ -1,0 +1,92 @@
+"""`lightconv.draft`: work out a recipe from a source and the model that is to load it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from lightconv.api import arguments
+from lightconv.api.reading import read_model, read_source
+from lightconv.api.spelling import respell, respelling_errors
+from lightconv.core.text import quote
+from lightconv.drafting import sides
+from lightconv.drafting.recipe import Draft, draft_alone, draft_like
+from lightconv.errors import OutputError, UsageError
+from lightconv.families import library
+from lightconv.plan.build import build
+from lightconv.plan.settings import Settings
+from lightconv.storage import system
+from lightconv.storage.disk import unwritable
+from lightconv.storage.workspace import Workspace
+
+
+@respelling_errors
+def draft(
+    source: arguments.PathLike,
+    output: arguments.PathLike | None = None,
+    *,
+    like: arguments.PathLike | None = None,
+    ema: bool = False,
+    include: arguments.Globs = (),
+    exclude: arguments.Globs = (),
+    dequantize: bool = False,
+    force: bool = False,
+) -> Draft:
+    """Draft a recipe that turns `source` into the tensors of the model `like`.
+
+    Only names, shapes and order are read. With no `like`, the draft is a skeleton to fill in. With
+    an `output`, which ends in `.toml`, the recipe is also written there. Raises `PlanError` if the
+    two are not the same network.
+    """
+    settings = Settings().overridden(
+        ema=ema, include=include, exclude=exclude, dequantize=dequantize
+    )
+    path = None if output is None else arguments.path(output, "--output")
+    with arguments.system_errors(), Workspace() as workspace:
+        if path:
+            _check_output(path, force)
+        _, catalog = read_source(source, workspace.folder, listing_only=True)
+        kept = build(catalog, library.builtin("weights"), settings)
+        ours = sides.read_source(catalog, kept)
+        if like is None:
+            result = draft_alone(ours, preface=_preface(catalog.label, settings))
+        else:
+            model = read_model(arguments.path(like, "--like"), workspace.folder)
+            preface = _preface(f"{catalog.label} for {model.label}", settings)
+            result = draft_like(ours, sides.read_target(model), preface=preface)
+        if path:
+            _save(result.recipe, path, force)
+    return replace(result, notices=[respell(notice) for notice in result.notices])
+
+
+def _preface(subject: str, settings: Settings) -> list[str]:
+    """A recipe cannot hold the settings that choose its tensors, so it names them."""
+    flags = [f"--{name}" for name in ("ema", "dequantize") if getattr(settings, name)]
+    flags += [f"--include {shlex.quote(glob)}" for glob in settings.include]
+    flags += [f"--exclude {shlex.quote(glob)}" for glob in settings.exclude]
+    reminder = [f"Convert with the same flags: {' '.join(flags)}"] if flags else []
+    return [f"Drafted by lightconv from {subject}.", *reminder]
+
+
+def _check_output(path: Path, force: bool) -> None:
+    # The suffix also keeps a slip of the hand, with --force, from replacing a model.
+    if path.suffix != ".toml":
+        raise UsageError(f"a recipe's file name ends in .toml, and {quote(path)} does not.")
+    if not os.path.isdir(path.parent):
+        raise OutputError(f"the folder {quote(path.parent)} does not exist. Create it first.")
+    if os.path.lexists(path) and not force:
+        raise OutputError(f"{quote(path)} already exists. Pass --force to replace it.")
+
+
+def _save(recipe: str, path: Path, force: bool) -> None:
+    """Write the file whole or not at all."""
+    with Workspace(path.parent, path) as workspace:
+        staged = workspace.folder() / path.name
+        try:
+            staged.write_bytes(recipe.encode())
+            _check_output(path, force)
+            system.replace_file(staged, path)
+        except OSError as error:
+            raise unwritable(path, error) from error
