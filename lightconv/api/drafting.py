@@ -49,13 +49,13 @@ def draft(
             _check_output(path, force)
         _, catalog = read_source(source, workspace.folder, listing_only=True)
         kept = build(catalog, library.builtin("weights"), settings)
-        ours = sides.read_source(catalog, kept)
+        spellings = sides.read_source(catalog, kept)
         if like is None:
-            result = draft_alone(ours, preface=_preface(catalog.label, settings))
+            result = draft_alone(spellings[0], preface=_preface(catalog.label, settings))
         else:
             model = read_model(arguments.path(like, "--like"), workspace.folder)
             preface = _preface(f"{catalog.label} for {model.label}", settings)
-            result = draft_like(ours, sides.read_target(model), preface=preface)
+            result = draft_like(spellings, sides.read_target(model), preface=preface)
         if path:
             _save(result.recipe, path, force)
     return replace(result, notices=[respell(notice) for notice in result.notices])

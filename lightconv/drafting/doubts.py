@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from lightconv.drafting import layouts
-from lightconv.drafting.layers import Layer, Model
+from lightconv.drafting.layers import Layer, Model, Slot
 from lightconv.drafting.pairing import Pair
 
 _FEW = 2
@@ -42,24 +43,24 @@ def paired_by_elimination(pairs: Collection[Pair], source: Model, target: Model)
     """The pairs that may be two unrelated layers of one shape, such as an old head and a new.
 
     Being the last of a shape proves a pair only if every layer has a partner. Otherwise it takes
-    a word in common, or the company of another pair.
+    a word in common, or a name that is one of a series.
     """
     if len(pairs) == len(source.layers) == len(target.layers):
         return set()
-    supported = {pair for pair in pairs if pair.source.words & pair.target.words}
-    supported.update(_with_neighbours(pairs, source, target))
-    return {pair for pair in pairs if pair not in supported and not pair.target.is_norm}
+    ours = Counter(pair.source.template for pair in pairs)
+    theirs = Counter(pair.target.template for pair in pairs)
+    return {
+        pair
+        for pair in pairs
+        if not pair.source.words & pair.target.words
+        and ours[pair.source.template] == theirs[pair.target.template] == 1
+        and _could_be_in_a_head(pair.target)
+    }
 
 
-def _with_neighbours(pairs: Collection[Pair], source: Model, target: Model) -> Iterator[Pair]:
-    """A pair whose names follow a pattern that others share, or that opens both models."""
-    by_pattern: dict[object, Pair] = {}
-    for pair in pairs:
-        for side, template in enumerate((pair.source.template, pair.target.template)):
-            if (other := by_pattern.setdefault((side, template), pair)) is not pair:
-                yield from (pair, other)
-    # Heads are matrices or 1x1 convolutions, and are what people replace.
-    yield from (pair for pair in pairs if len(pair.target.main.long_axes) > 2)
+def _could_be_in_a_head(layer: Layer) -> bool:
+    """Heads, which are what people replace, seldom have a window or a batch norm."""
+    return len(layer.main.long_axes) <= 2 and Slot.MEAN not in layer.weights
 
 
 def after_flatten(pairs: Sequence[Pair], target: Model) -> dict[Pair, int]:

@@ -21,7 +21,7 @@ def fuse_like(model: Model, other: Model) -> Model:
         if spare[fused.size] > 0 and fused.size not in split_there:
             replacements.update(dict.fromkeys(fused.parts, fused))
     layers = dict.fromkeys(replacements.get(layer, layer) for layer in model.layers)
-    return Model(list(layers), model.is_ordered)
+    return Model(list(layers), model.listing)
 
 
 def _triples(model: Model) -> list[Layer]:

@@ -14,8 +14,8 @@ from lightconv.drafting.pools import Pool, pairs_in, split, split_open
 
 _REACH = 12
 """In a large pool, a source is compared only with targets this close to it in order."""
-
-W = dict(words=2.0, learnt=1.0, host=1.5, near=1.0, rank=1.0, kin=1.0)
+_WORDS, _HOSTS = 2.0, 1.5
+"""How much more these two signs count than the others, each of which adds at most 1."""
 
 
 class Guesser:
@@ -49,7 +49,7 @@ class Guesser:
         sources, targets = self._ours.sort(pool.sources), self._theirs.sort(pool.targets)
         scores = {
             (sources[ours], targets[theirs]): self._score(sources[ours], targets[theirs])
-            + W["rank"] / (1 + abs(ours - theirs))
+            + 1 / (1 + abs(ours - theirs))
             for ours in range(len(sources))
             for theirs in range(max(ours - _REACH, 0), min(ours + _REACH + 1, len(targets)))
         }
@@ -69,10 +69,10 @@ class Guesser:
 
     def _score(self, source: Layer, target: Layer) -> float:
         return (
-            W["words"] * _likeness(source.words, target.words)
-            + W["learnt"] * self._precedent(source, target)
-            + W["host"] * self._hosts_agree(source, target)
-            + W["near"] * self._nearness(source, target)
+            _WORDS * _likeness(source.words, target.words)
+            + self._precedent(source, target)
+            + _HOSTS * self._hosts_agree(source, target)
+            + self._nearness(source, target)
         )
 
     def _precedent(self, source: Layer, target: Layer) -> float:

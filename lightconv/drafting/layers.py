@@ -115,16 +115,31 @@ class Layer:
         return self.main.size + (recurrent.size if recurrent else 0)
 
 
+class Listing(Enum):
+    """What the order of a file's tensors means."""
+
+    ARBITRARY = "sorted, or in no order at all"
+    DEFINITION = "as the model's code defines them"
+    FLOW = "as data flows through them"
+
+
 @dataclass(frozen=True)
 class Model:
     """One side of a draft."""
 
     layers: Sequence[Layer]
-    is_ordered: bool
-    """Whether the layers are in the order of the network or of its code, and not just sorted."""
+    listing: Listing
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.listing is not Listing.ARBITRARY
+
+    @property
+    def words(self) -> set[str]:
+        return {word for layer in self.layers for word in layer.words}
 
 
-def group(weights: Sequence[Weight], *, is_ordered: bool) -> Model:
+def group(weights: Sequence[Weight], listing: Listing) -> Model:
     """Put each weight in exactly one layer."""
     scopes: dict[str, list[tuple[str, Weight]]] = defaultdict(list)
     for weight in weights:
@@ -139,19 +154,19 @@ def group(weights: Sequence[Weight], *, is_ordered: bool) -> Model:
     found = [layer for scope, members in scopes.items() for layer in _layers_in(scope, members)]
     counted = names.counted_stems(name for name, _ in found)
     layers = [Layer(name, names.path_of(name, counted), slots) for name, slots in found]
-    if not is_ordered:
+    if listing is Listing.ARBITRARY:
         layers.sort(key=lambda layer: names.sort_key(layer.path))
-    return Model(layers, is_ordered)
+    return Model(layers, listing)
 
 
-def singly(weights: Sequence[Weight], *, is_ordered: bool) -> Model:
+def singly(weights: Sequence[Weight], listing: Listing) -> Model:
     """Make each weight a layer of its own, for names that do not show what belongs together."""
     counted = names.counted_stems(weight.name for weight in weights)
     layers = [
         Layer(weight.name, names.path_of(weight.name, counted), {Slot.MAIN: weight})
         for weight in weights
     ]
-    return Model(layers, is_ordered)
+    return Model(layers, listing)
 
 
 def _hand_biases_to_pointwise(scopes: dict[str, list[tuple[str, Weight]]]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from lightconv.drafting import doubts, layers
 from lightconv.drafting.biases import fold_biases
+from lightconv.drafting.classifiers import pair_classifiers
 from lightconv.drafting.doubts import Overlap
 from lightconv.drafting.fusing import fuse_like
 from lightconv.drafting.layers import Layer, Model, Slot, Weight
@@ -28,6 +29,11 @@ class Mapping:
     overlap: Overlap
 
     @property
+    def merit(self) -> tuple[int, int]:
+        """For comparing mappings of the same two models: kernels paired, then layers sure."""
+        return self.overlap.paired, sum(not port.doubt for port in self.ports)
+
+    @property
     def is_same_network(self) -> bool:
         return not self.overlap.falls_below(_SAME_NETWORK)
 
@@ -39,7 +45,9 @@ class Mapping:
 def map_models(source: Model, target: Model) -> Mapping:
     """Find a supply for every target weight that the source can fill."""
     source, target = fuse_like(source, target), fuse_like(target, source)
-    supplies = fold_biases(_supply_pairs(pair_layers(source, target)), source, target)
+    supplies = _supply_pairs(pair_layers(source, target))
+    supplies |= pair_classifiers(supplies, source, target)
+    supplies = fold_biases(supplies, source, target)
     _doubt_flattening(supplies, target)
     overlap = Overlap.of(supplies, source, target)
     coincidences = doubts.paired_by_elimination(supplies, source, target)
@@ -92,8 +100,8 @@ def _pair_strays(supplies: dict[Pair, list[Supply]], source: Model, target: Mode
     ours = [weight for weight in alone if weight not in taken]
     theirs = [weight for weight in _weights(target.layers) if weight not in taken]
     pairs = pair_layers(
-        layers.singly(ours, is_ordered=source.is_ordered),
-        layers.singly(theirs, is_ordered=target.is_ordered),
+        layers.singly(ours, source.listing),
+        layers.singly(theirs, target.listing),
     )
     doubt = "its name does not tell which layer it belongs to"
     return [Port(found, doubt, pair.rivals) for pair, found in _supply_pairs(pairs).items()]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from lightconv.drafting import names
-from lightconv.drafting.layers import Layer, Model
+from lightconv.drafting.layers import Layer, Listing, Model
 from lightconv.drafting.pools import Pool, pairs_in, split_open
 
 _MOST_WITNESSES = 32
@@ -24,22 +24,27 @@ class Order:
     """One way to line up a model's layers."""
 
     place: Mapping[Layer, int]
-    is_listed: bool
-    """True for the file's order. Otherwise it is the names', which counts only at numbers."""
+    listing: Listing | None
+    """None for the order of the names, which counts only where they part at a number."""
 
     def sort(self, layers: Sequence[Layer]) -> list[Layer]:
         return sorted(layers, key=self.place.__getitem__)
 
     def compares(self, first: Layer, second: Layer) -> bool:
-        return self.is_listed or names.part_at_number(first.path, second.path)
+        """Whether this order says anything about the two."""
+        return self.listing is not None or names.part_at_number(first.path, second.path)
+
+    def is_binding(self, first: Layer, second: Layer) -> bool:
+        """Whether the two are in this order by the network's nature, and not an author's whim."""
+        return self.listing is Listing.FLOW or names.part_at_number(first.path, second.path)
 
 
 def orders_of(model: Model) -> list[Order]:
     """The order of the names, and that of the file if it means anything."""
     by_name = sorted(model.layers, key=lambda layer: names.sort_key(layer.path))
-    orders = [Order(_places(by_name), is_listed=False)]
+    orders = [Order(_places(by_name), listing=None)]
     if model.is_ordered:
-        orders.append(Order(_places(model.layers), is_listed=True))
+        orders.append(Order(_places(model.layers), model.listing))
     return orders
 
 
@@ -105,7 +110,7 @@ class _Alignment:
         Modules that differ by a word, such as `left` and `right`, can be defined in any order.
         It takes a witness: a settled pair that lies between the two on both sides.
         """
-        if names.part_at_number(targets[0].path, targets[1].path):
+        if self._ours.is_binding(*sources) and self._theirs.is_binding(*targets):
             return True
         start, stop = (bisect_right(self._places, self._ours.place[layer]) for layer in sources)
         between = self._settled[start : min(stop, start + _MOST_WITNESSES)]

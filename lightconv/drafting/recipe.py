@@ -47,9 +47,11 @@ class Draft:
     notices: list[str]
 
 
-def draft_like(source: SourceSide, target: TargetSide, *, preface: Sequence[str]) -> Draft:
+def draft_like(
+    spellings: Sequence[SourceSide], target: TargetSide, *, preface: Sequence[str]
+) -> Draft:
     """Draft a recipe that fills `target`. Raises PlanError if it is another network."""
-    mapping = map_models(source.model, target.model)
+    source, mapping = _best_mapping(spellings, target)
     if mapping.is_unrelated:
         raise PlanError(
             f"the source and the model are not the same network: {_describe_overlap(mapping)}. "
@@ -73,6 +75,18 @@ def draft_alone(source: SourceSide, *, preface: Sequence[str]) -> Draft:
     advice = "Replace each `to` by the name in your model, or draft again with --like."
     draft = _write(sketch(source.model), source, [], [*preface, advice], [])
     return replace(draft, pairs=[replace(pair, sure=False) for pair in draft.pairs])
+
+
+def _best_mapping(spellings: Sequence[SourceSide], target: TargetSide) -> tuple[SourceSide, Mapping]:
+    """Use the first spelling of the source's names, unless another says more.
+
+    A key such as `attention/query_dense` can tell what the layer name `dense_7` does not.
+    """
+    first, *others = spellings
+    missed = target.model.words - first.model.words
+    promising = [first, *(other for other in others if other.model.words & missed)]
+    mappings = [(source, map_models(source.model, target.model)) for source in promising]
+    return max(mappings, key=lambda found: found[1].merit)
 
 
 def _describe_overlap(mapping: Mapping) -> str:
@@ -103,12 +117,12 @@ def _write(
     notices: list[str],
 ) -> Draft:
     used = {weight for port in ports for supply in port.supplies for weight in supply.sources}
-    unused = [weight for weight in source.weights if weight not in used]
+    unused = [weight for weight in source.keys if weight not in used]
     book = RuleBook()
     for port in ports:
         book.add_port(port)
     book.add_drop(unused, _UNPAIRED)
-    rules = fold(book.rules, (weight.name for weight in source.weights))
+    rules = fold(book.rules, (weight.name for weight in source.keys))
 
     bodies = [rule.body for rule in rules]
     bodies += [rule for definition in book.layers.values() for rule in definition]

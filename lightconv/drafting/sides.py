@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, ObjectGraph
 from lightconv.core.role import Role, Use
-from lightconv.core.tensor import Tensor
 from lightconv.drafting import layers, layouts
-from lightconv.drafting.layers import Model, Weight
+from lightconv.drafting.layers import Listing, Model, Weight
 from lightconv.plan.model import Plan
 
-_ORDERED_FORMATS = ("graphdef", "hdf5", "keras", "pytorch", "tfjs", "tflite")
-"""These list their tensors as the network or its code does. A pickled dict may have any order."""
+_LISTINGS = {
+    **dict.fromkeys(("graphdef", "hdf5", "keras", "tfjs", "tflite"), Listing.FLOW),
+    "pytorch": Listing.DEFINITION,
+}
+"""What the order of a format's tensors means, unless a writer has sorted them."""
+_NUMBERED = re.compile(r"(?:layer_with_weights-|layer-)?([0-9]{1,9})")
+_IN_NUMBERED_LAYER = re.compile(r"(?:layer_with_weights-|_operations/)[0-9]+/[^/]+$")
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,6 @@ class SourceSide:
     """A source's weights, under the names that the draft's rules will match."""
 
     model: Model
-    weights: Sequence[Weight]
     keys: Mapping[Weight, str]
     """The stored name of each weight."""
     has_layer_names: bool
@@ -39,32 +43,55 @@ class TargetSide:
     """For a tied weight, its further names."""
 
 
-def read_source(catalog: Catalog, kept: Plan) -> SourceSide:
-    """Describe the tensors that `kept`, a plan with the recipe `weights`, would write."""
+def read_source(catalog: Catalog, kept: Plan) -> list[SourceSide]:
+    """Describe the tensors that `kept`, a plan with the recipe `weights`, would write.
+
+    A source with layer names can be read in two ways: by those, which comes first, and by its keys.
+    """
     catalog.describe()
     names = {output.sources[0]: output.name for output in kept.outputs}
-    tensors, is_ordered = _in_order(catalog, [catalog.tensors[key] for key in names])
+    keys, listing = _order(catalog, names)
+    tensors = [catalog.tensors[key] for key in keys]
+
+    def side(spelling: Mapping[str, str]) -> SourceSide:
+        found = {
+            Weight(spelling[tensor.name], tensor.shape, _layout(tensor.role)): tensor.name
+            for tensor in tensors
+        }
+        model = layers.group(list(found), listing)
+        return SourceSide(model=model, keys=found, has_layer_names=spelling is not names)
 
     layer_names = {tensor.name: (*tensor.aliases, names[tensor.name])[0] for tensor in tensors}
-    has_layer_names = layer_names != names and len(set(layer_names.values())) == len(names)
-    chosen = layer_names if has_layer_names else names
-    keys = {
-        Weight(chosen[tensor.name], tensor.shape, _layout(tensor.role)): tensor.name
-        for tensor in tensors
-    }
-    model = layers.group(list(keys), is_ordered=is_ordered)
-    return SourceSide(model=model, weights=list(keys), keys=keys, has_layer_names=has_layer_names)
+    if layer_names != names and len(set(layer_names.values())) == len(names):
+        return [side(layer_names), side(names)]
+    return [side(names)]
 
 
-def _in_order(catalog: Catalog, tensors: list[Tensor]) -> tuple[list[Tensor], bool]:
-    """The tensors in the best order that the file has, and whether that means anything."""
-    graph = catalog.object_graph()
-    listed = list(graph.full_names if graph else catalog.tensors)
-    place = {key: number for number, key in enumerate(listed)}
-    ordered = sorted(tensors, key=lambda tensor: place.get(tensor.name, len(place)))
-    if graph:
-        return ordered, True
-    return ordered, catalog.format in _ORDERED_FORMATS and not _is_sorted(listed)
+def _order(catalog: Catalog, keys: Collection[str]) -> tuple[list[str], Listing]:
+    """The keys in the best order that the file has, and what that order means."""
+    if graph := catalog.object_graph():
+        return _object_order(graph, keys)
+    listed = [key for key in catalog.tensors if key in keys]
+    listing = _LISTINGS.get(catalog.format, Listing.ARBITRARY)
+    return listed, Listing.ARBITRARY if _is_sorted(listed) else listing
+
+
+def _object_order(graph: ObjectGraph, keys: Collection[str]) -> tuple[list[str], Listing]:
+    """Keras numbers a model's layers along the flow. Attributes come as they were assigned."""
+    paths = graph.paths(keys, avoiding="_trainable_variables")
+    first_seen: dict[tuple[str, ...], int] = {}
+    places = {}
+    for key in graph.full_names:
+        steps = tuple(paths.get(key, key).split("/"))
+        places[key] = [
+            int(numbered[1])
+            if (numbered := _NUMBERED.fullmatch(step))
+            else first_seen.setdefault(steps[: depth + 1], len(first_seen))
+            for depth, step in enumerate(steps)
+        ]
+    is_flat = all(_IN_NUMBERED_LAYER.search(paths.get(key, key)) for key in keys)
+    ordered = sorted(keys, key=lambda key: places.get(key, []))
+    return ordered, Listing.FLOW if is_flat else Listing.DEFINITION
 
 
 def _is_sorted(names: Sequence[str]) -> bool:
@@ -101,6 +128,6 @@ def read_target(catalog: Catalog) -> TargetSide:
         for name, weight in weights.items()
         if catalog.tensors[name].dtype.is_float and weight not in repeated
     ]
-    is_ordered = catalog.format == "pytorch" and not _is_sorted(list(weights))
-    model = layers.group(learnt, is_ordered=is_ordered)
+    _, listing = _order(catalog, weights)
+    model = layers.group(learnt, listing)
     return TargetSide(model=model, weights=list(weights.values()), twins=twins)
