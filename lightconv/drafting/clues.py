@@ -67,6 +67,17 @@ def _split_by_words(pool: Pool) -> list[Pool]:
     return split(pool, lambda layer: layer.words & even)
 
 
+def by_hosts(pools: list[Pool], hosts: Mapping[Layer, Layer]) -> list[Pool]:
+    """Split norms by the layers that they follow, if that works out for every norm of a pool."""
+    pool_of = {layer: pool for pool in pools for layer in (*pool.sources, *pool.targets)}
+
+    def split_norms(pool: Pool) -> list[Pool]:
+        pieces = sort_by(pool, lambda norm: pool_of[hosts[norm]] if norm in hosts else norm)
+        return pieces if all(piece.is_balanced for piece in pieces) else [pool]
+
+    return split_open(pools, split_norms)
+
+
 def by_scopes(pools: list[Pool]) -> list[Pool]:
     """Split by the company that a layer keeps.
 

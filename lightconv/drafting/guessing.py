@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
 
-from lightconv.drafting import layouts, names
-from lightconv.drafting.hosts import hosts_by_name, hosts_by_order
+from lightconv.drafting import names
 from lightconv.drafting.layers import Layer, Model
 from lightconv.drafting.order import Order, orders_of
 from lightconv.drafting.pools import Pool, pairs_in, split, split_open
@@ -21,14 +20,14 @@ _WORDS, _HOSTS = 2.0, 1.5
 class Guesser:
     """Scores a source against a target, in the light of the pairs that are settled."""
 
-    def __init__(self, source: Model, target: Model, pools: list[Pool]) -> None:
+    def __init__(self, source: Model, target: Model, pools: list[Pool], hosts: Mapping[Layer, Layer]) -> None:
         self._pools = pools
         self._target_of = pairs_in(pools)
         self._ours, self._theirs = min(
             product(orders_of(source), reversed(orders_of(target))),
             key=lambda orders: self._count_reversals(*orders),
         )
-        self._hosts = _hosts(source, is_source=True) | _hosts(target, is_source=False)
+        self._hosts = hosts
         self._pool_of = {layer: pool for pool in pools for layer in (*pool.sources, *pool.targets)}
         self._target_place = {
             layer: place
@@ -85,12 +84,15 @@ class Guesser:
 
     def _hosts_agree(self, source: Layer, target: Layer) -> float:
         """For two norms, 1 if the layers before them are a pair, and -1 if they cannot be."""
-        if source not in self._hosts or target not in self._hosts:
+        if source not in self._hosts:
             return 0
-        pool = self._pool_of[self._hosts[source]]
-        if pool is not self._pool_of[self._hosts[target]]:
-            return -1
-        return 1 if pool.is_pair else 0
+        host = self._hosts[source]
+        if target in self._hosts:
+            pool = self._pool_of[host]
+            return pool.is_pair if pool is self._pool_of[self._hosts[target]] else -1
+        # The target's host is unknown, but it should be in the target's module.
+        partner = self._target_of.get(host)
+        return partner is not None and names.module_of(partner.path) == names.module_of(target.path)
 
     def _nearness(self, source: Layer, target: Layer) -> float:
         place = self._target_place[target]
@@ -114,11 +116,6 @@ class Guesser:
         kernels = [source for source in self._target_of if not source.is_norm]
         places = [theirs.place[self._target_of[source]] for source in ours.sort(kernels)]
         return sum(first > second for first, second in pairwise(places))
-
-
-def _hosts(model: Model, *, is_source: bool) -> Mapping[Layer, Layer]:
-    widths = layouts.widths(model, is_source=is_source)
-    return hosts_by_order(model, widths) | hosts_by_name(model, widths)
 
 
 def _lines(model: Model, order: Order) -> Iterator[Sequence[Layer]]:

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 
-from lightconv.drafting import names
+from lightconv.drafting import layouts, names
 from lightconv.drafting.layers import Layer, Model
+
+
+def hosts_of(source: Model, target: Model) -> dict[Layer, Layer]:
+    """The likeliest host of each norm of both models, where there is one."""
+    hosts: dict[Layer, Layer] = {}
+    for model in (source, target):
+        widths = layouts.widths(model, is_source=model is source)
+        hosts |= hosts_by_order(model, widths) | hosts_by_name(model, widths)
+    return hosts
 
 
 def hosts_by_name(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, Layer]:
@@ -18,10 +27,14 @@ def hosts_by_name(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, La
     """
     candidates: dict[Hashable, list[Layer]] = defaultdict(list)
     for layer in model.layers:
-        if not layer.is_norm and layer in width_of:
-            for scope in _scopes(layer):
-                candidates[width_of[layer], scope].append(layer)
-                candidates[width_of[layer], scope, names.numbers_of(layer.path)].append(layer)
+        if layer.is_norm:
+            continue
+        # In any layout, the outputs are the first axis or the last.
+        shape = layer.main.shape
+        widths = {width_of[layer]} if layer in width_of else {shape[0], shape[-1]}
+        for width, scope in product(widths, _scopes(layer)):
+            candidates[width, scope].append(layer)
+            candidates[width, scope, names.numbers_of(layer.path)].append(layer)
 
     hosts = {}
     for norm in model.layers:
@@ -31,7 +44,7 @@ def hosts_by_name(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, La
         found = candidates.get((norm.size, scope), [])
         if len(found) > 1:
             found = candidates.get((norm.size, scope, names.numbers_of(norm.path)), [])
-        if len(found) == 1:
+        if len(found) == 1 and not _is_numbered_later(found[0], norm):
             hosts[norm] = found[0]
     return hosts
 
@@ -45,6 +58,13 @@ def hosts_by_order(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, L
         for previous, layer in pairwise(model.layers)
         if layer.is_norm and not previous.is_norm and width_of.get(previous) == layer.size
     }
+
+
+def _is_numbered_later(layer: Layer, norm: Layer) -> bool:
+    """In a block that begins with its norm, `conv3` has the width of `norm1` but is no host."""
+    depth = names.shared_depth(layer.path, norm.path)
+    theirs = names.numbers_of(norm.path[depth:])
+    return bool(theirs) and names.numbers_of(layer.path[depth:]) > theirs
 
 
 def _scopes(layer: Layer) -> Iterator[names.Path]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 Path = tuple[str | int, ...]
 """`res2_0/branch2b` is ("res", 2, 0, "/", "branch", 2, 1, END). Letters that count are numbers."""
@@ -101,6 +101,17 @@ def scopes_of(path: Path) -> list[Path]:
         for depth, token in enumerate(path[:-1], start=1)
         if token == _STEP or isinstance(token, int) or _STEP not in path[depth:]
     ]
+
+
+def module_of(path: Path) -> Path:
+    """The path up to its last separator, which is empty for a flat name."""
+    ends = [depth for depth, token in enumerate(path, start=1) if token == _STEP]
+    return path[: max(ends, default=0)]
+
+
+def later_numbers(path: Path, depth: int) -> tuple[int, ...]:
+    """The numbers after the token at `depth`, as far as the next separator."""
+    return numbers_of(tuple(takewhile(lambda token: token != _STEP, path[depth + 1 :])))
 
 
 def meaning_of(word: str) -> str:

@@ -1,16 +1,17 @@
 """Evidence from order: the numbers in names, and the order in which a file lists its layers.
 
 Order often misleads. Keras lists parallel branches by depth, and a port may define a shortcut
-first or last. So an order is used in a module only if no settled pair in any module of that
-kind contradicts it.
+first or last. So an order is used in a module only if, taken at its word, it would put no pair
+out of order in any module of that kind.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from lightconv.drafting import names
 from lightconv.drafting.layers import Layer, Listing, Model
@@ -33,6 +34,10 @@ class Order:
     def compares(self, first: Layer, second: Layer) -> bool:
         """Whether this order says anything about the two."""
         return self.listing is not None or names.part_at_number(first.path, second.path)
+
+    def ranks(self, layers: Sequence[Layer]) -> bool:
+        """Whether this order compares each of the sorted layers with the next."""
+        return all(self.compares(first, second) for first, second in pairwise(layers))
 
     def is_binding(self, first: Layer, second: Layer) -> bool:
         """Whether the two are in this order by the network's nature, and not an author's whim."""
@@ -58,23 +63,34 @@ def by_order(pools: list[Pool], ours: Order, theirs: Order) -> list[Pool]:
     A pool is cut only between its outermost target modules, so that blocks are settled before
     their insides, and can bear witness about them.
     """
-    return split_open(pools, _Alignment(pairs_in(pools), ours, theirs).cut)
+    return split_open(pools, _Alignment(pools, ours, theirs).cut)
 
 
 class _Alignment:
-    """A source's order and a target's, with what the settled pairs say of them."""
+    """A source's order and a target's, with what the pools say of them."""
 
-    def __init__(self, settled: Mapping[Layer, Layer], ours: Order, theirs: Order) -> None:
+    def __init__(self, pools: list[Pool], ours: Order, theirs: Order) -> None:
         self._ours, self._theirs = ours, theirs
+        settled = pairs_in(pools)
         self._settled = [(source, settled[source]) for source in ours.sort(list(settled))]
         self._places = [ours.place[source] for source, _ in self._settled]
-        self._shuffled = self._find_shuffled_modules()
+        self._shuffled = self._find_shuffled_modules(self._pair_on_trial(pools))
 
-    def _find_shuffled_modules(self) -> set[names.Path]:
+    def _pair_on_trial(self, pools: list[Pool]) -> dict[Layer, Layer]:
+        """The settled pairs, and those that would follow if both orders could be trusted."""
+        pairs: dict[Layer, Layer] = {}
+        for pool in pools:
+            sources, targets = self._ours.sort(pool.sources), self._theirs.sort(pool.targets)
+            if pool.is_balanced and self._ours.ranks(sources) and self._theirs.ranks(targets):
+                pairs.update(zip(sources, targets, strict=True))
+        return pairs
+
+    def _find_shuffled_modules(self, pairs: Mapping[Layer, Layer]) -> set[names.Path]:
         """The templates of the target modules whose children the source has in another order."""
         shuffled = set()
         latest: dict[names.Path, tuple[Layer, Layer]] = {}
-        for source, target in self._settled:
+        for source in self._ours.sort(list(pairs)):
+            target = pairs[source]
             scopes = [target.path[:depth] for depth in range(len(target.path))]
             for earlier_source, earlier in {latest[scope] for scope in scopes if scope in latest}:
                 if (
@@ -93,6 +109,8 @@ class _Alignment:
         depths = _depths(targets)
         outermost = min(depths)
         if targets[0].template[:outermost] in self._shuffled:
+            return [pool]
+        if self._ours.listing is None and _crosswise(sources, targets):
             return [pool]
 
         cuts = [
@@ -116,6 +134,41 @@ class _Alignment:
         between = self._settled[start : min(stop, start + _MOST_WITNESSES)]
         low, high = (self._theirs.place[layer] for layer in targets)
         return any(low < self._theirs.place[witness] < high for _, witness in between)
+
+
+def by_inner_number(pools: list[Pool], ours: Order, theirs: Order) -> list[Pool]:
+    """A guess: group by a later number of flat names, if it counts more things than the first."""
+
+    def regroup(pool: Pool) -> list[Pool]:
+        sources = ours.sort(pool.sources)
+        pieces = _crosswise(sources, theirs.sort(pool.targets)) if pool.is_balanced else []
+        return pieces if len(pieces) > len(_outermost_groups(sources)) else [pool]
+
+    return split_open(pools, regroup)
+
+
+def _crosswise(sources: list[Layer], targets: list[Layer]) -> list[Pool]:
+    """Another reading of flat names, in which a later number is the outer one. Empty if none fits.
+
+    Of `conv1_0`, `conv1_1`, `conv2_0` and `conv2_1`, either number may count the blocks.
+    """
+    blocks = _outermost_groups(targets)
+    depth = min(_depths(sources))
+    later = {source: names.later_numbers(source.path, depth) for source in sources}
+    for column in range(1, min(map(len, later.values())) + 1):
+        by_number = defaultdict(list)
+        for source in sources:
+            by_number[later[source][-column]].append(source)
+        groups = [by_number[number] for number in sorted(by_number)]
+        is_other_reading = [source for group in groups for source in group] != sources
+        if is_other_reading and list(map(len, groups)) == list(map(len, blocks)):
+            return [Pool(group, block) for group, block in zip(groups, blocks, strict=True)]
+    return []
+
+
+def _outermost_groups(layers: list[Layer]) -> list[list[Layer]]:
+    depth = min(_depths(layers))
+    return [list(group) for _, group in groupby(layers, lambda layer: layer.path[depth])]
 
 
 def _depths(layers: Sequence[Layer]) -> list[int]:

@@ -20,8 +20,9 @@ from itertools import product
 
 from lightconv.drafting import clues
 from lightconv.drafting.guessing import Guesser
+from lightconv.drafting.hosts import hosts_of
 from lightconv.drafting.layers import Layer, Model
-from lightconv.drafting.order import by_order, orders_of
+from lightconv.drafting.order import by_inner_number, by_order, orders_of
 from lightconv.drafting.pools import Pool, pairs_in
 
 _LEADS = (1.0, 1.0, 0.5, 0.5, 0.25, 0.1, 0.0)
@@ -42,10 +43,11 @@ class Pair:
 
 def pair_layers(source: Model, target: Model) -> list[Pair]:
     """Pair as many layers as their sizes allow. The result is in the target's order."""
+    hosts = hosts_of(source, target)
     steps = [clues.by_words, clues.by_direction, clues.by_scopes] + [
         partial(by_order, ours=ours, theirs=theirs)
         for ours, theirs in product(orders_of(source), orders_of(target))
-    ]
+    ] + [partial(clues.by_hosts, hosts=hosts)]
 
     def follow_clues(pools: list[Pool]) -> list[Pool]:
         """Use each clue only when the firmer ones before it have nothing to add."""
@@ -56,10 +58,11 @@ def pair_layers(source: Model, target: Model) -> list[Pair]:
             pools = finer
         return pools
 
-    certain = pools = follow_clues(clues.by_shape(source, target))
+    certain = follow_clues(clues.by_shape(source, target))
+    pools = follow_clues(by_inner_number(certain, orders_of(source)[0], orders_of(target)[0]))
     for lead in _LEADS:
         if any(pool.is_open for pool in pools):
-            pools = Guesser(source, target, pools).settle(lead)
+            pools = Guesser(source, target, pools, hosts).settle(lead)
 
     source_of = {theirs: ours for ours, theirs in pairs_in(pools).items()}
     pool_of = {layer: pool for pool in certain for layer in pool.targets}
