@@ -23,6 +23,7 @@ from lightconv.version import VERSION as __version__
 if TYPE_CHECKING:
     from lightconv.api.checkpoint import Checkpoint, Tensor, open
     from lightconv.api.conversion import convert
+    from lightconv.api.drafting import Draft, draft
     from lightconv.api.recipes import describe_recipe, list_recipes
     from lightconv.api.reports import RecipeInfo, Report, Verification
     from lightconv.api.verification import verify
@@ -31,6 +32,7 @@ __all__ = [
     "CastError",
     "Checkpoint",
     "DamagedError",
+    "Draft",
     "LightconvError",
     "LimitError",
     "MismatchError",
@@ -46,6 +48,7 @@ __all__ = [
     "__version__",
     "convert",
     "describe_recipe",
+    "draft",
     "list_recipes",
     "open",
     "verify",
@@ -55,6 +58,7 @@ __all__ = [
 _HOMES = {
     "checkpoint": ("Checkpoint", "Tensor", "open"),
     "conversion": ("convert",),
+    "drafting": ("Draft", "draft"),
     "recipes": ("describe_recipe", "list_recipes"),
     "reports": ("RecipeInfo", "Report", "Verification"),
     "verification": ("verify",),

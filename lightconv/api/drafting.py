@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from lightconv.api import arguments
 from lightconv.api.reading import read_model, read_source
 from lightconv.api.spelling import respell, respelling_errors
+from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.drafting import sides
 from lightconv.drafting.recipe import Draft, draft_alone, draft_like
-from lightconv.errors import OutputError, UsageError
+from lightconv.errors import OutputError, PlanError, SourceError, UsageError
 from lightconv.families import library
-from lightconv.plan.build import build
+from lightconv.plan.selection import Selection
 from lightconv.plan.settings import Settings
+from lightconv.plan.target import Target
 from lightconv.storage import system
 from lightconv.storage.disk import unwritable
 from lightconv.storage.workspace import Workspace
+
+__all__ = ["Draft", "draft"]
 
 
 @respelling_errors
@@ -27,7 +32,7 @@ def draft(
     source: arguments.PathLike,
     output: arguments.PathLike | None = None,
     *,
-    like: arguments.PathLike | None = None,
+    like: object = None,
     ema: bool = False,
     include: arguments.Globs = (),
     exclude: arguments.Globs = (),
@@ -36,9 +41,9 @@ def draft(
 ) -> Draft:
     """Draft a recipe that turns `source` into the tensors of the model `like`.
 
-    Only names, shapes and order are read. With no `like`, the draft is a skeleton to fill in. With
-    an `output`, which ends in `.toml`, the recipe is also written there. Raises `PlanError` if the
-    two are not the same network.
+    Only names, shapes and order are read. `like` is a path, a model with `state_dict()`, or such
+    a dict; without it, the draft is a skeleton to fill in. With an `output`, which ends in `.toml`,
+    the recipe is also written there. Raises `PlanError` if the two are not the same network.
     """
     settings = Settings().overridden(
         ema=ema, include=include, exclude=exclude, dequantize=dequantize
@@ -48,17 +53,44 @@ def draft(
         if path:
             _check_output(path, force)
         _, catalog = read_source(source, workspace.folder, listing_only=True)
-        kept = build(catalog, library.builtin("weights"), settings)
-        spellings = sides.read_source(catalog, kept)
+        selection = _select(catalog, settings)
+        spellings = sides.read_source(catalog, selection)
         if like is None:
             result = draft_alone(spellings[0], preface=_preface(catalog.label, settings))
         else:
-            model = read_model(arguments.path(like, "--like"), workspace.folder)
-            preface = _preface(f"{catalog.label} for {model.label}", settings)
-            result = draft_like(spellings, sides.read_target(model), preface=preface)
+            label, target = _read_like(like, workspace.folder)
+            preface = _preface(f"{catalog.label} for {label}", settings)
+            result = draft_like(spellings, target, preface=preface)
         if path:
             _save(result.recipe, path, force)
-    return replace(result, notices=[respell(notice) for notice in result.notices])
+    notices = [*catalog.notices, *_advice(selection, settings), *result.notices]
+    return replace(result, notices=[respell(notice) for notice in notices])
+
+
+def _select(catalog: Catalog, settings: Settings) -> Selection:
+    if catalog.lacks_weights:
+        raise SourceError(catalog.lacks_weights)
+    selection = Selection(catalog, library.builtin("torch"), settings)
+    if selection.shadows.are_alone and not settings.ema:
+        raise PlanError(f"{catalog.label} holds only the EMA shadows of its weights. Pass --ema.")
+    if not any(map(selection.filter.admits, selection.weights)):
+        raise PlanError(f"{catalog.label}: no weight is left. Check the source and any filters.")
+    return selection
+
+
+def _read_like(like: object, scratch: Callable[[], Path]) -> tuple[str, sides.TargetSide]:
+    """The model's label, and its tensors."""
+    if isinstance(like, str | os.PathLike):
+        catalog = read_model(arguments.path(like, "--like"), scratch)
+        return catalog.label, sides.read_target(Target.of_catalog(catalog), format=catalog.format)
+    target = Target.of_object(like)
+    return target.label, sides.read_target(target, format=None)
+
+
+def _advice(selection: Selection, settings: Settings) -> Iterator[str]:
+    weights = selection.weights.values()
+    if not settings.dequantize and any(tensor.quantization for tensor in weights):
+        yield "The source has quantized weights. Pass --dequantize when you convert it."
 
 
 def _preface(subject: str, settings: Settings) -> list[str]:

@@ -82,7 +82,9 @@ class _NameIndex:
             start = bisect_left(numbers, tuple(span.start for span in box))
             stop = bisect_left(numbers, tuple(span.stop for span in box[:1]))
             inside = (
-                numbers[at] for at in range(start, stop) if all(map(range.__contains__, box, numbers[at]))
+                numbers[at]
+                for at in range(start, stop)
+                if all(map(range.__contains__, box, numbers[at]))
             )
             if any(count > len(rows) for count, _ in enumerate(inside, start=1)):
                 return False
@@ -99,7 +101,9 @@ def _fold_series(rows: list[_Row], index: _NameIndex) -> list[Folded]:
     else:
         runs = _runs(rows, varying[0]) if varying else [rows]
         divisions = [runs if len(runs) > 1 else [[row] for row in rows]]
-    outcomes = [[rule for part in parts for rule in _fold_series(part, index)] for parts in divisions]
+    outcomes = [
+        [rule for part in parts for rule in _fold_series(part, index)] for parts in divisions
+    ]
     return min(outcomes, key=len)
 
 
@@ -120,7 +124,9 @@ def _runs(rows: list[_Row], column: int) -> list[list[_Row]]:
     rows = sorted(rows, key=lambda row: int(row.inputs[column]))
     runs, pace = [[rows[0]]], None
     for previous, row in pairwise(rows):
-        steps = [int(new) - int(old) for old, new in zip(previous.outputs, row.outputs, strict=True)]
+        steps = [
+            int(new) - int(old) for old, new in zip(previous.outputs, row.outputs, strict=True)
+        ]
         is_next = int(row.inputs[column]) == int(previous.inputs[column]) + 1
         if is_next and min(steps, default=0) >= 0 and pace in (None, steps):
             runs[-1].append(row)

@@ -20,11 +20,13 @@ _WORDS, _HOSTS = 2.0, 1.5
 class Guesser:
     """Scores a source against a target, in the light of the pairs that are settled."""
 
-    def __init__(self, source: Model, target: Model, pools: list[Pool], hosts: Mapping[Layer, Layer]) -> None:
+    def __init__(
+        self, source: Model, target: Model, pools: list[Pool], hosts: Mapping[Layer, Layer]
+    ) -> None:
         self._pools = pools
         self._target_of = pairs_in(pools)
         self._ours, self._theirs = min(
-            product(orders_of(source), reversed(orders_of(target))),
+            product(reversed(orders_of(source)), reversed(orders_of(target))),
             key=lambda orders: self._count_reversals(*orders),
         )
         self._hosts = hosts

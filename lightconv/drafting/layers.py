@@ -10,8 +10,8 @@ from enum import Enum
 from functools import cached_property
 from math import prod
 
-from lightconv.drafting import names
 from lightconv.core.layout import Shape
+from lightconv.drafting import names
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from lightconv.drafting.layers import Layer, Model, Slot, Weight
 from lightconv.core.layout import Shape
+from lightconv.drafting.layers import Layer, Model, Slot, Weight
 
 Operation = Mapping[str, Any]
 """As in a recipe, such as `{"permute": [1, 0]}`. An operand is a `Weight`."""

@@ -44,10 +44,14 @@ class Pair:
 def pair_layers(source: Model, target: Model) -> list[Pair]:
     """Pair as many layers as their sizes allow. The result is in the target's order."""
     hosts = hosts_of(source, target)
-    steps = [clues.by_words, clues.by_direction, clues.by_scopes] + [
-        partial(by_order, ours=ours, theirs=theirs)
-        for ours, theirs in product(orders_of(source), orders_of(target))
-    ] + [partial(clues.by_hosts, hosts=hosts)]
+    steps = (
+        [clues.by_words, clues.by_direction, clues.by_scopes]
+        + [
+            partial(by_order, ours=ours, theirs=theirs)
+            for ours, theirs in product(orders_of(source), orders_of(target))
+        ]
+        + [partial(clues.by_hosts, hosts=hosts)]
+    )
 
     def follow_clues(pools: list[Pool]) -> list[Pool]:
         """Use each clue only when the firmer ones before it have nothing to add."""

@@ -77,7 +77,9 @@ def draft_alone(source: SourceSide, *, preface: Sequence[str]) -> Draft:
     return replace(draft, pairs=[replace(pair, sure=False) for pair in draft.pairs])
 
 
-def _best_mapping(spellings: Sequence[SourceSide], target: TargetSide) -> tuple[SourceSide, Mapping]:
+def _best_mapping(
+    spellings: Sequence[SourceSide], target: TargetSide
+) -> tuple[SourceSide, Mapping]:
     """Use the first spelling of the source's names, unless another says more.
 
     A key such as `attention/query_dense` can tell what the layer name `dense_7` does not.

@@ -51,7 +51,10 @@ def _from_keras(source: Layer, target: Layer, *, is_gru: bool) -> list[Supply]:
             doubt = "a GRU with one bias resets before its matrix, and nn.GRU after it"
     elif bias.size == 2 * wanted[0].size:
         for part, half in enumerate(wanted):
-            take: list[Operation] = [{"reshape": [-1]}, {"chunk": {"axis": 0, "part": part, "of": 2}}]
+            take: list[Operation] = [
+                {"reshape": [-1]},
+                {"chunk": {"axis": 0, "part": part, "of": 2}},
+            ]
             supplies.append(Supply(half, bias, [*take, *gates]))
         if len(bias.shape) == 1:
             doubt = 'a CuDNN layer stores each gate transposed; try `use = "torch"`'

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lightconv.core.text import examples
 from lightconv.drafting.layers import Weight
 from lightconv.drafting.supply import Port, Supply
-from lightconv.core.text import examples
 
 Body = dict[str, Any]
 """The keys of a rule other than `match`."""
@@ -91,7 +91,9 @@ class RuleBook:
             for source, supplies in shared.items()
         ]
         definition += [
-            _filling(constant, spell(constant.target.name), leaf_by_shape.get(constant.target.shape))
+            _filling(
+                constant, spell(constant.target.name), leaf_by_shape.get(constant.target.shape)
+            )
             for constant in constants
         ]
         layer = self._name_layer(definition, _kind(written))
@@ -120,7 +122,7 @@ def escape_pattern(text: str) -> str:
 
 def _common_scope(names: list[str]) -> str:
     """The longest start that the names share and that ends in a separator."""
-    common = os.path.commonprefix(names)
+    common = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
     scope = re.match(r".*[/.]" if re.search("[/.]", common) else r".*_", common, re.DOTALL)
     return scope[0] if scope else ""
 

@@ -7,16 +7,23 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.catalog import Catalog, ObjectGraph
+from lightconv.core.expression import stored
+from lightconv.core.names import without_suffix
 from lightconv.core.role import Role, Use
+from lightconv.core.tensor import Tensor
 from lightconv.drafting import layers, layouts
 from lightconv.drafting.layers import Listing, Model, Weight
-from lightconv.plan.model import Plan
+from lightconv.plan.selection import Selection
+from lightconv.plan.target import Target
+from lightconv.torch.names import Naming
 
 _LISTINGS = {
     **dict.fromkeys(("graphdef", "hdf5", "keras", "tfjs", "tflite"), Listing.FLOW),
     "pytorch": Listing.DEFINITION,
 }
 """What the order of a format's tensors means, unless a writer has sorted them."""
+_BUFFERS = ("num_batches_tracked", "_ids", "_index")
+"""How the names end of the integers that PyTorch's modules keep beside their weights."""
 _NUMBERED = re.compile(r"(?:layer_with_weights-|layer-)?([0-9]{1,9})")
 _IN_NUMBERED_LAYER = re.compile(r"(?:layer_with_weights-|_operations/)[0-9]+/[^/]+$")
 
@@ -43,37 +50,49 @@ class TargetSide:
     """For a tied weight, its further names."""
 
 
-def read_source(catalog: Catalog, kept: Plan) -> list[SourceSide]:
-    """Describe the tensors that `kept`, a plan with the recipe `weights`, would write.
+def read_source(catalog: Catalog, selection: Selection) -> list[SourceSide]:
+    """Describe the weights that a conversion with this selection would hand to a recipe.
 
     A source with layer names can be read in two ways: by those, which comes first, and by its keys.
     """
-    catalog.describe()
-    names = {output.sources[0]: output.name for output in kept.outputs}
-    keys, listing = _order(catalog, names)
-    tensors = [catalog.tensors[key] for key in keys]
+    tensors = selection.weights
+    keys, listing = _order(
+        catalog, {key: tensors[key] for key in filter(selection.filter.admits, tensors)}
+    )
 
-    def side(spelling: Mapping[str, str]) -> SourceSide:
+    def side(names: Mapping[str, str], *, has_layer_names: bool) -> SourceSide:
         found = {
-            Weight(spelling[tensor.name], tensor.shape, _layout(tensor.role)): tensor.name
-            for tensor in tensors
+            Weight(names[key], tensors[key].shape, _layout(tensors[key].role)): tensors[key]
+            for key in keys
         }
-        model = layers.group(list(found), listing)
-        return SourceSide(model=model, keys=found, has_layer_names=spelling is not names)
+        learnt = [weight for weight, tensor in found.items() if _is_learnt(tensor)]
+        return SourceSide(
+            model=layers.group(learnt, listing),
+            keys={weight: tensor.name for weight, tensor in found.items()},
+            has_layer_names=has_layer_names,
+        )
 
-    layer_names = {tensor.name: (*tensor.aliases, names[tensor.name])[0] for tensor in tensors}
-    if layer_names != names and len(set(layer_names.values())) == len(names):
-        return [side(layer_names), side(names)]
-    return [side(names)]
+    plain = {key: without_suffix(key) for key in tensors}
+    layer_names = Naming(tensors, lambda key: stored(tensors[key])).names
+    sides = [side(plain, has_layer_names=False)]
+    if layer_names != plain and len(set(layer_names.values())) == len(plain):
+        sides.insert(0, side(layer_names, has_layer_names=True))
+    return sides
 
 
-def _order(catalog: Catalog, keys: Collection[str]) -> tuple[list[str], Listing]:
+def _is_learnt(tensor: Tensor) -> bool:
+    return (tensor.dtype.is_float or bool(tensor.quantization)) and 0 not in tensor.shape
+
+
+def _order(catalog: Catalog, tensors: Mapping[str, Tensor]) -> tuple[list[str], Listing]:
     """The keys in the best order that the file has, and what that order means."""
     if graph := catalog.object_graph():
-        return _object_order(graph, keys)
-    listed = [key for key in catalog.tensors if key in keys]
-    listing = _LISTINGS.get(catalog.format, Listing.ARBITRARY)
-    return listed, Listing.ARBITRARY if _is_sorted(listed) else listing
+        return _object_order(graph, tensors)
+    listed = [key for key in catalog.order or catalog.tensors if key in tensors]
+    listing = Listing.FLOW if catalog.order else _LISTINGS.get(catalog.format)
+    if listing is None or len(listed) < len(tensors) or _is_sorted(listed):
+        return list(tensors), Listing.ARBITRARY
+    return listed, listing
 
 
 def _object_order(graph: ObjectGraph, keys: Collection[str]) -> tuple[list[str], Listing]:
@@ -114,20 +133,18 @@ def _layout(role: Role | None) -> str | None:
     return None
 
 
-def read_target(catalog: Catalog) -> TargetSide:
-    """Describe a model's state dict. Its metadata gives the twin of each tied name."""
-    weights = {name: Weight(name, tensor.shape) for name, tensor in catalog.tensors.items()}
-    twins: dict[str, list[Weight]] = {}
-    for name, kept in catalog.metadata.items():
-        if name in weights and kept in weights and name != kept:
-            twins.setdefault(kept, []).append(weights[name])
-
+def read_target(target: Target, *, format: str | None) -> TargetSide:
+    """Describe a state dict, which was read from a file of this `format` or else from memory."""
+    weights = {name: Weight(name, shape) for name, shape in target.shapes.items()}
+    twins = {first: [weights[name] for name in others] for first, *others in target.tied}
     repeated = {twin for found in twins.values() for twin in found}
-    learnt = [
-        weight
-        for name, weight in weights.items()
-        if catalog.tensors[name].dtype.is_float and weight not in repeated
-    ]
-    _, listing = _order(catalog, weights)
+    distinct = [weight for weight in weights.values() if weight not in repeated]
+    learnt = [weight for weight in distinct if weight.size and not weight.leaf.endswith(_BUFFERS)]
+
+    if format == "safetensors":
+        # It is sorted, and what loads such a file refuses the second name of a tied weight.
+        model = layers.group(learnt, Listing.ARBITRARY)
+        return TargetSide(model=model, weights=distinct, twins={})
+    listing = Listing.ARBITRARY if _is_sorted(list(weights)) else Listing.DEFINITION
     model = layers.group(learnt, listing)
     return TargetSide(model=model, weights=list(weights.values()), twins=twins)

@@ -35,7 +35,9 @@ def supply_layer(source: Layer, target: Layer, conventions: Conventions) -> list
             return _copy(source.main, target.main)
         shared = [slot for slot in target.weights if slot in source.weights]
         return [
-            supply for slot in shared for supply in _copy(source.weights[slot], target.weights[slot])
+            supply
+            for slot in shared
+            for supply in _copy(source.weights[slot], target.weights[slot])
         ]
 
     kernels = _kernel_pairs(source, target)
@@ -92,7 +94,9 @@ def _join(kernels: list[Supply], source: Layer, target: Layer) -> list[Supply]:
     biases = [part.weights[Slot.BIAS] for part in source.parts if Slot.BIAS in part.weights]
     wanted = target.weights.get(Slot.BIAS)
     if wanted and wanted.shape == (sum(bias.size for bias in biases),):
-        flat = [Supply(wanted, bias, layouts.reshaping(bias.shape, (bias.size,))) for bias in biases]
+        flat = [
+            Supply(wanted, bias, layouts.reshaping(bias.shape, (bias.size,))) for bias in biases
+        ]
         supplies.append(_concatenated(flat, wanted, 0, doubt))
     return supplies
 

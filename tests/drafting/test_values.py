@@ -82,7 +82,11 @@ def test_a_square_embedding_is_not_transposed(drafted):
 
 
 def test_a_separable_convolution_fills_two_layers(drafted):
-    source = {"s/depthwise_kernel": (3, 3, 2, 1), "s/pointwise_kernel": (1, 1, 2, 5), "s/bias": (5,)}
+    source = {
+        "s/depthwise_kernel": (3, 3, 2, 1),
+        "s/pointwise_kernel": (1, 1, 2, 5),
+        "s/bias": (5,),
+    }
     result = drafted(source, {"dw.weight": (2, 1, 3, 3)} | torch_conv("pw", 1, 2, 5, bias=True))
     assert_array_equal(result.output["pw.bias"], result.source["s/bias"])
 

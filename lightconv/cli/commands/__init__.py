@@ -1,6 +1,8 @@
 """A module for each verb, with its flags and how its result reads."""
 
-from lightconv.cli.commands import convert, inspect, recipes, verify
+from lightconv.cli.commands import convert, draft, inspect, recipes, verify
 
 CONVERT = convert.COMMAND
-COMMANDS = {module.COMMAND.name: module.COMMAND for module in (convert, inspect, verify, recipes)}
+COMMANDS = {
+    module.COMMAND.name: module.COMMAND for module in (convert, draft, inspect, verify, recipes)
+}
