@@ -14,7 +14,6 @@ from lightconv.api.reading import read_safetensors
 from lightconv.api.reports import Dropped, Report, Written
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.text import quote
-from lightconv.engine.bridge import expression_of
 from lightconv.engine.job import Budget, Job, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
 from lightconv.engine.workers import Progress
@@ -160,7 +159,7 @@ def _unpacking_place(destination: Destination, source: arguments.PathLike) -> Pa
 
 
 def _space_needed(plan: Plan, files: _Files) -> int:
-    scratch = scratch_needed(map(expression_of, plan.outputs))
+    scratch = scratch_needed(output.expression for output in plan.outputs)
     weights = sum(shard.nbytes for shard in files.shards)
     return weights + sum(map(len, files.small.values())) + scratch
 
@@ -190,7 +189,7 @@ def _write(
 def _jobs(shard: Shard, sink: Sink) -> Iterator[Job]:
     offset = len(shard.header)
     for output in shard.outputs:
-        yield Job(expression_of(output), sink, offset)
+        yield Job(output.expression, sink, offset)
         offset += output.nbytes
 
 

@@ -14,7 +14,6 @@ from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import expression
 from lightconv.core.catalog import Catalog
 from lightconv.core.text import count, listing, quote
-from lightconv.engine.bridge import expression_of
 from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
@@ -75,7 +74,7 @@ def verify(
             catalog, plan = planned.catalog, planned.plan
         pairs, differences = _pair(plan, stored) if plan and stored else ([], [])
         # Comparing a tensor checks it too.
-        read = {entry.name for out, _ in pairs for entry in expression.sources(expression_of(out))}
+        read = {entry.name for out, _ in pairs for entry in expression.sources(out.expression)}
         rest = [tensor for name, tensor in catalog.tensors.items() if name not in read]
         total = sum(tensor.nbytes for tensor in rest) + sum(out.nbytes for out, _ in pairs)
         engine = Engine([catalog], budget, workspace.folder, total=total, progress=progress)
@@ -163,7 +162,7 @@ def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]],
             )
             differences.append(Difference(output.name, problem))
         else:
-            pairs.append((output, Comparison(expression_of(output), expression.stored(found))))
+            pairs.append((output, Comparison(output.expression, expression.stored(found))))
     planned = {output.name for output in plan.outputs}
     extra = [name for name in stored.tensors if name not in planned]
     return pairs, differences + [Difference(name, "extra in the output") for name in extra]

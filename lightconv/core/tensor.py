@@ -11,7 +11,7 @@ from lightconv.core import limits
 from lightconv.core.blob import CHUNK, Blob
 from lightconv.core.checksum import CRC32C, Algorithm
 from lightconv.core.dtypes import DType
-from lightconv.core.layout import Layout, Shape, View
+from lightconv.core.layout import Shape, View
 from lightconv.core.quantization import Quantization
 from lightconv.core.role import Role
 
@@ -74,15 +74,11 @@ class Tensor(NamedTuple):
     def stored_shape(self) -> Shape:
         return self.order.base if self.order else self.shape
 
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.shape, (self.order,)) if self.order else _row_major(self.shape)
-
 
 @lru_cache(maxsize=1024)
-def _row_major(shape: Shape) -> Layout:
+def _interned(shape: Shape) -> Shape:
     """A large model has few distinct shapes, and keeps one copy of each."""
-    return Layout(shape)
+    return shape
 
 
 def checked_shape(sizes: Sequence[int], file: Blob) -> Shape:
@@ -90,7 +86,7 @@ def checked_shape(sizes: Sequence[int], file: Blob) -> Shape:
     if sizes and min(sizes) < 0:
         raise file.damaged("a tensor has an axis of negative or unknown size")
     limits.ELEMENTS.check(prod(filter(None, sizes)), file.label)
-    return _row_major(tuple(sizes)).shape
+    return _interned(tuple(sizes))
 
 
 def whole(shape: Shape, payload: Span | Stream, block: Span | None = None) -> tuple[Box]:

@@ -12,6 +12,8 @@ from io import FileIO
 from pathlib import Path
 
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
+_READ_AHEAD = 128 << 10
+"""Linux cuts a longer request down to its read-ahead window, which by default is this long."""
 _seek_lock = threading.Lock()
 
 
@@ -70,6 +72,16 @@ def expect_scattered_reads(file: FileIO) -> None:
     if hasattr(os, "posix_fadvise"):
         with suppress(OSError):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def start_reading(file: FileIO, offset: int, length: int) -> bool:
+    """Have a range read into the page cache, without waiting. False if the system cannot."""
+    if not hasattr(os, "posix_fadvise"):
+        return False
+    with suppress(OSError):
+        for start in range(offset, offset + length, _READ_AHEAD):
+            os.posix_fadvise(file.fileno(), start, _READ_AHEAD, os.POSIX_FADV_WILLNEED)
+    return True
 
 
 def sync(descriptor: int) -> None:
