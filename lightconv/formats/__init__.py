@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
-from lightconv.formats import keras, pickle, safetensors, task, tensorflow, zip_checks
+from lightconv.formats import keras, npz, pickle, pytorch, safetensors, task, tensorflow, zip_checks
 from lightconv.formats.lookalikes import LOOKALIKES
 from lightconv.locate.format import Table
 from lightconv.locate.source import Source
@@ -23,6 +23,9 @@ FORMATS = [
     keras.KERAS,
     keras.HDF5,
     keras.INDEX,
+    pytorch.FORMAT,
+    pytorch.INDEX,
+    npz.FORMAT,
     task.FORMAT,
 ]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from lightconv.formats.pickle.start import is_old_pytorch
 from lightconv.formats.tensorflow import starts
 from lightconv.locate.format import Lookalike
 
@@ -31,6 +30,5 @@ LOOKALIKES = (
         "is a NumPy .npy file, which is not read. Save the arrays by name, with numpy.savez.",
         lambda head: head.startswith(b"\x93NUMPY"),
     ),
-    Lookalike("is a PyTorch file, which is not read.", is_old_pytorch),
     Lookalike("is a TFLite model, which is not read.", lambda head: head[4:8] == b"TFL3"),
 )

@@ -10,7 +10,7 @@ from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import BY_NAME, STRING, DType
-from lightconv.core.layout import Layout, Shape
+from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Span, Stream, Tensor, checked_shape, whole
 from lightconv.core.text import examples, quote
 from lightconv.errors import SourceError
@@ -37,18 +37,18 @@ def read(source: Source) -> Catalog:
         top = machine.run()
         if not isinstance(top, Dict):
             raise SourceError(
-                f"{file.label} is a pickle of {_describe(top)}, not of a dict of arrays. "
+                f"{file.label} is a pickle of {describe(top)}, not of a dict of arrays. "
                 "Save the arrays in a dict, under their names."
             )
         nested = []
         for name, value in _unwrapped(_items(top, machine, file), machine, file):
             if isinstance(value, Array):
                 try:
-                    catalog.add(_tensor(name, value, machine, file), file)
+                    catalog.add(array_tensor(name, value, machine, file), file)
                 except Malformed:
                     raise file.damaged(f"the array {quote(name)} does not parse") from None
             else:
-                catalog.skipped[name] = f"{_describe(value)}, not an array"
+                catalog.skipped[name] = f"{describe(value)}, not an array"
                 nested += [name] if _holds_arrays(value) else []
         if nested:
             catalog.notices.append(
@@ -70,7 +70,7 @@ def _items(mapping: Dict, machine: Machine, file: Blob) -> list[tuple[str, objec
                 return _scalar_name(key, machine, file)
             except (Malformed, ValueError):
                 raise file.damaged("a key does not parse") from None
-        raise SourceError(f"{file.label} has a key that is {_describe(key)}. Use names as keys.")
+        raise SourceError(f"{file.label} has a key that is {describe(key)}. Use names as keys.")
 
     return list(zip(map(name, mapping.items[::2]), mapping.items[1::2], strict=True))
 
@@ -104,7 +104,8 @@ def _unwrapped(
     return items
 
 
-def _describe(value: object) -> str:
+def describe(value: object) -> str:
+    """What a record stands for, as in "a list"."""
     kinds = {Text: "text", Dict: "a dict", Array: "one array", list: "a list", tuple: "a tuple"}
     if isinstance(value, int | float | complex):
         return "a number"
@@ -124,14 +125,15 @@ def _holds_arrays(value: object) -> bool:
     return False
 
 
-def _tensor(name: str, array: Array, machine: Machine, file: Blob) -> Tensor:
+def array_tensor(name: str, array: Array, machine: Machine, file: Blob) -> Tensor:
+    """Where an array's bytes lie in its pickle. Raises Malformed if the record makes no sense."""
     if not isinstance(array.dtype, ElementType) or len(array.dtype.state) < 2:
         raise Malformed
     dtype = _dtype(machine.string(array.dtype.code), name, file)
     stored, axes = _storage_order(checked_shape(_integers(array.shape), file), array, machine)
-    layout = Layout(stored).permute(axes)
+    view = View.whole(stored).permuted(axes)
     if not dtype.is_numeric:
-        return Tensor(name, dtype, layout.shape)
+        return Tensor(name, dtype, view.result)
     data, size = array.data, prod(stored) * dtype.size
     if not isinstance(data, Text):
         raise Malformed
@@ -140,10 +142,10 @@ def _tensor(name: str, array: Array, machine: Machine, file: Blob) -> Tensor:
     payload: Span | Stream = Span(file, data.offset, size)
     if data.spelling is not Spelling.RAW:
         payload = partial(data.decode, file, name, size)
-    order = layout.views[0] if layout.views else None
+    order = view if view.reorders else None
     big_endian = machine.string(array.dtype.state[1]) == ">"
-    boxes = whole(stored if order else layout.shape, payload)
-    return Tensor(name, dtype, layout.shape, boxes, big_endian, order)
+    boxes = whole(stored if order else view.result, payload)
+    return Tensor(name, dtype, view.result, boxes, big_endian, order)
 
 
 def _dtype(code: str, name: str, file: Blob) -> DType:

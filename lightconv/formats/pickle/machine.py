@@ -9,29 +9,28 @@ import pickle
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
+from typing import NoReturn
 
 from lightconv.core import limits
 from lightconv.core.blob import Handle, chunks
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
-from lightconv.formats.pickle import objects as objects
+from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.objects import Dict, Malformed
 from lightconv.formats.pickle.text import Spelling, Text
 from lightconv.formats.tensorflow.wire import Walker
 
-_EXTERNAL = (
-    pickle.PERSID,
-    pickle.BINPERSID,
-    pickle.EXT1,
-    pickle.EXT2,
-    pickle.EXT4,
-    pickle.NEXT_BUFFER,
-)
+_EXTERNAL = (pickle.EXT1, pickle.EXT2, pickle.EXT4, pickle.NEXT_BUFFER)
 _SHORT_LINE = 256
 _REFUSAL = "Only containers, numbers, text and NumPy arrays are read, and nothing in it was run."
 
 
 class Machine:
+    """Reads pickles of containers and NumPy arrays, and refuses any other class.
+
+    A subclass that knows more overrides the five methods from `look_up` to `external`.
+    """
+
     def __init__(self, handle: Handle) -> None:
         self._handle, self._file, self._walker = handle, handle.file, Walker(handle)
         self.position = 0
@@ -41,8 +40,9 @@ class Machine:
         self._opcodes = self._actions()
 
     def run(self) -> object:
-        """The object that the pickle describes, as records."""
+        """Return the object that the pickle at `position` describes, as records."""
         label = self._file.label
+        self._memo.clear()
         while True:
             start = self.position
             code = self._take(1)
@@ -53,6 +53,38 @@ class Machine:
             except (Malformed, LookupError, ValueError):
                 raise self._file.damaged(f"the opcode at byte {start:,} makes no sense") from None
             limits.PICKLE_STACK.check(len(self._stack) + len(self._marks), label)
+
+    def look_up(self, module: str, name: str) -> object:
+        """The record for a class or function."""
+        found = objects.look_up(module, name)
+        if found is None:
+            remedy = "load it yourself and save a plain dict of arrays"
+            if module.startswith("torch"):
+                remedy = "load it yourself and save its tensors with torch.save"
+            raise SourceError(
+                f"{self._file.label} is a pickle: it refers to {quote(f'{module}.{name}')}. "
+                f"{_REFUSAL} If you trust it, {remedy}."
+            )
+        return found
+
+    def call(self, function: object, arguments: object) -> object:
+        """The record for what calling `function` would return."""
+        return objects.call(function, arguments)
+
+    def set_state(self, target: object, state: object) -> None:
+        objects.set_state(target, state)
+
+    def items_of(self, target: object, kind: type) -> list[object]:
+        """The list to which the items of `target` are added. `kind` is `list` or `Dict`."""
+        if kind is list and isinstance(target, list):
+            return target
+        if kind is Dict and isinstance(target, Dict):
+            return target.items
+        raise Malformed
+
+    def external(self, identifier: object) -> object:
+        """The record for an object that is kept outside the pickle."""
+        self._refuse_external()
 
     def _actions(self) -> dict[bytes, Callable[[], object]]:
         stack, push, number, line = self._stack, self._stack.append, self._unsigned, self._line
@@ -115,12 +147,17 @@ class Machine:
             pickle.BINGET: lambda: push(self._memo[number(1)]),
             pickle.LONG_BINGET: lambda: push(self._memo[number(4)]),
             # Objects.
-            pickle.GLOBAL: self._named_global,
-            pickle.INST: self._instance,
-            pickle.STACK_GLOBAL: lambda: self._global(*map(self.string, self._pop(2))),
-            pickle.REDUCE: lambda: push(objects.call(*self._pop(2))),
-            pickle.BUILD: lambda: objects.set_state(stack[-2], stack.pop()),
-            **dict.fromkeys(_EXTERNAL, self._external),
+            pickle.GLOBAL: lambda: push(self._named_global()),
+            pickle.INST: lambda: self._construct([self._named_global(), *self._since_mark()]),
+            pickle.STACK_GLOBAL: lambda: push(self.look_up(*map(self.string, self._pop(2)))),
+            pickle.OBJ: lambda: self._construct(self._since_mark()),
+            pickle.REDUCE: lambda: push(self.call(*self._pop(2))),
+            pickle.NEWOBJ: lambda: push(self.call(*self._pop(2))),
+            pickle.NEWOBJ_EX: lambda: push(self.call(*self._pop(3)[:2])),
+            pickle.BUILD: lambda: self.set_state(stack[-2], stack.pop()),
+            pickle.BINPERSID: lambda: push(self.external(stack.pop())),
+            pickle.PERSID: self._refuse_external,
+            **dict.fromkeys(_EXTERNAL, self._refuse_external),
         }
 
     def string(self, value: object, limit: limits.Limit = limits.NAME) -> str:
@@ -195,10 +232,7 @@ class Machine:
         return self._pop(len(self._stack) - self._marks.pop())
 
     def _append(self, items: list[object]) -> None:
-        target = self._stack[-1]
-        if not isinstance(target, list):
-            raise Malformed
-        target += items
+        self.items_of(self._stack[-1], list).extend(items)
 
     def _dict(self) -> None:
         items = self._since_mark()
@@ -206,31 +240,19 @@ class Machine:
         self._set_items(items)
 
     def _set_items(self, items: list[object]) -> None:
-        target = self._stack[-1]
-        if not isinstance(target, Dict) or len(items) % 2:
+        if len(items) % 2:
             raise Malformed
-        target.items += items
+        self.items_of(self._stack[-1], Dict).extend(items)
 
     def _remember(self, slot: int) -> None:
         self._memo[slot] = self._stack[-1]
         limits.PICKLE_MEMO.check(len(self._memo), self._file.label)
 
-    def _named_global(self) -> None:
-        self._global(self._line().decode("latin-1"), self._line().decode("latin-1"))
+    def _named_global(self) -> object:
+        return self.look_up(self._line().decode("latin-1"), self._line().decode("latin-1"))
 
-    def _instance(self) -> None:
-        self._named_global()  # Refuses any class of the user's, by name.
-        raise Malformed
+    def _construct(self, class_and_arguments: list[object]) -> None:
+        self._stack.append(self.call(class_and_arguments[0], tuple(class_and_arguments[1:])))
 
-    def _global(self, module: str, name: str) -> None:
-        found = objects.look_up(module, name)
-        if found is None:
-            what = "PyTorch file, which is not read" if module.startswith("torch") else "pickle"
-            raise SourceError(
-                f"{self._file.label} is a {what}: it refers to {quote(f'{module}.{name}')}. "
-                f"{_REFUSAL} If you trust it, load it yourself and save a plain dict of arrays."
-            )
-        self._stack.append(found)
-
-    def _external(self) -> None:
+    def _refuse_external(self) -> NoReturn:
         raise SourceError(f"{self._file.label} refers to objects outside the pickle. {_REFUSAL}")

@@ -1,0 +1,176 @@
+"""The two layouts of a PyTorch file. Each has a pickle, and the storages' bytes apart from it.
+
+zip:    NAME/data.pkl, NAME/data/KEY for each storage, NAME/byteorder
+older:  pickles of a magic number, a version, the system, the object and the storages' keys;
+        then each storage, as a count of elements and its little-endian bytes
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lightconv.core.blob import Blob, Handle
+from lightconv.core.catalog import Catalog
+from lightconv.core.checksum import CRC32
+from lightconv.core.tensor import Span, Tensor
+from lightconv.core.text import examples, quote
+from lightconv.errors import DamagedError, SourceError
+from lightconv.formats.pickle.arrays import array_tensor, describe
+from lightconv.formats.pickle.objects import Array, Malformed
+from lightconv.formats.pickle.start import is_old_pytorch
+from lightconv.formats.pytorch import strides
+from lightconv.formats.pytorch.nesting import Leaf, Nesting
+from lightconv.formats.pytorch.records import Instance, Storage, Strided, TorchMachine
+from lightconv.locate import shard_index
+from lightconv.locate.folder import Folder
+from lightconv.locate.source import Source
+
+_PICKLES_BEFORE_THE_OBJECT = 3
+_COUNT_SIZE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Contents:
+    """One file's pickle, while it is open, and where each of its storages lies."""
+
+    file: Blob
+    pickle: Blob
+    machine: TorchMachine
+    top: object
+    storages: Mapping[str, Span]
+    is_big_endian: bool = False
+
+
+def read(source: Source) -> Catalog:
+    """List the tensors of one file, in the order in which they were saved."""
+    catalog = Catalog("pytorch", source.label, has_checksums=True)
+    _add_file(source.main, source, catalog)
+    return catalog
+
+
+def read_sharded(source: Source) -> Catalog:
+    """List the tensors of the shards that an index names."""
+    catalog = Catalog("pytorch", source.label, has_checksums=True)
+    homes = shard_index.weight_map(source.main)
+    for shard in source.folder.require(sorted(set(homes.values()))).values():
+        _add_file(shard, source, catalog)
+    if disputed := homes.keys() ^ catalog.tensors.keys():
+        raise source.main.damaged(f"it and the shards disagree about {quote(min(disputed))}")
+    return catalog
+
+
+def _add_file(file: Blob, source: Source, catalog: Catalog) -> None:
+    if is_old_pytorch(file.head()):
+        catalog.has_checksums = False
+        with file.open() as handle:
+            _add_tensors(_older_layout(handle, catalog), catalog)
+        return
+    members = source.unzipped(file)
+    pickle_name = next((name for name in members.names() if name.endswith("/data.pkl")), None)
+    if pickle_name is None:
+        raise file.damaged("it has no data.pkl")
+    pickle = members.blob(pickle_name)
+    pickle.check_crc32()
+    with pickle.open() as handle:
+        folder = pickle_name.removesuffix("data.pkl")
+        _add_tensors(_zip_layout(file, handle, members, folder), catalog)
+
+
+def _zip_layout(file: Blob, pickle: Handle, members: Folder, folder: str) -> _Contents:
+    machine = TorchMachine(pickle)
+    top = machine.run()
+    names = {key: f"{folder}data/{key}" for key in machine.storages}
+    if absent := [name for name in names.values() if not members.has(name)]:
+        raise file.damaged(f"it lacks the storage {quote(absent[0])}")
+    blobs = members.fetch(names.values())
+    storages = {
+        key: Span(blobs[name], 0, blobs[name].size, blobs[name].crc32, CRC32)
+        for key, name in names.items()
+    }
+    order = f"{folder}byteorder"
+    is_big_endian = members.has(order) and members.blob(order).read_all() == b"big"
+    return _Contents(
+        file=file,
+        pickle=pickle.file,
+        machine=machine,
+        top=top,
+        storages=storages,
+        is_big_endian=is_big_endian,
+    )
+
+
+def _older_layout(handle: Handle, catalog: Catalog) -> _Contents:
+    file, machine = handle.file, TorchMachine(handle)
+    for _ in range(_PICKLES_BEFORE_THE_OBJECT):
+        machine.run()
+    top = machine.run()
+    listed = machine.run()
+    try:
+        keys = [machine.string(key) for key in listed] if isinstance(listed, list) else None
+    except Malformed:
+        keys = None
+    if keys is None or sorted(keys) != sorted(machine.storages):
+        raise file.damaged("its list of storages does not match its tensors")
+
+    storages, position = {}, machine.position
+    for key in keys:
+        storage = machine.storages[key]
+        start = position + _COUNT_SIZE
+        if start <= handle.size:
+            count = int.from_bytes(handle.read(position, _COUNT_SIZE), "little")
+            if count != storage.elements:
+                raise file.damaged(f"the storage at byte {position:,} has the wrong length")
+        storages[key] = Span(file, start, storage.elements * storage.dtype.size)
+        position = start + storages[key].length
+    if position > handle.size:
+        catalog.faults.append(file.truncated(handle.size, position))
+    return _Contents(file=file, pickle=file, machine=machine, top=top, storages=storages)
+
+
+def _add_tensors(contents: _Contents, catalog: Catalog) -> None:
+    label = contents.file.label
+    if isinstance(contents.top, Instance):
+        raise SourceError(
+            f"{label} holds an object of {quote(contents.top.class_name)}, such as a whole model, "
+            "and nothing in it was run. If you trust it, load it and save its state_dict()."
+        )
+    unread = []
+    for leaf in Nesting(contents.machine, label).leaves(contents.top):
+        if tensor := _tensor(leaf, contents):
+            state = "optimizer state" if leaf.is_in_optimizer else ""
+            catalog.add(tensor._replace(state=state), contents.file)
+            continue
+        catalog.skipped[leaf.name] = _why_skipped(leaf)
+        if leaf.holds_tensors:
+            unread.append(leaf.name)
+    if unread:
+        catalog.notices.append(
+            f"Skipped {examples(unread)}, and the tensors inside. Only dense tensors in dicts, "
+            "lists and tuples are read, and no object of another class is built."
+        )
+
+
+def _tensor(leaf: Leaf, contents: _Contents) -> Tensor | None:
+    value = leaf.value
+    if isinstance(value, Strided):
+        storage = contents.storages[value.storage.key]
+        return strides.place(leaf.name, value, storage, contents.is_big_endian)
+    if not (isinstance(value, Array) and leaf.holds_tensors):
+        return None
+    try:
+        return array_tensor(leaf.name, value, contents.machine, contents.pickle)
+    except DamagedError:
+        raise
+    except (Malformed, SourceError):
+        return None  # An array of objects, say, which must not spoil the tensors beside it.
+
+
+def _why_skipped(leaf: Leaf) -> str:
+    if isinstance(leaf.value, Instance):
+        return f"an object of {leaf.value.class_name}, which is not read"
+    if isinstance(leaf.value, Storage):
+        return "a bare storage, not a tensor"
+    if isinstance(leaf.value, Array):
+        return "a NumPy value, not a tensor"
+    return f"{describe(leaf.value)}, not a tensor"

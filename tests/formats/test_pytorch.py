@@ -1,0 +1,142 @@
+"""PyTorch files as sources, in both layouts."""
+
+import json
+import pickle
+import zipfile
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import torch_files
+from support.arrays import assert_same, filled, load_bits, values
+from support.properties import examples
+from support.torch_files import Call
+
+import lightconv
+
+TENSORS = filled({"fc.weight": (3, 4), "fc.bias": 3})
+LAYOUTS = {
+    "zip": torch_files.zipped,
+    "deflated": partial(torch_files.zipped, compression=zipfile.ZIP_DEFLATED),
+    "big-endian": partial(torch_files.zipped, big_endian=True),
+    "older": torch_files.older,
+}
+
+
+@pytest.fixture(params=LAYOUTS)
+def save(request, tmp_path):
+    return partial(LAYOUTS[request.param], tmp_path / "model.anything")
+
+
+def test_every_dtype_and_rank(save, convert):
+    tensors = {name: values((2, 3), name) for name in ("f2", "f4", "f8", "i1", "i8", "u1", "?")}
+    tensors |= {"scalar": values(()), "empty": values((0, 3))}
+    assert_same(convert(save(tensors)), tensors)
+    assert convert.report.format == "pytorch"
+
+
+def test_bfloat16_keeps_its_bits(save, out):
+    bits = values(5, "uint16")
+    lightconv.convert(save({"w": torch_files.BFloat16(bits)}), out)
+    assert load_bits(out, "w") == ("BF16", bits.tobytes())
+
+
+@st.composite
+def views(draw):
+    shape = draw(st.lists(st.integers(1, 9), min_size=1, max_size=4))
+    view = values(shape)[tuple(draw(st.slices(size).filter(is_forward)) for size in shape)]
+    view = view.transpose(draw(st.permutations(range(view.ndim))))
+    return np.broadcast_to(view, (3, *view.shape)) if draw(st.booleans()) else view
+
+
+def is_forward(part):
+    return (part.step or 1) > 0
+
+
+@examples(80)
+@given(view=views(), layout=st.sampled_from(list(LAYOUTS)))
+def test_any_offset_and_strides(tmp_path_factory, view, layout):
+    source = LAYOUTS[layout](tmp_path_factory.mktemp("view") / "m.pt", {"w": view})
+    with lightconv.open(source) as opened:
+        assert_same({"w": opened["w"].numpy()}, {"w": view})
+
+
+def test_large_views_of_one_storage(save, convert):
+    fused = values((300, 900))
+    tensors = {"all": fused, "turned": fused.T, "rows": fused[100:], "columns": fused[:, 300::2].T}
+    assert_same(convert(save(tensors), max_memory="1MiB"), tensors)
+
+
+def test_nested_keys_and_indexes_are_joined(save, convert):
+    weight, bias = TENSORS.values()
+    saved = {"state_dict": TENSORS, "extra": [1, (bias, {7: weight})], "losses": [0.5] * 9}
+    expected = {f"state_dict/{name}": array for name, array in TENSORS.items()}
+    assert_same(convert(save(saved)), expected | {"extra/1/0": bias, "extra/1/1/7": weight})
+    assert [dropped.source for dropped in convert.report.dropped] == ["extra/0", "losses"]
+
+
+def test_weights_drops_the_optimizer(save, convert):
+    optimizer = {"state": {0: {"exp_avg": values(3)}}, "param_groups": [{"lr": 0.1}]}
+    found = convert(save({"model": TENSORS, "optimizer": optimizer}), recipe="weights")
+    assert sorted(found) == ["model/fc.bias", "model/fc.weight"]
+
+
+def test_an_unknown_object_is_reported_and_never_built(save, tmp_path, convert):
+    marker = tmp_path / "made"
+    others = {
+        "made": Call("os.mkdir", (str(marker),)),
+        "averager": Call("my.Averager", (), {"shadow": values(2)}),
+    }
+    assert_same(convert(save(TENSORS | others)), TENSORS)
+    assert not marker.exists()
+    assert "an object of os.mkdir" in convert.report.dropped[0].reason
+    assert "Skipped 'averager', and the tensors inside" in convert.notices
+
+
+def test_a_whole_model_is_refused_with_the_way_out(save, refused):
+    message = refused(save(Call("my.Network", (), {"_parameters": TENSORS})))
+    assert "'my.Network'" in message
+    assert "state_dict()" in message
+
+
+def test_a_tensor_past_its_storage(tmp_path, refused):
+    sound = torch_files.zipped(tmp_path / "sound.pt", {"w": values(4)})
+    with zipfile.ZipFile(sound) as old, zipfile.ZipFile(tmp_path / "short.pt", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name)[:-4] if name.endswith("/0") else old.read(name))
+    assert "'w' reaches past the end of its storage" in refused(tmp_path / "short.pt")
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(0, 2)], ids=["whole", "part"])
+def test_a_damaged_storage_fails_its_crc(tmp_path, refused, part):
+    stored = values(100)
+    source = torch_files.zipped(tmp_path / "m.pt", {"w": stored[part]})
+    source.write_bytes(source.read_bytes().replace(stored[-1:].tobytes(), bytes(4)))
+    assert "checksum" in refused(source)
+
+
+def test_a_cut_file_of_the_older_layout_is_still_listed(tmp_path, refused):
+    source = torch_files.older(tmp_path / "m.pth", TENSORS)
+    source.write_bytes(source.read_bytes()[:-1])
+    assert "truncated" in refused(source)
+    assert sorted(lightconv.open(source)) == sorted(TENSORS)
+
+
+def test_a_list_that_holds_itself(save, convert):
+    looped = pickle.EMPTY_LIST + pickle.BINPUT + b"\1" + pickle.BINGET + b"\1" + pickle.APPEND
+    assert_same(convert(save(TENSORS | {"loop": looped})), TENSORS)
+
+
+@pytest.mark.parametrize("typed", [".", "pytorch_model.bin.index.json", "pytorch_model-1-of-2.bin"])
+@pytest.mark.parametrize("layout", ["zip", "older"])
+def test_shards(tmp_path, convert, layout, typed):
+    homes = dict(
+        zip(TENSORS, ["pytorch_model-1-of-2.bin", "pytorch_model-2-of-2.bin"], strict=True)
+    )
+    for name, shard in homes.items():
+        LAYOUTS[layout](tmp_path / shard, {name: TENSORS[name]})
+    (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": homes}))
+    torch_files.zipped(tmp_path / "training_args.bin", Call("transformers.TrainingArguments"))
+    assert_same(convert(tmp_path / typed), TENSORS)
