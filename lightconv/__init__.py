@@ -1,4 +1,4 @@
-"""Convert TensorFlow and Caffe2 checkpoints to safetensors, without either framework.
+"""Convert TensorFlow, Keras and Caffe2 weights to safetensors, without any framework.
 
 The names listed in `__all__` are the public interface. Submodules are not.
 """
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from lightconv.errors import (
     CastError,
     DamagedError,
+    Difference,
     LightconvError,
     LimitError,
     MismatchError,
@@ -23,16 +24,33 @@ from lightconv.version import VERSION as __version__
 if TYPE_CHECKING:
     from lightconv.api.checkpoint import Checkpoint, Tensor, open
     from lightconv.api.conversion import convert
+    from lightconv.api.differences import diff
     from lightconv.api.drafting import Draft, draft
+    from lightconv.api.loading import load
     from lightconv.api.recipes import describe_recipe, list_recipes
-    from lightconv.api.reports import RecipeInfo, Report, Verification
+    from lightconv.api.reports import (
+        Changed,
+        Diff,
+        Dropped,
+        Input,
+        RecipeInfo,
+        Report,
+        Step,
+        Verification,
+        Written,
+    )
     from lightconv.api.verification import verify
 
 __all__ = [
     "CastError",
+    "Changed",
     "Checkpoint",
     "DamagedError",
+    "Diff",
+    "Difference",
     "Draft",
+    "Dropped",
+    "Input",
     "LightconvError",
     "LimitError",
     "MismatchError",
@@ -42,14 +60,18 @@ __all__ = [
     "RecipeInfo",
     "Report",
     "SourceError",
+    "Step",
     "Tensor",
     "UsageError",
     "Verification",
+    "Written",
     "__version__",
     "convert",
     "describe_recipe",
+    "diff",
     "draft",
     "list_recipes",
+    "load",
     "open",
     "verify",
 ]
@@ -60,7 +82,19 @@ _HOMES = {
     "conversion": ("convert",),
     "drafting": ("Draft", "draft"),
     "recipes": ("describe_recipe", "list_recipes"),
-    "reports": ("RecipeInfo", "Report", "Verification"),
+    "reports": (
+        "Changed",
+        "Diff",
+        "Dropped",
+        "Input",
+        "RecipeInfo",
+        "Report",
+        "Step",
+        "Verification",
+        "Written",
+    ),
+    "differences": ("diff",),
+    "loading": ("load",),
     "verification": ("verify",),
 }
 

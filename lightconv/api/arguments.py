@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 
 from lightconv.core.text import did_you_mean, printable, quote
@@ -15,9 +16,6 @@ from lightconv.storage import system
 PathLike = str | os.PathLike[str]
 Globs = str | Iterable[str]
 OptionValues = Mapping[str, object]
-
-UNMATCHED = ("error", "keep", "drop")
-DTYPES = ("float32", "float16", "bfloat16")
 
 _SIZE = re.compile(r"(?i)\s*([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*(?:([kmgt])(i)?)?b?\s*")
 
@@ -30,7 +28,7 @@ def path(value: PathLike, what: str) -> Path:
         raise UsageError(f"{what} must be a path, not {quote(value)}.")
     if re.match(r"[a-z][a-z0-9]+://", text):
         raise UsageError(
-            f"{what} must be on this machine, and {quote(text)} is a URL. Download it first."
+            f"{what} must be on this machine, and not a URL. Only a source is read from a server."
         )
     return Path(text)
 
@@ -65,22 +63,10 @@ def choice(value: str, choices: tuple[str, ...], what: str) -> str:
     return value
 
 
-def globs(value: Globs) -> list[str]:
-    """In a fixed order, since the order changes nothing and is kept in the output."""
-    if not isinstance(value, Iterable):
-        raise wrong_type(value, "--include or --exclude", "a glob or a list of globs")
-    return [value] if isinstance(value, str) else sorted(set(map(str, value)))
-
-
-def options(given: OptionValues | None) -> dict[str, str]:
-    def spell(value: object) -> str:
-        if isinstance(value, list | tuple):
-            return ",".join(map(spell, value))
-        return str(value).lower() if isinstance(value, bool) else str(value)
-
-    if given and not isinstance(given, Mapping):
-        raise wrong_type(given, "--option", "a dict")
-    return {key: spell(value) for key, value in (given or {}).items()}
+def tolerance(value: float, what: str) -> float:
+    if not isinstance(value, Real) or not float(value) >= 0:
+        raise UsageError(f"{what} must be a number that is not negative, not {quote(value)}.")
+    return float(value)
 
 
 @contextmanager

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lightconv.api import arguments
 from lightconv.api.reading import read_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import catalog, tensor
-from lightconv.core.text import did_you_mean, quote
+from lightconv.core.folding import natural_key
+from lightconv.core.text import byte_size, count, did_you_mean, examples, quote
 from lightconv.errors import SourceError, UnknownTensorError, UsageError
 from lightconv.families.recognition import recognise
 from lightconv.storage.workspace import Workspace
@@ -31,6 +34,11 @@ class Tensor:
     @property
     def name(self) -> str:
         return self._entry.name
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """Its other names, such as `stem/kernel` for `variables/0/.ATTRIBUTES/VARIABLE_VALUE`."""
+        return self._checkpoint._described(self.name).aliases
 
     @property
     def dtype(self) -> str:
@@ -60,17 +68,23 @@ class Tensor:
 
     def __eq__(self, other: object) -> bool:
         """Whether both are the same tensor of the same open checkpoint. No value is read."""
-        return isinstance(other, Tensor) and self._entry is other._entry
+        if not isinstance(other, Tensor):
+            return False
+        return self._checkpoint is other._checkpoint and self.name == other.name
 
     def __hash__(self) -> int:
         return hash(self.name)
 
     def __repr__(self) -> str:
-        return f"<Tensor {self.name!r} {self.dtype} {list(self.shape)}>"
+        layer_name = f" ({self.aliases[0]!r})" if self.aliases else ""
+        return f"<Tensor {self.name!r}{layer_name} {self.dtype} {list(self.shape)}>"
 
 
 class Checkpoint(Mapping[str, Tensor]):
-    """Tensors by their stored names. Closing it removes what was unpacked from an archive."""
+    """Tensors by their stored names, in natural order. A layer name finds its tensor too.
+
+    Closing it removes what was unpacked from an archive.
+    """
 
     def __init__(self, contents: catalog.Catalog, workspace: Workspace) -> None:
         self._catalog, self._workspace = contents, workspace
@@ -84,7 +98,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     @property
     def format(self) -> str:
-        """`bundle`, `v1`, `graphdef`, `pickle` or `safetensors`."""
+        """Such as `bundle`, `graphdef`, `hdf5` or `tflite`."""
         return self._catalog.format
 
     @property
@@ -98,16 +112,27 @@ class Checkpoint(Mapping[str, Tensor]):
         return notices_of(self._catalog)
 
     def __getitem__(self, name: str) -> Tensor:
-        if name not in self:
-            hint = did_you_mean(str(name), self)
-            raise UnknownTensorError(f"{self.source} has no tensor {quote(name)}.{hint}")
-        return Tensor(self, self._catalog.tensors[name])
+        if name in self._catalog.tensors:
+            return Tensor(self, self._catalog.tensors[name])
+        owners = self._by_alias.get(name, [])
+        if len(owners) == 1:
+            return self[owners[0]]
+        hint = did_you_mean(str(name), [*self._catalog.tensors, *self._by_alias])
+        if owners:
+            hint = f" It is the layer name of {examples(owners)}; use one of those."
+        raise UnknownTensorError(f"{self.source} has no tensor {quote(name)}.{hint}")
 
     def __contains__(self, name: object) -> bool:
-        return name in self._catalog.tensors
+        return name in self._catalog.tensors or len(self._by_alias.get(str(name), [])) == 1
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._catalog.tensors)
+        return iter(sorted(self._catalog.tensors, key=natural_key))
+
+    def __repr__(self) -> str:
+        size = byte_size(sum(entry.nbytes for entry in self._catalog.tensors.values()))
+        state = ", closed" if self._is_closed else ""
+        contents = f"{count(len(self), 'tensor')}, {size}{state}"
+        return f"<Checkpoint {self.source!r} ({self.format}): {contents}>"
 
     def __len__(self) -> int:
         return len(self._catalog.tensors)
@@ -117,6 +142,22 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def __exit__(self, *failure: object) -> None:
         self.close()
+
+    @cached_property
+    def _by_alias(self) -> dict[str, list[str]]:
+        """The stored names that each layer name stands for."""
+        owners = defaultdict(list)
+        for name in list(self._catalog.tensors):
+            for alias in self._described(name).aliases:
+                owners[alias].append(name)
+        return dict(owners)
+
+    def _described(self, name: str) -> tensor.Tensor:
+        """Layer names are read on first use. A closed checkpoint has those that were read."""
+        if not self._is_closed:
+            with arguments.system_errors():
+                self._catalog.name_layers()
+        return self._catalog.tensors[name]
 
     def close(self) -> None:
         self._is_closed = True

@@ -9,19 +9,18 @@ from functools import partial
 from pathlib import Path
 
 from lightconv.api import arguments, metadata, side_files
-from lightconv.api.pipeline import Planned, load_recipe, plan_source
-from lightconv.api.reading import read_safetensors
-from lightconv.api.reports import Dropped, Report, Written
+from lightconv.api.pipeline import Like, Planned, load_recipe, plan_source
+from lightconv.api.reports import Dropped, Input, Report, Step, Written
 from lightconv.api.spelling import respell, respelling_errors
+from lightconv.core.expression import sources
 from lightconv.core.text import quote
 from lightconv.engine.job import Budget, Job, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
 from lightconv.engine.workers import Progress
 from lightconv.errors import UsageError
-from lightconv.plan.like import require_like
-from lightconv.plan.model import Plan
+from lightconv.plan.model import Output, Plan
 from lightconv.plan.settings import Settings
-from lightconv.plan.target import Target
+from lightconv.plan.steps import operations
 from lightconv.storage.workspace import Workspace
 from lightconv.writer import header
 from lightconv.writer.destination import Destination
@@ -42,7 +41,7 @@ def convert(
     unmatched: str = "error",
     dtype: str | None = None,
     dequantize: bool = False,
-    like: arguments.PathLike | None = None,
+    like: Like | None = None,
     max_shard_size: int | str = "5GB",
     max_memory: int | str | None = None,
     threads: int | None = None,
@@ -67,7 +66,6 @@ def convert(
     )
     shard_size = arguments.size(max_shard_size, "--max-shard-size")
     budget = Budget.of(*arguments.resources(max_memory, threads))
-    target_model = None if like is None else arguments.path(like, "--like")
     if output is None and not dry_run:
         raise UsageError("OUTPUT is missing. Only --dry-run does without one.")
     with arguments.system_errors():
@@ -81,12 +79,10 @@ def convert(
                 load_recipe(recipe),
                 settings,
                 scratch or workspace.folder,
+                like=like,
                 needs_data=not dry_run,
                 side_files=side_files.WANTED if destination and destination.is_folder else (),
             )
-            if target_model is not None:
-                model = read_safetensors(target_model, workspace.folder)
-                require_like(planned.plan.outputs, Target.of_catalog(model))
             if destination is None:
                 return _report(planned, output="", files=[], dry_run=True)
 
@@ -206,4 +202,15 @@ def _report(planned: Planned, *, output: str, files: list[str], dry_run: bool) -
         tensors=[Written(out.name, out.sources, out.dtype.name, out.shape) for out in plan.outputs],
         dropped=[Dropped(name, reason) for name, reason in plan.dropped.items()],
         notices=[respell(notice) for notice in plan.notices],
+        steps=[_step(out) for out in plan.outputs] if dry_run else [],
+    )
+
+
+def _step(output: Output) -> Step:
+    tensors = sources(output.expression)
+    return Step(
+        target=output.name,
+        inputs=[Input(tensor.name, tensor.shape, tensor.aliases) for tensor in tensors],
+        rule=output.origin,
+        operations=operations(output),
     )

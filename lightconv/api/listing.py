@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lightconv.api import arguments
 from lightconv.api.checkpoint import notices_of, recipe_of
 from lightconv.api.reading import read_source
 from lightconv.core.catalog import Catalog
+from lightconv.core.expression import stored
 from lightconv.core.folding import natural_key
 from lightconv.core.names import without_suffix
+from lightconv.core.tensor import Tensor
+from lightconv.families.recognition import suggest
 from lightconv.plan import training_state
 from lightconv.plan.filters import Filter
+from lightconv.plan.settings import Settings
 from lightconv.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from lightconv.engine.statistics import Statistics
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +36,7 @@ class Entry:
     aliases: tuple[str, ...]
     state: str
     """Why it is no weight, or empty if it is one or that was not asked."""
+    statistics: Statistics | None
 
     @property
     def short_name(self) -> str:
@@ -40,6 +51,8 @@ class Listing:
     source: str
     format: str
     recipe: str | None
+    suggested: list[str]
+    """The families that fit, and that `auto` does not apply."""
     entries: list[Entry]
     notices: list[str]
 
@@ -50,14 +63,16 @@ def list_tensors(
     include: arguments.Globs = (),
     exclude: arguments.Globs = (),
     with_state: bool = False,
+    with_statistics: bool = False,
+    progress: Callable[[int, int], object] | None = None,
 ) -> Listing:
-    """List `source`. With `with_state`, also tell its training state from its weights."""
-    selection = Filter(arguments.globs(include), arguments.globs(exclude))
+    """List `source`, and if asked tell its training state and read its values for statistics."""
     with arguments.system_errors(), Workspace() as workspace:
-        _, catalog = read_source(source, workspace.folder, listing_only=True)
-        catalog.describe()
+        _, catalog = read_source(source, workspace.folder, listing_only=not with_statistics)
+        tensors, filter_notices = select(catalog, include, exclude)
         states = _states(catalog) if with_state else {}
-        names = sorted(filter(selection.admits, catalog.tensors), key=natural_key)
+        measured = _measure(catalog, tensors, workspace.folder, progress) if with_statistics else {}
+        suggested = suggest(catalog)
     entries = [
         Entry(
             name=tensor.name,
@@ -66,16 +81,54 @@ def list_tensors(
             nbytes=tensor.nbytes,
             aliases=tensor.aliases,
             state=states.get(tensor.name, ""),
+            statistics=measured.get(tensor.name),
         )
-        for tensor in map(catalog.tensors.__getitem__, names)
+        for tensor in tensors
     ]
     return Listing(
         source=catalog.label,
         format=catalog.format,
         recipe=recipe_of(catalog),
+        suggested=suggested,
         entries=entries,
-        notices=[*notices_of(catalog), *selection.notices(catalog.tensors)],
+        notices=[*notices_of(catalog), *filter_notices],
     )
+
+
+def select(
+    catalog: Catalog, include: arguments.Globs, exclude: arguments.Globs
+) -> tuple[list[Tensor], list[str]]:
+    """The tensors that the globs admit, with their aliases, and a notice for each idle glob."""
+    settings = Settings().overridden(include=include, exclude=exclude)
+    wanted = Filter(settings.include, settings.exclude)
+    catalog.name_layers()
+    if wanted.needs_layer_names(catalog.tensors):
+        wanted.see_layer_names(catalog.tensors)
+    names = sorted(wanted.admitted(catalog.tensors), key=natural_key)
+    return [catalog.tensors[name] for name in names], list(wanted.notices(catalog.tensors))
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether its values can be read as numbers. Strings and packed floats are only listed."""
+    return tensor.dtype.is_numeric and not tensor.dtype.packed_bits
+
+
+def _measure(
+    catalog: Catalog,
+    tensors: list[Tensor],
+    scratch: Callable[[], Path],
+    progress: Callable[[int, int], object] | None,
+) -> dict[str, Statistics]:
+    # A plain listing needs no NumPy.
+    from lightconv.engine.job import Budget
+    from lightconv.engine.schedule import Engine
+    from lightconv.engine.statistics import statistics
+
+    catalog.require_data()
+    readable = {tensor.name: stored(tensor) for tensor in tensors if is_readable(tensor)}
+    total = sum(values.nbytes for values in readable.values())
+    engine = Engine([catalog], Budget.of(), scratch, total=total, progress=progress)
+    return dict(zip(readable, statistics(engine, list(readable.values())), strict=True))
 
 
 def _states(catalog: Catalog) -> dict[str, str]:
@@ -85,6 +138,4 @@ def _states(catalog: Catalog) -> dict[str, str]:
             states[name] = "not a number"
         elif tensor.is_operand:
             states[name] = "operation constant"
-        elif tensor.state:
-            states[name] = tensor.state
     return states

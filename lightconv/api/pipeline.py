@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 from lightconv.api import arguments
-from lightconv.api.reading import read_source
+from lightconv.api.reading import read_model, read_source
 from lightconv.core.catalog import Catalog
 from lightconv.families import library
 from lightconv.locate.source import Source
 from lightconv.plan.build import build
+from lightconv.plan.like import require_like
 from lightconv.plan.model import Plan
 from lightconv.plan.settings import Settings
+from lightconv.plan.target import Target
 from lightconv.recipes.model import Recipe
+
+
+class HasStateDict(Protocol):
+    """A model, such as a `torch.nn.Module`."""
+
+    def state_dict(self) -> Mapping[str, Any]: ...
+
+
+Like = arguments.PathLike | Mapping[str, Any] | HasStateDict
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,7 @@ class Planned:
     source: Source
     catalog: Catalog
     plan: Plan
+    target: Target | None
 
 
 def load_recipe(recipe: arguments.PathLike | None) -> Recipe | None:
@@ -42,17 +55,30 @@ def plan_source(
     settings: Settings,
     scratch: Callable[[], Path],
     *,
+    like: Like | None = None,
     needs_data: bool = True,
     side_files: Sequence[str] = (),
 ) -> Planned:
     """Locate `source`, read its list of tensors, and plan every output. No tensor data moves.
 
     With no `recipe`, the family that fits is taken. Without `needs_data`, a missing or short
-    shard is a notice and not an error.
+    shard is a notice and not an error. With `like`, the outputs must be that model's.
     """
-    found, catalog = read_source(source, scratch, side_files=side_files)
+    wanted = [*side_files, *library.files_for_planning(recipe)]
+    found, catalog = read_source(source, scratch, side_files=wanted)
     if needs_data:
         catalog.require_data()
     plan = build(catalog, recipe, settings)
     plan.notices.extend(f"This will not convert: {fault}" for fault in catalog.faults)
-    return Planned(source=found, catalog=catalog, plan=plan)
+    target = None
+    if like is not None:
+        target = read_target(like, scratch)
+        require_like(plan.outputs, target)
+    return Planned(source=found, catalog=catalog, plan=plan, target=target)
+
+
+def read_target(like: Like, scratch: Callable[[], Path]) -> Target:
+    """The names and shapes of the model that is to load the result."""
+    if isinstance(like, str | os.PathLike):
+        return Target.of_catalog(read_model(arguments.path(like, "--like"), scratch))
+    return Target.of_object(like)

@@ -38,6 +38,7 @@ def verify(
     exclude: arguments.Globs | None = None,
     unmatched: str | None = None,
     dtype: str | None = None,
+    dequantize: bool | None = None,
     max_memory: int | str | None = None,
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
@@ -55,6 +56,7 @@ def verify(
         "exclude": exclude,
         "unmatched": unmatched,
         "dtype": dtype,
+        "dequantize": dequantize,
     }
     overrides = {key: value for key, value in given.items() if value is not None}
     if target is None and (overrides or recipe or options):

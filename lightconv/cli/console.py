@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from lightconv.core.text import printable
-from lightconv.errors import Difference, LightconvError, MismatchError, OutputError
+from lightconv.errors import Difference, LightconvError, MismatchError, OutputError, PlanError
 from lightconv.storage import system
 
 if TYPE_CHECKING:
@@ -59,6 +59,8 @@ def details_of(error: LightconvError) -> dict[str, object]:
     """What an error holds beside its message, for `--json`."""
     if isinstance(error, MismatchError) and error.differences:
         return {"differences": [_as_json(difference) for difference in error.differences]}
+    if isinstance(error, PlanError) and error.problems:
+        return {"problems": error.problems}
     return {}
 
 

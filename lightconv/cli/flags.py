@@ -43,6 +43,7 @@ class Flags:
     def source_settings(self, *, negatable: bool = False) -> None:
         """The flags that choose a source's tensors and values, before any recipe sees them."""
         self.switch("--ema", "take moving averages for their variables", negatable=negatable)
+        self.switch("--dequantize", "turn quantized weights into float32", negatable=negatable)
         self.filters()
 
     def settings(self, *, negatable: bool = False) -> None:
@@ -69,7 +70,7 @@ class Flags:
         self.add("--dtype", help="cast floating-point tensors", metavar="float32|float16|bfloat16")
 
     def resources(self) -> None:
-        self.add("--max-memory", help="tensor data held at once (default: 48MiB)", metavar="SIZE")
+        self.add("--max-memory", help="tensor data held at once (default: 32MiB)", metavar="SIZE")
         self.add(
             "--threads",
             help="workers (default: the usable cores, as memory allows)",

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 
 _NUMBER = re.compile(r"([0-9]{1,18})")
 _MOST_NUMBERS = 24
@@ -66,12 +66,16 @@ def _grids(rows: list[Numbers]) -> list[tuple[Numbers, ...]]:
 
 def _spell_numbers(numbers: Collection[str]) -> str:
     """Spell a set of numbers as a shell would expand it, such as `{0..2,7}`."""
-    ordered = sorted(numbers, key=int)
-    if len(ordered) == 1:
-        return ordered[0]
-    spelt = []
-    # Within a run of consecutive numbers, each is equally far from its place in the list.
-    for _, members in groupby(enumerate(ordered), lambda item: int(item[1]) - item[0]):
-        run = [number for _, number in members]
-        spelt += [f"{run[0]}..{run[-1]}"] if len(run) > 2 else run
-    return "{" + ",".join(spelt) + "}"
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda digits: (int(digits), digits)):
+        if runs and number == _successor(runs[-1][-1]):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    spelt = ",".join(f"{run[0]}..{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs)
+    return "{" + spelt + "}" if len(numbers) > 1 else spelt
+
+
+def _successor(number: str) -> str:
+    """The next number, with the same leading zeros."""
+    return str(int(number) + 1).zfill(len(number))

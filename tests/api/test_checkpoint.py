@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import formats
 from support.arrays import assert_same, filled, values
 
 import lightconv
@@ -41,3 +42,19 @@ def test_a_checkpoint_equals_itself(checkpoint):
         assert opened == opened
         assert opened["a"] in {opened["a"]}
         assert opened["a"] != opened["b"]
+
+
+def test_a_layer_name_is_a_key_beside_the_stored_one(checkpoint):
+    graph = formats.object_graph({"variables/0": ["stem/kernel", "variables/0"]})
+    key = "variables/0" + formats.SUFFIX
+    with lightconv.open(checkpoint({key: values(2)} | graph)) as opened:
+        assert opened["stem/kernel"] == opened[key]
+        assert "stem/kernel" in opened
+        assert "stem/kernel" not in list(opened)
+        assert repr(opened[key]) == f"<Tensor {key!r} ('stem/kernel') float32 [2]>"
+
+
+def test_reprs_are_short(checkpoint, out):
+    source = checkpoint(filled({f"w{n}": 4 for n in range(50)}))
+    assert repr(lightconv.open(source)).endswith("(bundle): 50 tensors, 800 B>")
+    assert repr(lightconv.convert(source, out)).endswith("50 tensors, 800 B, 0 dropped, 1 notice>")

@@ -1,10 +1,18 @@
 """Commands and flags, typed rightly and wrongly."""
 
 import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
 
 import pytest
-from support import formats
+from support import formats, process
 from support.arrays import assert_same, filled, load
+
+from lightconv.cli.commands import COMMANDS
+from lightconv.cli.parsing import parse
 
 
 @pytest.mark.parametrize(
@@ -17,7 +25,8 @@ from support.arrays import assert_same, filled, load
         (["a", "b", "--threads", "0"], "above zero"),
         (["a", "b", "--max-memory", "lots"], "such as 64MiB"),
         (["a", "b", "--option", "x"], "KEY=VALUE"),
-        (["gs://bucket/ckpt", "b"], "Download it first"),
+        (["a", "memory://b?token=1"], "not a URL"),
+        (["diff", "a", "b", "--atol", "-1"], "not negative"),
     ],
 )
 def test_wrong_usage(cli, words, cause):
@@ -40,3 +49,22 @@ def test_only_a_dry_run_needs_no_output(checkpoint, cli):
     source = checkpoint(filled({"w": (2, 3)}))
     assert "would write  1 tensor, 24 B" in cli(source, "--dry-run").stdout
     assert cli(source).status == 2
+
+
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=str)
+def test_every_example_in_the_help_parses(capsys, command):
+    with pytest.raises(SystemExit):
+        parse([*command, "--help"])
+    examples = re.findall(r"^  lightconv ([^>\n]*)", capsys.readouterr().out, re.MULTILINE)
+    assert examples
+    for example in examples:
+        assert parse(shlex.split(example)).command.name == (command or ["convert"])[0]
+
+
+@pytest.mark.skipif(not shutil.which("bash") or os.name == "nt", reason="needs bash")
+@pytest.mark.parametrize(("typed", "offered"), [("ins", "inspect"), ("inspect --tr", "--tree")])
+def test_completion(typed, offered):
+    script = process.run("--completion", "bash", text=True).stdout
+    words = f"COMP_WORDS=(lightconv {typed}); COMP_CWORD={len(typed.split())}"
+    asking = f'{script}\n{words}; _shtab_lightconv; echo "${{COMPREPLY[*]}}"'
+    assert subprocess.check_output(["bash"], input=asking, text=True).strip() == offered

@@ -78,3 +78,20 @@ def test_piped_to_head(checkpoint, flags):
         child.stdout.close()
         assert child.stderr.read() == b""
         assert child.wait() == 0
+
+
+def test_a_dry_run_shows_whether_a_square_matrix_is_transposed(checkpoint, recipe, cli):
+    source = checkpoint(filled({"q": (4, 4), "k": (4, 4)}))
+    rules = '[[rule]]\nmatch = "q"\nto = "Q"\npermute = [1, 0]\n[[rule]]\nmatch = "k"\nto = "K"'
+    kept, turned = cli(source, "--dry-run", "--recipe", recipe(rules)).stdout.splitlines()[:2]
+    assert "<- k [4, 4]  as stored" in kept
+    assert "<- q [4, 4]  permute [1, 0]" in turned
+    assert "recipe.toml, rule 1" in turned
+
+
+def test_json_has_the_whole_of_a_folded_list(checkpoint, cli, out):
+    names = [f"block_{n}/table" for n in range(200)]
+    source = checkpoint(filled(dict.fromkeys(names, (2, 2))))
+    _, stdout, stderr = cli(source, out, "--recipe", "torch", "--json")
+    assert "block_{0..199}/table" in stderr
+    assert json.loads(stdout)["error"]["problems"]["unmatched"] == names

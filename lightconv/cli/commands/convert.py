@@ -79,15 +79,18 @@ def _by_reason(report: lightconv.Report) -> dict[str, list[str]]:
 
 
 def _plan(report: lightconv.Report) -> Iterator[str]:
-    tensors = sorted(report.tensors, key=lambda tensor: natural_key(tensor.target))
+    """A line for each output, with its sources, its operations and its rule."""
+    planned = zip(report.tensors, report.steps, strict=True)
     yield from table(
         (
             tensor.target,
             tensor.dtype,
             str(list(tensor.shape)),
-            f"<- {', '.join(tensor.sources) or 'constant'}",
+            f"<- {', '.join(map(_describe_input, step.inputs)) or 'constant'}",
+            ", ".join(step.operations) or "as stored",
+            f"({step.rule})" if step.rule else "",
         )
-        for tensor in tensors
+        for tensor, step in sorted(planned, key=lambda pair: natural_key(pair[0].target))
     )
     yield from table(
         ("dropped", pattern, f"({reason})")
@@ -95,6 +98,11 @@ def _plan(report: lightconv.Report) -> Iterator[str]:
         for pattern in fold(names)
     )
     yield ""
+
+
+def _describe_input(source: lightconv.Input) -> str:
+    layer_name = f" ({source.aliases[0]})" if source.aliases else ""
+    return f"{source.name}{layer_name} {list(source.shape)}"
 
 
 COMMAND = Command(

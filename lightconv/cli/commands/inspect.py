@@ -4,22 +4,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from lightconv.cli import tree
 from lightconv.cli.command import Arguments, Command, Result
-from lightconv.cli.console import Progress
+from lightconv.cli.console import Progress, finite
 from lightconv.cli.flags import SOURCE_HELP, Flags
 from lightconv.cli.table import table
-from lightconv.core.text import byte_size, count
+from lightconv.core.text import byte_size, count, examples
 
 if TYPE_CHECKING:
     from lightconv.api.listing import Entry, Listing
+
+_MEASURES = ("min", "max", "mean", "std", "nonfinite")
 
 
 def _declare(flags: Flags) -> None:
     flags.path("source", SOURCE_HELP)
     flags.switch("--tree", "fold numbered names into a tree, with sizes")
+    flags.switch("--stats", "read the values, for their range, mean, spread and NaNs")
     flags.filters()
 
 
@@ -27,25 +31,36 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
     from lightconv.api.listing import list_tensors  # Not needed for --help.
 
     as_tree = arguments.pop("tree", False)
-    listing = list_tensors(**arguments, with_state=as_tree)
+    measures = arguments.pop("stats", False)
+    listing = list_tensors(
+        **arguments, with_state=as_tree, with_statistics=measures, progress=progress
+    )
     data = {
         "source": listing.source,
         "format": listing.format,
         "recipe": listing.recipe,
-        "tensors": [_as_json(entry) for entry in listing.entries],
+        "suggested": listing.suggested,
+        "tensors": [_as_json(entry, measures) for entry in listing.entries],
         "notices": listing.notices,
     }
-    details = _tree(listing) if as_tree else _flat(listing)
-    return Result(data=data, details=details, summary=_summary(listing), notices=listing.notices)
+    details = chain(
+        _tree(listing) if as_tree else (),
+        _statistics(listing) if measures else (),
+        () if as_tree or measures else _flat(listing),
+    )
+    summary = _summary(listing, measures)
+    return Result(data=data, details=details, summary=summary, notices=listing.notices)
 
 
-def _as_json(entry: Entry) -> dict[str, object]:
-    return {
-        "name": entry.name,
-        "dtype": entry.dtype,
-        "shape": entry.shape,
-        "aliases": entry.aliases,
-    }
+def _as_json(entry: Entry, with_statistics: bool) -> dict[str, object]:
+    fields = {"name": entry.name, "dtype": entry.dtype, "shape": entry.shape}
+    measures = _measures(entry) if with_statistics else {}
+    return {**fields, "aliases": entry.aliases, **measures}
+
+
+def _measures(entry: Entry) -> dict[str, float | None]:
+    """All are None for what is not a number."""
+    return {name: finite(getattr(entry.statistics, name, None)) for name in _MEASURES}
 
 
 def _flat(listing: Listing) -> Iterator[str]:
@@ -53,6 +68,21 @@ def _flat(listing: Listing) -> Iterator[str]:
         (entry.name, entry.dtype, str(list(entry.shape)), ", ".join(entry.aliases))
         for entry in listing.entries
     )
+
+
+def _statistics(listing: Listing) -> Iterator[str]:
+    rows: list[tuple[str, ...]] = [("", "", "", *_MEASURES, "")]
+    for entry in listing.entries:
+        cells = [_number(value) for value in _measures(entry).values()]
+        shape = str(list(entry.shape))
+        rows.append((entry.name, entry.dtype, shape, *cells, ", ".join(entry.aliases)))
+    yield from table(rows, numeric=range(3, 3 + len(_MEASURES)))
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
 
 
 def _tree(listing: Listing) -> Iterator[str]:
@@ -66,16 +96,22 @@ def _tree(listing: Listing) -> Iterator[str]:
     yield from table(rows, numeric=(1, 2, 3))
 
 
-def _summary(listing: Listing) -> Iterator[str]:
+def _summary(listing: Listing, with_statistics: bool) -> Iterator[str]:
     size = byte_size(sum(entry.nbytes for entry in listing.entries))
+    rows = [
+        ("source", f"{listing.source} ({listing.format})"),
+        ("holds", f"{count(len(listing.entries), 'tensor')}, {size}"),
+    ]
+    if with_statistics:
+        spoilt = [entry.short_name for entry in listing.entries if _measures(entry)["nonfinite"]]
+        rows.append(
+            ("values", f"NaN or infinite in {examples(spoilt)}" if spoilt else "all finite")
+        )
+    if listing.recipe or not listing.suggested:
+        rows.append(("recipe", listing.recipe or "no family fits; try raw, weights or torch"))
+    rows += [("fits", f"{family}; pass --recipe {family}") for family in listing.suggested]
     yield ""
-    yield from table(
-        [
-            ("source", f"{listing.source} ({listing.format})"),
-            ("holds", f"{count(len(listing.entries), 'tensor')}, {size}"),
-            ("recipe", listing.recipe or "no family fits; try raw, weights or torch"),
-        ]
-    )
+    yield from table(rows)
 
 
 COMMAND = Command(

@@ -1,0 +1,99 @@
+"""`lightconv.load`: convert into memory, for NumPy or PyTorch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from lightconv.api import arguments
+from lightconv.api.pipeline import Like, load_recipe, plan_source
+from lightconv.api.spelling import respell, respelling_errors
+from lightconv.core.dtypes import DType
+from lightconv.engine.buffers import Array
+from lightconv.engine.in_memory import read_arrays
+from lightconv.engine.job import Budget
+from lightconv.engine.schedule import Engine
+from lightconv.errors import UsageError
+from lightconv.plan.settings import Settings
+from lightconv.plan.target import Target
+from lightconv.storage.workspace import Workspace
+
+_FRAMEWORKS = ("np", "pt")
+
+
+@respelling_errors
+def load(
+    source: arguments.PathLike,
+    *,
+    recipe: arguments.PathLike | None = "auto",
+    options: arguments.OptionValues | None = None,
+    ema: bool = False,
+    include: arguments.Globs = (),
+    exclude: arguments.Globs = (),
+    unmatched: str = "error",
+    dtype: str | None = None,
+    dequantize: bool = False,
+    like: Like | None = None,
+    framework: str = "np",
+    max_memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> dict[str, Any]:
+    """Return what `convert` would write, as NumPy arrays (`"np"`) or PyTorch tensors (`"pt"`).
+
+    NumPy gets bfloat16 and 8-bit floats as float32, exactly. `like` may be a file, a state dict
+    or a model. There is no report, so each notice is given as a warning.
+    """
+    settings = Settings().overridden(
+        options=options,
+        ema=ema,
+        include=include,
+        exclude=exclude,
+        unmatched=unmatched,
+        dtype=dtype,
+        dequantize=dequantize,
+    )
+    budget = Budget.of(*arguments.resources(max_memory, threads))
+    torch = _torch() if arguments.choice(framework, _FRAMEWORKS, "`framework`") == "pt" else None
+    with arguments.system_errors(), Workspace() as workspace:
+        planned = plan_source(source, load_recipe(recipe), settings, workspace.folder, like=like)
+        outputs = planned.plan.outputs
+        total = sum(output.nbytes for output in outputs)
+        engine = Engine([planned.catalog], budget, workspace.folder, total=total, progress=progress)
+        expressions = [output.expression for output in outputs]
+        arrays = read_arrays(engine, expressions, keep_bits=torch is not None)
+    for notice in planned.plan.notices:
+        warnings.warn(respell(notice), stacklevel=3)
+    loaded = {
+        output.name: _as_tensor(torch, array, output.dtype) if torch else array
+        for output, array in zip(outputs, arrays, strict=True)
+    }
+    return _in_order_of(planned.target, loaded) if planned.target else loaded
+
+
+def _in_order_of(target: Target, loaded: dict[str, Any]) -> dict[str, Any]:
+    """Also give a tied weight all its names, since `load_state_dict` asks for each."""
+    for group in target.tied:
+        filled = [loaded[name] for name in group if name in loaded]
+        for name in group if filled else ():
+            loaded.setdefault(name, filled[0])
+    return {name: loaded[name] for name in target.shapes if name in loaded}
+
+
+def _torch() -> ModuleType:
+    try:
+        return import_module("torch")
+    except ImportError:
+        raise UsageError(
+            'framework="pt" needs PyTorch. Install it, or leave that out to get NumPy arrays.'
+        ) from None
+
+
+def _as_tensor(torch: ModuleType, array: Array, dtype: DType) -> object:
+    """The tensor shares the array's memory. PyTorch's names for dtypes are ours."""
+    if not hasattr(torch, dtype.name):
+        raise UsageError(f"this PyTorch has no {dtype.name}. Upgrade it, or pass --dtype float32.")
+    return torch.from_numpy(array).view(getattr(torch, dtype.name))
