@@ -24,7 +24,7 @@ from lightconv.plan.settings import Settings
 from lightconv.recipes.pattern import Invalid, Pattern
 from lightconv.recipes.template import Template
 from lightconv.storage.local import LocalFile, LocalStore
-from lightconv.storage.workspace import Workspace
+from lightconv.writer.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 TENSORS = {dtype: values((2, 3), dtype) for dtype in DTYPES}

@@ -17,7 +17,7 @@ from lightconv.core.folding import natural_key
 from lightconv.core.text import byte_size, count, did_you_mean, examples, quote
 from lightconv.errors import SourceError, UnknownTensorError, UsageError
 from lightconv.families.recognition import recognise
-from lightconv.storage.workspace import Workspace
+from lightconv.writer.workspace import Workspace
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray

@@ -20,7 +20,7 @@ from lightconv.engine.comparison import Comparison, Tolerance
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import SourceError
-from lightconv.storage.workspace import Workspace
+from lightconv.writer.workspace import Workspace
 
 Tensors = Mapping[str, Tensor]
 

@@ -22,7 +22,7 @@ from lightconv.plan.settings import Settings
 from lightconv.plan.target import Target
 from lightconv.storage import system
 from lightconv.storage.disk import unwritable
-from lightconv.storage.workspace import Workspace
+from lightconv.writer.workspace import Workspace
 
 __all__ = ["Draft", "draft"]
 

@@ -19,7 +19,7 @@ from lightconv.families.recognition import suggest
 from lightconv.plan import training_state
 from lightconv.plan.filters import Filter
 from lightconv.plan.settings import Settings
-from lightconv.storage.workspace import Workspace
+from lightconv.writer.workspace import Workspace
 
 if TYPE_CHECKING:
     from lightconv.engine.statistics import Statistics

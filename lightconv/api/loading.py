@@ -19,7 +19,7 @@ from lightconv.engine.schedule import Engine
 from lightconv.errors import UsageError
 from lightconv.plan.settings import Settings
 from lightconv.plan.target import Target
-from lightconv.storage.workspace import Workspace
+from lightconv.writer.workspace import Workspace
 
 _FRAMEWORKS = ("np", "pt")
 

@@ -21,7 +21,7 @@ from lightconv.errors import Difference, MismatchError, UsageError
 from lightconv.plan.model import Output, Plan
 from lightconv.plan.settings import Settings
 from lightconv.recipes.model import Recipe
-from lightconv.storage.workspace import Workspace
+from lightconv.writer.workspace import Workspace
 
 _FAULTY_VERSIONS = ("0.1.0",)
 

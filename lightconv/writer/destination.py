@@ -12,9 +12,9 @@ from lightconv.core.text import quote
 from lightconv.errors import OutputError
 from lightconv.storage import interrupts, system
 from lightconv.storage.disk import require_space, unwritable
-from lightconv.storage.workspace import OWN_NAME, Workspace, clear_abandoned
 from lightconv.writer.header import ENTRY_POINTS, SHARD_NAME
 from lightconv.writer.replacement import replace_files, stays_inside
+from lightconv.writer.workspace import OWN_NAME, Workspace, clear_abandoned
 
 _SUFFIX = ".safetensors"
 _OTHER_WEIGHT_SUFFIXES = (
