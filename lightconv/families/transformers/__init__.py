@@ -1,0 +1,1 @@
+"""The recipe `transformers`, for a `save_pretrained` folder with `tf_model.h5`."""

@@ -1,0 +1,123 @@
+"""Where a model type departs from the convention.
+
+Patterns are regular expressions, searched for in the dotted name that the convention gives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from lightconv.families.transformers import convention
+from lightconv.families.transformers.convention import Rule
+
+
+@dataclass(frozen=True)
+class Exceptions:
+    """All that is particular to one model type."""
+
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """Patterns and their replacements, which are applied in turn."""
+    layouts: Mapping[str, Rule] = field(default_factory=dict)
+    """Rules that replace the usual one. The patterns see the name after `renames`."""
+    drops: Mapping[str, str] = field(default_factory=dict)
+    """Tensors that PyTorch has no place for, and why."""
+    ignored_settings: Mapping[str, object] = field(default_factory=dict)
+    """Settings that only PyTorch obeys, with the value that describes what TensorFlow did."""
+    ties: bool | None = True
+    """Whether TensorFlow tied the output layer to the embeddings. None: as the config says."""
+    scales_tied_output: bool = False
+    """Whether TensorFlow alone scales the input of a tied output layer."""
+    own_copies: Mapping[str, str] = field(default_factory=dict)
+    """Layers whose copy of another's variable can hold other values, with a name for the copy."""
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """Modules that are whole models of any type, with the key of each one's config."""
+    keeps_main_layer: bool = False
+    """Whether the base model's names begin with its main layer in PyTorch too."""
+
+
+_COMPUTED = "transformers computes it"
+
+# The shared table is outside the model's scope, and releases differ in how often they name it.
+_SHARED_TABLE = r"^(\w+\.)*shared(_\d+)?\.weight$"
+
+_BART = Exceptions(renames={_SHARED_TABLE: "model.shared.weight"})
+_CONV1D_BIASES = {r"\.(c_attn|q_attn|c_proj|c_fc)\.bias$": convention.vector}
+_ENCODER_DECODER = Exceptions(parts={"encoder": "encoder", "decoder": "decoder"}, ties=None)
+_LOGIT_SCALE = {r"logit_scale$": convention.scalar}
+_DEBERTA = Exceptions(ignored_settings={"legacy": True})
+_T5 = Exceptions(
+    renames={_SHARED_TABLE: "shared.weight"},
+    drops={r"EncDecAttention\.relative_attention_bias": "transformers has not used it since 4.0"},
+    ties=None,
+)
+_VIT = Exceptions(ignored_settings={"qkv_bias": True})
+_WEIGHT_NORM = {r"\.weight_g$": convention.kernel}
+
+EXCEPTIONS = {
+    "albert": Exceptions(
+        renames={r"^predictions\.decoder\.bias$": "predictions.bias"},
+        drops={r"^predictions\.bias$": "TensorFlow used predictions/decoder/bias in its place"},
+    ),
+    "bart": _BART,
+    "blenderbot": _BART,
+    "blenderbot-small": _BART,
+    "clip": Exceptions(layouts=_LOGIT_SCALE),
+    "convbert": Exceptions(layouts={r"key_conv_attn_layer\.bias$": convention.column}),
+    "ctrl": Exceptions(
+        renames={r"^bias$": "lm_head.bias"}, layouts={r"^lm_head\.bias$": convention.vector}
+    ),
+    "data2vec-vision": Exceptions(
+        renames={
+            r"(head\..*)\.conv\.weight$": r"\1.convolution.weight",
+            r"\.bn\.": ".normalization.",
+            r"\.bottleneck\.": ".psp_bottleneck.",
+            r"\.psp_modules\.(\d+)\.1\.": r".psp_modules.blocks.\1.conv.",
+        }
+    ),
+    "deberta": _DEBERTA,
+    "deberta-v2": replace(
+        _DEBERTA, renames={r"\.pos_proj\.": ".pos_key_proj.", r"\.pos_q_proj\.": ".pos_query_proj."}
+    ),
+    "deit": _VIT,
+    "encoder-decoder": _ENCODER_DECODER,
+    "esm": Exceptions(own_copies={"lm_head": "lm_head.decoder.weight"}, ties=False),
+    "gpt2": Exceptions(
+        layouts=_CONV1D_BIASES,
+        ignored_settings={"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False},
+    ),
+    "gptj": Exceptions(ties=False),
+    "groupvit": Exceptions(layouts=_LOGIT_SCALE),
+    "hubert": Exceptions(
+        layouts=_WEIGHT_NORM,
+        ignored_settings={"conv_pos_batch_norm": False, "feat_proj_layer_norm": True},
+    ),
+    "idefics": Exceptions(ties=None),
+    "led": Exceptions(renames={_SHARED_TABLE: "led.shared.weight"}),
+    "marian": Exceptions(
+        renames=_BART.renames, ignored_settings={"share_encoder_decoder_embeddings": True}
+    ),
+    "mbart": _BART,
+    "mistral": Exceptions(ignored_settings={"sliding_window": None}, ties=False),
+    "mt5": replace(_T5, scales_tied_output=True),
+    "openai-gpt": Exceptions(layouts=_CONV1D_BIASES),
+    "opt": Exceptions(
+        ignored_settings={"enable_bias": True, "layer_norm_elementwise_affine": True}
+    ),
+    "pegasus": _BART,
+    "rembert": Exceptions(ties=False),
+    "resnet": Exceptions(ignored_settings={"downsample_in_bottleneck": False}),
+    "sam_vision_model": Exceptions(keeps_main_layer=True),
+    "speech_to_text": Exceptions(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
+    "swiftformer": Exceptions(layouts={r"\.layer_scale(_\d)?$": convention.per_channel}),
+    "swin": Exceptions(drops={r"\.relative_position_index$": _COMPUTED}),
+    "t5": _T5,
+    "vision-encoder-decoder": _ENCODER_DECODER,
+    "vision-text-dual-encoder": Exceptions(
+        layouts=_LOGIT_SCALE, parts={"text_model": "text_config", "vision_model": "vision_config"}
+    ),
+    "vit": _VIT,
+    "vit_mae": _VIT,
+    "wav2vec2": Exceptions(layouts=_WEIGHT_NORM, ignored_settings={"add_adapter": False}),
+    "xglm": Exceptions(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
+}

@@ -1,0 +1,117 @@
+"""What the proven classes consist of, and whether a set of tensors amounts to one of them.
+
+`proven.toml` is written by tests/frameworks/tf_models/judge.py, from the models whose outputs
+equalled TensorFlow's. It holds templates, which are names with `#` for each index.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_INDEX = re.compile(r"(?<=\.)\d+(?=\.)")
+
+# The lists of blocks whose length a config states, and the settings that may state it.
+_MAIN_STACK = re.compile(r"(?!.*vision_model).*\b(layers?|h|block|attentions)")
+_DEPTHS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers")
+_ENCODER_DEPTHS = ("encoder_layers", *_DEPTHS)
+_DECODER_DEPTHS = ("decoder_layers", "num_decoder_layers", *_DEPTHS)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The templates of one model type."""
+
+    body: frozenset[str]
+    """What all of its classes need."""
+    heads: Mapping[str, frozenset[str]]
+    """What each proven class needs besides."""
+    optional: frozenset[str]
+    """What only some configs, or only some blocks, have."""
+
+    def templates(self) -> frozenset[str]:
+        return self.body.union(self.optional, *self.heads.values())
+
+    def missing(self, names: Collection[str], head: str | None) -> list[str]:
+        """Returns the names, or else the templates, that the class needs and does not find."""
+        found = {split_at_block(name) for name in names}
+        blocks = _blocks_by_stack(names)
+        missing = []
+        for needed in self.body | self.heads.get(head or "", frozenset()):
+            stack, is_repeated, rest = needed.partition(".#.")
+            if not is_repeated:
+                missing += [needed] if needed not in names else []
+            elif stack not in blocks:
+                missing.append(needed)
+            else:
+                lacking = [index for index in blocks[stack] if (stack, index, rest) not in found]
+                missing += [f"{stack}.{index}.{rest}" for index in lacking]
+        return sorted(missing)
+
+
+@cache
+def inventories() -> Mapping[str, Inventory]:
+    """Returns the inventory of each proven model type."""
+    text = resources.files(__package__).joinpath("proven.toml").read_text(encoding="utf-8")
+    return {
+        model_type: Inventory(
+            body=_templates(tables.get("body", {})),
+            heads={head: _templates(layers) for head, layers in tables["heads"].items()},
+            optional=_templates(tables.get("optional", {})),
+        )
+        for model_type, tables in tomllib.loads(text).items()
+    }
+
+
+def template_of(name: str) -> str:
+    return _INDEX.sub("#", name)
+
+
+def split_at_block(name: str) -> tuple[str, str | None, str]:
+    """Returns `("h", "3", "mlp.#.bias")` for `h.3.mlp.0.bias`, and no index outside a block."""
+    index = _INDEX.search(name)
+    if index is None:
+        return name, None, ""
+    rest = template_of(name[index.end() :])
+    return name[: index.start() - 1], index[0], rest.removeprefix(".")
+
+
+def wrong_depths(names: Collection[str], config: Mapping[str, Any]) -> Iterator[str]:
+    """Yields a sentence for each list of blocks that is not as long as the config says."""
+    for stack, indexes in _blocks_by_stack(names).items():
+        if not _MAIN_STACK.fullmatch(stack):
+            continue
+        keys = _DECODER_DEPTHS if "decoder" in stack else _ENCODER_DEPTHS
+        key = next((key for key in keys if isinstance(config.get(key), int)), None)
+        if key and indexes != {str(index) for index in range(len(indexes))}:
+            yield f"The blocks of {stack} are not numbered without a gap, so one is missing."
+        elif key and config[key] != len(indexes):
+            yield f"config.json has {key} = {config[key]}, but {stack} has {len(indexes)} blocks."
+
+
+def _blocks_by_stack(names: Collection[str]) -> dict[str, set[str]]:
+    blocks: dict[str, set[str]] = {}
+    for name in sorted(names):
+        stack, index, _ = split_at_block(name)
+        if index is not None:
+            blocks.setdefault(stack, set()).add(index)
+    return blocks
+
+
+def _templates(layers: Mapping[str, str]) -> frozenset[str]:
+    """A table gives each layer's leaves, with spaces between them."""
+    return frozenset(
+        f"{layer}.{leaf}" if layer else leaf
+        for layer, leaves in layers.items()
+        for leaf in leaves.split()
+    )

@@ -1,0 +1,87 @@
+"""Write `proven.toml` from the cases that gave TensorFlow's outputs."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import h5py
+
+from lightconv.families.transformers import proven
+from lightconv.families.transformers.exceptions import EXCEPTIONS, Exceptions
+from lightconv.families.transformers.translation import translate
+from lightconv.families.transformers.variables import variables_of
+
+HEADER = """\
+# Written by tests/frameworks/tf_models/judge.py --record. Do not edit.
+# Each line gives a layer, with # for an index, and its tensors. proven.py explains the tables.
+"""
+
+
+def names_in(case, model_type):
+    """The PyTorch names of a case, without those of any parts that are models themselves."""
+    shapes = {}
+
+    def note(path, node):
+        if isinstance(node, h5py.Dataset):
+            shapes[path] = node.shape
+
+    with h5py.File(case / "whole" / "tf_model.h5") as file:
+        file.visititems(note)
+    exceptions = EXCEPTIONS.get(model_type, Exceptions())
+    names = translate(variables_of(shapes, sharded=False), shapes, exceptions).targets
+    return {name for name in names if name.partition(".")[0] not in exceptions.parts}
+
+
+def always_present(templates, models):
+    """Those templates that none of the models lacks, in any of its blocks."""
+    inventory = proven.Inventory(body=frozenset(templates), heads={}, optional=frozenset())
+    lacking = {
+        proven.template_of(name) for names in models for name in inventory.missing(names, None)
+    }
+    return templates - lacking
+
+
+def templates_in(models):
+    return {proven.template_of(name) for names in models for name in names}
+
+
+def table(title, templates):
+    leaves = defaultdict(list)
+    for template in sorted(templates):
+        layer, _, leaf = template.rpartition(".")
+        leaves[layer].append(leaf)
+    rows = [f'{json.dumps(layer)} = "{" ".join(found)}"\n' for layer, found in leaves.items()]
+    return f"[{title}]\n" + "".join(rows)
+
+
+def tables_of(model_type, models_by_head):
+    needed = {
+        head: always_present(templates_in(models), models)
+        for head, models in models_by_head.items()
+    }
+    # A variant of one class shows what is optional in the others, if they all have it otherwise.
+    plain = {head: templates_in(models[:1]) for head, models in models_by_head.items()}
+    optional = set().union(*(templates_in(models_by_head[head]) - needed[head] for head in needed))
+    shared = set.intersection(*plain.values())
+    needed = {head: templates - (optional & shared) for head, templates in needed.items()}
+    # A file has no second copy of a table if the layer used the very same variable.
+    copies = set(EXCEPTIONS.get(model_type, Exceptions()).own_copies.values())
+    optional |= copies
+    needed = {head: templates - copies for head, templates in needed.items()}
+    body = set.intersection(*needed.values())
+
+    text = "\n" + table(f"{model_type}.body", body)
+    if optional:
+        text += table(f"{model_type}.optional", optional)
+    for head, templates in sorted(needed.items()):
+        text += table(f"{model_type}.heads.{head}", templates - body)
+    return text
+
+
+def record(cases):
+    models = defaultdict(lambda: defaultdict(list))
+    for case in sorted(cases):
+        model_type, head, *_ = case.name.split(".")
+        models[model_type][head].append(names_in(case, model_type))
+    text = HEADER + "".join(tables_of(*entry) for entry in sorted(models.items()))
+    Path(proven.__file__).with_suffix(".toml").write_text(text)
