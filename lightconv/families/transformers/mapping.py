@@ -1,4 +1,4 @@
-"""From the paths and shapes in a `tf_model.h5`, and its config, to a model that transformers loads."""
+"""From the paths and shapes in a `tf_model.h5`, and its config, to a PyTorch model's tensors."""
 
 from __future__ import annotations
 
@@ -90,6 +90,11 @@ class _Mapper:
             result.notices.append(
                 "The model was saved without its pooler. Load it with add_pooling_layer=False, "
                 "or `pooler_output` is random."
+            )
+        elif missing and self.insist:
+            result.notices.append(
+                f"The weights lack {missing[0]} ({len(missing)} in all), which the proven models "
+                "have. transformers makes up what it needs and does not find."
             )
         else:
             result.missing += missing

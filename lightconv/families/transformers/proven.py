@@ -21,6 +21,9 @@ else:
 
 _INDEX = re.compile(r"(?<=\.)\d+(?=\.)")
 
+# A layer that has the first of these leaves has the second too.
+_COMPANIONS = {"bias": "weight", "running_mean": "running_var", "running_var": "running_mean"}
+
 # The lists of blocks whose length a config states, and the settings that may state it.
 _MAIN_STACK = re.compile(r"(?!.*vision_model).*\b(layers?|h|block|attentions)")
 _DEPTHS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers")
@@ -37,25 +40,25 @@ class Inventory:
     heads: Mapping[str, frozenset[str]]
     """What each proven class needs besides."""
     optional: frozenset[str]
-    """What only some configs, or only some blocks, have."""
+    """What only some configs have, but then in every block."""
+    irregular: frozenset[str]
+    """What only some blocks of a model have."""
 
     def templates(self) -> frozenset[str]:
-        return self.body.union(self.optional, *self.heads.values())
+        return self.body.union(self.optional, self.irregular, *self.heads.values())
 
     def missing(self, names: Collection[str], head: str | None) -> list[str]:
         """Returns the names, or else the templates, that the class needs and does not find."""
-        found = {split_at_block(name) for name in names}
-        blocks = _blocks_by_stack(names)
-        missing = []
-        for needed in self.body | self.heads.get(head or "", frozenset()):
-            stack, is_repeated, rest = needed.partition(".#.")
-            if not is_repeated:
-                missing += [needed] if needed not in names else []
-            elif stack not in blocks:
-                missing.append(needed)
-            else:
-                lacking = [index for index in blocks[stack] if (stack, index, rest) not in found]
-                missing += [f"{stack}.{index}.{rest}" for index in lacking]
+        chosen = self.optional.intersection(map(template_of, names))
+        needed = self.body | chosen | self.heads.get(head or "", frozenset())
+        missing = set(absent_from(names, needed))
+
+        known = self.templates()
+        for name in names:
+            layer, _, leaf = name.rpartition(".")
+            companion = f"{layer}.{_COMPANIONS.get(leaf, leaf)}"
+            if companion not in names and template_of(companion) in known:
+                missing.add(companion)
         return sorted(missing)
 
 
@@ -68,16 +71,30 @@ def inventories() -> Mapping[str, Inventory]:
             body=_templates(tables.get("body", {})),
             heads={head: _templates(layers) for head, layers in tables["heads"].items()},
             optional=_templates(tables.get("optional", {})),
+            irregular=_templates(tables.get("irregular", {})),
         )
         for model_type, tables in tomllib.loads(text).items()
     }
+
+
+def absent_from(names: Collection[str], templates: Collection[str]) -> Iterator[str]:
+    """Yields each template that no name fits. One of a block is looked for in every block."""
+    found = {_split_at_block(name) for name in names}
+    blocks = _blocks_by_stack(names)
+    for template in templates:
+        stack, _, rest = template.partition(".#.")
+        if stack in blocks:
+            lacking = (index for index in blocks[stack] if (stack, index, rest) not in found)
+            yield from (f"{stack}.{index}.{rest}" for index in lacking)
+        elif template not in names:
+            yield template
 
 
 def template_of(name: str) -> str:
     return _INDEX.sub("#", name)
 
 
-def split_at_block(name: str) -> tuple[str, str | None, str]:
+def _split_at_block(name: str) -> tuple[str, str | None, str]:
     """Returns `("h", "3", "mlp.#.bias")` for `h.3.mlp.0.bias`, and no index outside a block."""
     index = _INDEX.search(name)
     if index is None:
@@ -102,7 +119,7 @@ def wrong_depths(names: Collection[str], config: Mapping[str, Any]) -> Iterator[
 def _blocks_by_stack(names: Collection[str]) -> dict[str, set[str]]:
     blocks: dict[str, set[str]] = {}
     for name in sorted(names):
-        stack, index, _ = split_at_block(name)
+        stack, index, _ = _split_at_block(name)
         if index is not None:
             blocks.setdefault(stack, set()).add(index)
     return blocks

@@ -41,10 +41,10 @@ def wrong_vocabulary(config: Config, targets: Mapping[str, Target]) -> Iterator[
     """Yields a sentence if the output layer scores another number of tokens than the config has."""
     size = config.get("vocab_size")
     for name in _OUTPUT_MATRICES & targets.keys():
-        rows = targets[name].arrangement.shape[:1]
-        if isinstance(size, int) and rows != (size,):
+        shape = targets[name].arrangement.shape
+        if isinstance(size, int) and shape[:1] != (size,):
             yield (
-                f"{name} has the shape {list(targets[name].arrangement.shape)}, but config.json has "
+                f"{name} has the shape {list(shape)}, but config.json has "
                 f"vocab_size = {size}. The embeddings may have been resized without it."
             )
 

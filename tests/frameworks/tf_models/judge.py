@@ -17,6 +17,7 @@ import transformers
 from record import record
 
 import lightconv
+from lightconv.families.transformers import proven
 
 TOLERANCE = 5e-5
 """The largest difference allowed, as a share of the largest output or of 1."""
@@ -103,6 +104,8 @@ def main():
     arguments = parser.parse_args()
     if arguments.record and arguments.patterns != ["*"]:
         parser.error("--record needs every case")
+    if arguments.record:
+        proven.inventories = dict  # The last record must not hold a new one back.
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
 

@@ -32,13 +32,10 @@ def names_in(case, model_type):
     return {name for name in names if name.partition(".")[0] not in exceptions.parts}
 
 
-def always_present(templates, models):
-    """Those templates that none of the models lacks, in any of its blocks."""
-    inventory = proven.Inventory(body=frozenset(templates), heads={}, optional=frozenset())
-    lacking = {
-        proven.template_of(name) for names in models for name in inventory.missing(names, None)
-    }
-    return templates - lacking
+def lacking(templates, models):
+    """Those templates that one of the models lacks, in one of its blocks or altogether."""
+    absent = (name for names in models for name in proven.absent_from(names, templates))
+    return {proven.template_of(name) for name in absent}
 
 
 def templates_in(models):
@@ -55,27 +52,20 @@ def table(title, templates):
 
 
 def tables_of(model_type, models_by_head):
-    needed = {
-        head: always_present(templates_in(models), models)
-        for head, models in models_by_head.items()
-    }
-    # A variant of one class shows what is optional in the others, if they all have it otherwise.
-    plain = {head: templates_in(models[:1]) for head, models in models_by_head.items()}
-    optional = set().union(*(templates_in(models_by_head[head]) - needed[head] for head in needed))
-    shared = set.intersection(*plain.values())
-    needed = {head: templates - (optional & shared) for head, templates in needed.items()}
     # A file has no second copy of a table if the layer used the very same variable.
-    copies = set(EXCEPTIONS.get(model_type, Exceptions()).own_copies.values())
-    optional |= copies
-    needed = {head: templates - copies for head, templates in needed.items()}
+    optional = set(EXCEPTIONS.get(model_type, Exceptions()).own_copies.values())
+    irregular = set()
+    for models in models_by_head.values():
+        optional |= lacking(templates_in(models), models)
+        for names in models:
+            irregular |= lacking(templates_in([names]), [names])
+    needed = {head: templates_in(models) - optional for head, models in models_by_head.items()}
     body = set.intersection(*needed.values())
 
-    text = "\n" + table(f"{model_type}.body", body)
-    if optional:
-        text += table(f"{model_type}.optional", optional)
-    for head, templates in sorted(needed.items()):
-        text += table(f"{model_type}.heads.{head}", templates - body)
-    return text
+    tables = {"body": body, "optional": optional - irregular, "irregular": irregular}
+    tables = {title: templates for title, templates in tables.items() if templates}
+    tables |= {f"heads.{head}": templates - body for head, templates in sorted(needed.items())}
+    return "\n" + "".join(table(f"{model_type}.{title}", rows) for title, rows in tables.items())
 
 
 def record(cases):

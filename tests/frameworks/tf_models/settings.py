@@ -1,5 +1,7 @@
 """The configs of the tiny models. Sizes differ from each other wherever an architecture allows."""
 
+# ruff: noqa: C408 (these are the keyword arguments of configs)
+
 VOCABULARY = 53
 IMAGE_SIZE = 32
 
@@ -131,17 +133,25 @@ _UNTIED = dict(tie_word_embeddings=False)
 _STABLE = dict(do_stable_layer_norm=True, feat_extract_norm="layer", conv_bias=True)
 
 VARIANTS = {
-    "AlbertForMaskedLM": {"groups": dict(num_hidden_layers=4, num_hidden_groups=2, inner_group_num=2)},
+    "AlbertForMaskedLM": {
+        "groups": dict(num_hidden_layers=4, num_hidden_groups=2, inner_group_num=2)
+    },
     "BertForSequenceClassification": {"trained": {}},
     "BertLMHeadModel": {"cross": _DECODER},
     "CamembertForCausalLM": {"cross": _DECODER},
-    "CvtModel": {"plain": dict(qkv_bias=[False] * 3, cls_token=[False] * 3)},
+    "BlipTextModel": {"encoder": dict(is_decoder=False)},
+    "ConvNextModel": {"unscaled": dict(layer_scale_init_value=0.0)},
+    "CvtModel": {
+        "plain": dict(qkv_bias=[False] * 3, cls_token=[False] * 3),
+        "mixed": dict(qkv_bias=[True, False, True]),
+    },
     "RemBertForCausalLM": {"cross": _DECODER},
     "RobertaForCausalLM": {"cross": _DECODER},
     "RobertaPreLayerNormForCausalLM": {"cross": _DECODER},
     "XLMRobertaForCausalLM": {"cross": _DECODER},
     "ConvBertForMaskedLM": {"groups": dict(num_groups=2), "square": dict(embedding_size=24)},
     "Data2VecVisionModel": {
+        "unscaled": dict(layer_scale_init_value=0.0),
         "shared": dict(
             use_relative_position_bias=False, use_shared_relative_position_bias=True,
             use_absolute_position_embeddings=True, use_mask_token=True,
@@ -166,6 +176,7 @@ VARIANTS = {
     "EsmForMaskedLM": {
         "absolute": dict(position_embedding_type="absolute", emb_layer_norm_before=True),
     },
+    "ConvNextV2Model": {"shallow": dict(num_stages=1, hidden_sizes=[8], depths=[1])},
     "FunnelModel": {"factorized": dict(attention_type="factorized")},
     "GPT2LMHeadModel": {"cross": _DECODER},
     "HubertForCTC": {"stable": _STABLE},
@@ -179,18 +190,27 @@ VARIANTS = {
         )
     },
     "MarianMTModel": {"scaled": dict(scale_embedding=True, activation_function="swish")},
-    "MobileBertForMaskedLM": {"norm": dict(normalization_type="layer_norm")},
+    "MobileBertForMaskedLM": {
+        "norm": dict(normalization_type="layer_norm"),
+        "single": dict(num_feedforward_networks=1),
+    },
     "MT5ForConditionalGeneration": {"deep": dict(num_decoder_layers=3, feed_forward_proj="relu")},
     "MistralModel": {"window": dict(sliding_window=3, rope_theta=500.0)},
     "OPTForCausalLM": {"projected": dict(word_embed_proj_dim=16, do_layer_norm_before=False)},
     "RegNetModel": {"x": dict(layer_type="x")},
-    "ResNetModel": {"basic": dict(layer_type="basic")},
+    "ResNetModel": {
+        "basic": dict(layer_type="basic"),
+        "even": dict(layer_type="basic", embedding_size=8),
+        "shallow": dict(hidden_sizes=[16], depths=[1]),
+    },
+    "SegformerModel": {"unreduced": dict(sr_ratios=[1] * 4, image_size=IMAGE_SIZE)},
+    "SwinModel": {"shallow": dict(depths=[2], num_heads=[2])},
     "RoFormerForMaskedLM": {"projected": dict(embedding_size=16)},
     "T5ForConditionalGeneration": {
         "gated": dict(_UNTIED, feed_forward_proj="gated-gelu"),
         "deep": dict(num_decoder_layers=3),
     },
-    "T5Model": {"deep": dict(num_decoder_layers=3)},
+    "T5Model": {"deep": dict(num_decoder_layers=3, feed_forward_proj="gated-gelu")},
     "TapasForQuestionAnswering": {"weak": dict(num_aggregation_labels=0)},
     "VisionEncoderDecoderModel": {
         "deit": dict(encoder=dict(_VISION, model_type="deit"), decoder=dict(_BERT, **_DECODER))
