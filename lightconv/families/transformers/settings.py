@@ -58,8 +58,8 @@ def correct_settings(config: Config, exceptions: Exceptions, names: Collection[s
         actual[TIE] = False
 
     notices = [
-        f"config.json now has {key} = {json.dumps(value)}, which is how the TensorFlow class "
-        f"behaved. It ignored the value {json.dumps(config[key])}."
+        f"TensorFlow ignored {key} = {json.dumps(config[key])} in config.json. These weights need "
+        f"{json.dumps(value)}, which an output folder's config is given."
         for key, value in actual.items()
         if config.get(key, value) != value
     ]

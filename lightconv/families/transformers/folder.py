@@ -1,0 +1,30 @@
+"""The saved model's config and tokenizer, carried over to the converted one."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+
+from lightconv.families.hub import carrying
+from lightconv.families.hub.facts import Facts
+from lightconv.families.hub.model import FolderFiles
+from lightconv.families.transformers.mapper import map_catalog
+
+
+def files(facts: Facts) -> FolderFiles:
+    """Returns the source's small files, with a config that describes the converted weights."""
+    carried = carrying.carry(facts.source, output=facts.output, dtype=facts.dtype or _dtype(facts))
+    stated = json.loads(carried.files["config.json"])
+    _, config = map_catalog(facts.catalog, stated, facts.options)
+    text = json.dumps(config, indent=2) + "\n"
+    return replace(carried, files={**carried.files, "config.json": text.encode()})
+
+
+def _dtype(facts: Facts) -> str | None:
+    """The type of the largest weight.
+
+    TensorFlow kept the `torch_dtype` of the PyTorch weights that it started from, whatever its own
+    type was, and transformers 5 would cast the model to that.
+    """
+    floats = [tensor for tensor in facts.catalog.tensors.values() if tensor.dtype.is_float]
+    return max(floats, key=lambda tensor: tensor.nbytes).dtype.name if floats else None
