@@ -28,7 +28,7 @@ def test_an_unproven_class_is_refused(tmp_path):
     model = bert_classifier()
     model.scope = "tf_bert_for_rhyming"
     model.config["architectures"] = ["BertForRhyming"]
-    with pytest.raises(PlanError, match="BertForRhyming is not proven"):
+    with pytest.raises(PlanError, match="'BertForRhyming' is not proven"):
         convert(model.write(tmp_path / "saved"))
 
 
@@ -80,6 +80,13 @@ def test_a_layer_that_the_class_lacks_is_unmatched(tmp_path):
     with pytest.raises(PlanError, match="my_head/kernel"):
         convert(source)
     assert "my_head.weight" not in convert(source, unmatched="drop").tensors
+
+
+def test_the_head_of_another_class_is_unmatched(tmp_path):
+    model = bert_classifier()
+    model.config["architectures"] = ["BertModel"]
+    with pytest.raises(PlanError, match="classifier/kernel"):
+        convert(model.write_shards(tmp_path / "saved"))
 
 
 def test_an_unknown_tensor_inside_the_model_is_named(tmp_path):

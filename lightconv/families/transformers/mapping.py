@@ -6,6 +6,7 @@ import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from lightconv.core.text import examples, quote
 from lightconv.families.transformers import proven, settings
 from lightconv.families.transformers.convention import Shape
 from lightconv.families.transformers.exceptions import EXCEPTIONS, Exceptions
@@ -45,7 +46,9 @@ class _Mapper:
 
     def model(self, variables: list[Variable], config: Config, head: str | None) -> Translation:
         """Maps a whole model, or a part that has its own config. Corrects `config`."""
-        model_type = str(config.get("model_type"))
+        model_type = config.get("model_type")
+        if not isinstance(model_type, str):
+            return _refused(variables, 'config.json lacks a model_type, such as "bert". Add it.')
         exceptions = EXCEPTIONS.get(model_type, Exceptions())
         inventory = proven.inventories().get(model_type)
         doubt = _doubt(model_type, inventory, head)
@@ -57,7 +60,8 @@ class _Mapper:
         if doubt:
             result.notices.append(f"{doubt} Compare the outputs with TensorFlow's.")
         if inventory:
-            self._check(result, inventory, head)
+            self._note_missing(result, inventory, head)
+            self._note_strangers(result, inventory, head)
             result.problems += proven.wrong_depths(result.targets, config)
             result.problems += settings.wrong_vocabulary(config, result.targets)
         if exceptions.ties is None and head and head.endswith("ForConditionalGeneration"):
@@ -83,8 +87,7 @@ class _Mapper:
         heads = inventory.heads if inventory else ["Model", "ForCausalLM"]
         return self.model(inner, config, next(filter(suits, heads), None))
 
-    def _check(self, result: Translation, inventory: Inventory, head: str | None) -> None:
-        """Notes what the class needs and lacks, and what it has no place for."""
+    def _note_missing(self, result: Translation, inventory: Inventory, head: str | None) -> None:
         missing = inventory.missing(result.targets, head)
         if _is_base_class(head) and _lacks_only_pooler(missing, result):
             result.notices.append(
@@ -93,34 +96,38 @@ class _Mapper:
             )
         elif missing and self.insist:
             result.notices.append(
-                f"The weights lack {missing[0]} ({len(missing)} in all), which the proven models "
-                "have. transformers makes up what it needs and does not find."
+                f"The weights lack {examples(missing)}. transformers gives random values to what "
+                "it needs and does not find."
             )
         else:
             result.missing += missing
-        known = inventory.templates()
-        main_layers = {template.partition(".")[0] for template in inventory.body}
-        strangers = [name for name in result.targets if proven.template_of(name) not in known]
-        for name in strangers:
-            if not self.insist and name.partition(".")[0] not in main_layers:
-                reason = f"{head} has no {name}; --option unproven=convert writes it all the same"
+
+    def _note_strangers(self, result: Translation, inventory: Inventory, head: str | None) -> None:
+        """A foreign module is unmatched. Within the class's own, a setting may explain a tensor."""
+        modules = inventory.modules(head)
+        written = []
+        for name in inventory.strangers(result.targets, head):
+            if self.insist or name.partition(".")[0] in modules:
+                written.append(name)
+            else:
+                reason = f"{head} has no place for it; --option unproven=convert writes it anyway"
                 result.unmatched[result.targets.pop(name).path] = reason
-        if written := [name for name in strangers if name in result.targets]:
+        if written:
             result.notices.append(
-                f"No proven model has {written[0]} (tensors of that kind: {len(written)}). "
-                "It follows the usual convention, but transformers may not use it."
+                f"No proven model of this class has {examples(written)}. The usual convention was "
+                "applied, but transformers may not use the result."
             )
 
 
 def _doubt(model_type: str, inventory: Inventory | None, head: str | None) -> str | None:
     """Says what is not proven, if anything is not."""
     if inventory is None:
-        return f"The model type {model_type!r} is not proven to give TensorFlow's outputs."
+        return f"The model type {quote(model_type)} is not proven to give TensorFlow's outputs."
     if head is None:
         return "Neither the weights nor `architectures` in config.json name the model's class."
     if head not in inventory.heads:
         others = ", ".join(inventory.heads)
-        return f"The class {head} is not proven to give TensorFlow's outputs, unlike {others}."
+        return f"The class {quote(head)} is not proven to give TensorFlow's outputs, unlike {others}."
     return None
 
 

@@ -47,10 +47,23 @@ class Inventory:
     def templates(self) -> frozenset[str]:
         return self.body.union(self.optional, self.irregular, *self.heads.values())
 
+    def strangers(self, names: Collection[str], head: str | None) -> list[str]:
+        """Returns the names for which the class has no place.
+
+        Early releases gave every class the whole base model, so its pooler is never a stranger.
+        """
+        pooler = {template for template in self.templates() if ".pooler." in template}
+        known = self.body.union(self.optional, self.irregular, pooler, self._head(head))
+        return [name for name in names if template_of(name) not in known]
+
+    def modules(self, head: str | None) -> set[str]:
+        """Returns the top-level modules of the class."""
+        return {template.partition(".")[0] for template in self.body | self._head(head)}
+
     def missing(self, names: Collection[str], head: str | None) -> list[str]:
         """Returns the names, or else the templates, that the class needs and does not find."""
         chosen = self.optional.intersection(map(template_of, names))
-        needed = self.body | chosen | self.heads.get(head or "", frozenset())
+        needed = self.body | chosen | self._head(head)
         missing = set(absent_from(names, needed))
 
         known = self.templates()
@@ -60,6 +73,9 @@ class Inventory:
             if companion not in names and template_of(companion) in known:
                 missing.add(companion)
         return sorted(missing)
+
+    def _head(self, head: str | None) -> frozenset[str]:
+        return self.heads.get(head or "", frozenset())
 
 
 @cache
