@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import BY_NAME
 from lightconv.core.expression import Expr, combine, fill, permute, reshape
+from lightconv.core.tensor import Span
 from lightconv.errors import SourceError
 from lightconv.families.hub.shipped import read_json_object
 from lightconv.families.transformers.mapping import map_model
@@ -38,7 +39,7 @@ def map_catalog(catalog: Catalog, config: Config, options: Options) -> tuple[Tra
     return map_model(
         {name: tensor.shape for name, tensor in catalog.tensors.items() if not tensor.state},
         config,
-        sharded=catalog.label.endswith(".index.json"),
+        sharded=_is_sharded(catalog),
         insist="convert" in options.get("unproven", ()),
     )
 
@@ -75,6 +76,11 @@ def _counter_beside(name: str) -> Iterator[Output]:
     layer, _, leaf = name.rpartition(".")
     if leaf == "running_mean":
         yield Output(f"{layer}.num_batches_tracked", fill(0, BY_NAME["int64"], ()), _ORIGIN)
+
+
+def _is_sharded(catalog: Catalog) -> bool:
+    payloads = (box.payload for tensor in catalog.tensors.values() for box in tensor.boxes)
+    return len({payload.file.label for payload in payloads if isinstance(payload, Span)}) > 1
 
 
 def _read_config(catalog: Catalog) -> Config:
