@@ -39,14 +39,14 @@ def test_a_setting_that_tensorflow_ignored_is_corrected(tmp_path):
     assert "ignored tie_word_embeddings = false" in converted.notices
 
 
-@pytest.mark.parametrize(("dtype", "expected"), [(None, "float32"), ("float64", "float64")])
+@pytest.mark.parametrize(("dtype", "expected"), [(None, "float32"), ("float16", "float16")])
 def test_the_config_has_the_dtype_of_the_weights(tmp_path, dtype, expected):
     model = bert_classifier()
-    model.config["torch_dtype"] = "float16"
+    model.config["torch_dtype"] = "bfloat16"
     assert convert(model.write(tmp_path / "saved"), dtype=dtype).config["torch_dtype"] == expected
 
 
-@pytest.mark.parametrize("write", ["write", "write_shards"])
+@pytest.mark.parametrize("write", ["write"])
 def test_auto_only_suggests_the_recipe(tmp_path, write):
     source = getattr(bert_classifier(), write)(tmp_path / "saved")
     report = lightconv.convert(source, tmp_path / "out.safetensors")

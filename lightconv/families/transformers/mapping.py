@@ -127,7 +127,7 @@ def _doubt(model_type: str, inventory: Inventory | None, head: str | None) -> st
         return "Neither the weights nor `architectures` in config.json name the model's class."
     if head not in inventory.heads:
         others = ", ".join(inventory.heads)
-        return f"The class {quote(head)} is not proven to give TensorFlow's outputs, unlike {others}."
+        return f"The class {quote(head)} is not proven. The proven ones are {others}."
     return None
 
 

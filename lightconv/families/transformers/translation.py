@@ -76,8 +76,9 @@ def translate(
 
 
 def _name_of(variable: Variable, exceptions: Exceptions) -> str:
-    if not variable.is_at_home and variable.holder in exceptions.own_copies:
-        return exceptions.own_copies[variable.holder]
+    own_name = exceptions.own_copies.get(variable.holder or "")
+    if own_name and not variable.is_at_home:
+        return own_name
     name = convention.pytorch_name(variable.name)
     for pattern, replacement in exceptions.renames.items():
         name = re.sub(pattern, replacement, name)
@@ -86,8 +87,8 @@ def _name_of(variable: Variable, exceptions: Exceptions) -> str:
 
 def _is_copy(variable: Variable, original: Variable) -> bool:
     # Resizing a table puts slashes in its layer's name, which then seem to be the variable's.
-    same_name = variable.name.endswith(original.name) or original.name.endswith(variable.name)
-    return same_name and variable.holder != original.holder
+    shorter, longer = sorted([variable.name, original.name], key=len)
+    return f"/{longer}".endswith(f"/{shorter}") and variable.holder != original.holder
 
 
 def _first_match(table: Mapping[str, Value], name: str) -> Value | None:
