@@ -70,6 +70,11 @@ class SourceLayer:
         return next((self.weights[part] for part in parts if part in self.weights), None)
 
     @property
+    def is_one_operator(self) -> bool:
+        """Whether its parts are the inputs of one operator, so that its name is no evidence."""
+        return "operator" in self.settings
+
+    @property
     def own_names(self) -> list[str]:
         """The last component of each spelling."""
         return [spelling.rpartition("/")[2] for spelling in self.spellings]

@@ -102,6 +102,21 @@ def test_a_product_with_one_hot_rows_does_not_make_a_table_dense(described, conv
     assert_same(found, {"t.weight": SQUARE})
 
 
+def test_a_reshaped_kernel_of_a_batched_product_is_no_conv1d(described, refused):
+    readers = [node("r", "Reshape", "e/kernel/read", "shape"), node("y", "BatchMatMulV2", "x", "r")]
+    source = described(filled({"e/kernel": (3, 2, 2)}), *readers)
+    assert "einsum" in refused(source, "--recipe", "torch")
+
+
+def test_a_transpose_on_the_way_counts(described, convert):
+    readers = [
+        constant("t/perm", np.array([1, 0], "i4")),
+        node("t", "Transpose", "W/read", "t/perm"),
+        node("y", "MatMul", "x", "t"),
+    ]
+    assert_same(convert(described({"W": SQUARE}, *readers), recipe="torch"), {"W": SQUARE})
+
+
 def test_a_weight_is_followed_through_nested_calls(described, convert):
     inner = [node("r", "ReadVariableOp", "b"), node("y", "MatMul", "a", "r:value:0")]
     outer = [operation("call", "PartitionedCall", "q", "p", f={"function": "inner"})]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import struct
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lightconv.core import limits
 from lightconv.core.text import decode_name
-from lightconv.formats.decoding.protobuf import DELIMITED, FIXED32, VARINT
-from lightconv.formats.tensorflow import checkpoint_pb2 as proto
+from lightconv.formats.decoding.protobuf import DELIMITED, VARINT
+from lightconv.formats.tensorflow import graph_pb2 as proto
 from lightconv.formats.tensorflow.messages import parse
 from lightconv.formats.tensorflow.wire import Field, Walker
 
@@ -19,13 +20,12 @@ _LIBRARY_FUNCTION = 1
 _FUNCTION_SIGNATURE, _FUNCTION_NODE = 1, 3
 _SIGNATURE_NAME, _SIGNATURE_INPUT = 1, 2
 _ARGUMENT_NAME = 1
-_NODE_NAME, _NODE_OP, _NODE_INPUT, _NODE_ATTR = 1, 2, 3, 5
+_NODE_ATTR = 5
 _ATTR_KEY, _ATTR_VALUE = 1, 2
-# The fields of an AttrValue. Its list uses the same numbers.
-_LIST, _TEXT, _INTEGER, _FLOAT, _FLAG, _SHAPE, _TENSOR, _FUNCTION = 1, 2, 3, 4, 5, 7, 8, 10
-_FUNCTION_NAME = 1
-_TENSOR_CONTENT, _TENSOR_FLOATS, _TENSOR_INTEGERS = 4, 5, 7
-_LONGEST_SETTING = 256
+_VALUE_TENSOR = 8
+
+_SMALL_NODE = limits.NAME.most
+"""A node of up to this many bytes is parsed in one piece, which is several times faster."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +71,27 @@ class Body:
         return body
 
 
+class Attributes:
+    """The attributes of one node. One that is absent reads as empty, zero or false."""
+
+    def __init__(self, message: proto.NodeAttributes) -> None:
+        self._values = {decode_name(entry.key): entry.value for entry in message.attr}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def __getitem__(self, name: str) -> proto.AttributeValue:
+        return self._values[name] if name in self._values else proto.AttributeValue()
+
+    def text(self, name: str) -> str:
+        return decode_name(self[name].text)
+
+    def output_shape(self) -> list[int]:
+        """The shape of the first output, with -1 for an unknown size. Not all graphs record it."""
+        shapes = self["_output_shapes"].list.shapes
+        return [dim.size for dim in shapes[0].dim] if shapes else []
+
+
 class GraphFile:
     """A GraphDef somewhere in a file. Every method raises SourceError if it does not parse."""
 
@@ -93,83 +114,58 @@ class GraphFile:
             arguments = members(walker, signature, [_SIGNATURE_INPUT, _ARGUMENT_NAME])
             yield Function(self._text(name), tuple(map(self._text, arguments)), record)
 
-    def text(self, node: Node, attribute: str) -> str:
-        return self._text(self._value(node, attribute, _TEXT))
-
-    def flag(self, node: Node, attribute: str) -> bool:
-        return any(self._integers([self._value(node, attribute, _FLAG)]))
-
-    def integer(self, node: Node, attribute: str) -> int | None:
-        return next(self._integers([self._value(node, attribute, _INTEGER)]), None)
-
-    def integers(self, node: Node, attribute: str) -> list[int]:
-        listed = members(self.walker, self._value(node, attribute, _LIST), [_INTEGER])
-        return list(self._integers(listed))
-
-    def number(self, node: Node, attribute: str) -> float | None:
-        return self._float(self._value(node, attribute, _FLOAT))
-
-    def function_name(self, node: Node, attribute: str) -> str:
-        function = self._value(node, attribute, _FUNCTION)
-        return self._text(function and self.walker.last(function, _FUNCTION_NAME))
+    def attributes(self, node: Node) -> Attributes:
+        data = self.walker.metadata(node.record)
+        return Attributes(parse(proto.NodeAttributes, data, self.walker.file))
 
     def tensor(self, node: Node) -> Field | None:
-        """The TensorProto of a constant."""
-        return self._value(node, "value", _TENSOR)
-
-    def output_shape(self, node: Node) -> list[int]:
-        """The shape of its first output, with -1 for an unknown size. Few graphs record it."""
-        shapes = members(self.walker, self._value(node, "_output_shapes", _LIST), [_SHAPE])
-        data = self.walker.metadata(next(shapes, None))
-        return [dim.size for dim in parse(proto.Shape, data, self.walker.file).dim]
+        """Where the TensorProto of a constant lies."""
+        walker, found = self.walker, None
+        for entry in members(walker, node.record, [_NODE_ATTR]):
+            if walker.name(walker.last(entry, _ATTR_KEY)) == b"value":
+                value = walker.last(entry, _ATTR_VALUE)
+                found = value and walker.last(value, _VALUE_TENSOR)
+        return found
 
     def constant_integers(self, node: Node | None) -> list[int]:
         """The values of a small int32 constant, or none if `node` is anything else."""
-        tensor = self.tensor(node) if node and node.op == "Const" else None
-        if tensor is None or tensor.length > _LONGEST_SETTING:
-            return []
-        content = self.walker.metadata(self.walker.last(tensor, _TENSOR_CONTENT))
-        if content and len(content) % 4 == 0:
-            return [value for (value,) in struct.iter_unpack("<i", content)]
-        return list(self._integers(members(self.walker, tensor, [_TENSOR_INTEGERS])))
+        tensor = self._small_constant(node)
+        if tensor.content and len(tensor.content) % 4 == 0:
+            return [value for (value,) in struct.iter_unpack("<i", tensor.content)]
+        return list(tensor.integers)
 
     def constant_float(self, node: Node | None) -> float | None:
         """The value of a scalar float32 constant, or None if `node` is anything else."""
-        tensor = self.tensor(node) if node and node.op == "Const" else None
-        return self._float(tensor and self.walker.last(tensor, _TENSOR_FLOATS))
+        floats = self._small_constant(node).floats
+        return floats[0] if len(floats) == 1 else None
+
+    def _small_constant(self, node: Node | None) -> proto.AttributeValue.Tensor:
+        if node is None or node.op != "Const" or node.record.length > _SMALL_NODE:
+            return proto.AttributeValue.Tensor()
+        return self.attributes(node)["value"].tensor
 
     def _node(self, record: Field) -> Node:
-        name = op = ""
-        inputs = []
-        for member in self.walker.fields(record):
-            if member.number == _NODE_NAME:
-                name = self._text(member)
-            elif member.number == _NODE_OP:
-                op = self._text(member)
-            elif member.number == _NODE_INPUT:
-                inputs.append(self._text(member))
+        if record.length <= _SMALL_NODE and record.wire_type == DELIMITED:
+            head = parse(proto.NodeHead, self.walker.name(record), self.walker.file)
+        else:
+            head = self._head_of_large_node(record)
         # An input such as `^name` only orders the nodes.
-        values = tuple(value for value in inputs if not value.startswith("^"))
-        return Node(name, op, values, record)
+        inputs = tuple([decode_name(value) for value in head.input if not value.startswith(b"^")])
+        return Node(decode_name(head.name), sys.intern(decode_name(head.op)), inputs, record)
 
-    def _value(self, node: Node, attribute: str, kind: int) -> Field | None:
-        walker, found = self.walker, None
-        for entry in members(walker, node.record, [_NODE_ATTR]):
-            if walker.name(walker.last(entry, _ATTR_KEY)) == attribute.encode():
-                value = walker.last(entry, _ATTR_VALUE)
-                found = value and walker.last(value, kind)
-        return found
+    def _head_of_large_node(self, record: Field) -> proto.NodeHead:
+        head = proto.NodeHead()
+        for member in self.walker.fields(record):
+            if member.number == head.NAME_FIELD_NUMBER:
+                head.name = self.walker.name(member)
+            elif member.number == head.OP_FIELD_NUMBER:
+                head.op = self.walker.name(member)
+            elif member.number == head.INPUT_FIELD_NUMBER:
+                head.input.append(self.walker.name(member))
+        return head
 
     def _text(self, value: Field | None) -> str:
         return decode_name(self.walker.name(value))
-
-    def _integers(self, values: Iterable[Field | None]) -> Iterator[int]:
-        return integers(self.walker, values)
-
-    def _float(self, value: Field | None) -> float | None:
-        if value is None or value.length != 4 or value.wire_type not in (FIXED32, DELIMITED):
-            return None
-        return float(struct.unpack("<f", self.walker.read(value.start, 4))[0])
 
 
 def members(walker: Walker, message: Field | None, path: Collection[int]) -> Iterator[Field]:

@@ -29,13 +29,14 @@ def ranges(
     times_read = Counter(origin(scope + node.source(0)) for scope, node in nodes)
     for scope, node in nodes:
         names = [origin(scope + node.source(position)) for position in range(3)]
-        mode = _MODES.get(graph.text(node, "mode"))
+        attributes = graph.attributes(node)
+        mode = _MODES.get(attributes.text("mode"))
         if mode is None or times_read[names[0]] > 1 or not all(n in constants for n in names):
             continue
         quantized, minimum, maximum = (constants[name] for name in names)
         if minimum.dtype != FLOAT32 or maximum.dtype != FLOAT32:
             continue
-        axis = graph.integer(node, "axis")
+        axis = attributes["axis"].integer if "axis" in attributes else -1
         yield (
             quantized.name,
             Range(
@@ -43,7 +44,7 @@ def ranges(
                 minimums=_floats(graph, minimum),
                 maximums=_floats(graph, maximum),
                 axis=None if axis == -1 else axis,
-                narrow_range=graph.flag(node, "narrow_range"),
+                narrow_range=attributes["narrow_range"].flag,
                 name=scope + node.name,
                 inputs=(minimum.name, maximum.name),
             ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from lightconv.core.role import Role, Use
-from lightconv.formats.tensorflow.graph_nodes import Body, GraphFile, Node
+from lightconv.formats.tensorflow.graph_nodes import Attributes, Body, GraphFile, Node
 
 _NORM_INPUTS = {1: Use.SCALE, 2: Use.SHIFT, 3: Use.MEAN, 4: Use.VARIANCE}
 USES: dict[str, dict[int, Use]] = {
@@ -58,38 +58,42 @@ def reading(graph: GraphFile, body: Body, node: Node, position: int) -> Role | N
         case Use.DENSE:
             return _matrix(graph, body, node, position)
         case Use.CONVOLUTION | Use.DEPTHWISE | Use.TRANSPOSED_CONVOLUTION:
-            return Role(use=use, settings=_window(graph, node))
+            return Role(use=use, settings=_window(graph.attributes(node)))
         case Use.EINSUM:
-            return Role(use=use, settings={"equation": graph.text(node, "equation")})
+            return Role(use=use, settings={"equation": graph.attributes(node).text("equation")})
         case Use.TABLE:
             axis = graph.constant_integers(body.nodes.get(node.source(_GATHER_AXIS)))
             return None if any(axis) else Role(use=use)
         case Use.LSTM:
-            forget_bias = graph.number(node, "forget_bias")
-            return Role(
-                use=use, settings={"forget_bias": 1.0 if forget_bias is None else forget_bias}
-            )
+            attributes = graph.attributes(node)
+            forget_bias = attributes["forget_bias"].number if "forget_bias" in attributes else 1.0
+            return Role(use=use, settings={"forget_bias": forget_bias})
         case Use.SCALE | Use.SHIFT:
-            return Role(use=use, settings={"epsilon": graph.number(node, "epsilon")})
+            return Role(
+                use=use, settings={"epsilon": graph.attributes(node)["epsilon"].number or None}
+            )
     return Role(use=use)
 
 
-def _window(graph: GraphFile, node: Node) -> dict[str, object]:
+def _window(attributes: Attributes) -> dict[str, object]:
     """A convolution's settings, without the batch and channel axes."""
-    channels_first = graph.text(node, "data_format").startswith("NC")
+    channels_first = attributes.text("data_format").startswith("NC")
     spatial = slice(2, None) if channels_first else slice(1, -1)
     return {
-        "strides": graph.integers(node, "strides")[spatial],
-        "dilation_rate": graph.integers(node, "dilations")[spatial],
-        "padding": graph.text(node, "padding").lower(),
+        "strides": list(attributes["strides"].list.integers)[spatial],
+        "dilation_rate": list(attributes["dilations"].list.integers)[spatial],
+        "padding": attributes.text("padding").lower(),
         "data_format": "channels_first" if channels_first else "channels_last",
     }
 
 
 def _matrix(graph: GraphFile, body: Body, node: Node, position: int) -> Role | None:
+    attributes = graph.attributes(node)
     if position == 0:  # W @ x
-        return Role(use=Use.DENSE, outputs_first=not graph.flag(node, "transpose_a"))
-    outputs_first = graph.flag(node, "transpose_b") or graph.flag(node, "adj_y")
+        return Role(use=Use.DENSE, outputs_first=not attributes["transpose_a"].flag)
+    outputs_first = attributes["transpose_b"].flag or attributes["adj_y"].flag
+    if node.op.startswith("Batch"):
+        return Role(use=Use.DENSE, outputs_first=outputs_first, settings={"is_batched": True})
     data = _behind(body, node.source(0), through=("Identity", "Cast"))
     if data is None:
         return Role(use=Use.DENSE, outputs_first=outputs_first)
@@ -123,7 +127,7 @@ def _feature_map(graph: GraphFile, body: Body, reshape: Node) -> tuple[int, ...]
     earlier = _behind(body, reshape.source(0), through=_KEEP_AXES)
     if source is None or (earlier and earlier.op == "Transpose") or source.op == "Reshape":
         return None  # The order of its axes is then the author's own.
-    shape = graph.output_shape(source)[1:]
+    shape = graph.attributes(source).output_shape()[1:]
     return tuple(shape) if len(shape) >= 2 and min(shape) > 0 else None
 
 
@@ -131,7 +135,7 @@ def _lstm_cell(graph: GraphFile, body: Body, product: Node) -> Role | None:
     """The role of a kernel whose product is split into the gates i, g, f, o of TF1's LSTM."""
     biased = _first_reader(body, product.name, _ADDITIONS)
     split = biased and _first_reader(body, biased.name, ("Split",))
-    if split is None or graph.integer(split, "num_split") != _LSTM_GATES:
+    if split is None or graph.attributes(split)["num_split"].integer != _LSTM_GATES:
         return None
     gates = {}
     for reader, position in body.readers.get(split.name, ()):

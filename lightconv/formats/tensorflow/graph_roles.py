@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from math import prod
 
 from lightconv.core.layout import Shape
 from lightconv.core.role import Role, Use
+from lightconv.core.text import decode_name
 from lightconv.formats.tensorflow import graph_readers
 from lightconv.formats.tensorflow.graph_nodes import Body, Function, GraphFile, Node
 
@@ -34,7 +36,30 @@ _GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
 _DEEPEST_CALL = 64
 _MOST_READINGS = 16
+_REARRANGED_PRODUCT = Role(use=Use.EINSUM)
 _CONVOLUTIONS = (Use.CONVOLUTION, Use.TRANSPOSED_CONVOLUTION)
+
+
+class _Form(Enum):
+    """How a value in the graph relates to the stored tensor that it comes from."""
+
+    SAME = auto()
+    TRANSPOSED = auto()
+    REARRANGED = auto()
+
+    def then(self, change: _Form) -> _Form:
+        if _Form.REARRANGED in (self, change):
+            return _Form.REARRANGED
+        return _Form.SAME if self is change else _Form.TRANSPOSED
+
+    def role_before(self, role: Role) -> Role | None:
+        """The role of the stored tensor, if this form of it has `role`."""
+        if self is _Form.SAME:
+            return role
+        if self is _Form.TRANSPOSED and role.use is Use.DENSE:
+            return replace(role, outputs_first=not role.outputs_first)
+        # Keras 3 computes most einsums as a batched product with the reshaped kernel.
+        return _REARRANGED_PRODUCT if role.settings.get("is_batched") else None
 
 
 class Tracer:
@@ -59,17 +84,17 @@ class Tracer:
     def readings(self, body: Body, name: str) -> Readings:
         """What the operations make of the value that the node or argument `name` gives."""
         found: Readings = []
-        pending, seen = [(name, False)], {name}
+        pending, seen = [(name, _Form.SAME)], {name}
         while pending:
-            value, is_transposed = pending.pop()
+            value, form = pending.pop()
             for node, position in body.readers.get(value, ()):
-                transposes = self._carries(body, node) if position == 0 else None
-                if transposes is None:
+                change = self._carries(body, node) if position == 0 else None
+                if change is None:
                     for role in self._read_by(body, node, position):
-                        _add(found, _transposed(role) if is_transposed else role)
+                        _add(found, form.role_before(role))
                 elif node.name not in seen:
                     seen.add(node.name)
-                    pending.append((node.name, is_transposed != transposes))
+                    pending.append((node.name, form.then(change)))
         return found
 
     def of_arguments(self, function_name: str) -> Sequence[Readings]:
@@ -87,7 +112,7 @@ class Tracer:
 
     def role(self, readings: Iterable[Role], shape: Shape) -> Role | None:
         """The one role that the readings of a tensor agree on, or None if they do not."""
-        roles = list(readings)
+        roles = [role for role in readings if role is not _REARRANGED_PRODUCT or len(shape) == 3]
         for winner in (Use.TABLE, Use.LSTM):  # A table may be tied to the output's kernel.
             if chosen := [role for role in roles if role.use is winner]:
                 return chosen[0]
@@ -105,32 +130,41 @@ class Tracer:
         is_known = node.op in _FOLLOWED or node.op in self.functions
         return is_known and not _GRADIENT.search(node.name)
 
-    def _carries(self, body: Body, node: Node) -> bool | None:
-        """Whether `node` gives its first input back transposed, or None if it does not give it."""
-        if node.op in _CARRIERS or (node.op == "Reshape" and "Tensordot" in node.name):
-            return False
+    def _carries(self, body: Body, node: Node) -> _Form | None:
+        """The form in which `node` gives its first input back, or None if it does not give it."""
+        if node.op in _CARRIERS:
+            return _Form.SAME
+        if node.op == "Reshape":  # tf.tensordot reshapes a matrix to the shape that it has.
+            return _Form.SAME if "Tensordot" in node.name else _Form.REARRANGED
         if node.op not in ("ExpandDims", "Transpose"):
             return None
         operand = self._graph.constant_integers(body.nodes.get(node.source(1)))
         if node.op == "ExpandDims":  # A Conv1D is run as a Conv2D of height 1.
-            return False if operand in ([0], [1]) else None
-        return operand == [1, 0] if sorted(operand) == [0, 1] else None
+            return _Form.SAME if operand in ([0], [1]) else _Form.REARRANGED
+        if operand == [1, 0]:
+            return _Form.TRANSPOSED
+        return _Form.SAME if operand and operand == sorted(operand) else _Form.REARRANGED
 
     def _read_by(self, body: Body, node: Node, position: int) -> Iterator[Role]:
         if role := graph_readers.reading(self._graph, body, node, position):
             self._has_channels_first |= role.settings.get("data_format") == "channels_first"
             yield role
-        called = [self._graph.function_name(node, key) for key in _CALLS.get(node.op, ())]
+        called = [node.op]  # TF1 calls a function as if it were an operation.
+        if node.op in _CALLS:
+            attributes = self._graph.attributes(node)
+            called = [decode_name(attributes[key].function.name) for key in _CALLS[node.op]]
         # A conditional's first input is its condition.
         argument = position - node.op.endswith("If")
-        for function_name in called or [node.op]:
+        for function_name in called:
             arguments = self.of_arguments(function_name)
             if 0 <= argument < len(arguments):
                 yield from arguments[argument]
 
 
-def _add(readings: Readings, role: Role) -> None:
+def _add(readings: Readings, role: Role | None) -> None:
     """Keep a few readings, among them one of every layout. An unrolled cell has thousands."""
+    if role is None:
+        return
     is_new_layout = all(_layout(role) != _layout(known) for known in readings)
     if is_new_layout and len(readings) < _MOST_READINGS:
         readings.append(role)
@@ -140,13 +174,6 @@ def _layout(role: Role) -> tuple[object, ...]:
     """What two readings must share to agree. A convolution may be tied to its transpose."""
     use = Use.CONVOLUTION if role.use in _CONVOLUTIONS else role.use
     return use, role.outputs_first, role.settings.get("equation")
-
-
-def _transposed(role: Role) -> Role:
-    """The role of a matrix whose transpose has `role`. Only a dense kernel has one then."""
-    if role.use is Use.DENSE:
-        return replace(role, outputs_first=not role.outputs_first)
-    return Role()
 
 
 def _without_height(role: Role) -> dict[str, object]:

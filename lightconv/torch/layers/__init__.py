@@ -11,7 +11,7 @@ def convert(layer: SourceLayer, choices: Choices) -> list[Outcome]:
     """The parameters of the layer's PyTorch twin, and the weights that have no place in it."""
     try:
         for whole_layers in (recurrent, tf1_cells, attention):
-            if whole_layers.recognises(layer):
+            if not layer.is_one_operator and whole_layers.recognises(layer):
                 return list(whole_layers.convert(layer, choices))
         return list(plain.convert(layer, choices))
     except (NoTwin, Unfit) as reason:

@@ -49,6 +49,8 @@ class Finding:
 
 def require_plain_layer(layer: SourceLayer) -> None:
     """Raise NoTwin if the layer is not the dense layer or convolution that its leaves suggest."""
+    if layer.is_one_operator:
+        return
     if layer.kind.startswith("LocallyConnected") or (
         layer.kernel and not layer.kind and layer.is_called(_LOCALLY_CONNECTED)
     ):
@@ -79,7 +81,7 @@ def require_plain_layer(layer: SourceLayer) -> None:
 def why_no_convolution(layer: SourceLayer) -> str | None:
     """What its name or its bias says that a layer with a `kernel` of rank 3 or more is instead."""
     kernel, bias = layer.weights.get("kernel"), layer.weights.get("bias")
-    if kernel is None or kernel.rank < 3:
+    if kernel is None or kernel.rank < 3 or layer.is_one_operator:
         return None
     if kernel.rank == 3 and layer.is_called(_ATTENTION):
         return "part of an attention layer"
@@ -97,7 +99,7 @@ def find(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | Left
     by_operation = _by_operation(weight)
     if by_operation is None:
         return _by_name(weight, layer)
-    if not _contradicts_leaf(by_operation, weight):
+    if layer.is_one_operator or not _contradicts_leaf(by_operation, weight):
         return by_operation
     what = by_operation.use.value + " with its outputs first" * by_operation.outputs_first
     remark = (

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from lightconv.core.role import Use
+from lightconv.core.text import examples
 from lightconv.torch.layers import conv, dense, evidence, norm
 from lightconv.torch.model import (
     BIASES,
@@ -56,7 +57,8 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
     if is_new and finding.use is not Use.TABLE and not weight.value.dtype.is_float:
         return Left(weight=weight, reason="a kernel of integers; try --dequantize")
 
-    remarks = finding.remarks
+    settings = {**weight.role.settings, **layer.settings}
+    remarks = (*finding.remarks, *_deployment_remarks(settings))
     if finding.use is Use.TABLE:
         twin, value = "Embedding", weight.value
     elif finding.use is Use.DENSE:
@@ -68,7 +70,7 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
     else:
         twin, value = CONVOLUTION, conv.conv_weight(weight, finding.use, layer)
         if weight.part not in conv.POINTWISE_PARTS:
-            remarks += tuple(conv.remarks(layer.settings or weight.role.settings, finding.use))
+            remarks += tuple(conv.remarks(settings, finding.use))
     return Parameter(
         leaf=_kernel_leaf(weight, layer, finding.use),
         value=value,
@@ -77,6 +79,24 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
         is_new=is_new,
         remarks=remarks,
     )
+
+
+def _deployment_remarks(settings: Mapping[str, object]) -> Iterator[str]:
+    """What a converter to TFLite or TensorFlow.js did to the layer."""
+    folded = settings.get("folded_batch_norm")
+    if folded == "yes":
+        yield (
+            "A batch norm was folded into {layers}, so the twin must have none there, and needs "
+            "a bias."
+        )
+    elif folded == "perhaps":
+        yield (
+            "TFLite has no batch norms. Any that followed {layers} was folded into the weights, "
+            "so the twin must have none there."
+        )
+    if isinstance(shared := settings.get("shared"), tuple) and shared:
+        names = examples(shared)
+        yield f"The twin of {{layers}} also needs {names}, stored once for several layers."
 
 
 def _kernel_leaf(weight: Weight, layer: SourceLayer, use: Use) -> str:
