@@ -19,6 +19,8 @@ from lightconv.storage.store import Scratch
 _DOWNLOAD_RANGE = 16 * MiB
 _SHORTEST_STEP = 32 * KiB
 _RECENT_READS = 4
+_SMALL_FILE = 4 * MiB
+_MANY_READS = 32
 
 
 class RemoteFile(Blob):
@@ -179,7 +181,11 @@ class RemoteFile(Blob):
 
 
 class _RemoteHandle(Handle):
-    """Parsers often read a block twice, to check it and to decode it, so the last few are kept."""
+    """It spares parsers some requests.
+
+    They often read a block twice, to check it and to decode it, so the last few are kept. And a
+    small file in which they keep hopping about is quicker to fetch whole.
+    """
 
     file: RemoteFile
 
@@ -187,12 +193,16 @@ class _RemoteHandle(Handle):
         super().__init__(file, file.size)
         self._head = head
         self._recent: deque[tuple[int, bytes]] = deque(maxlen=_RECENT_READS)
+        self._requests = 0
 
     def read(self, offset: int, length: int) -> bytes:
         self._require_within(offset, length)
         for start, content in [(0, self._head), *self._recent]:
             if start <= offset and offset + length <= start + len(content):
                 return content[offset - start : offset - start + length]
+        self._requests += 1
+        if self._requests == _MANY_READS and self.size <= _SMALL_FILE:
+            self.file.make_seeks_cheap()
         content = super().read(offset, length)
         if length <= CHUNK:
             self._recent.append((offset, content))

@@ -119,3 +119,10 @@ def test_a_redirect_is_followed(site, checkpoint, convert):
     checkpoint(TENSORS)
     site.interfere = redirect
     assert_same(convert(f"{site.url}/old/ckpt"), TENSORS)
+
+
+def test_a_small_file_of_many_tensors_takes_few_requests(site, tmp_path, convert):
+    tensors = filled({f"t{number}": 2000 for number in range(200)})
+    formats.graph(tmp_path / "frozen.pb", tensors)
+    assert_same(convert(f"{site.url}/frozen.pb"), tensors)
+    assert len(site.requests) < 50
