@@ -138,6 +138,11 @@ class Handle(ABC):
     def expect_scattered_reads(self) -> None:  # noqa: B027
         """Say that the bytes between the coming reads are not wanted, if that can help."""
 
+    def prefetch(self, offset: int, length: int) -> None:
+        """Bring a range into the system's cache in long reads, since short ones will follow."""
+        for _ in chunks(self, offset, length):
+            pass
+
     def _require_within(self, offset: int, length: int) -> None:
         if offset < 0 or length < 0:
             raise self.file.damaged("a part of it has a negative position or size")
@@ -204,6 +209,9 @@ class _WindowHandle(Handle):
 
     def expect_scattered_reads(self) -> None:
         self._outer.expect_scattered_reads()
+
+    def prefetch(self, offset: int, length: int) -> None:
+        self._outer.prefetch(self._start + offset, length)
 
 
 class _RawFile(io.RawIOBase):

@@ -74,5 +74,6 @@ def _archive_on_the_way(search: Search, typed: PurePath) -> PurePath | None:
     file = next(filter(store.is_file, (typed, *typed.parents)), None)
     if file is None or search.is_raw_part(file) or not is_archive(store.head(file)):
         return None
+    store.blob(file).make_seeks_cheap()
     is_itself_a_model = file == typed and search.format_of(file) is not None
     return None if is_itself_a_model else file

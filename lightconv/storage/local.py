@@ -124,6 +124,10 @@ class _LocalHandle(Handle):
     def expect_scattered_reads(self) -> None:
         system.expect_scattered_reads(self._raw)
 
+    def prefetch(self, offset: int, length: int) -> None:
+        if not system.start_reading(self._raw, offset, length):
+            super().prefetch(offset, length)
+
 
 @dataclass(frozen=True)
 class _Version:

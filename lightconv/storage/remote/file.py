@@ -72,7 +72,9 @@ class RemoteFile(Blob):
         buffer = memoryview(bytearray(min(size, _DOWNLOAD_RANGE)))
 
         def ranges() -> Iterator[memoryview]:
-            for start in range(0, size, _DOWNLOAD_RANGE):
+            if self._head:
+                yield memoryview(self._head)
+            for start in range(len(self._head or b""), size, _DOWNLOAD_RANGE):
                 piece = buffer[: size - start]
                 self.read_into(start, piece)
                 yield piece
@@ -207,6 +209,9 @@ class _RemoteHandle(Handle):
         if length <= CHUNK:
             self._recent.append((offset, content))
         return content
+
+    def prefetch(self, offset: int, length: int) -> None:
+        """Nothing would keep the bytes, so they would cross the network twice."""
 
     def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
         for number, offset in enumerate(offsets):

@@ -101,7 +101,7 @@ def test_an_archive_is_fetched_once(site, convert, tmp_path, kind, ranges, insid
     formats.bundle(tmp_path / "tree" / "m" / "ckpt", TENSORS)
     archive = tmp_path / shutil.make_archive(tmp_path / "zoo", kind, tmp_path / "tree")
     assert_same(convert(f"{site.url}/{archive.name}{inside}"), TENSORS)
-    assert site.sent() < 1.05 * archive.stat().st_size
+    assert site.sent() == archive.stat().st_size
 
 
 def test_open_and_verify(site, checkpoint, out):
