@@ -11,9 +11,12 @@ from lightconv.storage.store import Store
 
 
 def find_side_files(store: Store, found: Found, globs: Sequence[str]) -> dict[str, PurePath]:
+    """The files that match `globs`, by name. One beside the weights wins over one further off."""
     folders = [found.path.parent]
     if folders[0].name == "variables":  # A SavedModel or TF Hub module.
         folders += [folders[0].parent / "assets", folders[0].parent]
+    for folder in folders:  # A server may list no files, so they are asked for by name.
+        store.look_for(folder, [glob.replace("*", "") for glob in globs])
     return {
         path.name: path
         for folder in reversed(folders if globs else [])

@@ -48,8 +48,6 @@ _WEIGHT_SUFFIXES = {
     *("bin", "ckpt", "gguf", "h5", "hdf5", "index", "keras", "msgpack", "npz", "onnx"),
     *("onnx_data", "ot", "pb", "pt", "pth", "safetensors", "tflite"),
 }
-_MOST_FILES = 1000
-_MOST_BYTES = 256 * limits.MiB
 _MOST_NAMED = 100
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 
@@ -62,11 +60,13 @@ def carry(source: Source, *, output: Path, dtype: str | None) -> FolderFiles:
     is_model_folder = not _MODEL_FOLDER_MARKS.isdisjoint(source.neighbours)
     chosen: dict[str, PurePath] = {}
     left: dict[str, list[str]] = defaultdict(list)
-    room = _MOST_BYTES
-    for name, path in _entries(source, output, descend=is_model_folder):
+    most_files = limits.CARRIED_FILES.most
+    room = limits.CARRIED_SIZE.most
+    entries = _entries(source, output, descend=is_model_folder)
+    for name, path in sorted(entries, key=lambda entry: entry[0] not in STANDARD_FILES):
         reason = _reason_to_leave(source, name, path, is_model_folder)
-        if not reason and (len(chosen) == _MOST_FILES or source.store.size(path) > room):
-            reason = f"past {_MOST_FILES:,} files or {byte_size(_MOST_BYTES)} in all"
+        if not reason and (len(chosen) == most_files or source.store.size(path) > room):
+            reason = f"past {most_files:,} files or {byte_size(limits.CARRIED_SIZE.most)} in all"
         if reason:
             left[reason].append(name)
         else:
