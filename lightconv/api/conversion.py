@@ -81,7 +81,7 @@ def convert(
                 scratch or workspace.folder,
                 like=like,
                 needs_data=not dry_run,
-                side_files=side_files.WANTED if destination and destination.is_folder else (),
+                side_files=side_files.wanted() if destination and destination.is_folder else (),
             )
             if destination is None:
                 return _report(planned, output="", files=[], dry_run=True)

@@ -23,9 +23,11 @@ from lightconv.storage.local import LocalFile
 from lightconv.writer.destination import Destination
 from lightconv.writer.replacement import stays_inside
 
-_SHIPPED = {glob for known in family.families().values() for glob in known.shipped}
-WANTED = (*sorted(_SHIPPED), *STANDARD_FILES)
-"""Globs for the files to fetch together with the source."""
+
+def wanted() -> list[str]:
+    """Globs for the files to fetch together with the source, if the output is a folder."""
+    shipped = {glob for known in family.families().values() for glob in known.shipped}
+    return sorted({*shipped, *STANDARD_FILES})
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def _folder_files(
         shapes = {tensor.name: tensor.shape for tensor in plan.outputs}
         facts = Facts(
             shapes=shapes,
+            written_sources={key for tensor in plan.outputs for key in tensor.sources},
             options=plan.options,
             source=source,
             catalog=catalog,

@@ -33,7 +33,7 @@ def near_families(catalog: Catalog) -> list[str]:
 
 def better_families(catalog: Catalog, recipe: Recipe) -> list[str]:
     """Sentences on the families that fit though `auto` does not apply them, other than `recipe`."""
-    fitting = [name for name in suggest(catalog) if name not in recipe.ancestors]
+    fitting = [name for name in suggest(catalog) if name not in recipe.ancestors[:1]]
     return [f"It fits the family {name}: pass --recipe {name} to convert it." for name in fitting]
 
 

@@ -17,7 +17,7 @@ def test_no_two_axes_of_a_tensor_are_equally_long():
 
 def test_no_case_lists_a_name_twice():
     for name, case in manifests.cases().items():
-        sources = [row.source for row in case.rows if row.source]
+        sources = [(row.source, row.part) for row in case.rows if row.source]
         targets = [row.target for row in case.rows if row.target]
         assert len(set(sources)) == len(sources), name
         assert len(set(targets)) == len(targets), name

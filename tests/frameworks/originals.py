@@ -64,7 +64,12 @@ def write_checkpoint(model, prefix):
         if name.endswith(".kernel") or (kind == "t5" and name != "shared.embedding"):
             array = array.T
         tensors[name.replace(".", "/")] = array[None] if name.endswith(".w") else array
-    tensors["global_step"] = tf.constant(1000, tf.int64)
+    save_tensors(tensors, prefix)
+
+
+def save_tensors(tensors, prefix):
+    """Have TensorFlow write these arrays as a checkpoint, with a step counter."""
+    tensors = tensors | {"global_step": tf.constant(1000, tf.int64)}
     tf.raw_ops.SaveV2(
         prefix=str(prefix),
         tensor_names=list(tensors),

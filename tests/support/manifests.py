@@ -30,14 +30,15 @@ _TENSOR_ROW = re.compile(
     rf"(?: axes (?P<axes>{_SHAPE}))?(?: skip (?P<skip>\d+))?"
 )
 _DROPPED_ROW = re.compile(rf"(?P<source>\S+) (?P<shape>{_SHAPE}) dropped")
-_ONES_ROW = re.compile(rf"ones -> (?P<target>\S+) (?P<target_shape>{_SHAPE})")
+_SPLIT_ROW = re.compile(rf"(?P<source>\S+) (?P<shape>{_SHAPE}) split -> (?P<target>\S+)")
+_CONSTANT_ROW = re.compile(rf"(?P<value>ones|zeros) -> (?P<target>\S+) (?P<target_shape>{_SHAPE})")
 _BLOCK_ROW = re.compile(r"(?:(?P<source>\S+) )??(?:-> (?P<target>\S+) )?@(?P<block>\w+)")
 _RANGE = re.compile(r"(?P<stem>.*?)(?P<first>\d+)\.\.(?P=stem)(?P<last>\d+)")
 
 
 @dataclass(frozen=True)
 class Row:
-    """One tensor. A dropped one has no target, and a target of ones has no source."""
+    """One tensor. A dropped one has no target, and a constant has no source."""
 
     source: str | None = None
     shape: tuple[int, ...] = ()
@@ -45,9 +46,13 @@ class Row:
     target_shape: tuple[int, ...] = ()
     axes: tuple[int, ...] | None = None
     skip: int = 0
+    part: int | None = None
+    constant: float = 1
 
     def converted(self, array):
         """Return the target's values, given those of the source."""
+        if self.part is not None:
+            return array[self.part]
         if self.axes:
             array = array.transpose(self.axes)
         return array[self.skip :].reshape(self.target_shape)
@@ -62,6 +67,7 @@ class Case:
     settings: dict
     rows: tuple[Row, ...]
     digest: str
+    is_released: bool
 
     def weight_shapes(self):
         """Return {name: shape} of the source tensors that are not dropped."""
@@ -75,7 +81,7 @@ class Case:
         targets = {}
         for row in self.rows:
             if row.source is None:
-                targets[row.target] = np.ones(row.target_shape, "float32")
+                targets[row.target] = np.full(row.target_shape, row.constant, "float32")
             elif row.target:
                 targets[row.target] = row.converted(sources[row.source])
         return targets
@@ -141,6 +147,7 @@ def _case(table, blocks):
         settings=table.get("settings", {}),
         rows=tuple(rows),
         digest=table.get("digest", ""),
+        is_released=table.get("released", True),
     )
 
 
@@ -174,9 +181,17 @@ def _line_rows(line, blocks):
     if match := _DROPPED_ROW.fullmatch(line):
         shape = _numbers(match["shape"])
         return [Row(source=name, shape=shape) for name in _unfolded(match["source"])]
-    if match := _ONES_ROW.fullmatch(line):
-        shape = _numbers(match["target_shape"])
-        return [Row(target=name, target_shape=shape) for name in _unfolded(match["target"])]
+    if match := _SPLIT_ROW.fullmatch(line):
+        whole = Row(source=match["source"], shape=_numbers(match["shape"]))
+        return [
+            replace(whole, target=name, target_shape=whole.shape[1:], part=part)
+            for part, name in enumerate(_unfolded(match["target"]))
+        ]
+    if match := _CONSTANT_ROW.fullmatch(line):
+        filled = Row(
+            target_shape=_numbers(match["target_shape"]), constant=match["value"] == "ones"
+        )
+        return [replace(filled, target=name) for name in _unfolded(match["target"])]
     raise ValueError(f"not a manifest row: {line}")
 
 

@@ -23,8 +23,7 @@ def files(facts: Facts) -> FolderFiles:
     head_count, activation, layers = original.require(
         "num_attention_heads", "hidden_act", "num_hidden_layers"
     )
-    if activation.lower() == "gelu":
-        activation = "gelu_new"  # What Google's ALBERT calls gelu is the tanh approximation.
+    activation = encoder.with_tanh_gelu(activation)
     config["num_hidden_layers"] = positive("num_hidden_layers", layers)
     config |= encoder.settings(
         original, heads=head_count, activation=activation, width=config["hidden_size"], dropout=0.0
@@ -32,13 +31,14 @@ def files(facts: Facts) -> FolderFiles:
     config |= original.carry_if_set({"classifier_dropout_prob": float})
     architecture = heads.choose(facts, _architectures(facts, config))
     config |= heads.settings(architecture, original)
+    tokenizer = _tokenizer(facts, config, original)
     original.report()
     return assemble(
         facts,
         model_type="albert",
         config=config,
         shapes=_shapes(config, architecture),
-        tokenizer=_tokenizer(facts, config),
+        tokenizer=tokenizer,
         vocabulary_files="a SentencePiece .model or vocab.txt",
     )
 
@@ -94,10 +94,10 @@ def _layer_shapes(config: Config, layer: str) -> Shapes:
     return shapes | layer_norm(f"{layer}.full_layer_layer_norm", hidden)
 
 
-def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
+def _tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokenizer | None:
     model = sentence_piece.find(facts, embeddings=config["vocab_size"], unknown_id=1)
     if model is None:
-        return word_piece.tokenizer(facts, config)
+        return word_piece.tokenizer(facts, config, original)
     if not facts.option("do_lower_case"):
         facts.notices.append(
             "The tokenizer lower-cases, as those of Google's ALBERT releases do. For a cased "

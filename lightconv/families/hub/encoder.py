@@ -69,6 +69,11 @@ def settings(
     }
 
 
+def with_tanh_gelu(activation: str) -> str:
+    """transformers' name for the activation of code that means the tanh approximation by gelu."""
+    return "gelu_new" if activation.lower() == "gelu" else activation
+
+
 def embedding_shapes(config: Config, scope: str, *, width: int) -> Shapes:
     """The tensors of the embeddings under `scope`."""
     return {

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
-from lightconv.core.text import examples, quote
-from lightconv.errors import PlanError, SourceError
+from lightconv.core.layout import Shape
+from lightconv.core.text import quote
+from lightconv.errors import PlanError
+from lightconv.families.hub import shipped
 from lightconv.families.hub.model import Shapes
 from lightconv.locate.source import Source
 
@@ -25,6 +26,8 @@ class Facts:
 
     shapes: Shapes
     """Those of the tensors that are written."""
+    written_sources: Collection[str]
+    """The stored names of the tensors that they are made from."""
     options: Mapping[str, Sequence[str]]
     source: Source
     catalog: Catalog
@@ -38,13 +41,22 @@ class Facts:
         """Whether a tensor of this name is written."""
         return name in self.shapes
 
+    def shape(self, name: str, *, rank: int) -> Shape:
+        """The shape of a tensor. Raises PlanError if none of this name and rank is written."""
+        if name in self.shapes and len(self.shapes[name]) == rank:
+            return self.shapes[name]
+        raise PlanError(
+            f"config.json takes its sizes from {quote(name)}, and the outputs have no such tensor "
+            f"of rank {rank}. Keep it, or {SINGLE_FILE}."
+        )
+
     def rows(self, name: str) -> int:
         """The first size of a matrix. Raises PlanError if no such matrix is written."""
-        return self._matrix(name)[0]
+        return self.shape(name, rank=2)[0]
 
     def columns(self, name: str) -> int:
         """The second size of a matrix. Raises PlanError if no such matrix is written."""
-        return self._matrix(name)[1]
+        return self.shape(name, rank=2)[1]
 
     def count(self, prefix: str) -> int:
         """How many numbered scopes follow `prefix`. Raises PlanError if they leave a gap."""
@@ -62,27 +74,9 @@ class Facts:
         values = self.options.get(key)
         return values[0] if values else None
 
-    def file(self, *globs: str) -> Blob | None:
+    def file(self, *globs: str, unless: Sequence[str] = ()) -> Blob | None:
         """The shipped file that matches the earliest glob. Raises SourceError if several do."""
-        for glob in globs:
-            names = [name for name in self.source.side_files if fnmatchcase(name, glob)]
-            if len(names) > 1:
-                raise SourceError(
-                    f"several files beside the checkpoint could be meant: {examples(names)}. "
-                    "Move the wrong ones away."
-                )
-            if names:
-                return self.source.side_files[names[0]]
-        return None
-
-    def _matrix(self, name: str) -> tuple[int, int]:
-        match self.shapes.get(name):
-            case (rows, columns):
-                return rows, columns
-        raise PlanError(
-            f"config.json takes its sizes from the matrix {quote(name)}, which is not among the "
-            f"outputs. Keep it, or {SINGLE_FILE}."
-        )
+        return shipped.find(self.source.side_files, globs, unless=unless)
 
 
 def positive(key: str, text: str, divides: int = 0) -> int:

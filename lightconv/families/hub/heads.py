@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lightconv.core.text import quote
+from lightconv.core.text import examples, quote
 from lightconv.errors import PlanError
 from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.model import Config, Shapes
 from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import linear
+from lightconv.families.hub.shapes import layer_norm, linear
 
 _CLASSIFIER = "classifier.weight"
 
@@ -59,13 +59,65 @@ def architectures(
     ]
 
 
-def choose(facts: Facts, candidates: Sequence[Architecture]) -> Architecture:
-    """The class that the option `architecture` names, or else the first that fits.
+def bert_pretraining(
+    model: str, config: Config, *, other_word_tensors: Shapes
+) -> list[Architecture]:
+    """The classes with one or both of BERT's pretraining heads."""
+    hidden = config["hidden_size"]
+    words = {
+        **linear("cls.predictions.transform.dense", inputs=hidden, outputs=hidden),
+        **layer_norm("cls.predictions.transform.LayerNorm", hidden),
+        "cls.predictions.bias": (config["vocab_size"],),
+        **other_word_tensors,
+    }
+    sentences = linear("cls.seq_relationship", inputs=hidden, outputs=2)
+    return [
+        Architecture(name=f"{model}ForPreTraining", head=words | sentences, has_pooler=True),
+        Architecture(name=f"{model}ForMaskedLM", head=words, has_pooler=False),
+        Architecture(name=f"{model}ForNextSentencePrediction", head=sentences, has_pooler=True),
+    ]
 
-    Raises PlanError if the checkpoint lacks the head of the named class.
+
+def poolerless_architectures(
+    facts: Facts, model: str, *, width: int, pretraining: Sequence[Architecture]
+) -> list[Architecture]:
+    """As `architectures`, for a model whose sequence classifier has two layers and no pooler."""
+    last_layers = filter(facts.has, ("classifier.out_proj.weight", _CLASSIFIER))
+    labels = next(map(facts.rows, last_layers), 0)
+    sequences = {
+        **linear("classifier.dense", inputs=width, outputs=width),
+        **linear("classifier.out_proj", inputs=width, outputs=labels),
+    }
+    classifiers = {
+        f"{model}ForSequenceClassification": sequences,
+        f"{model}ForTokenClassification": linear("classifier", inputs=width, outputs=labels),
+    }
+    answers = linear("qa_outputs", inputs=width, outputs=2)
+    return [
+        *(
+            Architecture(name=name, head=head, has_pooler=False, labels=labels)
+            for name, head in classifiers.items()
+        ),
+        Architecture(name=f"{model}ForQuestionAnswering", head=answers, has_pooler=False),
+        *pretraining,
+        Architecture(name=f"{model}Model", head={}, has_pooler=False),
+    ]
+
+
+def choose(
+    facts: Facts,
+    candidates: Sequence[Architecture],
+    *,
+    known: str | None = None,
+    doubtful_head: str | None = "output_weights",
+) -> Architecture:
+    """The class that the option `architecture` names, or the `known` one, or the first that fits.
+
+    `doubtful_head` names a head that looks the same whether it labels sequences or tokens. Raises
+    PlanError if the checkpoint lacks the head of the named class.
     """
     possible = {candidate.name: candidate for candidate in candidates if candidate.fits(facts)}
-    wanted = facts.option("architecture")
+    wanted = facts.option("architecture") or known
     if wanted in possible:
         return possible[wanted]
     if wanted:
@@ -74,13 +126,25 @@ def choose(facts: Facts, candidates: Sequence[Architecture]) -> Architecture:
             f"It can be {', '.join(possible)}."
         )
     chosen = next(iter(possible.values()))
-    if chosen.labels is not None:
+    if doubtful_head and "ForSequence" in chosen.name:
         other = chosen.name.replace("ForSequence", "ForToken")
         facts.notices.append(
-            f"Took output_weights for a sequence classification head ({chosen.name}). If it "
+            f"Took {doubtful_head} for a sequence classification head ({chosen.name}). If it "
             f"labels tokens, pass --option architecture={other}."
         )
     return chosen
+
+
+def note_kept(facts: Facts, architecture: Architecture, *prefixes: str) -> None:
+    """Add a notice if tensors with these prefixes are written, and the class does not load them."""
+    kept = [
+        name for name in facts.shapes if name.startswith(prefixes) and name not in architecture.head
+    ]
+    if kept:
+        facts.notices.append(
+            f"transformers has no class that computes {examples(kept)}. They are in the weights, "
+            f"in PyTorch's layout, for a class of your own; {architecture.name} passes over them."
+        )
 
 
 def settings(architecture: Architecture, original: OriginalConfig) -> Config:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lightconv.core.blob import Blob
@@ -22,20 +22,29 @@ class OriginalConfig:
     """
 
     def __init__(
-        self, facts: Facts, *globs: str, read: Callable[[Blob], Config] = read_json_object
+        self,
+        facts: Facts,
+        *globs: str,
+        unless: Sequence[str] = (),
+        read: Callable[[Blob], Config] = read_json_object,
     ) -> None:
         """Read the file that matches `globs`, of which the first is its usual name."""
         self._facts = facts
         self._usual_name = globs[0]
-        self._file = facts.file(*globs)
+        self._file = facts.file(*globs, unless=unless)
         self._values = read(self._file) if self._file else {}
         self._unread = set(self._values)
+        self._ignored: set[str] = set()
         self._assumed: Config = {}
 
     @property
     def label(self) -> str:
         """What messages call the file."""
         return self._file.label if self._file else self._usual_name
+
+    @property
+    def is_shipped(self) -> bool:
+        return self._file is not None
 
     def get(self, key: str) -> Any:
         """The value of `key`, or None. The key then counts as used."""
@@ -45,6 +54,12 @@ class OriginalConfig:
     def leave_out(self, *keys: str) -> None:
         """Count these keys as unused again, so that the report names them."""
         self._unread.update(keys)
+
+    def ignore(self, *keys: str) -> None:
+        """Go on as if the file lacked these keys. The report names those that it has."""
+        for key in keys:
+            if self._values.pop(key, None) is not None:
+                self._ignored.add(key)
 
     def require_sizes(self, sizes: Mapping[str, int]) -> None:
         """Raise PlanError if the file contradicts these sizes, which the tensors have."""
@@ -103,6 +118,10 @@ class OriginalConfig:
             )
         return option or str(shipped)
 
+    def chosen_or_usual(self, key: str, usual: str | int) -> str:
+        """The option `key`, or else the file's value, or else `usual`, which is reported."""
+        return self.chosen(key, self.get(key)) or str(self.assume(key, usual))
+
     def carry(self, defaults: Mapping[str, float | bool | str]) -> Config:
         """The file's values for these keys. An absent key gets its default, which is reported."""
         carried = {}
@@ -125,8 +144,8 @@ class OriginalConfig:
 
     def report(self) -> None:
         """Add notices of the keys that were left out and of the defaults that were assumed."""
-        if self._unread:
-            keys = examples(sorted(self._unread), MOST_LISTED)
+        if left_out := self._unread | self._ignored:
+            keys = examples(sorted(left_out), MOST_LISTED)
             self._facts.notices.append(f"Left out of config.json, from {self.label}: {keys}.")
         if self._assumed:
             settings = [f"{key}={json.dumps(value)}" for key, value in self._assumed.items()]

@@ -4,14 +4,36 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from lightconv.core.blob import Blob
-from lightconv.core.text import printable
+from lightconv.core.text import examples, printable
 from lightconv.errors import SourceError
 from lightconv.locate.diagnosis import Kind, diagnose
 
 _WEB_PAGE = re.compile(rb"(?i)\W*<(?:!doctype|html|\?xml)")
+
+
+def find(
+    shipped: Mapping[str, Blob], globs: Sequence[str], *, unless: Sequence[str] = ()
+) -> Blob | None:
+    """The file that matches the earliest of `globs`, and none of `unless`.
+
+    Raises SourceError if several match that glob.
+    """
+    allowed = [name for name in shipped if not any(fnmatchcase(name, glob) for glob in unless)]
+    for glob in globs:
+        names = [name for name in allowed if fnmatchcase(name, glob)]
+        if len(names) > 1:
+            raise SourceError(
+                f"several files beside the checkpoint could be meant: {examples(names)}. "
+                "Move the wrong ones away."
+            )
+        if names:
+            return shipped[names[0]]
+    return None
 
 
 def read_bytes(file: Blob) -> bytes:

@@ -8,13 +8,14 @@ from lightconv.core.blob import Blob
 from lightconv.errors import PlanError
 from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.model import Config, Tokenizer
+from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shipped import read_text
 from lightconv.families.hub.vocabulary import Vocabulary, special_tokens
 
 _SCORE = re.compile(r"(?m)[\t ]-?[0-9][0-9.eE+-]{0,30}$")
 
 
-def tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
+def tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokenizer | None:
     """Return a BertTokenizer for the shipped vocabulary, or None if there is none.
 
     Raises PlanError if the vocabulary does not fit the model or would not give a working one.
@@ -33,7 +34,7 @@ def tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
     special = special_tokens(facts, vocabulary, framing=("cls", "sep"), optional=("pad", "mask"))
     settings = {
         "tokenizer_class": "BertTokenizer",
-        "do_lower_case": _is_uncased(facts, file, tokens),
+        "do_lower_case": _is_uncased(facts, original, file, tokens),
         "model_max_length": config["max_position_embeddings"],
         **special,
     }
@@ -61,9 +62,11 @@ def _refuse_sentence_pieces(file: Blob, tokens: list[str]) -> None:
         )
 
 
-def _is_uncased(facts: Facts, file: Blob, tokens: list[str]) -> bool:
+def _is_uncased(facts: Facts, original: OriginalConfig, file: Blob, tokens: list[str]) -> bool:
     if chosen := facts.option("do_lower_case"):
         return chosen == "true"
+    if stated := original.carry_if_set({"do_lower_case": bool}):
+        return bool(stated["do_lower_case"])
     words = [token for token in tokens if not _is_bracketed(token)]
     capitalised = sum(word != word.lower() for word in words)
     if 0 < capitalised < min(100, len(words) / 100):

@@ -1,0 +1,1 @@
+"""BERT from the TensorFlow Model Garden and from TF Hub."""

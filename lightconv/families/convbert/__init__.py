@@ -1,0 +1,1 @@
+"""ConvBERT, which is ELECTRA with convolutions in place of half its heads."""

@@ -1,0 +1,112 @@
+"""What the folders of ELECTRA and ConvBERT share, as their training scripts are the same."""
+
+from __future__ import annotations
+
+from lightconv.core.blob import Blob
+from lightconv.errors import PlanError
+from lightconv.families.electra.mapper import KEPT_HEAD
+from lightconv.families.hub import encoder, heads
+from lightconv.families.hub.facts import SINGLE_FILE, Facts
+from lightconv.families.hub.heads import Architecture
+from lightconv.families.hub.model import Config, Shapes
+from lightconv.families.hub.original import OriginalConfig
+from lightconv.families.hub.shapes import layer_norm, linear
+from lightconv.families.hub.shipped import read_json_object
+
+_SIZES_OF_ONE_NETWORK = (
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_hidden_layers",
+)
+# The activations for which f(y) - f(-y) = y, on which the sequence classifier rests.
+_ODD_DIFFERENCE = ("gelu", "gelu_fast", "gelu_new", "gelu_pytorch_tanh", "relu", "silu", "swish")
+
+
+def sizes(facts: Facts, model: str) -> Config:
+    """The config's entries that the tensors under the scope `model` give."""
+    layers = f"{model}.encoder.layer."
+    config = encoder.embedding_sizes(facts, f"{model}.embeddings", width_key="embedding_size")
+    config["hidden_size"] = facts.rows(f"{layers}0.attention.output.dense.weight")
+    config["num_hidden_layers"] = facts.count(layers)
+    config["intermediate_size"] = facts.shape(f"{layers}0.intermediate.dense.bias", rank=1)[0]
+    return config
+
+
+def original_config(facts: Facts, model: str, config: Config) -> OriginalConfig:
+    """The shipped config of the chosen part, checked against the sizes in `config`."""
+    part = facts.option("part")
+    other_part = "discriminator" if part == "generator" else "generator"
+    original = OriginalConfig(
+        facts,
+        f"*{part}*.json",
+        f"{model}_config.json",
+        "config.json",
+        "*bert_config*.json",
+        "hparams.json",
+        "*config*.json",
+        unless=(f"*{other_part}*", "tokenizer*", "generation*"),
+        read=_read_settings,
+    )
+    # A config for the whole training run gives the discriminator's sizes.
+    if part == "generator" and not facts.file("*generator*.json"):
+        has_other_sizes = any(
+            original.get(key) not in (None, config[key])
+            for key in ("hidden_size", "num_hidden_layers")
+        )
+        if has_other_sizes:
+            original.ignore(*_SIZES_OF_ONE_NETWORK, "embedding_size")
+    original.require_sizes(config)
+    return original
+
+
+def _read_settings(file: Blob) -> Config:
+    """The training scripts take the encoder's settings in a section of their own."""
+    settings = read_json_object(file)
+    if isinstance(settings.get("model_hparam_overrides"), dict):
+        settings |= settings.pop("model_hparam_overrides")
+    return settings
+
+
+def choose_architecture(
+    facts: Facts, config: Config, *, classes: str, pretraining: list[Architecture]
+) -> Architecture:
+    """The class, of those whose names begin with `classes`, that fits the heads."""
+    hidden = config["hidden_size"]
+    embedding = config["embedding_size"]
+    words = {
+        **linear("generator_predictions.dense", inputs=hidden, outputs=embedding),
+        **layer_norm("generator_predictions.LayerNorm", embedding),
+        "generator_lm_head.bias": (config["vocab_size"],),
+    }
+    generator = Architecture(name=f"{classes}ForMaskedLM", head=words, has_pooler=False)
+    candidates = heads.poolerless_architectures(
+        facts, classes, width=hidden, pretraining=[*pretraining, generator]
+    )
+    architecture = heads.choose(facts, candidates, doubtful_head="the task's dense layer")
+    _require_activation(architecture.name, config["hidden_act"])
+    heads.note_kept(facts, architecture, KEPT_HEAD)
+    return architecture
+
+
+def _require_activation(architecture: str, activation: str) -> None:
+    is_wrong_generator = architecture.endswith("ForMaskedLM") and activation != "gelu"
+    is_wrong_classifier = (
+        architecture == "ConvBertForSequenceClassification" and activation not in _ODD_DIFFERENCE
+    )
+    if is_wrong_generator or is_wrong_classifier:
+        raise PlanError(
+            f"the head of {architecture} cannot compute this model, whose hidden_act is "
+            f"{activation}. For a model class of your own, {SINGLE_FILE}."
+        )
+
+
+def input_shapes(facts: Facts, model: str, config: Config) -> Shapes:
+    """The tensors before the first layer. Raises PlanError if a needed projection is absent."""
+    hidden = config["hidden_size"]
+    embedding = config["embedding_size"]
+    shapes = encoder.embedding_shapes(config, f"{model}.embeddings", width=embedding)
+    if embedding != hidden:
+        facts.shape(f"{model}.embeddings_project.weight", rank=2)
+        shapes |= linear(f"{model}.embeddings_project", inputs=embedding, outputs=hidden)
+    return shapes

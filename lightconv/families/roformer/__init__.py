@@ -1,0 +1,1 @@
+"""RoFormer, as bert4keras saves it."""
