@@ -41,6 +41,8 @@ class Family:
     """Patterns that match no name in such a checkpoint, and so tell it from its look-alikes."""
     traits: Sequence[str] = ()
     """Looser marks, which also hold for relatives that the recipe does not convert."""
+    file_glob: str = "*"
+    """What the path of its checkpoints matches, for a family that is known by its file's name."""
     auto: bool = False
     """Whether `auto` applies it. That would change what users get, so no new family sets it."""
     object_based: bool = False

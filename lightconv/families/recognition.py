@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, without_suffix
@@ -28,16 +29,22 @@ def recognise(names: Iterable[str]) -> list[str]:
 def suggest(catalog: Catalog) -> list[str]:
     """The families that fit the checkpoint, and that only `--recipe` applies."""
     stored = _Names(_keys_and_variable_names(catalog))
-    return [name for name, family in families().items() if not family.auto and stored.fit(family)]
+    later = [family for family in _possible_for(catalog) if not family.auto]
+    return [family.name for family in later if stored.fit(family)]
 
 
 def relatives(catalog: Catalog) -> list[Relative]:
     """The families that have all their marks under some scope, or else all their traits."""
     stored = _Names(_keys_and_variable_names(catalog))
-    marked = {name: stored.scopes_that_fit(family) for name, family in families().items()}
+    possible = _possible_for(catalog)
+    marked = {family.name: stored.scopes_that_fit(family) for family in possible}
     if not any(marked.values()):
-        marked = {name: stored.scopes_with(family.traits) for name, family in families().items()}
+        marked = {family.name: stored.scopes_with(family.traits) for family in possible}
     return [Relative(name, sorted(scopes)) for name, scopes in marked.items() if scopes]
+
+
+def _possible_for(catalog: Catalog) -> list[Family]:
+    return [known for known in families().values() if fnmatchcase(catalog.label, known.file_glob)]
 
 
 def _keys_and_variable_names(catalog: Catalog) -> list[str]:
@@ -62,7 +69,7 @@ class _Names:
 
     def scopes_that_fit(self, family: Family) -> set[str]:
         """The scopes below which the family fits."""
-        scopes = self.scopes_with(family.marks)
+        scopes = self.scopes_with(family.marks) if family.marks else {""}
         for text in family.without if scopes else ():
             scopes -= self._scopes_of(text)
         return scopes

@@ -93,7 +93,7 @@ def test_each_part_takes_its_own_config(tmp_path, checkpoint, out, part, heads):
 
 
 def test_the_generator_does_not_take_the_discriminators_heads(tmp_path, checkpoint, out, refused):
-    hparams = {"model_hparam_overrides": {"num_hidden_layers": 2, "num_attention_heads": 4}}
+    hparams = {"model_hparam_overrides": {"num_attention_heads": 4}}
     (tmp_path / "hparams.json").write_text(json.dumps(hparams))
     source = checkpoint(filled(with_generator()))
     flags = ("--recipe", "electra", "--option", "part=generator")

@@ -28,11 +28,14 @@ def files(facts: Facts) -> FolderFiles:
     original.require_sizes(config | {"embedding_size": config["hidden_size"]})
     original.require_supported({"encoder_type": "bert", "norm_first": False})
     if not original.is_shipped:
-        original.assume("norm_first", False)
+        facts.notices.append(
+            "No config is shipped, so the norms are taken to follow their layers, as in BERT. A "
+            "model that was built with norm_first=True would load, and give wrong results."
+        )
     config |= encoder.settings(
         original,
         heads=_head_count(facts, original, variables),
-        activation=encoder.with_tanh_gelu(original.chosen_or_usual("hidden_act", "gelu")),
+        activation=encoder.with_tanh_gelu(original.chosen_or_usual("hidden_act", "gelu_new")),
         width=config["hidden_size"],
         dropout=0.1,
     )

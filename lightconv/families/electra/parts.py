@@ -14,6 +14,7 @@ from lightconv.families.hub.shapes import layer_norm, linear
 from lightconv.families.hub.shipped import read_json_object
 
 _SIZES_OF_ONE_NETWORK = (
+    "embedding_size",
     "hidden_size",
     "intermediate_size",
     "num_attention_heads",
@@ -48,16 +49,20 @@ def original_config(facts: Facts, model: str, config: Config) -> OriginalConfig:
         unless=(f"*{other_part}*", "tokenizer*", "generation*"),
         read=_read_settings,
     )
-    # A config for the whole training run gives the discriminator's sizes.
-    if part == "generator" and not facts.file("*generator*.json"):
-        has_other_sizes = any(
-            original.get(key) not in (None, config[key])
-            for key in ("hidden_size", "num_hidden_layers")
-        )
-        if has_other_sizes:
-            original.ignore(*_SIZES_OF_ONE_NETWORK, "embedding_size")
+    if part == "generator" and not _describes_generator(facts, original, config):
+        original.ignore(*_SIZES_OF_ONE_NETWORK)
     original.require_sizes(config)
     return original
+
+
+def _describes_generator(facts: Facts, original: OriginalConfig, config: Config) -> bool:
+    """A config for the whole training run gives the discriminator's sizes."""
+    if facts.file("*generator*.json"):
+        return True
+    if original.label.endswith("hparams.json"):
+        return False
+    has_depth = original.get("num_hidden_layers") in (None, config["num_hidden_layers"])
+    return has_depth and original.get("hidden_size") == config["hidden_size"]
 
 
 def _read_settings(file: Blob) -> Config:
