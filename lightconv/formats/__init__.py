@@ -8,7 +8,17 @@ from __future__ import annotations
 
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
-from lightconv.formats import keras, npz, pickle, pytorch, safetensors, task, tensorflow, zip_checks
+from lightconv.formats import (
+    keras,
+    npz,
+    pickle,
+    pytorch,
+    safetensors,
+    task,
+    tensorflow,
+    tflite,
+    zip_checks,
+)
 from lightconv.formats.lookalikes import LOOKALIKES
 from lightconv.locate.format import Table
 from lightconv.locate.source import Source
@@ -16,6 +26,7 @@ from lightconv.locate.source import Source
 FORMATS = [
     # A file is of the first format that it fits. A safetensors file can end like any other.
     safetensors.FORMAT,
+    tflite.FORMAT,
     tensorflow.CHECKPOINT,
     pickle.FORMAT,
     tensorflow.GRAPH,

@@ -18,7 +18,6 @@ META_GRAPH = field(1, field(2, field(1, field(1, "Add"))) + field(5, "1.15.0")) 
         (b'node {\n  name: "x"\n}', "text graph"),
         (META_GRAPH, ".meta graph"),
         (field(1, 1) + field(2, META_GRAPH), "SavedModel"),
-        (b"\x1c\0\0\0TFL3" + bytes(99), "TFLite"),
         (field(1, 8) + field(2, "pytorch") + field(7, b""), "ONNX"),
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch"),
         (b"Hello", "no known format"),

@@ -1,0 +1,133 @@
+"""The tensors that have data: their types, their quantization, and where their bytes lie."""
+
+from __future__ import annotations
+
+import sys
+from array import array
+from collections.abc import Iterator
+from functools import partial
+from math import prod
+
+from lightconv.core import limits
+from lightconv.core.blob import chunks
+from lightconv.core.dtypes import BY_NAME, FLOAT16, DType
+from lightconv.core.layout import Shape
+from lightconv.core.quantization import HalfPrecision, Quantization, ZeroPoint
+from lightconv.core.tensor import Span, Stream, Tensor, checked_shape, whole
+from lightconv.core.text import quote
+from lightconv.errors import SourceError
+from lightconv.formats.tflite import schema
+from lightconv.formats.tflite.flatbuffer import FlatBuffer, Table
+from lightconv.formats.tflite.schema import BufferField, ModelField, QuantizationField, TensorField
+
+_PLACEHOLDER_OFFSET = 1
+"""The writer's mark for a buffer past the FlatBuffer whose place it has not filled in."""
+
+
+class Constants:
+    """Reads the constants of one model. Raises SourceError for any that cannot be right."""
+
+    def __init__(self, flatbuffer: FlatBuffer, model: Table) -> None:
+        self._flatbuffer = flatbuffer
+        self._file = flatbuffer.file
+        self._buffers = [self._span(record) for record in model.tables(ModelField.BUFFERS)]
+        self._densified_bytes = 0
+
+    def tensor(self, record: Table) -> Tensor | None:
+        """The tensor under its stored name, or None if it only gets a value as the model runs."""
+        if record.integer(TensorField.EXTERNAL_BUFFER, "I"):
+            raise SourceError(
+                f"{self._file.label} keeps {quote(record.text(TensorField.NAME))} in an external "
+                "file, which is not read. Export the model with its weights inside it."
+            )
+        data = self._data(record)
+        sparsity = record.table(TensorField.SPARSITY)
+        # A sparse tensor of zeros stores no value, and is a constant all the same.
+        if not data.length and sparsity is None:
+            return None
+
+        name = record.text(TensorField.NAME)
+        dtype = self._dtype(record, name)
+        shape = checked_shape(record.integers(TensorField.SHAPE, limits.RANK), self._file)
+        tensor = Tensor(name, dtype, shape, quantization=_quantization(record, dtype, shape))
+        if not dtype.is_numeric:
+            return tensor
+        if sparsity is None:
+            return tensor._replace(boxes=whole(shape, self._payload(tensor, data)))
+
+        from lightconv.formats.tflite.sparse import densified  # It loads NumPy.
+
+        self._densified_bytes += tensor.nbytes
+        limits.FILL.check(self._densified_bytes, self._file.label)
+        return densified(tensor, sparsity, data)
+
+    def _span(self, buffer: Table) -> Span:
+        offset = buffer.integer(BufferField.OFFSET, "Q")
+        if offset <= _PLACEHOLDER_OFFSET:
+            inside = buffer.vector(BufferField.DATA, "B")
+            return Span(self._file, inside.start, inside.count)
+        size = buffer.integer(BufferField.SIZE, "Q")
+        self._flatbuffer.require_within(offset, size)
+        return Span(self._file, offset, size)
+
+    def _data(self, record: Table) -> Span:
+        number = record.integer(TensorField.BUFFER, "I")
+        if number < len(self._buffers):
+            return self._buffers[number]
+        if number:
+            raise self._file.damaged("a tensor has a buffer that the model does not list")
+        return Span(self._file, 0, 0)
+
+    def _dtype(self, record: Table, name: str) -> DType:
+        number = record.integer(TensorField.TYPE, "b")
+        if number not in schema.TENSOR_TYPES:
+            raise SourceError(
+                f"{self._file.label}: {quote(name)} has the unknown type {number}. "
+                "The file is damaged, or needs a newer version of lightconv."
+            )
+        return BY_NAME[schema.TENSOR_TYPES[number]]
+
+    def _payload(self, tensor: Tensor, data: Span) -> Span | Stream:
+        elements = prod(tensor.shape)
+        bits = elements * (tensor.dtype.bits or 8 * tensor.dtype.size)
+        if data.length != (bits + 7) // 8:
+            raise self._file.damaged(f"the size of {quote(tensor.name)} does not match its shape")
+        return partial(_unpack, data, tensor.dtype.bits, elements) if tensor.dtype.bits else data
+
+
+def _unpack(data: Span, bits: int, elements: int) -> Iterator[bytes]:
+    """A byte for each packed element, in its low bits. A byte's first element is its lowest."""
+    per_byte = 8 // bits
+    shifted = [bytes(byte >> (place * bits) for byte in range(256)) for place in range(per_byte)]
+    with data.file.open() as handle:
+        for packed in chunks(handle, data.offset, data.length):
+            unpacked = bytearray(len(packed) * per_byte)
+            for place, table in enumerate(shifted):
+                unpacked[place::per_byte] = packed.translate(table)
+            yield bytes(unpacked[:elements])
+            elements -= len(unpacked)
+
+
+def _quantization(record: Table, dtype: DType, shape: Shape) -> Quantization | None:
+    if dtype == FLOAT16:
+        return HalfPrecision()
+    parameters = record.table(TensorField.QUANTIZATION)
+    if parameters is None or "int" not in dtype.name:
+        return None
+    if parameters.integer(QuantizationField.DETAILS_TYPE, "B"):
+        return ZeroPoint(scales=(), zero_points=())  # Blockwise: --dequantize refuses it.
+
+    scales = array("f", parameters.content(QuantizationField.SCALE, "f"))
+    zero_points = array("q", parameters.content(QuantizationField.ZERO_POINT, "q"))
+    if not scales:
+        return None
+    if sys.byteorder == "big":
+        scales.byteswap()
+        zero_points.byteswap()
+    # Old converters give a depthwise bias the axis of its kernel.
+    axis = 0 if len(shape) == 1 else parameters.integer(QuantizationField.QUANTIZED_DIMENSION, "i")
+    return ZeroPoint(
+        scales=scales,
+        zero_points=zero_points if any(zero_points) else (0,),
+        axis=axis if len(scales) > 1 else None,
+    )
