@@ -47,6 +47,8 @@ class Family:
     """Whether `auto` applies it. That would change what users get, so no new family sets it."""
     object_based: bool = False
     """Whether its checkpoints are TF2's, whose keys follow Python attributes."""
+    entry_points: Sequence[str] = ()
+    """The files to read, first one first, if the source is a folder that holds other models too."""
     shipped: Sequence[str] = ()
     """Globs for the files that its code may need from beside the checkpoint."""
 

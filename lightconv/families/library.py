@@ -59,6 +59,13 @@ def files_for_planning(recipe: Recipe | None) -> Sequence[str]:
     return ()
 
 
+def entry_points(recipe: Recipe | None) -> Sequence[str]:
+    """The files that the recipe's family prefers in a folder with several models."""
+    if recipe and recipe.model_type:
+        return families()[recipe.model_type].entry_points
+    return ()
+
+
 def _library() -> Library:
     return Library(
         names=names(),

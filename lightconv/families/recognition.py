@@ -50,7 +50,7 @@ def _possible_for(catalog: Catalog) -> list[Family]:
 def _keys_and_variable_names(catalog: Catalog) -> list[str]:
     """A TF2 key such as `variables/5` says nothing, but its variable's own name does."""
     keys = list(catalog.tensors)
-    is_object_based = any(key.endswith(VARIABLE_SUFFIX) for key in keys)
+    is_object_based = VARIABLE_SUFFIX in "\n".join(keys)
     graph = catalog.object_graph() if is_object_based else None
     return [*keys, *graph.full_names.values()] if graph else keys
 
@@ -59,7 +59,7 @@ class _Names:
     """A checkpoint's names as marks see them: a shadow counts as its variable."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._names = [without_suffix(name).removesuffix(SHADOW_SUFFIX) for name in names]
+        self._names = list(names)
         # One search of this text rules out most patterns, however many names there are.
         self._text = "\n".join(self._names)
 
@@ -81,19 +81,24 @@ class _Names:
             shared = shared and shared & self._scopes_of(text)
         return shared
 
+    def _candidates(self, pattern: Pattern) -> list[str]:
+        """The names that the pattern might match, without the suffixes that marks do not see."""
+        if not all(literal in self._text for literal in pattern.literals):
+            return []
+        literal = pattern.longest_literal
+        possible = [name for name in self._names if literal in name]
+        return [without_suffix(name).removesuffix(SHADOW_SUFFIX) for name in possible]
+
     def _has(self, text: str) -> bool:
         pattern = Pattern(text)
-        return pattern.longest_literal in self._text and pattern.any_in(self._names, {})
+        return pattern.any_in(self._candidates(pattern), {})
 
     def _scopes_of(self, text: str) -> set[str]:
         if text.startswith("**"):  # It matches at any depth, so the family needs no scope.
             return {""} if self._has(text) else set()
-        literal = Pattern(text).longest_literal
-        if literal not in self._text:
-            return set()
         pattern = Pattern(f"**/{text}")
         found = set()
-        for name in [name for name in self._names if literal in name]:
+        for name in self._candidates(Pattern(text)):
             # With a slash in front, the top level is a scope like any other.
             if captures := pattern.match(f"/{name}", {}):
                 found.add(f"{captures[0]}/"[1:])
