@@ -28,7 +28,7 @@ from lightconv.core.nodes import (
     Stored,
     Viewed,
 )
-from lightconv.core.quantization import HalfPrecision, Mode, Quantization, Range
+from lightconv.core.quantization import HalfPrecision, Mode, Quantization, Range, Unknown
 from lightconv.core.scalars import element_of, has_arithmetic, is_integer
 from lightconv.core.tensor import Tensor
 
@@ -208,6 +208,8 @@ def combine(arithmetic: Arithmetic, left: Expr, right: Expr | float) -> Expr:
 
 def dequantize(source: Expr, quantization: Quantization) -> Expr:
     """The float32 values that `source`, in its stored layout, stands for."""
+    if isinstance(quantization, Unknown):
+        raise Unfit(f"there is no formula for its {quantization.scheme} quantization")
     if isinstance(quantization, HalfPrecision):
         return cast(source, FLOAT32)
     if not is_integer(source.dtype):

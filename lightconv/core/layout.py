@@ -1,4 +1,4 @@
-"""Any sequence of reshapes, cuts and permutations, reduced to as few passes as it needs."""
+"""Shapes, and views: any sequence of cuts and permutations, folded into one step."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ Shape = tuple[int, ...]
 
 
 class View(NamedTuple):
-    """One pass: see the elements as `base`, take `size` of them from `start`, order the `axes`."""
+    """See the elements as `base`, take `size` of them from `start`, and order the `axes`."""
 
     base: Shape
     start: Shape
@@ -39,39 +39,3 @@ class View(NamedTuple):
         starts[self.axes[axis]] += start
         sizes[self.axes[axis]] = stop - start
         return View(self.base, tuple(starts), tuple(sizes), self.axes)
-
-
-class Layout(NamedTuple):
-    """The `views` to apply in order, and the `shape` that the result is then given.
-
-    A reshape moves nothing, so it needs no view. Cuts and permutations fold into the last
-    view unless a reshape came between.
-    """
-
-    shape: Shape
-    views: tuple[View, ...] = ()
-
-    def reshape(self, shape: Shape) -> Layout:
-        return Layout(shape, self.views)
-
-    def permute(self, axes: Shape) -> Layout:
-        earlier, view = self._open_view()
-        view = view._replace(axes=tuple(view.axes[axis] for axis in axes))
-        return self._with(earlier, view)
-
-    def cut(self, axis: int, start: int, stop: int) -> Layout:
-        earlier, view = self._open_view()
-        starts, sizes = list(view.start), list(view.size)
-        starts[view.axes[axis]] += start
-        sizes[view.axes[axis]] = stop - start
-        return self._with(earlier, view._replace(start=tuple(starts), size=tuple(sizes)))
-
-    def _open_view(self) -> tuple[tuple[View, ...], View]:
-        if self.views and self.views[-1].result == self.shape:
-            return self.views[:-1], self.views[-1]
-        return self.views, View.whole(self.shape)
-
-    @staticmethod
-    def _with(earlier: tuple[View, ...], view: View) -> Layout:
-        moves_nothing = view.size == view.base and not view.reorders
-        return Layout(view.result, earlier if moves_nothing else (*earlier, view))

@@ -53,6 +53,14 @@ class ScaleAndMinimum(Quantization):
     minimum: float
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unknown(Quantization):
+    """A scheme that lightconv has no formula for."""
+
+    scheme: str
+    """Such as `blockwise`."""
+
+
 class Mode(Enum):
     """The `mode` attribute of a `Dequantize` node."""
 

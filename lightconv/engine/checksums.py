@@ -136,6 +136,21 @@ class Checksums:
             if tally and tally.span == box.payload:
                 yield from self._read_rest(tally)
 
+    def read_ahead(self, box: Box, name: str) -> Iterator[Task]:
+        """Go through a box in long reads before it is read in short ones, and check it meanwhile.
+
+        A cold disk is then read once and in order. Adding up the checksums of many short runs
+        would also take longer than this second copy out of the page cache does.
+        """
+        payload = box.payload
+        assert isinstance(payload, Span)
+        end = payload.offset + payload.length
+        if tally := self.claim(box, name):
+            yield from self._read_range(tally, payload.offset, end)
+        elif self.covering(box) is None:
+            for start in range(payload.offset, end, _BYTES_PER_TASK):
+                yield partial(_prefetch, payload.file, start, min(_BYTES_PER_TASK, end - start))
+
     def begin_unchecked(self) -> None:
         """Have `finish` also check what the catalogs list as unchecked."""
         for spans in self._unchecked.values():
@@ -170,8 +185,11 @@ class Checksums:
 
     def _read_rest(self, tally: Tally) -> Iterator[Task]:
         for start, end in tally.claim_rest():
-            for offset in range(start, end, _BYTES_PER_TASK):
-                yield partial(self._read, tally, offset, min(end, offset + _BYTES_PER_TASK))
+            yield from self._read_range(tally, start, end)
+
+    def _read_range(self, tally: Tally, start: int, end: int) -> Iterator[Task]:
+        for offset in range(start, end, _BYTES_PER_TASK):
+            yield partial(self._read, tally, offset, min(end, offset + _BYTES_PER_TASK))
 
     def _read(self, tally: Tally, start: int, end: int, buffers: Buffers) -> Iterator[int]:
         crc = 0
@@ -208,6 +226,13 @@ class Checksums:
 
     def _shares(self, tensor: Tensor, span: Span) -> bool:
         return any(box.payload != span and self.covering(box) == span for box in tensor.boxes)
+
+
+def _prefetch(blob: Blob, offset: int, length: int, buffers: Buffers) -> Iterator[int]:
+    if blob.seeks_cheaply:  # Otherwise its local copy has just been written.
+        with blob.open() as handle:
+            handle.prefetch(offset, length)
+    yield 0
 
 
 def _small_ranges(tensors: Iterable[Tensor], other_than: Span) -> Iterator[Span]:

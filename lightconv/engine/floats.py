@@ -7,10 +7,14 @@ from functools import cache
 import numpy as np
 
 from lightconv.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from lightconv.engine.buffers import Array, Buffers
+from lightconv.engine.buffers import Array, Buffers, memory_order
 
 LARGEST = {FLOAT16: 65504.0, BFLOAT16: 3.3895313892515355e38, FLOAT32: 3.4028234663852886e38}
 _BFLOAT16_NAN = 0x7FC0
+_LEAST_FLOAT16_EXPONENT, _GREATEST_FLOAT16_EXPONENT = 127 - 14, 127 + 15
+"""Of normal numbers, with the bias of float32."""
+_WORTH_SEVERAL_PASSES = 4096
+_CACHED_ELEMENTS = 1 << 16
 
 # Mantissa bits, exponent bias, and the bit patterns that are not finite.
 _SMALL_FLOATS: dict[str, tuple[int, int, dict[int, float]]] = {
@@ -53,11 +57,51 @@ def from_float32(single: Array, target: DType, buffers: Buffers, *, is_in_range:
     if target == FLOAT32:
         return single
     result = buffers.like("narrowed", single, target.storage)
-    if target == FLOAT16:
+    if target == BFLOAT16:
+        _round_to_bfloat16(single, result, buffers)
+        if not is_in_range:
+            result[np.isnan(single)] = _BFLOAT16_NAN
+    elif is_in_range and single.size >= _WORTH_SEVERAL_PASSES:
+        order = memory_order(result)
+        _round_to_float16(single.transpose(order).ravel(), result.transpose(order).ravel(), buffers)
+    else:
         result[...] = single
-        return result
+    return result
 
-    # bfloat16 is the top half. Add just under half of its last place, and one more if that is odd.
+
+def _round_to_float16(single: Array, result: Array, buffers: Buffers) -> None:
+    """NumPy's result for values within the range, in a third of the time that NumPy takes.
+
+    Each value is added to a number whose last place is that of the wanted float16, so the
+    processor does the rounding. The low half of the sum is then the float16.
+    """
+    for start in range(0, single.size, _CACHED_ELEMENTS):
+        values = single[start : start + _CACHED_ELEMENTS]
+        sign_and_exponent = buffers.array("index", values.shape, np.dtype(np.intp).str)
+        np.right_shift(values.view("<u4"), np.uint32(23), out=sign_and_exponent, casting="unsafe")
+        sums = buffers.array("spare", values.shape, "<f4")
+        _float16_addends().take(sign_and_exponent, out=sums, mode="clip")
+        sums += values
+        result.view("<u2")[start : start + _CACHED_ELEMENTS] = sums.view("<u4")
+
+
+@cache
+def _float16_addends() -> Array:
+    """For each sign and exponent of a float32, what `_round_to_float16` adds to it.
+
+    The addend is 2^13 times as large, since float16 has 13 fewer bits of mantissa. Its low half
+    holds the float16's sign, and its exponent less the 1 that the value's leading bit will add.
+    """
+    sign, exponent = np.divmod(np.arange(512), 256)
+    exponent = exponent.clip(_LEAST_FLOAT16_EXPONENT, _GREATEST_FLOAT16_EXPONENT)
+    high_half = sign << 31 | (exponent + 13) << 23
+    low_half = sign << 15 | (exponent - _LEAST_FLOAT16_EXPONENT) << 10
+    addends: Array = (high_half | low_half).astype("<u4").view("<f4")
+    return addends
+
+
+def _round_to_bfloat16(single: Array, result: Array, buffers: Buffers) -> None:
+    """It is the top half. Add just under half of its last place, and one more if that is odd."""
     bits, rounded = single.view("<u4"), buffers.like("spare", single, "<u4")
     np.right_shift(bits, 16, out=rounded, dtype="<u4")
     rounded &= np.uint32(1)
@@ -65,9 +109,6 @@ def from_float32(single: Array, target: DType, buffers: Buffers, *, is_in_range:
     rounded += bits
     rounded >>= np.uint32(16)
     result[...] = rounded
-    if not is_in_range:
-        result[np.isnan(single)] = _BFLOAT16_NAN
-    return result
 
 
 def fits(single: Array, target: DType) -> bool:

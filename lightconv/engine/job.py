@@ -13,13 +13,14 @@ from lightconv.storage import system
 if TYPE_CHECKING:
     from lightconv.engine.buffers import Array, Buffers
 
-_DEFAULT_MEMORY = 48 * MiB
+_DEFAULT_MEMORY = 32 * MiB
 _USUAL_SHARE = 12 * MiB
 """More workers mean smaller tiles, and below this share those cost more than they gain."""
 _LEAST_SHARE = MiB // 2
 _MOST_THREADS = 64
-_CHUNKS_PER_WORKER = 8
-"""Beside its tile, a worker holds a chunk as read, cast and padded, and temporaries."""
+_CHUNKS_PER_SHARE = 16
+_CHUNKS_BESIDE_TILE = 5
+"""A worker holds a chunk as read, as cast and as staged for a transpose, and temporaries."""
 
 
 class Sink(Protocol):
@@ -74,5 +75,5 @@ class Budget:
         threads = threads or min(system.usable_cores(), memory // _USUAL_SHARE)
         threads = max(1, min(threads, memory // _LEAST_SHARE, _MOST_THREADS))
         share = memory // threads
-        chunk = max(1, min(MiB, share // (2 * _CHUNKS_PER_WORKER)))
-        return Budget(threads=threads, chunk=chunk, tile=share - _CHUNKS_PER_WORKER * chunk)
+        chunk = max(1, min(MiB, share // _CHUNKS_PER_SHARE))
+        return Budget(threads=threads, chunk=chunk, tile=share - _CHUNKS_BESIDE_TILE * chunk)

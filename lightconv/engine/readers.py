@@ -21,7 +21,7 @@ from lightconv.engine.workers import Task
 
 _SHORT_ROW = 1024
 """A row of this many bytes costs less to read whole than to read part of."""
-_SLICE_COST = 16
+_SLICE_COST = 32
 """Of finding and placing the part of one slice, in reads of one run."""
 
 
@@ -43,7 +43,7 @@ class Reader(Expr):
     def access(self) -> Access:
         return Access.row_major(self._shape)
 
-    def prepare(self, checksums: Checksums) -> Iterator[Task]:
+    def prepare(self, checksums: Checksums, *, has_short_runs: bool) -> Iterator[Task]:
         """See to it that the tensor is checked, and yield any tasks that this takes."""
         return checksums.check_apart(self.tensor)
 
@@ -106,8 +106,11 @@ class SpanReader(Reader):
         largest = max((box.shape for box in self._boxes), key=prod)
         return replace(Access.row_major(largest), cost=_SLICE_COST)
 
-    def prepare(self, checksums: Checksums) -> Iterator[Task]:
-        if self._is_read_once:
+    def prepare(self, checksums: Checksums, *, has_short_runs: bool) -> Iterator[Task]:
+        if has_short_runs:
+            for box in self._boxes:
+                yield from checksums.read_ahead(box, self.tensor.name)
+        elif self._is_read_once:
             self._tallies = [checksums.claim(box, self.tensor.name) for box in self._boxes]
         else:
             yield from checksums.check_apart(self.tensor)
@@ -135,6 +138,11 @@ class SpanReader(Reader):
         rows = _widened_to_short_rows(wanted, box.shape, _SHORT_ROW // target.itemsize)
         if rows == wanted and target.flags.c_contiguous:
             _read_region(box, wanted, target, tally, buffers)
+            return
+        if rows == wanted:
+            spare = buffers.array("spare", wanted.size, target.dtype.str)
+            _read_region(box, wanted, spare, tally, buffers)
+            target[...] = spare
             return
 
         # Several regions may read the same rows. The one that holds their beginning adds them.

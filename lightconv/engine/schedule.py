@@ -115,10 +115,8 @@ class Engine:
     def _tiled_tasks(self, job: Job, lowered: Lowered) -> Iterator[Task]:
         for tensor in lowered.unread:
             yield from self._checksums.check_apart(tensor)
-        for reader in lowered.readers:
-            yield from reader.prepare(self._checksums)
         if job.expression.size:
-            yield from TiledPass(job, lowered, self._budget).tasks()
+            yield from TiledPass(job, lowered, self._budget).tasks(self._checksums)
 
     def _run_with_spools(self, job: Job) -> None:
         while (lowered := Lowered(job.expression, self._spools.find)).missing:

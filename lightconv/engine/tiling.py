@@ -115,6 +115,12 @@ def best_shape(whole: Shape, accesses: Sequence[Access], most: int) -> Shape:
         part[axis] = grown
 
 
+def evened(part: Shape, whole: Shape) -> Shape:
+    """The smallest shape that covers `whole` in as many steps as `part`, so no sliver is left."""
+    steps = [-(-size // step) for size, step in zip(whole, part, strict=True)]
+    return tuple(-(-size // count) for size, count in zip(whole, steps, strict=True))
+
+
 def row_major_shape(whole: Shape, most: int) -> Shape:
     """The largest part of `whole`, of at most `most` elements, that is one run of it."""
     part = [1] * len(whole)

@@ -2,44 +2,48 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import numpy as np
 
-from lightconv.engine.buffers import Array, Buffers, inverse, memory_order
+from lightconv.engine.buffers import Array, Buffers
 
 _CACHE_LINE = 64
 _CONFLICTING_STRIDE = 4 * _CACHE_LINE
 _FITS_FIRST_CACHE = 32 << 10
+_SHORT_ROW = 64
 
 
 def copy_into(target: Array, values: Array, buffers: Buffers) -> None:
-    """`target[...] = values`, for a row-major target and values that may be transposed."""
-    if values.nbytes > _FITS_FIRST_CACHE and _has_conflicting_stride(values):
-        values = _padded(values, buffers)
+    """`target[...] = values`, for a row-major target and values that may be transposed.
+
+    NumPy fills the target one row at a time, and is slow in two cases. One is a row whose
+    elements lie a power of two apart in `values`, since they compete for a few cache sets. The
+    other is a very short row, such as the 3 x 3 that ends a kernel's shape. Both are cured by a
+    first copy that only moves whole runs.
+    """
+    if values.nbytes > _FITS_FIRST_CACHE:
+        long_axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+        run_axis = min(reversed(long_axes), key=lambda axis: abs(values.strides[axis]))
+        later_axes = [axis for axis in long_axes if axis > run_axis]
+        is_long = prod(values.shape[run_axis + 1 :]) > _SHORT_ROW
+        if is_long and values.shape[run_axis] * values.itemsize >= _CACHE_LINE:
+            has_conflicts = values.strides[later_axes[-1]] % _CONFLICTING_STRIDE == 0
+            if has_conflicts or len(later_axes) > 1:
+                values = _staged(values, run_axis, buffers)
     target[...] = values
 
 
-def _has_conflicting_stride(values: Array) -> bool:
-    """Whether the elements of a row of the result compete for a few sets of the cache."""
-    pairs = zip(values.shape, values.strides, strict=True)
-    strides = [stride for size, stride in pairs if size > 1]
-    return bool(strides) and strides[-1] != 0 and strides[-1] % _CONFLICTING_STRIDE == 0
+def _staged(values: Array, run_axis: int, buffers: Buffers) -> Array:
+    """A copy that is row-major but for `run_axis`, which varies fastest.
 
-
-def _padded(values: Array, buffers: Buffers) -> Array:
-    """A copy in which rows that lay a power of two apart lie one cache line further apart.
-
-    Rows of 1,024 bytes get a stride of 1,088.
+    What is left to do is a plain transpose of a matrix. Runs that would lie a power of two apart
+    are moved one cache line further, so that runs of 1,024 bytes get a stride of 1,088.
     """
-    order = memory_order(values)
-    in_order = values.transpose(order)
-    strides: list[int] = []
-    extent = values.itemsize
-    for size in reversed(in_order.shape):
-        if size > 1 and extent % _CONFLICTING_STRIDE == 0:
-            extent += _CACHE_LINE
-        strides.insert(0, extent)
-        extent *= size
-    memory = buffers.memory("spare", extent)
-    padded: Array = np.ndarray(in_order.shape, values.dtype, memory, strides=strides)
-    padded[...] = in_order
-    return padded.transpose(inverse(order))
+    runs = np.moveaxis(values, run_axis, -1)
+    length = padded_length = runs.shape[-1]
+    if length * values.itemsize % _CONFLICTING_STRIDE == 0:
+        padded_length += _CACHE_LINE // values.itemsize
+    padded = buffers.array("spare", (*runs.shape[:-1], padded_length), values.dtype.str)
+    padded[..., :length] = runs
+    return np.moveaxis(padded[..., :length], -1, run_axis)

@@ -64,3 +64,12 @@ def test_what_is_cut_away_cannot_overflow(checkpoint, recipe, convert):
             convert(source, recipe=rules, dtype="float16", max_memory=memory),
             {"w": np.ones((50, 1), "f2")},
         )
+
+
+def test_float16_rounding_around_every_value_and_every_tie(checkpoint, convert):
+    halves = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
+    points = np.concatenate([halves[1:-1], (halves[:-1] + halves[1:]) / 2]).view("u4")
+    beside = np.concatenate([points - 1, points, points + 1]).view("f4")
+    positive = np.concatenate([beside, np.float32([0, 1e-45, 1e-20, 65504])])
+    single = np.stack([positive, -positive])
+    assert_same(convert(checkpoint({"w": single}), dtype="float16"), {"w": single.astype("f2")})

@@ -7,7 +7,14 @@ from support.engines import AMPLE, TINY, Model, assert_same_bits
 
 from lightconv.core import expression as ex
 from lightconv.core.dtypes import BY_NAME
-from lightconv.core.quantization import HalfPrecision, Mode, Range, ScaleAndMinimum, ZeroPoint
+from lightconv.core.quantization import (
+    HalfPrecision,
+    Mode,
+    Range,
+    ScaleAndMinimum,
+    Unknown,
+    ZeroPoint,
+)
 from lightconv.engine.in_memory import read_arrays
 
 
@@ -71,6 +78,7 @@ def test_the_modes_of_a_dequantize_node(dequantized, mode, expected):
         ("int8", ZeroPoint(scales=[1, 2], zero_points=[0], axis=0), "2 channels, not 3"),
         ("int8", ZeroPoint(scales=[], zero_points=[0]), "0 channels, not 1"),
         ("int8", ZeroPoint(scales=[1], zero_points=[0], axis=1), "no axis 1"),
+        ("int8", Unknown(scheme="blockwise"), "no formula for its blockwise"),
         ("float32", ScaleAndMinimum(scale=1, minimum=0), "holds float32"),
         ("int8", Range(mode=Mode.MIN_FIRST, minimums=[0], maximums=[1], axis=0), "MIN_FIRST"),
     ],
