@@ -52,3 +52,11 @@ def test_nezha_has_the_same_names_and_is_refused(roformer, out, refused):
 def test_a_whole_bert_is_not_taken_for_one(checkpoint, convert):
     convert(checkpoint(filled(models.bert())))
     assert "roformer" not in convert.notices
+
+
+def test_a_vocabulary_of_words_gets_the_tokenizer_that_keeps_them(tmp_path, roformer, out):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n今天\n", "utf-8")
+    folder = out.with_name("model")
+    lightconv.convert(roformer(), folder, recipe="roformer")
+    assert "RoFormerTokenizer" in (folder / "tokenizer_config.json").read_text()
+    assert json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]["今天"] == 4

@@ -24,8 +24,7 @@ def tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokeniz
     if file is None:
         return None
     text = _without_scores(read_text(file))
-    # Not splitlines: the Chinese vocabulary has tokens that Unicode counts as line breaks.
-    tokens = [line.rstrip(" \t") for line in text.rstrip("\n").split("\n")]
+    tokens = tokens_of(text)
     ids = {token: number for number, token in enumerate(tokens)}
     vocabulary = Vocabulary(label=file.label, ids=ids, embeddings=config["vocab_size"])
     vocabulary.require_fit()
@@ -43,6 +42,12 @@ def tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokeniz
         settings=settings,
         token_ids={"pad_token_id": vocabulary.id_of(special["pad_token"])},
     )
+
+
+def tokens_of(text: str) -> list[str]:
+    """The tokens of a `vocab.txt`, in the order of their ids."""
+    # Not splitlines: the Chinese vocabulary has tokens that Unicode counts as line breaks.
+    return [line.rstrip(" \t") for line in text.rstrip("\n").split("\n")]
 
 
 def _without_scores(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import replace
 
@@ -102,4 +103,19 @@ def _tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokeni
         return tokenizer
     facts.notices.append("The vocabulary has Chinese words, so its tokenizer needs rjieba.")
     settings = tokenizer.settings | {"tokenizer_class": "RoFormerTokenizer"}
-    return replace(tokenizer, settings=settings)
+    # Loaded from vocab.txt alone, that class finds no word in it, and splits them all.
+    described = _word_piece_json(tokenizer.files["vocab.txt"].decode(), settings["unk_token"])
+    files = {**tokenizer.files, "tokenizer.json": described}
+    return replace(tokenizer, settings=settings, files=files)
+
+
+def _word_piece_json(vocabulary: str, unknown: str) -> bytes:
+    """The vocabulary in the format of the tokenizers library. The class supplies all the rest."""
+    model = {
+        "type": "WordPiece",
+        "unk_token": unknown,
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 100,
+        "vocab": {token: number for number, token in enumerate(word_piece.tokens_of(vocabulary))},
+    }
+    return json.dumps({"version": "1.0", "added_tokens": [], "model": model}).encode() + b"\n"
