@@ -113,14 +113,14 @@ def test_same_outputs_before_and_after_training(tmp_path, out, keras, style):
 
 
 @pytest.mark.parametrize("keras", [keras2, keras3], ids=["keras2", "keras3"])
-def test_cells_and_attention_are_unmatched(tmp_path, refused, convert, keras):
+def test_dropping_leaves_cells_and_attention_out_as_released(tmp_path, convert, keras):
     inputs = keras.Input((3, 4))
     attended = keras.layers.MultiHeadAttention(2, 2)(inputs, inputs)
     cells = keras.layers.GRU(4)(keras.layers.LSTM(4, return_sequences=True)(attended))
     model = keras.Model(inputs, keras.layers.Dense(2, name="last")(cells))
     source = tf.train.Checkpoint(model=model).save(str(tmp_path / "m"))
-    assert "14 tensors unmatched" in refused(source, "--recipe", "torch")
     assert sorted(convert(source, recipe="torch", unmatched="drop")) == ["last.bias", "last.weight"]
+    assert "Left 14 tensors unmatched" in convert.notices
 
 
 def test_an_export_keeps_what_a_list_loses(tmp_path, convert):

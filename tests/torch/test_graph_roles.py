@@ -108,6 +108,17 @@ def test_a_reshaped_kernel_of_a_batched_product_is_no_conv1d(described, refused)
     assert "einsum" in refused(source, "--recipe", "torch")
 
 
+def test_a_conv1d_is_followed_through_its_added_axis(described, convert):
+    kernel = values((2, 3, 4))
+    readers = [
+        constant("wide/dim", np.int32(0), values=b""),  # An optimized graph stores no zeros.
+        node("wide", "ExpandDims", "W/read", "wide/dim"),
+        operation("y", "Conv2D", "x", "wide", strides=[1, 1, 2, 1]),
+    ]
+    assert_same(convert(described({"W": kernel}, *readers), recipe="torch"), {"W": kernel.T})
+    assert "stride=(2,)" in convert.notices
+
+
 def test_a_transpose_on_the_way_counts(described, convert):
     readers = [
         constant("t/perm", np.array([1, 0], "i4")),

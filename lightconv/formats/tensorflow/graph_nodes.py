@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from lightconv.core import limits
 from lightconv.core.text import decode_name
@@ -23,9 +24,12 @@ _ARGUMENT_NAME = 1
 _NODE_ATTR = 5
 _ATTR_KEY, _ATTR_VALUE = 1, 2
 _VALUE_TENSOR = 8
+_FLOAT32, _INT32 = 1, 3
 
 _SMALL_NODE = limits.NAME.most
 """A node of up to this many bytes is parsed in one piece, which is several times faster."""
+
+Number = TypeVar("Number", int, float)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,18 +134,21 @@ class GraphFile:
     def constant_integers(self, node: Node | None) -> list[int]:
         """The values of a small int32 constant, or none if `node` is anything else."""
         tensor = self._small_constant(node)
-        if tensor.content and len(tensor.content) % 4 == 0:
-            return [value for (value,) in struct.iter_unpack("<i", tensor.content)]
-        return list(tensor.integers)
+        if tensor is None or tensor.dtype != _INT32:
+            return []
+        return _elements(tensor.content, tensor.integers, "<i")
 
     def constant_float(self, node: Node | None) -> float | None:
         """The value of a scalar float32 constant, or None if `node` is anything else."""
-        floats = self._small_constant(node).floats
-        return floats[0] if len(floats) == 1 else None
+        tensor = self._small_constant(node)
+        if tensor is None or tensor.dtype != _FLOAT32:
+            return None
+        floats = _elements(tensor.content, tensor.floats, "<f")
+        return float(floats[0]) if len(floats) == 1 else None
 
-    def _small_constant(self, node: Node | None) -> proto.AttributeValue.Tensor:
+    def _small_constant(self, node: Node | None) -> proto.AttributeValue.Tensor | None:
         if node is None or node.op != "Const" or node.record.length > _SMALL_NODE:
-            return proto.AttributeValue.Tensor()
+            return None
         return self.attributes(node)["value"].tensor
 
     def _node(self, record: Field) -> Node:
@@ -166,6 +173,13 @@ class GraphFile:
 
     def _text(self, value: Field | None) -> str:
         return decode_name(self.walker.name(value))
+
+
+def _elements(content: bytes, listed: Iterable[Number], code: str) -> list[Number]:
+    """A constant's values of four bytes each. A zero may be stored as no value at all."""
+    if content and len(content) % 4 == 0:
+        return [value for (value,) in struct.iter_unpack(code, content)]
+    return list(listed) or [struct.unpack(code, bytes(4))[0]]
 
 
 def members(walker: Walker, message: Field | None, path: Collection[int]) -> Iterator[Field]:

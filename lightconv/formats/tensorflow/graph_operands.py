@@ -18,7 +18,8 @@ _FROZEN_RESOURCE = re.compile(r".*/resource(?:_\d+)?")
 # What TensorFlow calls a literal that was given no name, or that one of its own functions made.
 _LITERAL = re.compile(
     r"""(?:.*/)?(?:
-        Const(?:_\d+)?
+        (?:Const|Shape)(?:_\d+)?
+        | Tensordot(?:_\d+)?/(?:free|axes)
         | (?:random_uniform|random_normal|truncated_normal|dropout|LeakyRelu|zeros|ones|range)
           (?:_\d+)?/[^/]+
     )""",

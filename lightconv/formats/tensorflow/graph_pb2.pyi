@@ -97,9 +97,11 @@ class AttributeValue(google.protobuf.message.Message):
     class Tensor(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+        DTYPE_FIELD_NUMBER: builtins.int
         CONTENT_FIELD_NUMBER: builtins.int
         FLOATS_FIELD_NUMBER: builtins.int
         INTEGERS_FIELD_NUMBER: builtins.int
+        dtype: builtins.int
         content: builtins.bytes
         @property
         def floats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
@@ -108,11 +110,12 @@ class AttributeValue(google.protobuf.message.Message):
         def __init__(
             self,
             *,
+            dtype: builtins.int = ...,
             content: builtins.bytes = ...,
             floats: collections.abc.Iterable[builtins.float] | None = ...,
             integers: collections.abc.Iterable[builtins.int] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["content", b"content", "floats", b"floats", "integers", b"integers"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["content", b"content", "dtype", b"dtype", "floats", b"floats", "integers", b"integers"]) -> None: ...
 
     class Function(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
