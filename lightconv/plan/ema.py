@@ -45,8 +45,8 @@ class Shadows:
     ) -> dict[str, Tensor]:
         if not self._owners:
             raise PlanError(
-                f"{label} has no ExponentialMovingAverage shadows, and no averages of a Keras "
-                "optimizer with use_ema=True. Leave out --ema."
+                f"{label} has no ExponentialMovingAverage shadows, and shows no averages of a "
+                "Keras optimizer with use_ema=True. Leave out --ema."
             )
         renamed = {name: tensor for name, tensor in tensors.items() if name not in self._owners}
         for shadow, owner in self._owners.items():

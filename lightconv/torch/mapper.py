@@ -93,7 +93,9 @@ class TorchMapper:
             key = left.weight.key
             if key in available:
                 target = self._target(layer, left.leaf or left.weight.part)
-                rule = notices.suggested_rule(left, without_suffix(key), target)
+                # Two variables of a TF2 checkpoint may share a layer name, but never a key.
+                match = without_suffix(key) if left.weight.role.variable else left.weight.name
+                rule = notices.suggested_rule(left, match, target)
                 yield Unmatched(key, left.reason, rule)
 
     def _keys_named(self, glob: Glob) -> set[str]:

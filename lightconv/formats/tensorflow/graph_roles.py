@@ -13,6 +13,7 @@ from lightconv.core.role import Role, Use
 from lightconv.core.text import decode_name
 from lightconv.formats.tensorflow import graph_readers
 from lightconv.formats.tensorflow.graph_nodes import Body, Function, GraphFile, Node
+from lightconv.formats.tensorflow.wire import Field
 
 Readings = list[Role]
 """What the readers of one value make of it."""
@@ -73,6 +74,7 @@ class Tracer:
         self._graph = graph
         self.functions = {function.name: function for function in graph.functions()}
         self._arguments: dict[str, Sequence[Readings]] = {}
+        self._calls: dict[Field, Sequence[str]] = {}
         self._depth = 0
         self._has_channels_first = False
 
@@ -149,16 +151,22 @@ class Tracer:
         if role := graph_readers.reading(self._graph, body, node, position):
             self._has_channels_first |= role.settings.get("data_format") == "channels_first"
             yield role
-        called = [node.op]  # TF1 calls a function as if it were an operation.
-        if node.op in _CALLS:
-            attributes = self._graph.attributes(node)
-            called = [decode_name(attributes[key].function.name) for key in _CALLS[node.op]]
         # A conditional's first input is its condition.
         argument = position - node.op.endswith("If")
-        for function_name in called:
+        for function_name in self._called_by(node):
             arguments = self.of_arguments(function_name)
             if 0 <= argument < len(arguments):
                 yield from arguments[argument]
+
+    def _called_by(self, node: Node) -> Sequence[str]:
+        if node.op not in _CALLS:
+            return [node.op]  # TF1 calls a function as if it were an operation.
+        # A call may take every weight of the model, so it is parsed only for the first.
+        if node.record not in self._calls:
+            attributes = self._graph.attributes(node)
+            names = [attributes[key].function.name for key in _CALLS[node.op]]
+            self._calls[node.record] = list(map(decode_name, names))
+        return self._calls[node.record]
 
 
 def _add(readings: Readings, role: Role | None) -> None:
