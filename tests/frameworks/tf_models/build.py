@@ -95,12 +95,34 @@ def randomize(model, rng):
         weight.assign(np.asarray(values, np.float32))
 
 
+def assembled(model):
+    """Returns a model like this composite one, but put together from two saved models."""
+    config = model.config
+    if config.is_encoder_decoder:
+        assemble = model.from_encoder_decoder_pretrained
+        first = transformers.TFAutoModel.from_config(config.encoder)
+        second = transformers.TFAutoModelForCausalLM.from_config(config.decoder)
+    else:
+        assemble = model.from_vision_text_pretrained
+        first = transformers.TFAutoModel.from_config(config.vision_config)
+        second = transformers.TFAutoModel.from_config(config.text_config)
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [f"{scratch}/first", f"{scratch}/second"]
+        for part, folder in zip((first, second), folders, strict=True):
+            part.build_in_name_scope()
+            part.save_pretrained(folder)
+        return assemble(*folders)
+
+
 def after_use(model, arguments, variant):
     """Returns the model after one of the things that users do, which change its variables."""
     if variant == "reloaded":
         with tempfile.TemporaryDirectory() as scratch:
             model.save_pretrained(scratch)
             return type(model).from_pretrained(scratch)
+    if variant == "assembled":
+        model = assembled(model)
+        model(**arguments)
     if variant == "resized":
         model.resize_token_embeddings(model.config.vocab_size + 4)
         model(**arguments)

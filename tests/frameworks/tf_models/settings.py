@@ -167,6 +167,7 @@ VARIANTS = {
     },
     "ElectraForMaskedLM": {"square": dict(embedding_size=24)},
     "EncoderDecoderModel": {
+        "assembled": {},
         "gpt2": dict(decoder=_GPT2),
         "roberta": dict(
             encoder=dict(_TEXT, model_type="roberta"),
@@ -213,9 +214,11 @@ VARIANTS = {
     "T5Model": {"deep": dict(num_decoder_layers=3, feed_forward_proj="gated-gelu")},
     "TapasForQuestionAnswering": {"weak": dict(num_aggregation_labels=0)},
     "VisionEncoderDecoderModel": {
+        "assembled": {},
         "deit": dict(encoder=dict(_VISION, model_type="deit"), decoder=dict(_BERT, **_DECODER))
     },
     "VisionTextDualEncoderModel": {
+        "assembled": {},
         "blip_vision_model": _VISION,
     "clip": dict(vision_config=dict(_VISION, model_type="clip_vision_model"))
     },
