@@ -46,7 +46,7 @@ def test_the_config_has_the_dtype_of_the_weights(tmp_path, dtype, expected):
     assert convert(model.write(tmp_path / "saved"), dtype=dtype).config["torch_dtype"] == expected
 
 
-@pytest.mark.parametrize("write", ["write"])
+@pytest.mark.parametrize("write", ["write", "write_shards"])
 def test_auto_only_suggests_the_recipe(tmp_path, write):
     source = getattr(bert_classifier(), write)(tmp_path / "saved")
     report = lightconv.convert(source, tmp_path / "out.safetensors")
