@@ -163,3 +163,10 @@ def test_what_the_weights_cannot_carry_is_reported(tmp_path, convert):
 def test_a_cell_of_another_class_is_unmatched(tmp_path, refused):
     source = configured(tmp_path, "RNN", cell=keras_files.layer("MyCell", "cell"))
     assert "MyCell" in refused(source, "--recipe", "torch")
+
+
+def test_a_dense_layer_is_no_cell_whatever_its_name(tmp_path, convert):
+    name = "after_lstm_cell"
+    config = keras_files.model("net", keras_files.layer("Dense", name))
+    source = keras_files.legacy(tmp_path / "m.h5", {name: {f"{name}/kernel:0": (5, 8)}}, config)
+    assert list(convert(source, recipe="torch")) == [f"{name}.weight"]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from lightconv.core.expression import Unfit
-from lightconv.torch.layers import attention, plain, recurrent, tf1_cells
+from lightconv.torch.layers import attention, evidence, plain, recurrent, tf1_cells
 from lightconv.torch.model import Choices, Left, NoTwin, Outcome, SourceLayer
 
 
 def convert(layer: SourceLayer, choices: Choices) -> list[Outcome]:
     """The parameters of the layer's PyTorch twin, and the weights that have no place in it."""
+    is_plain = evidence.is_surely_plain(layer)
     try:
         for whole_layers in (recurrent, tf1_cells, attention):
-            if not layer.is_one_operator and whole_layers.recognises(layer):
+            if not is_plain and whole_layers.recognises(layer):
                 return list(whole_layers.convert(layer, choices))
         return list(plain.convert(layer, choices))
     except (NoTwin, Unfit) as reason:

@@ -47,6 +47,15 @@ class Finding:
     remarks: tuple[str, ...] = ()
 
 
+def is_surely_plain(layer: SourceLayer) -> bool:
+    """Whether the file itself says that the layer is no cell, whatever it is called.
+
+    A TF2 checkpoint does not count: the layers within a cell are part of that cell there.
+    """
+    is_in_checkpoint = any(weight.role.variable for weight in layer.weights.values())
+    return layer.is_one_operator or (layer.kind in _CLASS_USES and not is_in_checkpoint)
+
+
 def require_plain_layer(layer: SourceLayer) -> None:
     """Raise NoTwin if the layer is not the dense layer or convolution that its leaves suggest."""
     if layer.is_one_operator:
