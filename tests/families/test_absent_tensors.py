@@ -1,7 +1,7 @@
 """A family refuses a checkpoint that lacks a weight, unless the user excluded it."""
 
 import pytest
-from support import models
+from support import manifests, models
 from support.arrays import filled
 
 FAMILIES = {
@@ -31,3 +31,22 @@ def test_an_excluded_weight_is_not_missed(checkpoint, convert, family):
     found = convert(checkpoint(tensors), exclude=list(tensors)[-1])
     assert convert.report.recipe == family
     assert len(found) == len(tensors) - 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "convbert/grouped-generator",
+        "electra/discriminator",
+        "mobilebert/pretraining",
+        "roformer/masked-lm",
+        "xlnet/squad",
+    ],
+)
+def test_a_later_family_refuses_an_absent_weight_too(checkpoint, refused, name):
+    case = manifests.cases()[name]
+    options = [f"--option={key}={value}" for key, value in case.settings.get("options", {}).items()]
+    weights = list(case.weight_shapes())
+    for absent in weights[:: len(weights) // 7]:
+        source = checkpoint({key: array for key, array in case.sources().items() if key != absent})
+        assert absent in refused(source, "--recipe", case.recipe, *options)

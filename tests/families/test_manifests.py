@@ -26,3 +26,15 @@ def test_auto_suggests_a_later_family_and_does_not_apply_it(tmp_path, cli, out, 
 
     assert lightconv.open(source).recipe != case.recipe
     assert f"--recipe {case.recipe} " in cli(source, out).stderr
+
+
+FIRST_CASES = {case.recipe: case for case in reversed(CASES.values())}
+
+
+@pytest.mark.parametrize("family", FIRST_CASES)
+def test_the_printed_recipe_converts_alike_when_saved(tmp_path, cli, convert, family):
+    case = FIRST_CASES[family]
+    copy = tmp_path / "copy.toml"
+    copy.write_text(cli("recipes", family).stdout, "utf-8")
+    found = convert(case.write(tmp_path / "model"), **case.settings | {"recipe": copy})
+    assert manifests.digest(found) == case.digest

@@ -187,6 +187,7 @@ def test_the_xlnet_tokenizer(tmp_path, out):
     pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model"))
     tokenizer = hf.AutoTokenizer.from_pretrained(out.with_name("model"))
     assert tokenizer("Hello world").input_ids == [*pieces.encode("Hello world"), 4, 3]
+    assert tokenizer("Hello world").token_type_ids[-2:] == [0, 2]
     assert len(tokenizer) == len(pieces)
 
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from lightconv.errors import PlanError
 from lightconv.families.hub.facts import Facts
 
+WITH_SEGMENTS = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
+"""The setting for a tokenizer class that would otherwise leave the segments out."""
+
 _REMEDY = "Put the right vocabulary beside the checkpoint, or move this one away."
 
 # For each role, the spellings in use, with BERT's first.

@@ -13,6 +13,7 @@ from lightconv.families.hub.heads import Architecture
 from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import layer_norm, linear
+from lightconv.families.hub.vocabulary import WITH_SEGMENTS
 from lightconv.families.roformer import positions
 
 _EMBEDDINGS = "roformer.embeddings"
@@ -102,7 +103,7 @@ def _tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokeni
     if tokenizer is None or not _CHINESE_WORD.search(tokenizer.files["vocab.txt"].decode()):
         return tokenizer
     facts.notices.append("The vocabulary has Chinese words, so its tokenizer needs rjieba.")
-    settings = tokenizer.settings | {"tokenizer_class": "RoFormerTokenizer"}
+    settings = tokenizer.settings | WITH_SEGMENTS | {"tokenizer_class": "RoFormerTokenizer"}
     # Loaded from vocab.txt alone, that class finds no word in it, and splits them all.
     described = _word_piece_json(tokenizer.files["vocab.txt"].decode(), settings["unk_token"])
     files = {**tokenizer.files, "tokenizer.json": described}

@@ -11,7 +11,7 @@ from lightconv.families.hub.heads import Architecture
 from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import layer_norm, linear
-from lightconv.families.hub.vocabulary import special_tokens
+from lightconv.families.hub.vocabulary import WITH_SEGMENTS, special_tokens
 
 # XLNet's gelu is the tanh approximation.
 _ACTIVATIONS = {"gelu": "gelu_new", "gelu_new": "gelu_new", "relu": "relu"}
@@ -131,6 +131,7 @@ def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
         "do_lower_case": facts.option("do_lower_case") == "true",
         "additional_special_tokens": sorted({"<eod>", "<eop>"} & vocabulary.ids.keys()),
         **special,
+        **WITH_SEGMENTS,
     }
     token_ids = {
         f"{role}_id": vocabulary.id_of(special[role])
