@@ -13,9 +13,10 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
+from lightconv.drafting.formulas import formula_for
 from lightconv.drafting.rules import Body, Name, Rule, escape, escape_pattern
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![0-9])")
@@ -101,10 +102,16 @@ def _fold_series(rows: list[_Row], index: _NameIndex) -> list[Folded]:
     else:
         runs = _runs(rows, varying[0]) if varying else [rows]
         divisions = [runs if len(runs) > 1 else [[row] for row in rows]]
+        if len(stages := _by_first_output(rows)) > 1:
+            divisions.append(stages)
     outcomes = [
         [rule for part in parts for rule in _fold_series(part, index)] for parts in divisions
     ]
     return min(outcomes, key=len)
+
+
+def _by_first_output(rows: list[_Row]) -> list[list[_Row]]:
+    return [list(part) for _, part in groupby(rows, lambda row: row.outputs[:1])]
 
 
 def _varying(rows: Sequence[_Row]) -> list[int]:
@@ -140,7 +147,7 @@ def _runs(rows: list[_Row], column: int) -> list[list[_Row]]:
 def _fold_rows(rows: list[_Row], index: _NameIndex) -> Folded | None:
     """The one rule that does the work of all rows, if there is one."""
     varying = _varying(rows)
-    if len(varying) > len(_LETTERS):
+    if len(varying) > len(_LETTERS) or (varying and _pads_operands(rows[0])):
         return None
     letters = dict(zip(varying, _LETTERS, strict=False))
     outputs = [_formula(rows, column, letters) for column in range(len(rows[0].outputs))]
@@ -157,6 +164,12 @@ def _fold_rows(rows: list[_Row], index: _NameIndex) -> Folded | None:
     return Folded(match, body, first.rule.note, first.place)
 
 
+def _pads_operands(row: _Row) -> bool:
+    """An operand's numbers would be padded with zeros as the source's are, rightly or not."""
+    is_padded = any(text != str(int(text)) for text in row.inputs)
+    return is_padded and any(_names_in(row.rule.body.get("ops")))
+
+
 def _formula(rows: Sequence[_Row], column: int, letters: Mapping[int, str]) -> str | None:
     """A number of the body as a constant, or in terms of one of the source's, as `{n*2+1}`."""
     texts = [row.outputs[column] for row in rows]
@@ -166,14 +179,8 @@ def _formula(rows: Sequence[_Row], column: int, letters: Mapping[int, str]) -> s
         return None
     for source_column, letter in letters.items():
         points = {(int(row.inputs[source_column]), int(row.outputs[column])) for row in rows}
-        (low, at_low), (high, at_high) = min(points), max(points)
-        factor = (at_high - at_low) // max(high - low, 1)
-        offset = at_low - factor * low
-        # Any two points lie on some line, so a steep one needs a third to be believed.
-        is_credible = factor == 1 or (factor > 1 and len(points) > 2)
-        if is_credible and all(number * factor + offset == value for number, value in points):
-            times = f"*{factor}" if factor > 1 else ""
-            return f"{{{letter}{times}{offset:+}}}" if offset else f"{{{letter}{times}}}"
+        if formula := formula_for(points, letter):
+            return f"{{{formula}}}"
     return None
 
 

@@ -15,6 +15,8 @@ from lightconv.drafting.supply import Port, Supply
 
 Body = dict[str, Any]
 """The keys of a rule other than `match`."""
+Spelling = Callable[[str], str]
+"""Gives a tensor's name as a rule has it, which in a layer is relative to its scope."""
 
 
 class Name(str):
@@ -49,19 +51,23 @@ class RuleBook:
                 by_source[supply.source].append(supply)
         constants = [supply for supply in port.supplies if not supply.source]
 
-        # Operands are full names, so a rule that has any cannot be shared between layers.
-        shared = {
-            source: supplies
-            for source, supplies in by_source.items()
-            if not any(supply.operands for supply in supplies)
-        }
+        shared = by_source
+        if _has_numbered_leaves([weight for supply in port.supplies for weight in supply.sources]):
+            # An operand from another scope would make the definition this one layer's alone.
+            shared = {
+                source: supplies
+                for source, supplies in by_source.items()
+                if not any(supply.operands for supply in supplies)
+            }
         note = _note(port)
         if shared and len(shared) + len(constants) > 1:
             self._add_layer(shared, constants, port.doubt, note)
             by_source = {key: value for key, value in by_source.items() if key not in shared}
             constants = []
         for source, supplies in by_source.items():
-            self.rules.append(Rule(source.name, _writing(supplies, Name, port.doubt), note=note))
+            self.rules.append(
+                Rule(source.name, _writing(supplies, Name, Name, port.doubt), note=note)
+            )
         for constant in constants:
             body = _filling(constant, Name(constant.target.name), None, port.doubt)
             self.rules.append(Rule("", body, leaves=()))
@@ -78,16 +84,19 @@ class RuleBook:
         note: str,
     ) -> None:
         written = [*(supply for group in shared.values() for supply in group), *constants]
-        ours = _common_scope([source.name for source in shared])
+        ours = _common_scope([weight.name for supply in written for weight in supply.sources])
         theirs = _common_scope([supply.target.name for supply in written])
 
         def spell(name: str) -> str:
             return escape(name.removeprefix(theirs))
 
+        def spell_source(name: str) -> str:
+            return escape(name.removeprefix(ours))
+
         leaves = {source: source.name.removeprefix(ours) for source in shared}
         leaf_by_shape = {source.shape: leaf for source, leaf in leaves.items()}
         definition = [
-            {"match": escape_pattern(leaves[source]), **_writing(supplies, spell)}
+            {"match": escape_pattern(leaves[source]), **_writing(supplies, spell, spell_source)}
             for source, supplies in shared.items()
         ]
         definition += [
@@ -120,6 +129,11 @@ def escape_pattern(text: str) -> str:
     return escape(text).replace("*", "{:*|*}")
 
 
+def _has_numbered_leaves(weights: list[Weight]) -> bool:
+    scope = _common_scope([weight.name for weight in weights])
+    return any(re.search("[0-9]", weight.name.removeprefix(scope)) for weight in weights)
+
+
 def _common_scope(names: list[str]) -> str:
     """The longest start that the names share and that ends in a separator."""
     common = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
@@ -127,11 +141,13 @@ def _common_scope(names: list[str]) -> str:
     return scope[0] if scope else ""
 
 
-def _writing(supplies: list[Supply], spell: Callable[[str], str], doubt: str | None = None) -> Body:
+def _writing(
+    supplies: list[Supply], spell: Spelling, spell_source: Spelling, doubt: str | None = None
+) -> Body:
     targets = []
     for supply in supplies:
         target: Body = {"to": spell(supply.target.name)}
-        operations = _with_names(list(supply.operations))
+        operations = _with_names(list(supply.operations), spell_source)
         if len(operations) == 1 and "permute" in operations[0]:
             target |= operations[0]
         elif operations:
@@ -154,12 +170,12 @@ def _with_doubt(body: Body, *doubts: str | None) -> Body:
     return body | {"doubt": "; ".join(reasons)} if reasons else body
 
 
-def _with_names(value: Any) -> Any:
+def _with_names(value: Any, spell: Spelling) -> Any:
     if isinstance(value, Weight):
-        return Name(value.name)
+        return spell(value.name)
     if isinstance(value, Mapping):
-        return {key: _with_names(item) for key, item in value.items()}
-    return [_with_names(item) for item in value] if isinstance(value, list) else value
+        return {key: _with_names(item, spell) for key, item in value.items()}
+    return [_with_names(item, spell) for item in value] if isinstance(value, list) else value
 
 
 def _kind(supplies: list[Supply]) -> str:
@@ -170,6 +186,8 @@ def _kind(supplies: list[Supply]) -> str:
         return "batch_norm"
     if any(leaf.startswith("weight_hh") for leaf in leaves):
         return "recurrent"
+    if any(supply.operands and len(supply.target.shape) > 1 for supply in supplies):
+        return "fused"
     if len(shape) > 2:
         return "depthwise" if shape[1] == 1 else "conv"
     return "dense" if len(shape) == 2 else "norm"
