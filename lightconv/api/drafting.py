@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lightconv.api import arguments
+from lightconv.api.pipeline import Like
 from lightconv.api.reading import read_model, read_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.catalog import Catalog
@@ -32,7 +33,7 @@ def draft(
     source: arguments.PathLike,
     output: arguments.PathLike | None = None,
     *,
-    like: object = None,
+    like: Like | None = None,
     ema: bool = False,
     include: arguments.Globs = (),
     exclude: arguments.Globs = (),
@@ -78,7 +79,7 @@ def _select(catalog: Catalog, settings: Settings) -> Selection:
     return selection
 
 
-def _read_like(like: object, scratch: Callable[[], Path]) -> tuple[str, sides.TargetSide]:
+def _read_like(like: Like, scratch: Callable[[], Path]) -> tuple[str, sides.TargetSide]:
     """The model's label, and its tensors."""
     if isinstance(like, str | os.PathLike):
         catalog = read_model(arguments.path(like, "--like"), scratch)

@@ -29,6 +29,8 @@ def fold_biases(
         and Slot.BIAS in pair.source.weights
         and Slot.BIAS not in pair.target.weights
     }
+    if not spare:
+        return dict(supplies)
     spare_shapes = {bias.shape for bias in spare.values()}
     hosts = _Hosts(list(supplies), source, target)
 

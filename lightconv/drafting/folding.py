@@ -103,7 +103,7 @@ def _fold_series(rows: list[_Row], index: _NameIndex) -> list[Folded]:
         runs = _runs(rows, varying[0]) if varying else [rows]
         divisions = [runs if len(runs) > 1 else [[row] for row in rows]]
         if len(stages := _by_first_output(rows)) > 1:
-            divisions.append(stages)
+            divisions.insert(0, stages)
     outcomes = [
         [rule for part in parts for rule in _fold_series(part, index)] for parts in divisions
     ]
@@ -211,7 +211,7 @@ def _fold_words(rules: list[Folded]) -> list[Folded]:
         if "{{" not in rule.match:
             for word in dict.fromkeys(filter(None, _WORD.findall(rule.match))):
                 general = _with_part(rule, word, "")
-                variants[repr((general.match, general.body))].append((word, rule))
+                variants[repr((general.match, general.body, rule.note))].append((word, rule))
 
     merged: dict[int, Folded | None] = {}
     for group in sorted(variants.values(), key=len, reverse=True):

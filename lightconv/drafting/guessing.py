@@ -13,8 +13,8 @@ from lightconv.drafting.pools import Pool, pairs_in, split, split_open
 
 _REACH = 12
 """In a large pool, a source is compared only with targets this close to it in order."""
-_WORDS, _HOSTS = 2.0, 1.5
-"""How much more these two signs count than the others, each of which adds at most 1."""
+_WORDS, _PRECEDENT, _HOSTS = 2.0, 2.0, 1.5
+"""How much more these signs count than the others, each of which adds at most 1."""
 
 
 class Guesser:
@@ -71,18 +71,16 @@ class Guesser:
     def _score(self, source: Layer, target: Layer) -> float:
         return (
             _WORDS * _likeness(source.words, target.words)
-            + self._precedent(source, target)
+            + _PRECEDENT * self._precedent(source, target)
             + _HOSTS * self._hosts_agree(source, target)
             + self._nearness(source, target)
         )
 
     def _precedent(self, source: Layer, target: Layer) -> float:
         """How regularly settled sources with such a name went to targets with such a name."""
-        shares = [
-            self._seen_with[ours][theirs] / (self._seen_with[ours][None] + 2)
-            for ours, theirs in product(_forms(source), _forms(target))
-        ]
-        return sum(shares) / len(shares)
+        general, special = (self._seen_with[form] for form in _forms(source))
+        seen = special or general
+        return sum(seen[form] for form in _forms(target)) / (2 * seen[None] + 4)
 
     def _hosts_agree(self, source: Layer, target: Layer) -> float:
         """For two norms, 1 if the layers before them are a pair, and -1 if they cannot be."""

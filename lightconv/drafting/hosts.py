@@ -32,9 +32,10 @@ def hosts_by_name(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, La
         # In any layout, the outputs are the first axis or the last.
         shape = layer.main.shape
         widths = {width_of[layer]} if layer in width_of else {shape[0], shape[-1]}
+        numbers = names.numbers_of(layer.path)
         for width, scope in product(widths, _scopes(layer)):
             candidates[width, scope].append(layer)
-            candidates[width, scope, names.numbers_of(layer.path)].append(layer)
+            candidates[width, scope, numbers].append(layer)
 
     hosts = {}
     for norm in model.layers:

@@ -21,7 +21,7 @@ class Weight:
     name: str
     shape: Shape
     layout: str | None = None
-    """A key of `layouts.LAYOUTS`, if the file tells how the axes are stored."""
+    """One of `layouts.LAYOUTS`, if the file tells how the axes are stored."""
 
     @property
     def size(self) -> int:
@@ -82,12 +82,13 @@ class Layer:
     name: str
     path: names.Path
     weights: Mapping[Slot, Weight]
+    """In the order of the slots."""
     parts: tuple[Layer, ...] = ()
     """The query, key and value, if this layer stands for the three of them fused."""
 
     @cached_property
     def main(self) -> Weight:
-        return next(self.weights[slot] for slot in Slot if slot in self.weights)
+        return next(iter(self.weights.values()))
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -195,4 +196,6 @@ def _layers_in(
             name = weight.name
             slot = slot if slot is Slot.BIAS and len(weight.long_axes) <= 1 else Slot.MAIN
         layers[name][slot] = weight
-    return ((name, slots) for name, slots in layers.items() if slots)
+    for name, slots in layers.items():
+        if slots:
+            yield name, {slot: slots[slot] for slot in Slot if slot in slots}

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 from lightconv.core.layout import Shape
-from lightconv.drafting.layers import Layer, Model, Slot, Weight
+from lightconv.drafting.layers import Layer, Model, Slot
 
 Operation = Mapping[str, Any]
 """As in a recipe, such as `{"permute": [1, 0]}`. An operand is a `Weight`."""
@@ -23,21 +22,38 @@ CHANNELS_LAST = "outputs or 1, window, channels"
 INTO_HEADS = "inputs, heads, head size"
 FROM_HEADS = "heads, head size, outputs"
 
-LAYOUTS: Mapping[str, Callable[[int], list[Operation] | None]] = {
-    IN_OUT: lambda rank: [_permute(rank - 1, rank - 2, *range(rank - 2))] if rank > 1 else None,
-    AS_STORED: lambda rank: [],
-    TABLE: lambda rank: [],
-    DEPTHWISE: lambda rank: (
-        [{"flatten": [-2, -1]}, _permute(rank - 2, *range(rank - 2)), {"unsqueeze": 1}]
-        if rank > 2
-        else None
-    ),
-    OUT_WINDOW_IN: lambda rank: [_permute(0, rank - 1, *range(1, rank - 1))] if rank > 3 else None,
-    CHANNELS_LAST: lambda rank: [_permute(rank - 1, *range(rank - 1))] if rank > 3 else None,
-    INTO_HEADS: lambda rank: [{"flatten": [1, 2]}, _permute(1, 0)] if rank == 3 else None,
-    FROM_HEADS: lambda rank: [{"flatten": [0, 1]}, _permute(1, 0)] if rank == 3 else None,
-}
-"""For each way to store a tensor, the operations that give PyTorch's layout at a rank."""
+LAYOUTS = (
+    IN_OUT,
+    AS_STORED,
+    TABLE,
+    DEPTHWISE,
+    OUT_WINDOW_IN,
+    CHANNELS_LAST,
+    INTO_HEADS,
+    FROM_HEADS,
+)
+"""The ways to store a kernel, the most common first."""
+
+
+def to_torch(layout: str, shape: Shape) -> list[Operation] | None:
+    """The operations that give PyTorch's layout, or None if no tensor so stored has this shape."""
+    rank = len(shape)
+    last, window = rank - 1, range(rank - 2)
+    if layout in (AS_STORED, TABLE):
+        return []
+    if layout == IN_OUT and rank > 1:
+        return [_permute(last, last - 1, *window)]
+    if layout == DEPTHWISE and rank > 2 and shape[last] == 1:
+        return [_permute(last - 1, last, *window)]
+    if layout == DEPTHWISE and rank > 2:
+        return [{"flatten": [-2, -1]}, _permute(last - 1, *window), {"unsqueeze": 1}]
+    if layout == OUT_WINDOW_IN and rank > 3:
+        return [_permute(0, last, *range(1, last))]
+    if layout == CHANNELS_LAST and rank > 3:
+        return [_permute(last, *range(last))]
+    if layout in (INTO_HEADS, FROM_HEADS) and rank == 3 and 1 not in shape:
+        return [{"flatten": [1, 2] if layout == INTO_HEADS else [0, 1]}, _permute(1, 0)]
+    return None
 
 
 def _permute(*axes: int) -> Operation:
@@ -69,7 +85,7 @@ def _read(shape: Shape, operations: list[Operation]) -> tuple[Shape, Shape]:
 
 
 def shape_after(shape: Shape, operations: list[Operation]) -> Shape:
-    """The shape that the operations of one of `LAYOUTS` give."""
+    """The shape that the operations of `to_torch` give."""
     return _read(shape, operations)[0]
 
 
@@ -93,9 +109,9 @@ def reshaping(shape: Shape, wanted: Shape) -> list[Operation]:
 def readings(shape: Shape, wanted: Shape) -> dict[str, Reading]:
     """The layouts under which a source has the wanted shape, if need be but for axes of size 1."""
     exact, loose = {}, {}
-    for layout, operations_at in LAYOUTS.items():
-        operations = operations_at(len(shape))
-        if operations is None or (layout in (INTO_HEADS, FROM_HEADS) and 1 in shape):
+    for layout in LAYOUTS:
+        operations = to_torch(layout, shape)
+        if operations is None:
             continue
         result, axis_order = _read(shape, operations)
         if result == wanted:
@@ -132,14 +148,23 @@ def expected_layout(layer: Layer) -> str | None:
         return None
     if _has_heads(layer):
         return None
-    is_depthwise = len(weight.shape) == 4 and weight.shape[-1] == 1 and weight.shape[0] > 1
-    return DEPTHWISE if is_depthwise else IN_OUT
+    return DEPTHWISE if _seems_depthwise(layer) else IN_OUT
+
+
+def _seems_depthwise(layer: Layer) -> bool:
+    """Keras 3 calls a depthwise kernel `kernel`. Its last axis is a small multiplier."""
+    shape = layer.main.shape
+    if prod(shape[:-2]) == 1:
+        return False
+    return shape[-1] == 1 or ("depthwise" in layer.words and shape[-1] < shape[-2])
 
 
 def _has_heads(layer: Layer) -> bool:
     """Whether it is an attention's projection, stored with an axis for the heads."""
-    is_projection = "attention" in layer.words and layer.words & {"query", "key", "value", "output"}
-    return bool(is_projection) and len(layer.main.long_axes) == len(layer.main.shape) == 3
+    if not len(layer.main.long_axes) == len(layer.main.shape) == 3:
+        return False
+    is_input = not layer.words.isdisjoint(("query", "key", "value"))
+    return is_input or layer.words >= {"attention", "output"}
 
 
 def torch_shape(layer: Layer, *, is_source: bool) -> Shape | None:
@@ -152,7 +177,7 @@ def torch_shape(layer: Layer, *, is_source: bool) -> Shape | None:
     if bias and (_has_heads(layer) or not has_window) and layer.main.size % bias.size == 0:
         # A bias is as long as the outputs, which settles a matrix on either side.
         return bias.size, layer.main.size // bias.size
-    operations = LAYOUTS[layout](len(shape)) if layout else None
+    operations = to_torch(layout, shape) if layout else None
     if operations is None:
         return None
     result = shape_after(shape, operations)
@@ -170,62 +195,9 @@ def widths(model: Model, *, is_source: bool) -> dict[Layer, int]:
     return found
 
 
-class Conventions:
-    """Which layouts a pair of models uses, as shown by the tensors whose shapes leave no choice.
-
-    A square matrix fits both as stored and transposed. If every other `kernel` that becomes a
-    `weight` can only be transposed, then so is this one.
-    """
-
-    def __init__(self, kernels: Iterable[tuple[Layer, Weight]]) -> None:
-        self._fits: dict[Hashable, Counter[frozenset[str]]] = defaultdict(Counter)
-        for layer, target in kernels:
-            fitting = frozenset(readings(layer.main.shape, target.shape))
-            self._fits[_kind(layer, target)][fitting] += 1
-            self._fits[len(layer.main.shape), is_table(layer)][fitting] += 1
-
-    def choose(self, layer: Layer, target: Weight) -> tuple[list[Operation], str | None]:
-        """The operations for a kernel that has some reading, and a doubt if it has several."""
-        options = readings(layer.main.shape, target.shape)
-        peers = self._fits[_kind(layer, target)]
-        others = self._fits[len(layer.main.shape), is_table(layer)]
-        expected = expected_layout(layer) or (TABLE if is_table(layer) else None)
-
-        def support(layout: str) -> tuple[int, bool, int]:
-            return _count(peers, layout), layout == expected, _count(others, layout)
-
-        best = max(options, key=support)
-        chosen = options[best]
-        rivals = [name for name, other in options.items() if other.axis_order != chosen.axis_order]
-        is_known_table = best == TABLE == layer.main.layout
-        if is_known_table or all(_rules_out(peers, best, rival) for rival in rivals):
-            return chosen.operations, None
-        if best in (AS_STORED, TABLE):
-            return chosen.operations, "its shape would also fit transposed"
-        return chosen.operations, "its shape would also fit with the axes in another order"
-
-
 def is_table(layer: Layer) -> bool:
     """Whether a layer is an embedding, as far as its file or its name tells."""
     if layer.main.layout:
         return layer.main.layout == TABLE
     is_named_so = "embedding" in layer.words or layer.main.leaf.startswith("embedding")
     return is_named_so and len(layer.weights) == 1 and layer.main.leaf != "kernel"
-
-
-def _kind(layer: Layer, target: Weight) -> Hashable:
-    """Kernels of one kind are presumed to be stored alike."""
-    weight = layer.main
-    suffix = weight.leaf.rpartition("_")[2]
-    ranks = len(weight.shape), len(target.shape)
-    return suffix, ranks, weight.layout, is_table(layer), target.leaf.rpartition("_")[2]
-
-
-def _count(fits: Counter[frozenset[str]], layout: str) -> int:
-    return sum(count for fitting, count in fits.items() if layout in fitting)
-
-
-def _rules_out(fits: Counter[frozenset[str]], layout: str, rival: str) -> bool:
-    """Whether some kernel fits `layout` and not `rival`, and none the other way round."""
-    verdicts = {layout in fitting for fitting in fits if (layout in fitting) != (rival in fitting)}
-    return verdicts == {True}

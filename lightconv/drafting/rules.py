@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lightconv.core.text import examples
+from lightconv.drafting import layouts
 from lightconv.drafting.layers import Weight
 from lightconv.drafting.supply import Port, Supply
 
@@ -189,12 +190,13 @@ def _kind(supplies: list[Supply]) -> str:
     if any(supply.operands and len(supply.target.shape) > 1 for supply in supplies):
         return "fused"
     if len(shape) > 2:
-        return "depthwise" if shape[1] == 1 else "conv"
+        is_plain = shape[1] > 1 or supplies[0].operations == layouts.to_torch(layouts.IN_OUT, shape)
+        return "conv" if is_plain else "depthwise"
     return "dense" if len(shape) == 2 else "norm"
 
 
 def _note(port: Port) -> str:
     if not (port.doubt and port.rivals):
-        return ""
+        return port.note
     target = _common_scope([supply.target.name for supply in port.supplies]).rstrip("._")
     return f"{target} could also come from {examples([rival.name for rival in port.rivals])}."

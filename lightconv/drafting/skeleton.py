@@ -30,18 +30,22 @@ def _renamed(layer: Layer) -> Port:
     for slot, weight in layer.weights.items():
         name = f"{layer.name.replace('/', '.')}.{_LEAVES[slot]}"
         layout = layouts.expected_layout(layer) if weight is layer.main else None
-        operations = layouts.LAYOUTS[layout](len(weight.shape)) if layout else None
+        operations = layouts.to_torch(layout, weight.shape) if layout else None
         if operations is None:
             supplies.append(_as_stored(weight, name))
         else:
             shape = layouts.shape_after(weight.shape, operations)
             supplies.append(Supply(Weight(name, shape), weight, operations))
-    return Port(supplies)
+    return _port(layer, supplies)
 
 
 def _unchanged(layer: Layer) -> Port:
     weights = layer.weights.values()
-    return Port([_as_stored(weight, weight.name.replace("/", ".")) for weight in weights])
+    return _port(layer, [_as_stored(weight, weight.name.replace("/", ".")) for weight in weights])
+
+
+def _port(layer: Layer, supplies: list[Supply]) -> Port:
+    return Port(supplies, note=f"{layer.main.name} is {list(layer.main.shape)}.")
 
 
 def _as_stored(weight: Weight, name: str) -> Supply:

@@ -37,6 +37,8 @@ class Port:
     doubt: str | None = None
     """Why the source layer may be the wrong one."""
     rivals: Sequence[Layer] = ()
+    note: str = ""
+    """A comment for its rule."""
 
 
 def _weights_in(value: object) -> Iterator[Weight]:

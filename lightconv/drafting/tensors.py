@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lightconv.drafting import layouts
+from lightconv.drafting.conventions import Conventions
 from lightconv.drafting.layers import Layer, Slot, Weight
-from lightconv.drafting.layouts import Conventions, Operation
+from lightconv.drafting.layouts import Operation
 from lightconv.drafting.pairing import Pair
 from lightconv.drafting.recurrent import supply_recurrent
 from lightconv.drafting.supply import Supply
