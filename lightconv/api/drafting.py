@@ -15,7 +15,7 @@ from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.drafting import sides
-from lightconv.drafting.recipe import Draft, draft_alone, draft_like
+from lightconv.drafting.recipe import Draft, Pairing, draft_alone, draft_like
 from lightconv.errors import OutputError, PlanError, SourceError, UsageError
 from lightconv.families import library
 from lightconv.plan.selection import Selection
@@ -25,7 +25,7 @@ from lightconv.storage import system
 from lightconv.storage.disk import unwritable
 from lightconv.writer.workspace import Workspace
 
-__all__ = ["Draft", "draft"]
+__all__ = ["Draft", "Pairing", "draft"]
 
 
 @respelling_errors

@@ -9,17 +9,16 @@ A folded rule matches exactly the sources that its parts matched, so the order o
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
 
 from lightconv.drafting.formulas import formula_for
+from lightconv.drafting.numbering import NUMBER, Counters, NameIndex
 from lightconv.drafting.rules import Body, Name, Rule, escape, escape_pattern
 
-_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![0-9])")
 _WORD = re.compile(r"\{[^{}]*\}|([A-Za-z]+)")
 _LETTERS = "nmkjihgfedcba"
 
@@ -43,56 +42,40 @@ class _Row:
     place: int
     inputs: list[str]
     outputs: list[str]
+    unwritten: Collection[int]
+    """Which inputs are a 0 that TensorFlow leaves out, as in `dense` before `dense_1`."""
 
 
-def fold(rules: Sequence[Rule], source_names: Iterable[str]) -> list[Folded]:
+def fold(rules: Sequence[Rule], source_names: Collection[str]) -> list[Folded]:
     """Fold what can be folded without matching any other of the source's names."""
+    counters = Counters(source_names)
     series: dict[str, list[_Row]] = defaultdict(list)
     for place, rule in enumerate(rules):
-        outputs = [number for name in _names_in(rule.body) for number in _NUMBER.findall(name)]
-        form = repr((_form(rule.source), rule.leaves, _map_names(rule.body, _form)))
-        series[form].append(_Row(rule, place, _NUMBER.findall(rule.source), outputs))
+        # An operand would inherit the placeholder's way of spelling 0.
+        source, unwritten = (
+            (rule.source, []) if _has_operands(rule) else counters.spell(rule.source)
+        )
+        outputs = [number for name in _names_in(rule.body) for number in NUMBER.findall(name)]
+        row = _Row(
+            rule=replace(rule, source=source),
+            place=place,
+            inputs=NUMBER.findall(source),
+            outputs=outputs,
+            unwritten=unwritten,
+        )
+        series[repr((_form(source), rule.leaves, _map_names(rule.body, _form)))].append(row)
 
-    index = _NameIndex(source_names)
+    index = NameIndex({*source_names, *(counters.spell(name)[0] for name in source_names)})
     folded = [rule for rows in series.values() for rule in _fold_series(rows, index)]
     return _fold_words(sorted(folded, key=lambda rule: rule.place))
 
 
 def _form(name: str) -> str:
     """The name without its numbers. Those padded with zeros keep their width."""
-    return _NUMBER.sub(lambda found: "\0" * (len(found[0]) if found[0][0] == "0" else 1), name)
+    return NUMBER.sub(lambda found: "\0" * (len(found[0]) if found[0][0] == "0" else 1), name)
 
 
-class _NameIndex:
-    """Counts the source's names that a pattern would match."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._numbers: dict[str, list[tuple[int, ...]]] = defaultdict(list)
-        for name in names:
-            self._numbers[_NUMBER.sub("\0", name)].append(tuple(map(int, _NUMBER.findall(name))))
-        for numbers in self._numbers.values():
-            numbers.sort()
-
-    def is_exact(self, rows: Sequence[_Row], spans: Sequence[range]) -> bool:
-        """Whether the rows' names are the only ones with numbers in these spans."""
-        rule = rows[0].rule
-        for leaf in rule.leaves:
-            fixed = [range(int(digits), int(digits) + 1) for digits in _NUMBER.findall(leaf)]
-            box = [*spans, *fixed]
-            numbers = self._numbers[_NUMBER.sub("\0", rule.source + leaf)]
-            start = bisect_left(numbers, tuple(span.start for span in box))
-            stop = bisect_left(numbers, tuple(span.stop for span in box[:1]))
-            inside = (
-                numbers[at]
-                for at in range(start, stop)
-                if all(map(range.__contains__, box, numbers[at]))
-            )
-            if any(count > len(rows) for count, _ in enumerate(inside, start=1)):
-                return False
-        return True
-
-
-def _fold_series(rows: list[_Row], index: _NameIndex) -> list[Folded]:
+def _fold_series(rows: list[_Row], index: NameIndex) -> list[Folded]:
     """One rule for all rows if possible, and otherwise for the parts of the best division."""
     if whole := _fold_rows(rows, index):
         return [whole]
@@ -144,30 +127,34 @@ def _runs(rows: list[_Row], column: int) -> list[list[_Row]]:
     return runs
 
 
-def _fold_rows(rows: list[_Row], index: _NameIndex) -> Folded | None:
+def _fold_rows(rows: list[_Row], index: NameIndex) -> Folded | None:
     """The one rule that does the work of all rows, if there is one."""
     varying = _varying(rows)
     if len(varying) > len(_LETTERS) or (varying and _pads_operands(rows[0])):
         return None
     letters = dict(zip(varying, _LETTERS, strict=False))
     outputs = [_formula(rows, column, letters) for column in range(len(rows[0].outputs))]
-    inputs = _placeholders(rows, letters, index)
-    if None in outputs or inputs is None:
+    match = _pattern(rows, letters, index)
+    if None in outputs or match is None:
         return None
+    if len(rows) == 2 and len({text for text in outputs if text and "{" in text}) > len(letters):
+        return None  # Two rows are too few to believe that one number drives several.
 
     first = min(rows, key=lambda row: row.place)
-    formulas, placeholders = iter(outputs), iter(inputs)
+    formulas = iter(outputs)
     body = _map_names(
-        first.rule.body, lambda name: _NUMBER.sub(lambda _: str(next(formulas)), escape(name))
+        first.rule.body, lambda name: NUMBER.sub(lambda _: str(next(formulas)), escape(name))
     )
-    match = _NUMBER.sub(lambda _: next(placeholders), escape_pattern(first.rule.source))
     return Folded(match, body, first.rule.note, first.place)
+
+
+def _has_operands(rule: Rule) -> bool:
+    return any(_names_in(rule.body.get("ops")))
 
 
 def _pads_operands(row: _Row) -> bool:
     """An operand's numbers would be padded with zeros as the source's are, rightly or not."""
-    is_padded = any(text != str(int(text)) for text in row.inputs)
-    return is_padded and any(_names_in(row.rule.body.get("ops")))
+    return _has_operands(row.rule) and any(text != str(int(text)) for text in row.inputs)
 
 
 def _formula(rows: Sequence[_Row], column: int, letters: Mapping[int, str]) -> str | None:
@@ -184,24 +171,33 @@ def _formula(rows: Sequence[_Row], column: int, letters: Mapping[int, str]) -> s
     return None
 
 
-def _placeholders(
-    rows: Sequence[_Row], letters: Mapping[int, str], index: _NameIndex
-) -> list[str] | None:
-    """The source's numbers as `match` has them: open if that is safe, and otherwise bounded."""
-    if not letters:
-        return rows[0].inputs
+def _pattern(rows: Sequence[_Row], letters: Mapping[int, str], index: NameIndex) -> str | None:
+    """The rule's `match`. Its placeholders are open if that is safe, and otherwise bounded."""
+    rule = rows[0].rule
     columns = zip(*(row.inputs for row in rows), strict=True)
     bounds = [(min(texts, key=int), max(texts, key=int)) for texts in columns]
     bounded = [range(int(low), int(high) + 1) for low, high in bounds]
     unbounded = [range(10**9) if at in letters else span for at, span in enumerate(bounded)]
 
-    is_open = index.is_exact(rows, unbounded)
-    if not (is_open or index.is_exact(rows, bounded)):
+    def matches_others(spans: list[range]) -> bool:
+        examples = (rule.source + leaf for leaf in rule.leaves)
+        return any(index.has_more_than(len(rows), example, spans) for example in examples)
+
+    is_open = not letters or not matches_others(unbounded)
+    if not is_open and matches_others(bounded):
         return None
-    return [
-        f"{{{letters[at]}:{'int' if is_open else f'{low}..{high}'}}}" if at in letters else low
-        for at, (low, high) in enumerate(bounds)
-    ]
+
+    unwritten = {column for row in rows for column in row.unwritten}
+    pattern, *following = NUMBER.split(escape_pattern(rule.source))
+    for column, (low, high) in enumerate(bounds):
+        suffix = "_" if column in unwritten else ""
+        pattern = pattern.removesuffix(suffix)
+        if column in letters:
+            pattern += f"{{{letters[column]}:{suffix}{'int' if is_open else f'{low}..{high}'}}}"
+        elif not suffix:
+            pattern += low
+        pattern += following[column]
+    return pattern
 
 
 def _fold_words(rules: list[Folded]) -> list[Folded]:

@@ -150,7 +150,7 @@ def group(weights: Sequence[Weight], listing: Listing) -> Model:
             scopes[scope].append((parsed["leaf"].lower(), weight))
         else:
             scopes[weight.name].append(("", weight))
-    _hand_biases_to_pointwise(scopes)
+    _hand_over_biases(scopes)
 
     found = [layer for scope, members in scopes.items() for layer in _layers_in(scope, members)]
     counted = names.counted_stems(name for name, _ in found)
@@ -170,13 +170,13 @@ def singly(weights: Sequence[Weight], listing: Listing) -> Model:
     return Model(layers, listing)
 
 
-def _hand_biases_to_pointwise(scopes: dict[str, list[tuple[str, Weight]]]) -> None:
-    """A separable convolution is two layers, and its `bias` is the second one's."""
+def _hand_over_biases(scopes: dict[str, list[tuple[str, Weight]]]) -> None:
+    """`depthwise_kernel` and `pointwise_kernel` are a layer each. The `bias` is the last one's."""
     for scope, members in list(scopes.items()):
-        pointwise = scopes.get(f"{scope}/pointwise")
-        if pointwise and len(pointwise) == 1:
+        kernel = scopes.get(f"{scope}/pointwise") or scopes.get(f"{scope}/depthwise")
+        if kernel and len(kernel) == 1 and not any(leaf in _KERNELS for leaf, _ in members):
             biases = [member for member in members if member[0] in ("bias", "biases")]
-            pointwise += biases
+            kernel.extend(biases)
             scopes[scope] = [member for member in members if member not in biases]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -87,6 +87,15 @@ def _read(shape: Shape, operations: list[Operation]) -> tuple[Shape, Shape]:
 def shape_after(shape: Shape, operations: list[Operation]) -> Shape:
     """The shape that the operations of `to_torch` give."""
     return _read(shape, operations)[0]
+
+
+def leading_axis(shape: Shape, operations: Sequence[Operation]) -> int | None:
+    """The source's axis that the operations put outermost, if they only move and merge axes."""
+    if list(operations) == [{"reshape": [-1]}]:
+        return 0
+    if 1 in shape or not all(operation.keys() & {"permute", "flatten"} for operation in operations):
+        return None
+    return _read(shape, list(operations))[1][0]
 
 
 def without_ones(shape: Shape) -> Shape:

@@ -17,7 +17,7 @@ from lightconv.drafting.tensors import learn_conventions, supply_layer
 
 _SAME_NETWORK = 0.75
 """With a smaller share of kernels paired, nothing is sure."""
-_RELATED_NETWORKS = 0.5
+_RELATED_NETWORKS = 0.3
 """With a smaller share, there is no draft."""
 
 

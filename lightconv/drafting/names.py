@@ -60,8 +60,8 @@ _RELATIONS = ("pre", "post", "before", "after")
 
 _USUAL_SEQUENCE = """
     embedding stem input encoder down pre before expand depthwise pointwise query key value
-    attention se squeeze reduce excite * bn norm intermediate mlp project output shortcut post after up
-    decoder final last top head pooler classifier
+    attention se squeeze reduce excite * bn norm intermediate mlp project output shortcut post
+    after up decoder final last top head pooler classifier
 """.split()  # noqa: SIM905
 """The order in which data tends to meet layers with these words. `*` is any other word."""
 _USUAL_PLACE = {word: place for place, word in enumerate(_USUAL_SEQUENCE)}

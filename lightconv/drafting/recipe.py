@@ -124,7 +124,7 @@ def _write(
     for port in ports:
         book.add_port(port)
     book.add_drop(unused, _UNPAIRED)
-    rules = fold(book.rules, (weight.name for weight in source.keys))
+    rules = fold(book.rules, [weight.name for weight in source.keys])
 
     bodies = [rule.body for rule in rules]
     bodies += [rule for definition in book.layers.values() for rule in definition]

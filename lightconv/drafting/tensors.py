@@ -104,12 +104,24 @@ def _join(kernels: list[Supply], source: Layer, target: Layer) -> list[Supply]:
 
 def _concatenated(parts: list[Supply], target: Weight, axis: int, doubt: str | None) -> Supply:
     first, *others = parts
+    doubt = first.doubt or doubt
+    source = first.sources[0]
+    outermost = layouts.leading_axis(source.shape, first.operations) if axis == 0 else None
+    if outermost is not None and all(_is_alike(part, first) for part in others):
+        # Joining first spells the operations once.
+        join = {"concat": {"axis": outermost, "with": [part.source for part in others]}}
+        return Supply(target, source, [join, *first.operations], doubt=doubt)
+
     operands = [
         {"from": part.source, "ops": list(part.operations)} if part.operations else part.source
         for part in others
     ]
     operations = [*first.operations, {"concat": {"axis": axis, "with": operands}}]
-    return Supply(target, first.source, operations, doubt=first.doubt or doubt)
+    return Supply(target, source, operations, doubt=doubt)
+
+
+def _is_alike(part: Supply, other: Supply) -> bool:
+    return part.operations == other.operations and part.sources[0].shape == other.sources[0].shape
 
 
 def _divide(kernel: Supply, source: Layer, target: Layer) -> list[Supply]:

@@ -28,7 +28,7 @@ def render(
     if layers:
         sections.append(["[layers]"])
         for name, definition in layers.items():
-            sections[-1] += [f"{name} = [", *(f"  {_inline(rule)}," for rule in definition), "]"]
+            sections[-1] += [f"{name} = [", *map(_layer_rule, definition), "]"]
     for rule in rules:
         keys = {"match": rule.match} if rule.match else {}
         entries = [_entry(key, value) for key, value in (keys | rule.body).items()]
@@ -46,9 +46,18 @@ def _comments(paragraphs: Iterable[str]) -> list[str]:
     return [line for paragraph in paragraphs for line in wrapper.wrap(printable(paragraph))]
 
 
-def _entry(key: str, value: Any) -> str:
+def _layer_rule(rule: Body) -> str:
+    """An inline table may break its line only within an array."""
+    line = f"  {_inline(rule)},"
+    if len(line) <= _WIDTH:
+        return line
+    entries = [_entry(key, value, width=_WIDTH // 2) for key, value in rule.items()]
+    return textwrap.indent(f"{{ {', '.join(entries)} }},", "  ")
+
+
+def _entry(key: str, value: Any, width: int = _WIDTH) -> str:
     line = f"{key} = {_inline(value)}"
-    if isinstance(value, list) and len(line) > _WIDTH:
+    if isinstance(value, list) and len(line) > width:
         return "\n".join([f"{key} = [", *(f"  {_inline(item)}," for item in value), "]"])
     return line
 

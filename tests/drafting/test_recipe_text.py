@@ -77,3 +77,10 @@ def test_a_skeleton_converts_the_whole_source(drafted):
     assert 'match = "block{n:int}/bn/"' in result.draft.recipe
     assert result.draft.doubtful_rules == 1
     assert len(result.output) == len(source)
+
+
+def test_a_keras_counter_gives_the_block_and_the_place_in_it(drafted):
+    source = join(*(dense(f"dense_{index}".removesuffix("_0"), 4, 6) for index in range(6)))
+    names = [f"blocks.{block}.fc{place}" for block in range(3) for place in (1, 2)]
+    recipe = drafted(source, join(*(torch_linear(name, 4, 6) for name in names))).draft.recipe
+    assert 'match = "dense{n:_int}/"\nto = "blocks.{n//2}.fc{n%2+1}."' in recipe

@@ -198,3 +198,17 @@ def test_variables_without_names_find_their_layers(drafted):
     result = drafted(source, torch_linear("fc1", 4, 6) | torch_linear("fc2", 6, 2))
     assert_array_equal(result.output["fc2.weight"], result.source["Variable_2"].T)
     assert_array_equal(result.output["fc2.bias"], result.source["Variable_3"])
+
+
+def test_a_depthwise_kernel_keeps_its_bias(drafted):
+    source = {"dw/depthwise_kernel": (3, 3, 2, 1), "dw/bias": (2,)}
+    result = drafted(source, torch_conv("conv", 3, 1, 2, bias=True))
+    assert_array_equal(result.output["conv.bias"], result.source["dw/bias"])
+    assert not result.unsure
+
+
+def test_fewer_keys_than_queries_are_joined(drafted):
+    source = join(dense("attn/q", 4, 4), dense("attn/k", 4, 2), dense("attn/v", 4, 2))
+    result = drafted(source, torch_linear("attn.qkv", 4, 8))
+    kernels = [result.source[f"attn/{part}/kernel"].T for part in "qkv"]
+    assert_array_equal(result.output["attn.qkv.weight"], np.concatenate(kernels))
