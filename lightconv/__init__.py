@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from lightconv.api.checkpoint import Checkpoint, Tensor, open
     from lightconv.api.conversion import convert
     from lightconv.api.differences import diff
-    from lightconv.api.drafting import Draft, draft
+    from lightconv.api.drafting import Draft, Pairing, draft
     from lightconv.api.loading import load
     from lightconv.api.recipes import describe_recipe, list_recipes
     from lightconv.api.reports import (
@@ -55,6 +55,7 @@ __all__ = [
     "LimitError",
     "MismatchError",
     "OutputError",
+    "Pairing",
     "PlanError",
     "RecipeError",
     "RecipeInfo",
@@ -80,7 +81,7 @@ __all__ = [
 _HOMES = {
     "checkpoint": ("Checkpoint", "Tensor", "open"),
     "conversion": ("convert",),
-    "drafting": ("Draft", "draft"),
+    "drafting": ("Draft", "Pairing", "draft"),
     "recipes": ("describe_recipe", "list_recipes"),
     "reports": (
         "Changed",

@@ -48,6 +48,8 @@ class Conventions:
             return chosen.operations, None
         if best in (AS_STORED, TABLE):
             return chosen.operations, "its shape would also fit transposed"
+        if len(layer.main.long_axes) == 2:
+            return chosen.operations, "its shape would also fit without transposing"
         return chosen.operations, "its shape would also fit with the axes in another order"
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import pairwise, product
 
 from lightconv.drafting import names
-from lightconv.drafting.layers import Layer, Model
-from lightconv.drafting.order import Order, orders_of
+from lightconv.drafting.layers import Layer
+from lightconv.drafting.order import Order
 from lightconv.drafting.pools import Pool, pairs_in, split, split_open
 
 _REACH = 12
@@ -21,22 +20,17 @@ class Guesser:
     """Scores a source against a target, in the light of the pairs that are settled."""
 
     def __init__(
-        self, source: Model, target: Model, pools: list[Pool], hosts: Mapping[Layer, Layer]
+        self, pools: list[Pool], *, orders: tuple[Order, Order], hosts: Mapping[Layer, Layer]
     ) -> None:
         self._pools = pools
         self._target_of = pairs_in(pools)
-        self._ours, self._theirs = min(
-            product(reversed(orders_of(source)), reversed(orders_of(target))),
-            key=lambda orders: self._count_reversals(*orders),
-        )
+        self._ours, self._theirs = orders
         self._hosts = hosts
         self._pool_of = {layer: pool for pool in pools for layer in (*pool.sources, *pool.targets)}
         self._target_place = {
-            layer: place
-            for line in _lines(target, self._theirs)
-            for place, layer in enumerate(line)
+            layer: place for line in _lines(self._theirs) for place, layer in enumerate(line)
         }
-        self._expected_places = self._expect_places(source)
+        self._expected_places = self._expect_places()
         self._seen_with: dict[Hashable, Counter[Hashable]] = defaultdict(Counter)
         for settled, partner in self._target_of.items():
             for form in _forms(settled):
@@ -98,10 +92,10 @@ class Guesser:
         place = self._target_place[target]
         return sum(0.5 / (1 + abs(place - other)) for other in self._expected_places[source])
 
-    def _expect_places(self, source: Model) -> dict[Layer, list[int]]:
+    def _expect_places(self) -> dict[Layer, list[int]]:
         """Where each source's target would be, counting from the settled pair on either side."""
         expected = defaultdict(list)
-        for line in _lines(source, self._ours):
+        for line in _lines(self._ours):
             for step in (1, -1):
                 place = None
                 for layer in line[::step]:
@@ -112,15 +106,10 @@ class Guesser:
                         expected[layer].append(place)
         return expected
 
-    def _count_reversals(self, ours: Order, theirs: Order) -> int:
-        kernels = [source for source in self._target_of if not source.is_norm]
-        places = [theirs.place[self._target_of[source]] for source in ours.sort(kernels)]
-        return sum(first > second for first, second in pairwise(places))
 
-
-def _lines(model: Model, order: Order) -> Iterator[Sequence[Layer]]:
+def _lines(order: Order) -> Iterator[Sequence[Layer]]:
     """Norms and other layers apart, since Keras counts each kind of layer by itself."""
-    layers = order.sort(model.layers)
+    layers = list(order.place)
     yield [layer for layer in layers if layer.is_norm]
     yield [layer for layer in layers if not layer.is_norm]
 

@@ -11,13 +11,15 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 
 from lightconv.drafting import names
 from lightconv.drafting.layers import Layer, Listing, Model
 from lightconv.drafting.pools import Pool, pairs_in, split_open
 
 _MOST_WITNESSES = 32
+_REVERSAL = 3
+"""How many steps in the right order it takes to make up for one in the wrong order."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Order:
     """One way to line up a model's layers."""
 
     place: Mapping[Layer, int]
+    """Every layer, in this order, with its index."""
     listing: Listing | None
     """None for the order of the names, which counts only where they part at a number."""
 
@@ -55,6 +58,25 @@ def orders_of(model: Model) -> list[Order]:
 
 def _places(layers: Sequence[Layer]) -> dict[Layer, int]:
     return {layer: place for place, layer in enumerate(layers)}
+
+
+def likeliest_orders(source: Model, target: Model, pools: list[Pool]) -> tuple[Order, Order]:
+    """The two orders that agree best when each pool is paired by them. Files win a tie."""
+
+    def agreement(orders: tuple[Order, Order]) -> int:
+        ours, theirs = orders
+        pairs: dict[Layer, Layer] = {}
+        for pool in pools:
+            if pool.is_balanced:
+                pairs.update(zip(ours.sort(pool.sources), theirs.sort(pool.targets), strict=True))
+        kernels = ours.sort([layer for layer in pairs if not layer.is_norm])
+        return sum(
+            1 if theirs.place[pairs[first]] < theirs.place[pairs[second]] else -_REVERSAL
+            for first, second in pairwise(kernels)
+            if ours.compares(first, second)
+        )
+
+    return max(product(reversed(orders_of(source)), reversed(orders_of(target))), key=agreement)
 
 
 def by_order(pools: list[Pool], ours: Order, theirs: Order) -> list[Pool]:
@@ -140,8 +162,10 @@ def by_inner_number(pools: list[Pool], ours: Order, theirs: Order) -> list[Pool]
     """A guess: group by a later number of flat names, if it counts more things than the first."""
 
     def regroup(pool: Pool) -> list[Pool]:
+        if not pool.is_balanced:
+            return [pool]
         sources = ours.sort(pool.sources)
-        pieces = _crosswise(sources, theirs.sort(pool.targets)) if pool.is_balanced else []
+        pieces = _crosswise(sources, theirs.sort(pool.targets))
         return pieces if len(pieces) > len(_outermost_groups(sources)) else [pool]
 
     return split_open(pools, regroup)

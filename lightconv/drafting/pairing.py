@@ -22,7 +22,7 @@ from lightconv.drafting import clues
 from lightconv.drafting.guessing import Guesser
 from lightconv.drafting.hosts import hosts_of
 from lightconv.drafting.layers import Layer, Model
-from lightconv.drafting.order import by_inner_number, by_order, orders_of
+from lightconv.drafting.order import by_inner_number, by_order, likeliest_orders, orders_of
 from lightconv.drafting.pools import Pool, pairs_in
 
 _LEADS = (1.0, 1.0, 0.5, 0.5, 0.25, 0.1, 0.0)
@@ -64,9 +64,10 @@ def pair_layers(source: Model, target: Model) -> list[Pair]:
 
     certain = follow_clues(clues.by_shape(source, target))
     pools = follow_clues(by_inner_number(certain, orders_of(source)[0], orders_of(target)[0]))
+    orders = likeliest_orders(source, target, pools)
     for lead in _LEADS:
         if any(pool.is_open for pool in pools):
-            pools = Guesser(source, target, pools, hosts).settle(lead)
+            pools = Guesser(pools, orders=orders, hosts=hosts).settle(lead)
 
     source_of = {theirs: ours for ours, theirs in pairs_in(pools).items()}
     pool_of = {layer: pool for pool in certain for layer in pool.targets}

@@ -18,6 +18,8 @@ _TF1_LSTM_ORDER: Operation = {"reorder": {"axis": 0, "parts": [0, 2, 1, 3]}}
 
 def supply_recurrent(source: Layer, target: Layer) -> list[Supply]:
     """Supplies for a target with `weight_hh`. There are none if the source is no such cell."""
+    if Slot.MAIN not in source.weights or Slot.MAIN not in target.weights:
+        return []
     kernel, recurrent = target.main, target.weights[Slot.RECURRENT]
     if len(kernel.shape) != 2 or len(recurrent.shape) != 2:
         return []

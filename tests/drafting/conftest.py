@@ -27,7 +27,7 @@ def models(tmp_path):
 
     def write(source, target):
         random = np.random.default_rng(0)
-        values = {name: random.random(shape, "float32") for name, shape in source.items()}
+        values = {name: np.array(random.random(shape), "float32") for name, shape in source.items()}
         zeros = {
             name: np.zeros(shape, "int64" if name.endswith(("tracked", "ids")) else "float32")
             for name, shape in target.items()
