@@ -5,7 +5,9 @@ under build/fuzz/NAME/. `python fuzz/run.py NAME --replay FILE` runs it again.
 """
 
 import argparse
+import importlib
 import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +17,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
-NAMES = ["table", "snappy", "bundle", "v1", "graph", "pickle", "safetensors", "state", "pattern"]
+NAMES = [
+    *("table", "snappy", "bundle", "v1", "graph", "pickle", "safetensors", "pytorch", "archive"),
+    *("state", "pattern"),
+]
+_NOT_FUZZED = (".keras", ".remote")
+"""They need extras, and leave the parsing to h5py and aiohttp."""
 
 
 def fuzz(name, seconds, replay):
@@ -25,15 +32,12 @@ def fuzz(name, seconds, replay):
         import targets
 
         import lightconv
-        from lightconv.formats import safetensors  # noqa: F401
-        from lightconv.formats.pickle import arrays  # noqa: F401
-        from lightconv.formats.tensorflow import (
-            bundle,  # noqa: F401
-            graph,  # noqa: F401
-            object_graph,  # noqa: F401
-            state,  # noqa: F401
-            v1,  # noqa: F401
-        )
+
+        # Readers are loaded when first used, which would be too late to instrument them.
+        for package in (lightconv.formats, lightconv.storage):
+            for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+                if not any(part in module.name for part in _NOT_FUZZED):
+                    importlib.import_module(module.name)
     targets.accept_any_checksum()
 
     home = ROOT / "build" / "fuzz" / name

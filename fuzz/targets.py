@@ -1,11 +1,13 @@
 """One harness per parser. Each takes bytes, and may raise nothing but a LightconvError."""
 
+import shutil
 import struct
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from support import formats
+import numpy as np
+from support import formats, torch_files
 from support.arrays import DTYPES, filled, values
 
 import lightconv
@@ -14,7 +16,7 @@ from lightconv.core import limits
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.families import library
-from lightconv.formats import pickle, read, safetensors, tensorflow
+from lightconv.formats import pickle, pytorch, read, safetensors, tensorflow
 from lightconv.formats.decoding import snappy
 from lightconv.formats.tensorflow import table
 from lightconv.locate.format import Found
@@ -54,6 +56,12 @@ def accept_any_checksum():
     limits.FILL = replace(limits.FILL, most=1 << 16)
 
 
+def _read_small_tensors(checkpoint):
+    for tensor in checkpoint.values():
+        if 0 < tensor.nbytes < 1 << 16:
+            assert tensor.numpy().shape == tensor.shape
+
+
 def _read_everything(format, work, main, data=None):
     files = {"m.index": main} if data is not None else {"m": main}
     files |= {"m.data-00000-of-00001": data} if data is not None else {}
@@ -65,10 +73,7 @@ def _read_everything(format, work, main, data=None):
     engine = Engine([catalog], Budget.of(threads=1), lambda: work)
     engine.check(catalog.tensors.values())
     engine.finish()
-    checkpoint = lightconv.Checkpoint(catalog, Workspace(work))
-    for tensor in checkpoint.values():
-        if 0 < tensor.nbytes < 1 << 16:
-            assert tensor.numpy().shape == tensor.shape
+    _read_small_tensors(lightconv.Checkpoint(catalog, Workspace(work)))
     build(catalog, library.builtin("torch"), Settings(unmatched="keep"))
 
 
@@ -105,6 +110,17 @@ def fuzz_pickle(data, work):
 
 def fuzz_safetensors(data, work):
     _read_everything(safetensors.FORMAT, work, data)
+
+
+def fuzz_pytorch(data, work):
+    _read_everything(pytorch.FORMAT, work, data)
+
+
+def fuzz_archive(data, work):
+    """Through the search, which tells a download from an .npz or a zipped PyTorch file."""
+    (work / "archive").write_bytes(data)
+    with lightconv.open(work / "archive") as checkpoint:
+        _read_small_tensors(checkpoint)
 
 
 def fuzz_state(data, work):
@@ -144,6 +160,15 @@ def seeds(work):
     def written(writer, *arguments, **settings):
         return writer(work / "file", *arguments, **settings).read_bytes()
 
+    def npz(save):
+        save(work / "file.npz", **small)
+        return (work / "file.npz").read_bytes()
+
+    def archive(kind):
+        formats.bundle(work / "tree" / "m", small)
+        return Path(shutil.make_archive(work / "archive", kind, work / "tree")).read_bytes()
+
+    small = {"w": values((2, 3)), "f": values((2, 3)).T}
     variants = [{}, {"block_size": 60}, {"compress": formats.snappy}]
     v1 = [written(formats.v1, TENSORS, slices=SLICES, **variant) for variant in variants]
     nodes = [
@@ -166,6 +191,14 @@ def seeds(work):
         "pickle": [written(formats.pickled, arrays, protocol) for protocol in range(6)]
         + [(ROOT / "tests" / "data" / "python2-0.pickle").read_bytes()],
         "safetensors": [written(formats.safetensors, TENSORS)],
+        "pytorch": [written(torch_files.older, {"model": small, "epoch": 3})],
+        "archive": [
+            npz(np.savez),
+            npz(np.savez_compressed),
+            written(torch_files.zipped, small),
+            archive("zip"),
+            archive("gztar"),
+        ],
         "state": [
             b'model_checkpoint_path: "C:\\\\a\\\\m-1"\r\nall_model_checkpoint_timestamps: 1.5',
             b"# c\nmodel_checkpoint_path: 'a/\\155' \"-1\"",

@@ -18,6 +18,10 @@ from lightconv.storage.decompression import MOST_EXPANSION, decompressed
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 """A signature, fields that the directory repeats, and the lengths of the name and the extras."""
 _LOCAL_SIGNATURE = b"PK\x03\x04"
+_END_RECORD = struct.Struct("<10xH10x")
+"""Of its fields, only the number of members is used."""
+_END_SIGNATURE = b"PK\x05\x06"
+_LONGEST_COMMENT = _COUNT_IS_IN_ZIP64 = 0xFFFF
 _ENCRYPTED = 0x1
 
 
@@ -43,6 +47,8 @@ class ZipArchive(Archive):
         with self._reporting_damage(zipfile.BadZipFile), file.as_file() as content:
             self._directory = zipfile.ZipFile(content).infolist()
         limits.ARCHIVE_MEMBERS.check(len(self._directory), file.label)
+        if len(self._directory) < self._recorded_count():
+            raise file.damaged("its directory lists fewer members than it counts")
         limits.ARCHIVE_SIZE.check(sum(info.file_size for info in self._directory), file.label)
         if sum(info.compress_size for info in self._directory) > file.size:
             raise file.damaged("its directory claims more bytes than the file has")
@@ -55,6 +61,24 @@ class ZipArchive(Archive):
                 )
             if not info.filename.endswith("/"):
                 yield Entry(name=info.filename, number=number, size=info.file_size)
+            elif info.file_size:
+                with self._reporting_damage():
+                    self._data_offset(info)  # Raises if damage has made a file's name a folder's.
+
+    def _recorded_count(self) -> int:
+        """The number of members that the end record gives, or 0 if it gives none.
+
+        zipfile ignores it, so one damaged length in the directory would hide all later members.
+        """
+        with self._file.open() as handle:
+            length = min(handle.size, _END_RECORD.size + _LONGEST_COMMENT)
+            tail = handle.read(handle.size - length, length)
+        last_start = length - _END_RECORD.size
+        start = tail.rfind(_END_SIGNATURE, 0, last_start + len(_END_SIGNATURE))
+        if start < 0:
+            return 0
+        (count,) = _END_RECORD.unpack_from(tail, start)
+        return 0 if count == _COUNT_IS_IN_ZIP64 else int(count)
 
     def _window(self, member: Entry, label: PurePath) -> Blob:
         info = self._directory[member.number]

@@ -6,9 +6,11 @@ By default a seeded share of the positions is tried; LIGHTCONV_DAMAGE=all tries 
 import os
 import random
 import shutil
+import zipfile
 
+import numpy as np
 import pytest
-from support import formats, judges
+from support import formats, judges, torch_files
 from support.arrays import assert_same, filled, load, values
 from support.formats import SUFFIX
 
@@ -26,6 +28,20 @@ def archived(path, kind):
     return path.with_name(archive.rpartition(os.sep)[2])
 
 
+def stored_zip(path):
+    """Of a format that has no checksum of its own."""
+    content = formats.safetensors(path, TENSORS).read_bytes()
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("m", content)
+    return path
+
+
+def npz(path, save):
+    with path.open("wb") as file:
+        save(file, **TENSORS)
+    return path
+
+
 CHECKSUMMED = {
     "bundle": lambda path: formats.bundle(path, TENSORS, shards=2, slices=SLICES, block_size=60),
     "bundle-snappy": lambda path: formats.bundle(path, TENSORS, compress=formats.snappy),
@@ -33,6 +49,10 @@ CHECKSUMMED = {
     "v1": lambda path: formats.v1(path, TENSORS, slices=SLICES, block_size=150),
     "v1-snappy": lambda path: formats.v1(path, TENSORS, compress=formats.snappy),
     "zip": lambda path: archived(path, "zip"),
+    "zip-stored": stored_zip,
+    "npz": lambda path: npz(path, np.savez),
+    "npz-deflated": lambda path: npz(path, np.savez_compressed),
+    "pytorch": lambda path: torch_files.zipped(path, TENSORS),
     "tar.gz": lambda path: archived(path, "gztar"),
 }
 WITH_FORTRAN = TENSORS | {"f": values((2, 3)).T}
@@ -125,3 +145,16 @@ def test_without_checksums_a_flipped_bit_is_refused_or_read_for_what_it_means(tm
         if is_converted(source, out) and out.read_bytes() != undamaged:
             print(damage)  # The last one shows in the report of a failure.
             assert_same(load(out), judge(content))
+
+
+def test_an_older_pytorch_file_is_refused_if_cut_and_survives_any_flip(tmp_path, out):
+    """It has no checksum, so a flipped bit may give another model, but never another exception."""
+    source = torch_files.older(tmp_path / "m", TENSORS)
+    assert is_converted(source, out)
+    original = source.read_bytes()
+    for damage, content in cuts(original):
+        source.write_bytes(content)
+        assert not is_converted(source, out), damage
+    for _, content in flips(original):
+        source.write_bytes(content)
+        is_converted(source, out)

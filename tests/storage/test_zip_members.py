@@ -3,6 +3,7 @@
 import tracemalloc
 import zipfile
 
+import numpy as np
 import pytest
 from support import formats
 from support.arrays import assert_same, filled
@@ -62,6 +63,15 @@ def test_a_name_that_is_damaged_in_the_directory(tmp_path, refused):
     before, _, after = archive.read_bytes().rpartition(b"model")
     archive.write_bytes(before + b"modem" + after)
     assert "disagrees with the directory" in refused(archive)
+
+
+def test_a_damaged_length_in_the_directory_hides_no_member(tmp_path, refused):
+    np.savez(tmp_path / "a.npz", **TENSORS)
+    content = bytearray((tmp_path / "a.npz").read_bytes())
+    comment_length = content.index(b"PK\1\2") + 32
+    content[comment_length] = 255
+    (tmp_path / "a.npz").write_bytes(content)
+    assert "fewer members" in refused(tmp_path / "a.npz")
 
 
 def test_an_encrypted_member(tmp_path, refused):
