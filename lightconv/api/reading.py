@@ -30,16 +30,24 @@ def read_source(
     scratch: Callable[[], Path],
     *,
     side_files: Sequence[str] = (),
+    entry_points: Sequence[str] = (),
     listing_only: bool = False,
 ) -> tuple[Source, Catalog]:
     """Find the model that the path or URL `source` means, and list its tensors.
 
+    In a folder, the first of the files named in `entry_points` that exists is the model.
     What has to be unpacked or downloaded goes to `scratch()`. With `listing_only`, a bundle's
     data is unpacked only if it is read.
     """
     typed, store = _place_of(source, scratch)
     found = locate(
-        typed, store, formats.table(), scratch, side_files=side_files, listing_only=listing_only
+        typed,
+        store,
+        formats.table(),
+        scratch,
+        side_files=side_files,
+        entry_points=entry_points,
+        listing_only=listing_only,
     )
     if found.format.name == "hdf5" and found.folder.has("config.json"):
         # It says which architecture a `tf_model.h5` is, which planning needs to know.

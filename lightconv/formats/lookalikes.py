@@ -30,5 +30,4 @@ LOOKALIKES = (
         "is a NumPy .npy file, which is not read. Save the arrays by name, with numpy.savez.",
         lambda head: head.startswith(b"\x93NUMPY"),
     ),
-    Lookalike("is a TFLite model, which is not read.", lambda head: head[4:8] == b"TFL3"),
 )

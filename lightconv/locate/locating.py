@@ -11,6 +11,7 @@ from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.text import printable
 from lightconv.errors import SourceError
+from lightconv.locate.candidates import visible
 from lightconv.locate.format import Table
 from lightconv.locate.search import Search
 from lightconv.locate.side_files import find_side_files
@@ -27,10 +28,12 @@ def locate(
     scratch: Scratch,
     *,
     side_files: Sequence[str] = (),
+    entry_points: Sequence[str] = (),
     listing_only: bool = False,
 ) -> Source:
     """Find the model that `typed` means, and the files near it that match the `side_files` globs.
 
+    If `typed` is a folder or archive with a file named in `entry_points`, the first is the model.
     What has to be unpacked goes to `scratch()`. With `listing_only`, the model's other files are
     unpacked only if they are read. Raises SourceError if there is no model, or several.
     """
@@ -42,7 +45,7 @@ def locate(
         search = Search(store, table, scratch)
         archive = _archive_on_the_way(search, typed)
         if archive is None:
-            found = search.resolve(typed)
+            found = search.resolve(_entry_point(store, typed, entry_points))
             notices += [*search.notices, *found.notices]
             if found.format.read is not None:
                 break
@@ -56,9 +59,8 @@ def locate(
     source.archives = archives
     source.notices = notices
     source.listing_only = listing_only
-    store.look_for(found.path.parent, [glob.replace("*", "") for glob in side_files])
-    parts = [] if listing_only else found.format.find.parts(found, source.neighbours)
     beside = find_side_files(store, found, side_files)
+    parts = [] if listing_only else found.format.find.parts(found, source.neighbours)
     files = source.fetch([*(found.path.with_name(name) for name in parts), *beside.values()])
     source.side_files = {name: files[path] for name, path in beside.items()}
     return source
@@ -66,6 +68,16 @@ def locate(
 
 def _is_special_file(path: Path) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _entry_point(store: Store, typed: PurePath, names: Sequence[str]) -> PurePath:
+    """The first of these files in the folder `typed`, or in a wrapper in it; else `typed`."""
+    if not names or not store.is_folder(typed):
+        return typed
+    entries = visible(store, typed)
+    folders = [typed, *entries] if len(entries) == 1 else [typed]
+    paths = (folder / name for folder in folders for name in names)
+    return next(filter(store.is_file, paths), typed)
 
 
 def _archive_on_the_way(search: Search, typed: PurePath) -> PurePath | None:

@@ -1,9 +1,10 @@
 import random
+import string
 
 import numpy as np
 import pytest
 from support import formats
-from support.arrays import DTYPES, assert_same, load_bits, random_boxes, values
+from support.arrays import DTYPES, assert_same, filled, load_bits, random_boxes, values
 
 import lightconv
 from lightconv.core import checksum, limits
@@ -131,3 +132,10 @@ def test_crc_shares_add_up_in_any_order():
     for start, end in [(4097, 5000), (0, 1), (1, 4097)]:
         total ^= checksum.CRC32C.shift(checksum.crc32c(data[start:end]), len(data) - end)
     assert total == checksum.crc32c(data)
+
+
+def test_a_compressed_index_is_known_wherever_its_first_literal_ends(checkpoint, convert):
+    for length in range(20, 53):
+        name = string.ascii_letters[:length]
+        tensors = filled({name: 2, f"{name}/{name}": 2})
+        assert_same(convert(checkpoint(tensors, compress=formats.snappy)), tensors)

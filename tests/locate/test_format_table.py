@@ -13,6 +13,7 @@ from support.arrays import assert_same, filled
 from support.server import serving
 
 import lightconv.formats
+from lightconv.api.reading import read_source
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import FLOAT32
 from lightconv.core.tensor import Span, Tensor, whole
@@ -181,3 +182,14 @@ def test_finding_a_model_loads_no_other_reader(checkpoint):
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "lightconv.formats.tensorflow.bundle" in loaded
     assert not {"numpy", "h5py", "fsspec", "tarfile"} & set(loaded)
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_an_entry_point_outranks_everything(tmp_path, is_zipped):
+    toy(tmp_path / "m" / "wanted")
+    formats.safetensors(tmp_path / "m" / "model.safetensors", OTHERS)
+    source = tmp_path / "m"
+    if is_zipped:
+        source = shutil.make_archive(tmp_path / "download", "zip", tmp_path, "m")
+    _, catalog = read_source(source, lambda: tmp_path, entry_points=["absent", "wanted"])
+    assert list(catalog.tensors) == list(TENSORS)

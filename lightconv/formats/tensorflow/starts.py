@@ -13,7 +13,7 @@ from lightconv.formats.decoding.protobuf import leading_fields, varint
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 """What a table ends with."""
-TABLE_START_SIZE = 64
+_TABLE_START_SIZE = 64
 """Enough of a table's first block to tell which kind of checkpoint it holds."""
 
 _EMPTY_KEY = b"\0\0"  # No bytes shared with an earlier key, and none of its own.
@@ -57,7 +57,7 @@ def _is_v1(head: bytes) -> bool:
 def _table_header(head: bytes) -> bytes:
     """The start of the value that a checkpoint's table keeps first, under the empty key."""
     is_plain = head.startswith(_EMPTY_KEY)
-    block = head if is_plain else snappy.decompress_start(head, TABLE_START_SIZE)
+    block = head if is_plain else snappy.decompress_start(head, _TABLE_START_SIZE)
     if not block.startswith(_EMPTY_KEY):
         return b""
     try:

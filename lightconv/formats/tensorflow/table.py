@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lightconv.core import limits
-from lightconv.core.blob import Blob, Block, Handle
+from lightconv.core.blob import HEAD_SIZE, Blob, Block, Handle
 from lightconv.core.checksum import matches
 from lightconv.core.tensor import Span
 from lightconv.formats.decoding import snappy
 from lightconv.formats.decoding.protobuf import MAX_VARINT, varint
-from lightconv.formats.tensorflow.starts import TABLE_MAGIC, TABLE_START_SIZE, is_bundle
+from lightconv.formats.tensorflow.starts import TABLE_MAGIC, is_bundle
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
 
 _HANDLE_SIZE = 2 * MAX_VARINT
@@ -140,5 +140,6 @@ def holds_v1(file: Blob) -> bool:
         first = next(data_blocks(handle), None)
         if first is None:
             raise file.damaged("its table is empty")
-        head = handle.read(first.extent.start, min(TABLE_START_SIZE, first.extent.length))
+        # Far more than the header, so that a compressed one does not end within an element.
+        head = handle.read(first.extent.start, min(HEAD_SIZE, first.extent.length))
     return not is_bundle(head)
