@@ -1,10 +1,9 @@
 import random
-import string
 
 import numpy as np
 import pytest
 from support import formats
-from support.arrays import DTYPES, assert_same, filled, load_bits, random_boxes, values
+from support.arrays import DTYPES, assert_same, load_bits, random_boxes, values
 
 import lightconv
 from lightconv.core import checksum, limits
@@ -134,8 +133,8 @@ def test_crc_shares_add_up_in_any_order():
     assert total == checksum.crc32c(data)
 
 
-def test_a_compressed_index_is_known_wherever_its_first_literal_ends(checkpoint, convert):
-    for length in range(20, 53):
-        name = string.ascii_letters[:length]
-        tensors = filled({name: 2, f"{name}/{name}": 2})
-        assert_same(convert(checkpoint(tensors, compress=formats.snappy)), tensors)
+def test_a_compressed_index_whose_first_64_bytes_end_within_an_element(checkpoint, convert):
+    tensors = {dtype: values((2, 3), dtype) for dtype in DTYPES}
+    slices = {"float32": [[(0, -1), (0, 1)], [(0, 2), (1, 2)]]}
+    source = checkpoint(tensors, slices=slices, compress=formats.snappy)
+    assert list(convert(source, include="float32")) == ["float32"]
