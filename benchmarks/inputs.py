@@ -1,12 +1,15 @@
-"""Writes a benchmark's input with real TensorFlow: `inputs.py KIND MIB PATH`."""
+"""Writes an input with its format's own library: `inputs.py KIND MIB FOLDER`."""
 
+import json
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 MiB = 1 << 20
+SIDE = 4096
+TFJS_SHARD = 4 * MiB
 random = np.random.default_rng(0)
 
 
@@ -16,14 +19,22 @@ def weights(*shape):
     return values
 
 
+def square_matrices(size):
+    """Names and matrices of 64 MiB, one at a time."""
+    for number in range(size // (64 * MiB)):
+        yield f"layer_{number}/kernel", weights(SIDE, SIDE)
+
+
 def save(path, names, arrays, slices=None):
+    import tensorflow as tf
+
     slices = slices or [""] * len(names)
     tf.raw_ops.SaveV2(prefix=path, tensor_names=names, shape_and_slices=slices, tensors=arrays)
 
 
 def matrices(size, path):
-    names = [f"layer_{n}/kernel" for n in range(size // (64 * MiB))]
-    save(path, names, [weights(4096, 4096) for _ in names])
+    arrays = dict(square_matrices(size))
+    save(path, list(arrays), list(arrays.values()))
 
 
 def kernels(size, path):
@@ -38,10 +49,27 @@ def kernels(size, path):
 
 
 def matrix(size, path):
+    import tensorflow as tf
+
     columns = round((size / 8) ** 0.5)
     # Made inside TensorFlow, which would otherwise hold 8 GiB three times over.
     values = tf.raw_ops.RandomStandardNormal(shape=[2 * columns, columns], dtype=tf.float32, seed=1)
     save(path, ["table/kernel"], [values])
+
+
+def odd(size, path):
+    columns = prime_below(round((size / 8) ** 0.5))
+    save(path, ["table/kernel"], [weights(prime_below(2 * columns), columns)])
+
+
+def prime_below(number):
+    return next(n for n in range(number, 1, -1) if all(n % divisor for divisor in range(2, n)))
+
+
+def attention(size, path):
+    side = round((size / 12) ** 0.5)
+    names = ["query/kernel", "key/kernel", "value/kernel"]
+    save(path, names, [weights(side, side) for _ in names])
 
 
 def tall(size, path):
@@ -64,11 +92,15 @@ def mostly_one(size):
 
 
 def v1(size, path):
+    import tensorflow as tf
+
     arrays = mostly_one(size)
     tf.raw_ops.Save(filename=path, tensor_names=list(arrays), data=list(arrays.values()))
 
 
 def graph(size, path):
+    import tensorflow as tf
+
     message = tf.compat.v1.GraphDef()
     for name, array in mostly_one(size).items():
         node = message.node.add(name=name, op="Const")
@@ -98,12 +130,93 @@ def bert(size, path):
     save(path, names, [weights(2, 2) for _ in names])
 
 
+def hdf5(size, path):
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        for name, array in square_matrices(size):
+            file[name] = array
+
+
+def keras(size, path):
+    import keras
+
+    layers = [keras.layers.Dense(SIDE, use_bias=False) for _ in range(size // (64 * MiB))]
+    keras.Sequential([keras.Input([SIDE]), *layers]).save(path)
+
+
+def pytorch(size, path):
+    import torch
+
+    torch.save({name: torch.from_numpy(array) for name, array in square_matrices(size)}, path)
+
+
+def npz(size, path):
+    np.savez(path, **dict(square_matrices(size)))
+
+
+def tfjs(size, path):
+    """The layout of TensorFlow.js's converter, with its usual size of shard."""
+    entries, shards = [], []
+    for name, array in square_matrices(size):
+        entries.append({"name": name, "shape": array.shape, "dtype": "float32"})
+        for part in np.split(array, array.nbytes // TFJS_SHARD):
+            shards.append(f"group1-shard{len(shards) + 1}of{size // TFJS_SHARD}.bin")
+            part.tofile(Path(path).with_name(shards[-1]))
+    manifest = [{"paths": shards, "weights": entries}]
+    model = {"format": "graph-model", "modelTopology": {"node": []}, "weightsManifest": manifest}
+    Path(path).write_text(json.dumps(model))
+
+
+def tflite(size, path, is_quantized=False):
+    """Constants alone. They lie after the FlatBuffer, as in any model of 2 GB or more."""
+    import flatbuffers
+    from tensorflow.lite.python import schema_py_generated as schema
+
+    count, nbytes = size // (64 * MiB), SIDE * SIDE * (1 if is_quantized else 4)
+    graph, buffers = schema.SubGraphT(), [schema.BufferT()]
+    graph.tensors, graph.operators, graph.inputs, graph.outputs = [], [], [], list(range(count))
+    for number in range(count):
+        tensor, buffer = schema.TensorT(), schema.BufferT()
+        tensor.name, tensor.shape, tensor.buffer = f"layer_{number}", [SIDE, SIDE], len(buffers)
+        if is_quantized:
+            tensor.type = schema.TensorType.INT8
+            tensor.quantization = schema.QuantizationParametersT()
+            tensor.quantization.scale = np.abs(weights(SIDE))
+            tensor.quantization.zeroPoint = np.zeros(SIDE, np.int64)
+        buffer.offset, buffer.size = 4 * MiB + number * nbytes, nbytes
+        graph.tensors.append(tensor)
+        buffers.append(buffer)
+
+    model, builder = schema.ModelT(), flatbuffers.Builder()
+    model.version, model.subgraphs, model.buffers, model.operatorCodes = 3, [graph], buffers, []
+    builder.Finish(model.Pack(builder), b"TFL3")
+    with open(path, "wb") as file:
+        file.write(builder.Output().ljust(buffers[1].offset, b"\0"))
+        for _ in range(count):
+            file.write(random.bytes(nbytes) if is_quantized else weights(SIDE, SIDE))
+
+
 WRITERS = {
     writer.__name__: writer
-    for writer in (matrices, kernels, matrix, tall, v1, graph, pickled, small, bert)
+    for writer in (
+        *(matrices, kernels, matrix, odd, tall, attention, small, bert),
+        *(v1, graph, pickled, hdf5, keras, pytorch, npz, tfjs, tflite),
+    )
 }
 WRITERS["rows"] = lambda size, path: partitioned(size, path, axis=0)
 WRITERS["columns"] = lambda size, path: partitioned(size, path, axis=1)
+WRITERS["int8"] = lambda size, path: tflite(size, path, is_quantized=True)
+
+SUFFIXES = {"hdf5": ".h5", "keras": ".keras", "pytorch": ".pt", "npz": ".npz", "tfjs": ".json"}
+SUFFIXES |= {"tflite": ".tflite", "int8": ".tflite"}
+
+
+def source_in(folder, kind):
+    """The file or prefix that a reader is given."""
+    return Path(folder, f"model{SUFFIXES.get(kind, '')}")
+
 
 if __name__ == "__main__":
-    WRITERS[sys.argv[1]](round(float(sys.argv[2]) * MiB), sys.argv[3])
+    kind, mib, folder = sys.argv[1:]
+    WRITERS[kind](round(float(mib) * MiB), str(source_in(folder, kind)))

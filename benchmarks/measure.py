@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import threading
-from typing import NamedTuple
+from dataclasses import dataclass
 
 MiB = 1 << 20
 
@@ -17,16 +17,23 @@ began = time.perf_counter()
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, used = os.wait4(child, 0)
-print(time.perf_counter() - began, used.ru_maxrss * 1024, used.ru_inblock * 512)
+seconds = time.perf_counter() - began
+print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024, used.ru_inblock * 512)
+print(open("/proc/self/io").readline().split()[1])  # This counts a finished child's reads too.
 sys.exit(bool(status))
 """
 
 
-class Measurement(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """One run of a command."""
+
     seconds: float
+    cpu_seconds: float
     peak_mib: float
+    disk_read_mib: float
     read_mib: float
-    """From the disk, not from the page cache."""
+    """From the disk or from the page cache."""
     unwritten_mib: float
     """The most that the whole machine had waiting for the disk."""
 
@@ -50,8 +57,15 @@ def measure(command):
     watcher.join()
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
-    seconds, peak, read = map(float, done.stdout.split())
-    return Measurement(seconds, peak / MiB, read / MiB, max(unwritten))
+    seconds, cpu_seconds, peak, disk_read, read = map(float, done.stdout.split())
+    return Measurement(
+        seconds=seconds,
+        cpu_seconds=cpu_seconds,
+        peak_mib=peak / MiB,
+        disk_read_mib=disk_read / MiB,
+        read_mib=read / MiB,
+        unwritten_mib=max(unwritten),
+    )
 
 
 def set_cached(paths, cached):
@@ -71,7 +85,7 @@ def contents(path):
         found = {}
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             begin, end = entry["data_offsets"]
-            digest = hashlib.sha256()
+            digest = hashlib.sha1()
             for at in range(begin, end, 4 * MiB):
                 digest.update(file.read(min(4 * MiB, end - at)))
             found[name] = entry["dtype"], entry["shape"], digest.hexdigest()

@@ -1,178 +1,198 @@
-"""Measure lightconv beside `cp` and the usual TensorFlow script. See docs/performance.md."""
+"""Measure lightconv beside `cp` and the script that it replaces. See docs/performance.md."""
 
 import argparse
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
-from fnmatch import fnmatchcase
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import report
-from measure import contents, measure, set_cached
-from workloads import WORKLOADS
+from inputs import source_in
+from measure import MiB, contents, measure, set_cached
+from workloads import MAIN, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
-LIGHTCONV = Path(sys.executable).with_name("lightconv")
-os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+FLAGS = {
+    "copy": ["--recipe", "raw"],
+    "transpose": ["--recipe", HERE / "transpose.toml"],
+    "join": ["--recipe", HERE / "joined.toml"],
+    "dequantize": ["--recipe", "raw", "--dequantize"],
+    "family": [],
+}
+START_UP_REPEATS = 11
 
 
-def write_input(kind, mib, work):
-    """Only one input is kept at a time; the largest workload needs 17 GiB of disk as it is."""
-    source = work / "input" / f"{kind}-{mib:.0f}"
-    if not files_of(source):
-        shutil.rmtree(source.parent, ignore_errors=True)
-        source.parent.mkdir(parents=True)
-        subprocess.run(
-            [sys.executable, HERE / "inputs.py", kind, str(mib), source],
-            check=True,
-            capture_output=True,
-        )
-    return source
+class Bench:
+    """Runs workloads in a working folder, where inputs and results are kept for the next run."""
 
+    def __init__(self, options):
+        self.options = options
+        self.folder = options.work / "output"
+        self.output = self.folder / "out.safetensors"
 
-def files_of(source):
-    return [path for path in source.parent.glob("*") if source.name in (path.name, path.stem)]
+    def source(self, workload):
+        """The file or prefix of a workload, which is written if it is not there yet."""
+        if workload.kind == "kmax":
+            return self.options.kmax
+        folder = self.options.work / "inputs" / f"{workload.kind}-{workload.mib:.0f}"
+        if not folder.exists():
+            unfinished = emptied(folder.with_name("unfinished"))
+            script = [sys.executable, HERE / "inputs.py", workload.kind, str(workload.mib)]
+            subprocess.run([*script, unfinished], check=True)
+            unfinished.rename(folder)
+        return source_in(folder, workload.kind)
 
+    def files(self, workload):
+        source = self.source(workload)
+        pattern = f"{source.name}.*" if workload.kind == "kmax" else "*"
+        return sorted(source.parent.glob(pattern))
 
-def contenders(name, workload, source, folder):
-    output = folder / "out.safetensors"
-    flags = {"copy": ["--recipe", "raw"], "transpose": ["--recipe", HERE / "transpose.toml"]}.get(
-        workload.action, ["--recipe", "raw", "--dtype", workload.action]
-    )
-    usual = [sys.executable, HERE / "usual.py", workload.kind, source, output, workload.action]
-    if name == "kmax":
-        flags, plan = [], folder.with_name("plan.json")
-        folder.mkdir(exist_ok=True)
-        plan.write_bytes(
-            subprocess.check_output(
-                [LIGHTCONV, source, output, "--dry-run", "--json", "--quiet", "--force"]
-            )
-        )
-        usual.append(plan)
-    ours = [LIGHTCONV, source, output, *flags]
-    repeated = {
-        "cp": [
-            "sh",
-            "-c",
-            'cp --reflink=never "$@" "$0" && sync "$0"/*',
-            folder,
-            *files_of(source),
-        ],
-        "lightconv": ours,
-    }
-    if workload.has_usual and not workload.cold:
-        repeated["usual"] = usual
-    once = {}
-    if workload.title and not workload.cold and not name.startswith("small"):
-        once["low-memory"] = [*ours, "--max-memory", "4MiB"]
-    if name == "matrix":
-        once["ulimit"] = ["sh", "-c", 'ulimit -v 524288 && exec "$@"', "-", *ours]
-    return repeated, once
+    def lightconv(self, program, workload):
+        flags = FLAGS.get(workload.action, ["--recipe", "raw", "--dtype", workload.action])
+        return [*program, self.source(workload), self.output, *flags]
 
+    def peer(self, workload):
+        source = self.source(workload)
+        command = [sys.executable, HERE / "peer.py", workload.kind, source, self.output]
+        if workload.action != "family":
+            return [*command, workload.action]
+        plan = self.options.work / "plan.json"
+        dry_run = [*self.options.lightconv, source, "--dry-run", "--json", "--quiet"]
+        plan.write_bytes(subprocess.check_output(dry_run))
+        return [*command, workload.action, plan]
 
-def run_workload(name, workload, source, options):
-    folder = options.work / "output"
-    repeated, once = contenders(name, workload, source, folder)
-    if options.quick:
-        repeated.pop("usual", None)
-        once = {}
-    runs, outputs = {}, {}
-    for contender, command in [*list(repeated.items()) * options.repeats, *once.items()]:
-        is_slow = contender == "usual" and workload.mib >= 1024
-        if is_slow and len(runs.get(contender, [])) == options.script_repeats:
-            continue
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        os.sync()
-        set_cached(files_of(source), not workload.cold)
+    def baseline_reads(self, workload):
+        """An older version may lack the format or the recipe, which a dry run shows."""
+        emptied(self.folder)
+        dry_run = [*self.lightconv(self.options.baseline, workload), "--dry-run"]
+        return subprocess.run(dry_run, capture_output=True).returncode == 0
+
+    def contenders(self, workload):
+        """The command of each, with the files that it reads."""
+        files = copied = self.files(workload)
+        if workload.action == "dequantize":  # `cp` is given as many bytes as are written.
+            copied = self.files(replace(workload, kind="tflite"))
+        copy = ["sh", "-c", 'cp --reflink=never "$@" "$0" && sync "$0"/*', self.folder, *copied]
+        contenders = {
+            "cp": (copy, copied),
+            "lightconv": (self.lightconv(self.options.lightconv, workload), files),
+        }
+        if self.options.baseline and self.baseline_reads(workload):
+            contenders["baseline"] = self.lightconv(self.options.baseline, workload), files
+        if workload.action == "family":  # It is compared by wall time, so it must run beside us.
+            contenders["peer"] = self.peer(workload), files
+        return contenders
+
+    def time(self, name, workload):
+        """The contenders run in turn, so that a slow spell of the machine falls on all of them."""
+        contenders = self.contenders(workload)
+        runs = {contender: [] for contender in contenders}
+        cached = None
+        for _ in range(1 if workload.is_cold else self.options.repeats):
+            for contender, (command, files) in contenders.items():
+                if workload.is_cold or files != cached:
+                    set_cached(files, not workload.is_cold)
+                    cached = files
+                runs[contender].append(self.measure(name, contender, command))
+        return runs
+
+    def check(self, name, workload):
+        """Run the peer once, and require that lightconv writes the same tensors."""
+        set_cached(self.files(workload), True)
+        self.measure(name, "lightconv", self.lightconv(self.options.lightconv, workload))
+        ours = contents(self.output)
+        if not workload.has_peer:
+            if workload.action == "transpose":
+                check_transposed(self.source(workload), self.output, ours)
+            return {}
+        run = self.measure(name, "peer", self.peer(workload))
+        if contents(self.output) != ours:
+            sys.exit(f"{name}: lightconv and its peer write different tensors")
+        return {"peer": [run]}
+
+    def measure(self, name, contender, command):
+        emptied(self.folder)
         result = measure(command)
-        print(
-            f"{name:12} {contender:10} {result.seconds:6.2f} s {result.peak_mib:6.0f} MiB",
-            file=sys.stderr,
-        )
-        runs.setdefault(contender, []).append(result._asdict())
-        if contender != "cp" and contender not in outputs and not options.quick:
-            outputs[contender] = contents(folder / "out.safetensors")
-            if contender == "lightconv" and not workload.has_usual:
-                check_transposed(source, folder / "out.safetensors", outputs[contender])
-    shutil.rmtree(folder)
-    if any(found != outputs["lightconv"] for found in outputs.values()):
-        sys.exit(f"{name}: the outputs of {', '.join(outputs)} differ")
-    return runs
+        figures = f"{result.seconds:6.2f} s {result.cpu_seconds:6.2f} s {result.peak_mib:6.0f} MiB"
+        print(f"{name:12} {contender:10} {figures}", file=sys.stderr)
+        return asdict(result)
+
+    def time_start_up(self):
+        index = f"{self.source(replace(WORKLOADS['copy'], kind='bert', mib=0))}.index"
+        commands = {
+            "numpy": [sys.executable, "-c", "import numpy"],
+            "inspect": [*self.options.lightconv, "inspect", index],
+            "help": [*self.options.lightconv, "--help"],
+        }
+        runs = {name: [] for name in commands}
+        for name, command in list(commands.items()) * START_UP_REPEATS:
+            runs[name].append(asdict(measure(command)))
+        return runs
+
+
+def emptied(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
 
 
 def check_transposed(source, output, found):
-    """For a matrix too large for the usual script. Its shard holds nothing but the elements."""
+    """For a matrix too large for the peer. Its shard holds nothing but the elements."""
     ((_, shape, _),) = found.values()
     stored = np.memmap(f"{source}.data-00000-of-00001", "<u4", "r", shape=tuple(shape[::-1]))
     written = np.memmap(output, "<u4", "r", output.stat().st_size - stored.nbytes, tuple(shape))
     for row in range(0, shape[0], 512):
         band = np.array(written[row : row + 512])
-        for at in range(0, shape[1], 512):
-            if not np.array_equal(
-                band[:, at : at + 512], stored[at : at + 512, row : row + 512].copy().T
-            ):
+        for column in range(0, shape[1], 512):
+            square = stored[column : column + 512, row : row + 512].copy()
+            if not np.array_equal(band[:, column : column + 512], square.T):
                 sys.exit("the transposed matrix is wrong")
 
 
-def run_start_up(work):
-    index = f"{write_input('bert', 0, work)}.index"
-    commands = {
-        "numpy": [sys.executable, "-c", "import numpy"],
-        "inspect": [LIGHTCONV, "inspect", index],
-        "help": [LIGHTCONV, "--help"],
-    }
-    runs = {name: [] for name in commands}
-    for name, command in list(commands.items()) * 21:
-        runs[name].append(measure(command)._asdict())
-    return runs
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("step", choices=["check", "time", "report"], help="see docs/performance.md")
+    add("names", nargs="*", default=["start", *MAIN], help=f"of: start {' '.join(WORKLOADS)}")
+    add("--work", type=Path, default=HERE.parent / "build" / "benchmarks", help="a folder")
+    add("--repeats", type=int, default=3)
+    add("--scale", type=float, default=1, help="a factor for the size of every input")
+    add("--kmax", type=Path, help="the prefix of a kMaX-DeepLab ResNet-50 checkpoint")
+    installed = [Path(sys.executable).with_name("lightconv")]
+    add("--lightconv", type=shlex.split, default=installed, help="the command to measure")
+    add("--baseline", type=shlex.split, help="the command of another version, to compare with")
+    add("--chart", type=Path, help="a PNG file to draw")
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", default=["*"], help=f"globs of: start {' '.join(WORKLOADS)}"
-    )
-    parser.add_argument(
-        "--work",
-        type=Path,
-        default=HERE.parent / "build" / "benchmarks",
-        help="a folder on the disk to measure",
-    )
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument(
-        "--script-repeats", type=int, help="fewer for the usual script, from 1 GiB up"
-    )
-    parser.add_argument(
-        "--kmax", type=Path, help="the prefix of a kMaX-DeepLab ResNet-50 checkpoint"
-    )
-    parser.add_argument("--quick", action="store_true", help="only cp and lightconv, for tuning")
-    parser.add_argument("--chart", type=Path, default=HERE.parent / "docs" / "benchmark.png")
-    options = parser.parse_args()
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    options = parse_options()
+    bench = Bench(options)
     options.work.mkdir(parents=True, exist_ok=True)
+    saved = options.work / f"results-{options.scale:g}.json"
+    results = json.loads(saved.read_text()) if saved.exists() else {}
 
-    results = {}
-    for name in ["start", *WORKLOADS]:
-        if not any(fnmatchcase(name, glob) for glob in options.names):
-            continue
+    for name in options.names if options.step != "report" else ():
         if name == "start":
-            results[name] = run_start_up(options.work)
+            runs = bench.time_start_up()
         elif name == "kmax" and not options.kmax:
             print("kmax is left out: it needs --kmax", file=sys.stderr)
+            continue
         else:
-            workload = WORKLOADS[name]
-            source = (
-                options.kmax
-                if name == "kmax"
-                else write_input(workload.kind, workload.mib, options.work)
-            )
-            results[name] = run_workload(name, workload, source, options)
-        (options.work / "results.json").write_text(json.dumps(results))
-    print("\n".join(report.tables(results)))
-    if "chart-256" in results and not options.quick:
+            workload = replace(WORKLOADS[name], mib=WORKLOADS[name].mib * options.scale)
+            runs = (bench.check if options.step == "check" else bench.time)(name, workload)
+            runs["source_mib"] = sum(path.stat().st_size for path in bench.files(workload)) / MiB
+        results[name] = results.get(name, {}) | runs
+        saved.write_text(json.dumps(results))
+    shutil.rmtree(bench.folder, ignore_errors=True)
+    print("\n".join(report.lines(results)))
+    if options.chart:
         report.chart(results, options.chart)
 
 
