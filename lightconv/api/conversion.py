@@ -97,6 +97,7 @@ def convert(
                 )
     home = destination.path if destination.is_folder else destination.path.parent
     paths = [str(home / name) for name in files.names]
+    del files  # The headers of a large model are as large as its report.
     return _report(planned, output=str(destination.path), files=paths, dry_run=dry_run)
 
 
@@ -169,7 +170,7 @@ def _write(
 ) -> None:
     """Write every file under a temporary name, then put them all in place."""
     catalog, scratch = planned.catalog, destination.workspace.folder
-    total = sum(output.nbytes for output in planned.plan.outputs)
+    total = sum(shard.tensor_bytes for shard in files.shards)
     engine = Engine([catalog], budget, scratch, total=total, progress=progress)
     staged = scratch() / "staged"
     staged.mkdir()
@@ -186,7 +187,7 @@ def _jobs(shard: Shard, sink: Sink) -> Iterator[Job]:
     offset = len(shard.header)
     for output in shard.outputs:
         yield Job(output.expression, sink, offset)
-        offset += output.nbytes
+        offset += output.expression.nbytes
 
 
 def _report(planned: Planned, *, output: str, files: list[str], dry_run: bool) -> Report:
@@ -197,7 +198,7 @@ def _report(planned: Planned, *, output: str, files: list[str], dry_run: bool) -
         recipe=plan.recipe.name,
         output=output,
         files=files,
-        nbytes=sum(out.nbytes for out in plan.outputs),
+        nbytes=sum(out.expression.nbytes for out in plan.outputs),
         dry_run=dry_run,
         tensors=[Written(out.name, out.sources, out.dtype.name, out.shape) for out in plan.outputs],
         dropped=[Dropped(name, reason) for name, reason in plan.dropped.items()],

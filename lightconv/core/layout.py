@@ -21,7 +21,7 @@ class View(NamedTuple):
 
     @property
     def result(self) -> Shape:
-        return tuple(self.size[axis] for axis in self.axes)
+        return tuple([self.size[axis] for axis in self.axes])
 
     @property
     def reorders(self) -> bool:

@@ -42,19 +42,19 @@ class Expr:
         return prod(self.shape) * self.dtype.size
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Stored(Expr):
     """A tensor's elements in the order of its file, little-endian and at least a byte wide."""
 
-    tensor: Tensor
+    # There is one for every output, so it keeps at hand what the others work out.
+    __slots__ = ("dtype", "shape", "tensor")
+    __match_args__ = ("tensor",)
+    shape: Shape
+    dtype: DType
 
-    @property
-    def shape(self) -> Shape:
-        return self.tensor.stored_shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.tensor.dtype.widened
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+        self.shape = tensor.order.base if tensor.order else tensor.shape
+        self.dtype = tensor.dtype.widened if tensor.dtype.bits else tensor.dtype
 
     def __eq__(self, other: object) -> bool:
         # Comparing tensors by value would go through every slice of a partitioned one.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -30,13 +32,16 @@ from lightconv.engine.tiling import Region
 from lightconv.engine.transposing import copy_into
 
 _MOST_JOBS = 512
+_TINY = 16 << 10
+_python_turn = threading.Lock()
+"""Two threads that both run mostly Python only take the interpreter from each other."""
 
 
 def is_small(node: Expr, chunk_size: int) -> bool:
     """Whether an expression, and every step towards it, fits in a chunk."""
     if node.nbytes > chunk_size and node.size > 1:
         return False
-    return all(is_small(operand, chunk_size) for operand in node.operands)
+    return isinstance(node, Stored) or all(is_small(part, chunk_size) for part in node.operands)
 
 
 class Batch:
@@ -67,19 +72,42 @@ class Batch:
         return True
 
     def __call__(self, buffers: Buffers) -> Iterator[int]:
-        output, start = bytes_of(buffers.array("tile", (self._nbytes,), "u1")), 0
-        for job, end in zip(self._jobs, self._ends, strict=True):
-            self._put(job.expression, output[start:end], buffers)
-            start = end
+        output = bytes_of(buffers.array("tile", (self._nbytes,), "u1"))
+        is_mostly_python = self._nbytes < _TINY * len(self._jobs)
+        with _python_turn if is_mostly_python else nullcontext():
+            self._fill(output, buffers)
         first = self._jobs[0]
         if first.sink is not None:
             first.sink.write([first.offset], output)
         yield len(output)
 
-    def _put(self, node: Expr, target: memoryview, buffers: Buffers) -> None:
-        if isinstance(node, Stored) and _needs_no_change(node.tensor):
-            self._read_box(node.tensor, node.tensor.boxes[0], target, buffers)
-            return
+    def _fill(self, output: memoryview, buffers: Buffers) -> None:
+        """Tensors that are copied as they are, and are neighbours in their file, share a read."""
+        neighbours: list[tuple[Tensor, Span]] = []
+        start = neighbours_start = 0
+        for job, end in zip(self._jobs, self._ends, strict=True):
+            unchanged = _unchanged(job.expression)
+            if neighbours and not (unchanged and _follows(unchanged[1], neighbours[-1][1])):
+                self._copy(neighbours, output[neighbours_start:start], buffers)
+                neighbours = []
+            if not neighbours:
+                neighbours_start = start
+            if unchanged:
+                neighbours.append(unchanged)
+            else:
+                self._compute(job.expression, output[start:end], buffers)
+            start = end
+        if neighbours:
+            self._copy(neighbours, output[neighbours_start:], buffers)
+
+    def _copy(self, tensors: list[tuple[Tensor, Span]], into: memoryview, buffers: Buffers) -> None:
+        _, first = tensors[0]
+        buffers.read(first.file, [first.offset], len(into), into)
+        for tensor, span in tensors:
+            start = span.offset - first.offset
+            self._checksums.add_box(tensor.boxes[0], tensor.name, into[start : start + span.length])
+
+    def _compute(self, node: Expr, target: memoryview, buffers: Buffers) -> None:
         values = self._evaluate(node, buffers)
         if target:
             copy_into(np.ndarray(values.shape, values.dtype, target), values, buffers)
@@ -140,20 +168,28 @@ class Batch:
 
     def _read_box(self, tensor: Tensor, box: Box, into: memoryview, buffers: Buffers) -> None:
         payload = box.payload
-        if isinstance(payload, Span) and payload.crc is not None and into:
-            # Its own checksum needs no tally, which would cost as much as all the rest.
-            buffers.read(payload.file, [payload.offset], payload.length, into)
-            self._checksums.compare(payload, tensor.name, payload.algorithm.update(into, 0))
-            return
-
-        tally = self._checksums.claim(box, tensor.name)
         if not isinstance(payload, Span):
             into[:] = b"".join(payload())
         elif into:
             buffers.read(payload.file, [payload.offset], payload.length, into)
-            if tally:
-                tally.add_runs([payload.offset], into)
+        self._checksums.add_box(box, tensor.name, into)
 
 
-def _needs_no_change(tensor: Tensor) -> bool:
-    return len(tensor.boxes) == 1 and not tensor.big_endian and not tensor.dtype.bits
+def _unchanged(node: Expr) -> tuple[Tensor, Span] | None:
+    """The tensor and its range, if an expression is just the bytes of a range of a local file."""
+    if isinstance(node, Reshaped):
+        node = node.source
+    if not isinstance(node, Stored):
+        return None
+    tensor = node.tensor
+    if len(tensor.boxes) != 1 or tensor.big_endian or tensor.dtype.bits:
+        return None
+    span = tensor.boxes[0].payload
+    # Neighbours in a remote file may have been fetched into different scratch files.
+    if isinstance(span, Span) and span.length and span.file.seeks_cheaply:
+        return tensor, span
+    return None
+
+
+def _follows(span: Span, earlier: Span) -> bool:
+    return span.file is earlier.file and span.offset == earlier.offset + earlier.length

@@ -126,6 +126,16 @@ class Checksums:
             return tally
         return None
 
+    def add_box(self, box: Box, name: str, data: memoryview) -> None:
+        """Check a box that has been read whole, or add it to the checksum that it shares."""
+        payload = box.payload
+        if isinstance(payload, Span) and payload.crc is not None and data:
+            # Its own checksum needs no tally, which would cost as much as all the rest.
+            self.compare(payload, name, payload.algorithm.update(data, 0))
+        elif tally := self.claim(box, name):
+            assert isinstance(payload, Span)
+            tally.add_runs([payload.offset], data)
+
     def check_apart(self, tensor: Tensor) -> Iterator[Task]:
         """Check a tensor that no job reads exactly once, by reading it for that purpose.
 

@@ -13,6 +13,9 @@ from lightconv.errors import OutputError
 from lightconv.storage.disk import DiskFile, unwritable
 from lightconv.writer.header import Shard
 
+_LONGEST_HEADER_TO_TRY = 2 << 20
+"""About 20,000 tensors. The library takes ten times a header's size in memory to parse it."""
+
 
 @contextmanager
 def staged_shard(path: Path, shard: Shard, label: Path) -> Iterator[DiskFile]:
@@ -21,7 +24,8 @@ def staged_shard(path: Path, shard: Shard, label: Path) -> Iterator[DiskFile]:
         file.write([0], memoryview(shard.header))
         yield file
         file.sync()
-    _open_as_users_will(path, label)
+    if len(shard.header) <= _LONGEST_HEADER_TO_TRY:
+        _open_as_users_will(path, label)
 
 
 def stage_side_file(path: Path, content: bytes, label: Path) -> None:
