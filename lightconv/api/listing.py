@@ -135,7 +135,7 @@ def _states(catalog: Catalog) -> dict[str, str]:
     states = training_state.find(catalog.tensors, catalog.object_graph)
     for name, tensor in catalog.tensors.items():
         if not tensor.dtype.is_numeric:
-            states[name] = "not a number"
+            states[name] = tensor.dtype.name
         elif tensor.is_operand:
             states[name] = "operation constant"
     return states

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,3 +81,13 @@ def test_load_is_the_whole_port(checkpoint, dtype):
     model.to(dtype).load_state_dict(state)
     assert torch.equal(model.fc.weight, torch.from_numpy(tensors["fc/kernel"].T).to(dtype))
     assert torch.equal(model.head.weight, torch.from_numpy(tensors["words/embeddings"]).to(dtype))
+
+
+def test_the_readme_loads_into_a_model(monkeypatch):
+    root = Path(__file__).parents[2]
+    monkeypatch.chdir(root)
+    example = (root / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
+    exec(example, names := {})
+    with lightconv.open("examples/stripes") as checkpoint:
+        kernel = checkpoint["hidden/kernel"].numpy()
+    assert np.array_equal(names["model"].hidden.weight.detach(), kernel.T)
