@@ -44,8 +44,7 @@ def load_recipe(recipe: arguments.PathLike | None) -> Recipe | None:
     """Return the recipe of this name or path, or None for `auto`."""
     if recipe is None:
         return None
-    if not isinstance(recipe, str | os.PathLike):
-        raise arguments.wrong_type(recipe, "--recipe", "a name or a path")
+    arguments.path(recipe, "--recipe")
     return None if recipe == "auto" else library.load(recipe)
 
 
@@ -65,7 +64,9 @@ def plan_source(
     shard is a notice and not an error. With `like`, the outputs must be that model's.
     """
     wanted = [*side_files, *library.files_for_planning(recipe)]
-    found, catalog = read_source(source, scratch, side_files=wanted)
+    found, catalog = read_source(
+        source, scratch, side_files=wanted, entry_points=library.entry_points(recipe)
+    )
     if needs_data:
         catalog.require_data()
     plan = build(catalog, recipe, settings)
