@@ -16,6 +16,7 @@ from lightconv.formats import (
     safetensors,
     task,
     tensorflow,
+    tfjs,
     tflite,
     zip_checks,
 )
@@ -37,6 +38,7 @@ FORMATS = [
     pytorch.FORMAT,
     pytorch.INDEX,
     npz.FORMAT,
+    tfjs.FORMAT,
     task.FORMAT,
 ]
 

@@ -12,7 +12,7 @@ from lightconv.core import limits
 from lightconv.core.blob import chunks
 from lightconv.core.dtypes import BY_NAME, FLOAT16, DType
 from lightconv.core.layout import Shape
-from lightconv.core.quantization import HalfPrecision, Quantization, ZeroPoint
+from lightconv.core.quantization import HalfPrecision, Quantization, Unknown, ZeroPoint
 from lightconv.core.tensor import Span, Stream, Tensor, checked_shape, whole
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
@@ -114,8 +114,8 @@ def _quantization(record: Table, dtype: DType, shape: Shape) -> Quantization | N
     parameters = record.table(TensorField.QUANTIZATION)
     if parameters is None or "int" not in dtype.name:
         return None
-    if parameters.integer(QuantizationField.DETAILS_TYPE, "B"):
-        return ZeroPoint(scales=(), zero_points=())  # Blockwise: --dequantize refuses it.
+    if details := parameters.integer(QuantizationField.DETAILS_TYPE, "B"):
+        return Unknown(scheme=schema.QUANTIZATION_DETAILS.get(details, "unknown"))
 
     scales = array("f", parameters.content(QuantizationField.SCALE, "f"))
     zero_points = array("q", parameters.content(QuantizationField.ZERO_POINT, "q"))

@@ -17,6 +17,9 @@ from lightconv.formats.tflite.schema import (
     TensorField,
 )
 
+Place = tuple[int, int]
+"""The number of a subgraph, and the index of a tensor in it."""
+
 ABSENT = -1
 """The index of an optional input that is left out."""
 
@@ -56,7 +59,8 @@ def operator_kind(code: Table) -> str:
 class Graph:
     """One subgraph. Its tensors go by their indexes."""
 
-    def __init__(self, record: Table, kinds: Sequence[str]) -> None:
+    def __init__(self, number: int, record: Table, kinds: Sequence[str]) -> None:
+        self.number = number
         self._file = record.file
         self.tensors = list(record.tables(SubgraphField.TENSORS))
         self.operators: list[Operator] = []

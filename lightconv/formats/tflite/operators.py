@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 
 from lightconv.core.layout import Shape
 from lightconv.core.role import Role, Use
 from lightconv.core.tensor import Tensor
-from lightconv.formats.tflite.graph import ABSENT, Graph, Operator
+from lightconv.formats.operators.layers import Reading
+from lightconv.formats.tflite.graph import ABSENT, Graph, Operator, Place
 from lightconv.formats.tflite.schema import PADDINGS, OperatorField
 
 
@@ -88,25 +89,12 @@ _LSTM_INPUTS = (
 """What a fused LSTM reads after its data."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """The weights of one operator, which make up a layer."""
-
-    operator: Operator
-    roles: Mapping[int, Role]
-    """By tensor index, the main weight first. They have no layer yet."""
-    settings: Mapping[str, object] = field(default_factory=dict)
-    flattened: Shape | None = None
-
-    @property
-    def use(self) -> Use | None:
-        return next(iter(self.roles.values())).use
-
-
-def reading(graph: Graph, operator: Operator, constants: Mapping[int, Tensor]) -> Reading | None:
+def reading(
+    graph: Graph, operator: Operator, constants: Mapping[int, Tensor]
+) -> Reading[Place] | None:
     """What `operator` tells of its constants, or None if it reads no weight in a known layout."""
     if operator.kind.endswith("LSTM") and len(operator.inputs) > len(_LSTM_INPUTS):
-        return _lstm(operator, constants)
+        return _lstm(graph, operator, constants)
     signature = _SIGNATURES.get(operator.kind)
     if signature is None or _has_other_layout(operator):
         return None
@@ -128,8 +116,10 @@ def reading(graph: Graph, operator: Operator, constants: Mapping[int, Tensor]) -
 
     is_dense = operator.kind == "FULLY_CONNECTED"
     return Reading(
-        operator=operator,
-        roles=roles,
+        operator=operator.kind,
+        use=signature.use,
+        roles={(graph.number, index): role for index, role in roles.items()},
+        result_name=graph.name(operator.output),
         settings=_window(operator, signature),
         flattened=_feature_map(graph, operator, inputs=weight.shape[1]) if is_dense else None,
     )
@@ -191,12 +181,14 @@ def _feature_map(graph: Graph, dense: Operator, inputs: int) -> Shape | None:
     return shape if is_whole and shape[-1] != inputs else None
 
 
-def _lstm(operator: Operator, constants: Mapping[int, Tensor]) -> Reading | None:
+def _lstm(
+    graph: Graph, operator: Operator, constants: Mapping[int, Tensor]
+) -> Reading[Place] | None:
     roles = {}
     for index, part in zip(operator.inputs[1:], _LSTM_INPUTS, strict=False):
         if index in constants:
             is_matrix = len(constants[index].shape) == 2
-            roles[index] = Role(
+            roles[graph.number, index] = Role(
                 part=part, use=Use.DENSE if is_matrix else None, outputs_first=is_matrix
             )
-    return Reading(operator=operator, roles=roles) if roles else None
+    return Reading(operator="LSTM", use=None, roles=roles, result_name=graph.name(operator.output))

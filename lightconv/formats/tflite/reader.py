@@ -3,47 +3,54 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from lightconv.core import limits
 from lightconv.core.blob import Readable
 from lightconv.core.catalog import Catalog
-from lightconv.formats.tflite import roles
+from lightconv.core.role import Role
+from lightconv.core.tensor import Tensor
+from lightconv.formats.operators import layers
 from lightconv.formats.tflite.constants import Constants
 from lightconv.formats.tflite.flatbuffer import FlatBuffer
-from lightconv.formats.tflite.graph import Graph, operator_kind
-from lightconv.formats.tflite.roles import Subgraph
+from lightconv.formats.tflite.graph import Graph, Place, operator_kind
+from lightconv.formats.tflite.operands import is_operand
+from lightconv.formats.tflite.operators import reading
 from lightconv.formats.tflite.schema import ModelField
 from lightconv.locate.source import Source
+
+_UNEXPLAINED = Role(outputs_first=True)
+"""The converter moves a kernel's axes and keeps its name, so the name must not decide a layout."""
 
 
 def read(source: Source) -> Catalog:
     """List each tensor that has data, with its role. None of that data is read."""
-    file = source.main
-    with file.open() as handle:
-        subgraphs = list(_subgraphs(handle))
-        roles_by_place = roles.roles(subgraphs)
+    tensors: dict[Place, Tensor] = {}
+    readings: list[layers.Reading[Place]] = []
+    with source.main.open() as handle:
+        for graph, constants in _subgraphs(handle):
+            tensors.update(_in_reading_order(graph, constants))
+            found = (reading(graph, operator, constants) for operator in graph.operators)
+            readings += filter(None, found)
+    stored_names = {place: tensor.name for place, tensor in tensors.items()}
+    roles = layers.roles(readings, stored_names, has_batch_norms=False)
 
     catalog = Catalog("tflite", source.label)
-    namesakes = Counter(
-        tensor.name for subgraph in subgraphs for tensor in subgraph.constants.values()
-    )
-    for subgraph in subgraphs:
-        operands = set(roles.operands(subgraph))
-        for index in _reading_order(subgraph):
-            tensor = subgraph.constants[index]
-            if not tensor.name or namesakes[tensor.name] > 1:
-                tensor = tensor._replace(name=f"{tensor.name}#{subgraph.number}.{index}")
-            if role := roles_by_place.get((subgraph.number, index)):
-                tensor = tensor._replace(role=role, aliases=(roles.full_name(role),))
-            elif index in operands:
-                tensor = tensor._replace(is_operand=True)
-            catalog.add(tensor, file)
+    namesakes = Counter(stored_names.values())
+    for (number, index), tensor in tensors.items():
+        if not tensor.name or namesakes[tensor.name] > 1:
+            tensor = tensor._replace(name=f"{tensor.name}#{number}.{index}")
+        if role := roles.get((number, index)):
+            tensor = tensor._replace(role=role, aliases=(layers.full_name(role),), is_operand=False)
+        elif len(tensor.shape) > 1 and not tensor.is_operand:
+            tensor = tensor._replace(role=_UNEXPLAINED)
+        catalog.add(tensor, source.main)
     catalog.order = list(catalog.tensors)
     return catalog
 
 
-def _subgraphs(handle: Readable) -> Iterator[Subgraph]:
+def _subgraphs(handle: Readable) -> Iterator[tuple[Graph, dict[int, Tensor]]]:
+    """Each subgraph, with its constants by index and under their stored names."""
     flatbuffer = FlatBuffer(handle)
     model = flatbuffer.root()
     kinds = [operator_kind(code) for code in model.tables(ModelField.OPERATOR_CODES)]
@@ -53,16 +60,19 @@ def _subgraphs(handle: Readable) -> Iterator[Subgraph]:
 
     tensors = 0
     for number, record in enumerate(model.tables(ModelField.SUBGRAPHS)):
-        graph = Graph(record, kinds)
+        graph = Graph(number, record, kinds)
         tensors += len(graph.tensors)
         limits.TENSORS.check(tensors, handle.file.label)
         found = enumerate(map(constants.tensor, graph.tensors))
-        by_index = {index: tensor for index, tensor in found if tensor}
-        yield Subgraph(number=number, graph=graph, constants=by_index)
+        yield graph, {index: tensor for index, tensor in found if tensor}
 
 
-def _reading_order(subgraph: Subgraph) -> list[int]:
-    """The indexes of its constants. Those that no operator reads come last."""
-    read = [index for operator in subgraph.graph.operators for index in operator.inputs]
-    ordered = dict.fromkeys([*read, *subgraph.constants])
-    return [index for index in ordered if index in subgraph.constants]
+def _in_reading_order(graph: Graph, constants: Mapping[int, Tensor]) -> dict[Place, Tensor]:
+    """The constants, with the operands marked. Those that no operator reads come last."""
+    inputs = [index for operator in graph.operators for index in operator.inputs]
+    ordered = {}
+    for index in dict.fromkeys([*inputs, *constants]):
+        if tensor := constants.get(index):
+            is_only_operand = is_operand(tensor, index, graph.readers.get(index, []))
+            ordered[graph.number, index] = tensor._replace(is_operand=is_only_operand)
+    return ordered

@@ -106,7 +106,7 @@ def test_blockwise_quantization_is_written_as_stored_and_never_guessed(
 ):
     stored = values((2, 64), "i1")
     model.subgraph().constant("w", stored, quantization={4: scalar("B", 2), 5: {}})
-    assert "cannot be dequantized" in refused(model.write(path), "--dequantize")
+    assert "blockwise" in refused(model.write(path), "--dequantize")
     assert_same(convert(path), {"w": stored})
 
 

@@ -1,8 +1,8 @@
 """What to call the layer of each operator.
 
-A TFLite file has no layers. Its converter names a tensor after every TensorFlow operation that
-went into it, as in `net/relu/Relu;net/norm/FusedBatchNormV3;net/stem/Conv2D`, or else just numbers
-it, as in `arith.constant7`. The layer is the scope of the operation that the operator stands for.
+Converters name a tensor after the TensorFlow operations that went into it, as in
+`net/relu/Relu;net/norm/FusedBatchNormV3;net/stem/Conv2D`, or else just number it, as in
+`arith.constant7`. The layer is the scope of the operation that the operator stands for.
 """
 
 from __future__ import annotations
@@ -10,14 +10,15 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from lightconv.core.role import Use
 
 _OPERATIONS = {
-    Use.CONVOLUTION: r"Conv[23]D|conv1d|convolution|separable_conv2d",
-    Use.DEPTHWISE: r"(?:separable_conv2d/)?depthwise|DepthwiseConv2dNative",
+    Use.CONVOLUTION: r"Conv[123]D|conv1d|convolution|separable_conv2d",
+    Use.DEPTHWISE: r"depthwise|DepthwiseConv2dNative",
     Use.TRANSPOSED_CONVOLUTION: r"conv(?:[123]d)?_transpose|Conv[23]DBackpropInput\w*",
-    Use.DENSE: r"(?:Tensordot/)?MatMul|Tensordot|(?:einsum/)?Einsum",
+    Use.DENSE: r"MatMul|Tensordot|Einsum",
     Use.TABLE: r"embedding_lookup|Gather(?:V2)?|ResourceGather",
     Use.SLOPE: r"add|Neg|Relu|mul",
     Use.SCALE: r"FusedBatchNorm(?:V[23])?|batchnorm/mul",
@@ -25,35 +26,50 @@ _OPERATIONS = {
 }
 # The converter appends digits to a name that is taken.
 _SCOPE_OF = {
-    use: re.compile(rf"(.+?)/({operation})(?:_?\d+)?(?:_dequantize|/.*)?")
+    use: re.compile(rf"(.+)/({operation})(?:_?\d+)?(?:_dequantize|_weights|/ExpandDims\w*)?")
     for use, operation in _OPERATIONS.items()
 }
+_SEPARABLE = "separable_conv2d"
+_VARIABLE = re.compile(r"([^;]+)/(?:kernel|(?:depthwise_)?weights(?:_quant)?|embeddings|gamma)")
 _PLUMBING = re.compile(
     r"(?:Stateful)?PartitionedCall(?:_\d+)?|ReadVariableOp\w*|resource\w*|read|FakeQuant\w+|transpose"
 )
 
 
-def by_operation(use: Use | None, weight_name: str, result_name: str) -> str:
-    """The scope of the operation that gave a weight this use, or an empty string.
+@dataclass(frozen=True, kw_only=True)
+class Clues:
+    """The stored names around one operator."""
+
+    use: Use | None
+    weights: Sequence[str]
+    """The main one first."""
+    result: str
+
+
+def layer_name(clues: Clues) -> str:
+    """The best name that the clues give, or an empty string."""
+    if variable := _VARIABLE.fullmatch(_without_plumbing(clues.weights[0])):
+        return variable[1]
+    return by_operation(clues) or _by_scope([*clues.weights, clues.result])
+
+
+def by_operation(clues: Clues) -> str:
+    """The scope of the operation that gave the main weight its use, or an empty string.
 
     Equal constants are merged, so a name can list operations of other layers too. An operator's own
     comes first in the name of its weight, and last in that of its result.
     """
-    if use not in _SCOPE_OF:
+    if clues.use not in _SCOPE_OF:
         return ""
-    for name in [*weight_name.split(";"), *reversed(result_name.split(";"))]:
-        if found := _SCOPE_OF[use].fullmatch(_without_plumbing(name)):
+    for name in [*clues.weights[0].split(";"), *reversed(clues.result.split(";"))]:
+        if found := _SCOPE_OF[clues.use].fullmatch(_without_plumbing(name)):
             scope, operation = found.groups()
-            if operation.startswith("separable_conv2d"):
-                return f"{scope}/{'depthwise' if use is Use.DEPTHWISE else 'pointwise'}"
-            return scope
+            if operation == _SEPARABLE:
+                return f"{scope}/pointwise"
+            if operation == "depthwise" and scope.endswith(f"/{_SEPARABLE}"):
+                return f"{scope.removesuffix(_SEPARABLE)}depthwise"
+            return scope.removesuffix("/Tensordot").removesuffix("/einsum")
     return ""
-
-
-def by_scope(tensor_names: Iterable[str]) -> str:
-    """The first scope that any of these names has, such as `conv2d` in `conv2d/Kernel`."""
-    scopes = (_without_plumbing(name.split(";")[0]).rpartition("/")[0] for name in tensor_names)
-    return next(filter(None, scopes), "")
 
 
 def without_model(names: Sequence[str]) -> list[str]:
@@ -79,6 +95,12 @@ def distinct(names: Sequence[str]) -> list[str]:
         taken.add(numbered)
         result.append(numbered)
     return result
+
+
+def _by_scope(tensor_names: Iterable[str]) -> str:
+    """The first scope that any of these names has, such as `conv2d` in `conv2d/Kernel`."""
+    scopes = (_without_plumbing(name.split(";")[0]).rpartition("/")[0] for name in tensor_names)
+    return next(filter(None, scopes), "")
 
 
 def _without_plumbing(name: str) -> str:

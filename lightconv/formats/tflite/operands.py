@@ -1,0 +1,34 @@
+"""Telling a model's weights from its operands. Whatever is not surely an operand is a weight."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from math import prod
+
+from lightconv.core.tensor import Tensor
+from lightconv.formats.tflite.graph import Operator
+
+_INDEX_DTYPES = ("int32", "int64", "bool")
+_KEEPS_DATA = ("HASHTABLE_IMPORT", "ASSIGN_VARIABLE", "EMBEDDING_LOOKUP")
+_TAKES_SETTINGS = {"PADV2", "FILL", "RANGE", "ONE_HOT"}
+_TAKES_SETTINGS |= {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
+# What TensorFlow calls a number in the code, such as the 2 in `x * 2`.
+_LITERAL = re.compile(r"(?:^|/)(?:x|y|Const|constant_values)(?:_?\d+)?$")
+
+
+def is_operand(tensor: Tensor, index: int, readers: Sequence[Operator]) -> bool:
+    """Whether the constant with this index is only a shape, an axis, a padding or a literal."""
+    if not readers or any(_keeps_as_data(reader, index) for reader in readers):
+        return False
+    if tensor.dtype.name in _INDEX_DTYPES and tensor.quantization is None:
+        return True
+    is_setting = all(reader.kind in _TAKES_SETTINGS for reader in readers)
+    is_literal = any(map(_LITERAL.search, tensor.name.split(";")))
+    return prod(tensor.shape) == 1 and (is_setting or is_literal)
+
+
+def _keeps_as_data(reader: Operator, index: int) -> bool:
+    if reader.kind in ("GATHER", "GATHER_ND"):
+        return reader.input(0) == index
+    return reader.kind in _KEEPS_DATA

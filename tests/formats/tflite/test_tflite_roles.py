@@ -1,0 +1,202 @@
+"""What `weights` and `torch` make of the constants that TFLite's operators read."""
+
+import numpy as np
+import pytest
+from support.arrays import assert_same, values
+from support.tflite_files import Model, int32s, quantization, scalar, sparse
+
+import lightconv
+
+KERNEL, BIAS = values((4, 3, 2, 5)), values(4, seed=1)
+MATRIX = values((4, 6))
+STRIDES = {1: scalar("i", 3), 2: scalar("i", 2)}
+
+
+@pytest.fixture
+def graph():
+    return Model().subgraph()
+
+
+@pytest.fixture
+def saved(graph, tmp_path):
+    return lambda: graph.model.write(tmp_path / "model.tflite")
+
+
+@pytest.fixture
+def twin(saved, convert):
+    return lambda **settings: convert(saved(), recipe="torch", **settings)
+
+
+def layer(graph, kind, kernel, bias=None, *, data=None, **settings):
+    """An operator whose weights have the meaningless names that today's converter gives."""
+    weights = [array for array in (kernel, bias) if array is not None]
+    indexes = [graph.constant(f"arith.constant{len(graph.tensors)}", array) for array in weights]
+    return graph.apply(kind, graph.value() if data is None else data, *indexes, **settings)
+
+
+@pytest.mark.parametrize("has_new_codes", [False, True])
+def test_each_operator_gives_its_layout(graph, twin, has_new_codes):
+    graph.model.has_new_codes = has_new_codes
+    depthwise, slope = values((1, 3, 2, 6)), values((1, 1, 6))
+    layer(graph, "CONV_2D", KERNEL, BIAS)
+    layer(graph, "DEPTHWISE_CONV_2D", depthwise)
+    layer(graph, "PRELU", slope)
+    layer(graph, "FULLY_CONNECTED", MATRIX, BIAS)
+    layer(graph, "BATCH_MATMUL", MATRIX)
+    layer(graph, "BATCH_MATMUL", MATRIX, options={1: scalar("B", 1)})
+    layer(graph, "EMBEDDING_LOOKUP", MATRIX)
+    expected = {
+        "conv.weight": KERNEL.transpose(0, 3, 1, 2),
+        "conv.bias": BIAS,
+        "depthwise_conv.weight": depthwise.transpose(3, 0, 1, 2),
+        "prelu.weight": slope.ravel(),
+        "dense.weight": MATRIX,
+        "dense.bias": BIAS,
+        "dense_1.weight": MATRIX.T,
+        "dense_2.weight": MATRIX,
+        "embedding.weight": MATRIX,
+    }
+    assert_same(twin(), expected)
+
+
+def test_an_operator_past_the_old_fields_range_is_known(graph, twin):
+    kernel = values((2, 3, 4, 5, 6))
+    layer(graph, "CONV_3D", kernel)
+    assert_same(twin(), {"conv.weight": kernel.transpose(4, 3, 0, 1, 2)})
+
+
+def test_both_transposed_convolutions_have_their_inputs_first(graph, twin, convert):
+    size = graph.constant("size", int32s([1, 8, 8, 4]))
+    kernel, bias = graph.constant("up/Kernel", KERNEL), graph.constant("up/Bias", BIAS)
+    graph.apply("TRANSPOSE_CONV", size, kernel, graph.value(), bias, options=STRIDES)
+    options = int32s([1, 3, 2]).view("u1")
+    layer(graph, "Convolution2DTransposeBias", KERNEL, BIAS, name="mask/Out", custom=options)
+    expected = {f"{name}.weight": KERNEL.transpose(3, 0, 1, 2) for name in ("up", "mask")}
+    assert_same(twin(), expected | {"up.bias": BIAS, "mask.bias": BIAS})
+    assert "'up', 'mask' needs stride=(2, 3)" in convert.notices
+
+
+def test_a_role_reaches_through_densify_and_dequantize(graph, twin):
+    dense = np.maximum(KERNEL, 0).astype("f2")
+    stored, sparsity = sparse(dense, compressed=[3])
+    kernel = graph.constant("stem/Kernel", stored, shape=dense.shape, sparsity=sparsity)
+    graph.apply("CONV_2D", graph.value(), graph.apply("DEQUANTIZE", graph.apply("DENSIFY", kernel)))
+    assert_same(twin(dequantize=True), {"stem.weight": dense.astype("f4").transpose(0, 3, 1, 2)})
+
+
+@pytest.mark.parametrize(
+    ("kind", "weight", "result", "name"),
+    [
+        ("CONV_2D", "stem/Kernel", "stem", "stem"),
+        ("CONV_2D", "stem/Conv2D", "relu/Relu;other/Conv2D;stem/Conv2D1", "stem"),
+        ("CONV_2D", "c", "relu/Relu;other/Conv2D;stem/convolution", "stem"),
+        ("CONV_2D", "stem/weights_quant/FakeQuantWithMinMaxVars", "x/stem/Conv2D", "stem"),
+        ("CONV_2D", "net/conv1d/conv1d/ExpandDims_1", "", "net.conv1d"),
+        ("CONV_2D", "sep/separable_conv2d", "", "sep.pointwise"),
+        ("DEPTHWISE_CONV_2D", "sep/separable_conv2d/depthwise", "", "sep.depthwise"),
+        ("DEPTHWISE_CONV_2D", "bn/FusedBatchNormV3;mix/depthwise;other/depthwise", "", "mix"),
+    ],
+)
+def test_a_layer_is_named_after_its_operation(graph, twin, kind, weight, result, name):
+    graph.apply(kind, graph.value(), graph.constant(weight, KERNEL[:1]), name=result)
+    assert list(twin()) == [f"{name}.weight"]
+
+
+def test_the_models_own_name_is_left_out(graph, twin):
+    for name in ("net/first/MatMul", "net/head/last/Tensordot/MatMul"):
+        layer(graph, "FULLY_CONNECTED", MATRIX, name=name)
+    assert sorted(twin()) == ["first.weight", "head.last.weight"]
+
+
+def test_a_vector_that_is_added_next_is_the_bias(graph, twin):
+    product = layer(graph, "FULLY_CONNECTED", MATRIX, shape=(1, 4), name="fc/MatMul")
+    layer(graph, "ADD", BIAS, data=product)
+    scaled = layer(graph, "MUL", BIAS, shape=(1, 4), name="norm/batchnorm/mul_1")
+    layer(graph, "ADD", BIAS, data=scaled)
+    assert sorted(twin()) == ["fc.bias", "fc.weight", "norm.bias", "norm.weight"]
+
+
+def test_a_vector_that_is_added_after_an_activation_is_no_bias_of_the_layer(graph, twin):
+    relu = {0: scalar("b", 1)}
+    product = layer(graph, "FULLY_CONNECTED", MATRIX, shape=(1, 4), options=relu)
+    layer(graph, "ADD", BIAS, data=product)
+    assert sorted(twin()) == ["add.bias", "dense.weight"]
+
+
+def test_a_tied_table_stays_a_table(graph, twin):
+    table = graph.constant("words", MATRIX)
+    graph.apply("BATCH_MATMUL", graph.value(), table)
+    graph.apply("GATHER", table, graph.value())
+    assert_same(twin(), {"embedding.weight": MATRIX})
+
+
+def test_a_fused_lstm_keeps_its_gates_apart(graph, twin):
+    inputs = [-1] * 20
+    inputs[2], inputs[13] = graph.constant("a", MATRIX), graph.constant("b", BIAS)
+    graph.apply("UNIDIRECTIONAL_SEQUENCE_LSTM", *inputs)
+    assert_same(twin(), {"lstm.input_to_forget_weights": MATRIX, "lstm.forget_gate_bias": BIAS})
+
+
+def test_shuffled_weights_are_given_no_layout(graph, saved, refused):
+    shuffled = {1: scalar("b", 1)}
+    graph.apply("FULLY_CONNECTED", -1, graph.constant("fc/weights", MATRIX), options=shuffled)
+    assert "fc/weights" in refused(saved(), "--recipe", "torch")
+
+
+def test_a_flattened_feature_map_can_be_reordered(graph, twin):
+    flat = graph.apply("RESHAPE", graph.value(shape=(1, 2, 1, 3)))
+    layer(graph, "FULLY_CONNECTED", MATRIX, data=flat)
+    expected = MATRIX.reshape(4, 2, 3).transpose(0, 2, 1).reshape(4, 6)
+    assert_same(twin(options={"flatten": "channels_first"}), {"dense.weight": expected})
+
+
+def test_only_operands_are_dropped(graph, saved, convert):
+    graph.apply("PAD", graph.value(), graph.constant("paddings", int32s([[0, 1]])))
+    graph.apply("MUL", graph.value(), graph.constant("scaling/mul/y", values(())))
+    graph.apply("MUL", graph.value(), graph.constant("temperature", values(())))
+    graph.apply("GATHER", graph.constant("token_ids", int32s([4, 5])), graph.value())
+    assert sorted(convert(saved(), recipe="weights")) == ["temperature", "token_ids"]
+
+
+def test_tensors_are_listed_as_operators_read_them(graph, saved):
+    unread, second, first = (graph.constant(name, MATRIX) for name in ("unread", "b", "a"))
+    widened = [graph.apply("DEQUANTIZE", index) for index in (unread, second, first)]
+    graph.apply("FULLY_CONNECTED", graph.apply("FULLY_CONNECTED", -1, widened[2]), widened[1])
+    with lightconv.open(saved()) as checkpoint:
+        assert list(checkpoint) == ["a", "b", "unread"]
+
+
+def test_torch_refuses_quantized_integers(graph, saved, refused):
+    kernel = graph.constant("w", values((4, 6), "i1"), quantization=quantization([0.5]))
+    graph.apply("FULLY_CONNECTED", graph.value(), kernel)
+    assert "--dequantize" in refused(saved(), "--recipe", "torch")
+
+
+@pytest.mark.parametrize(
+    ("result", "remark"),
+    [
+        ("bn/FusedBatchNormV3;stem/Conv2D", "A batch norm was folded into 'stem'"),
+        ("stem/Output", "Any that followed 'stem' was folded"),
+    ],
+)
+def test_torch_alone_tells_of_folded_batch_norms(graph, twin, saved, convert, result, remark):
+    layer(graph, "CONV_2D", KERNEL, BIAS, name=result)
+    twin()
+    assert remark in convert.notices
+    convert(saved(), recipe="raw")
+    assert "batch norm" not in convert.notices
+
+
+def test_names_may_show_that_no_batch_norm_was_folded(graph, twin, convert):
+    layer(graph, "CONV_2D", KERNEL, BIAS, name="stem/BiasAdd;stem/Conv2D")
+    twin()
+    assert "batch norm" not in convert.notices
+    assert "whatever the name suggests" not in convert.notices
+
+
+def test_a_bias_that_layers_share_is_reported(graph, twin, convert):
+    bias = graph.constant("zeros", np.zeros(4, "f4"))
+    for name in ("first", "second"):
+        graph.apply("CONV_2D", graph.value(), graph.constant(f"{name}/Conv2D", KERNEL), bias)
+    assert sorted(twin()) == ["first.bias", "first.weight", "second.weight"]
+    assert "'second' also needs 'first/bias'" in convert.notices
