@@ -47,10 +47,10 @@ class Conventions:
         if is_known_table or all(_rules_out(peers, best, rival) for rival in rivals):
             return chosen.operations, None
         if best in (AS_STORED, TABLE):
-            return chosen.operations, "its shape would also fit transposed"
+            return chosen.operations, "the matrix would also fit transposed"
         if len(layer.main.long_axes) == 2:
-            return chosen.operations, "its shape would also fit without transposing"
-        return chosen.operations, "its shape would also fit with the axes in another order"
+            return chosen.operations, "the matrix would also fit without transposing"
+        return chosen.operations, "the kernel would also fit with its axes in another order"
 
 
 def _kind(layer: Layer, target: Weight) -> Hashable:

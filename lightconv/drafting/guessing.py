@@ -42,6 +42,9 @@ class Guesser:
 
     def _settle_pool(self, pool: Pool, lead: float) -> list[Pool]:
         sources, targets = self._ours.sort(pool.sources), self._theirs.sort(pool.targets)
+        # A model may define its modules in any order, so words such as `stem` count for more.
+        depth = min(names.shared_depth(targets[0].path, other.path) for other in targets)
+        targets.sort(key=lambda target: names.usual_place(target.path[depth]))
         scores = {
             (sources[ours], targets[theirs]): self._score(sources[ours], targets[theirs])
             + 1 / (1 + abs(ours - theirs))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from itertools import pairwise, takewhile
 
 Path = tuple[str | int, ...]
@@ -155,12 +156,17 @@ def part_at_number(first: Path, second: Path) -> bool:
     return isinstance(first[depth], int) and isinstance(second[depth], int)
 
 
+@lru_cache(maxsize=4096)
+def usual_place(token: str | int) -> int:
+    """How early data tends to meet a layer with this word. Most words, and all numbers, tie."""
+    return _USUAL_PLACE.get(meaning_of(str(token)), _USUAL_PLACE["*"])
+
+
 def sort_key(path: Path) -> tuple[tuple[int, int, str], ...]:
     """Orders numbers by value, and words as data tends to flow through them."""
-    other = _USUAL_PLACE["*"]
     return tuple(
-        (other, token, "")
+        (usual_place(token), token, "")
         if isinstance(token, int)
-        else (_USUAL_PLACE.get(meaning_of(token), other), -1, token)
+        else (usual_place(token), -1, token)
         for token in path
     )

@@ -43,6 +43,7 @@ class Draft:
     """The stored names of the weights that no target takes. The recipe drops them."""
     unpaired_targets: list[str]
     rules: int
+    """How many `[[rule]]` tables the recipe has."""
     doubtful_rules: int
     notices: list[str]
 
@@ -126,9 +127,7 @@ def _write(
     book.add_drop(unused, _UNPAIRED)
     rules = fold(book.rules, [weight.name for weight in source.keys])
 
-    bodies = [rule.body for rule in rules]
-    bodies += [rule for definition in book.layers.values() for rule in definition]
-    doubtful = sum("doubt" in body for body in bodies)
+    doubtful = sum("doubt" in rule.body for rule in rules)
     recipe = text.render(
         preface=[*preface, _ON_DOUBT] if doubtful else preface,
         parent="torch" if source.has_layer_names else "weights",
@@ -150,7 +149,7 @@ def _write(
         pairs=pairs,
         unpaired_sources=[source.keys[weight] for weight in unused],
         unpaired_targets=unfilled,
-        rules=len(bodies),
+        rules=len(rules),
         doubtful_rules=doubtful,
         notices=notices,
     )

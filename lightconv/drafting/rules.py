@@ -60,17 +60,15 @@ class RuleBook:
                 for source, supplies in by_source.items()
                 if not any(supply.operands for supply in supplies)
             }
-        note = _note(port)
         if shared and len(shared) + len(constants) > 1:
-            self._add_layer(shared, constants, port.doubt, note)
+            self._add_layer(port, shared, constants)
             by_source = {key: value for key, value in by_source.items() if key not in shared}
             constants = []
         for source, supplies in by_source.items():
-            self.rules.append(
-                Rule(source.name, _writing(supplies, Name, Name, port.doubt), note=note)
-            )
+            body = _writing(supplies, Name, Name) | _doubt(port, supplies)
+            self.rules.append(Rule(source.name, body, note=_note(port)))
         for constant in constants:
-            body = _filling(constant, Name(constant.target.name), None, port.doubt)
+            body = _filling(constant, Name(constant.target.name)) | _doubt(port, [constant])
             self.rules.append(Rule("", body, leaves=()))
 
     def add_drop(self, weights: Sequence[Weight], reason: str) -> None:
@@ -78,11 +76,7 @@ class RuleBook:
         self.rules += [Rule(weight.name, {"drop": reason}) for weight in weights]
 
     def _add_layer(
-        self,
-        shared: Mapping[Weight, list[Supply]],
-        constants: list[Supply],
-        doubt: str | None,
-        note: str,
+        self, port: Port, shared: Mapping[Weight, list[Supply]], constants: list[Supply]
     ) -> None:
         written = [*(supply for group in shared.values() for supply in group), *constants]
         ours = _common_scope([weight.name for supply in written for weight in supply.sources])
@@ -100,15 +94,12 @@ class RuleBook:
             {"match": escape_pattern(leaves[source]), **_writing(supplies, spell, spell_source)}
             for source, supplies in shared.items()
         ]
-        definition += [
-            _filling(
-                constant, spell(constant.target.name), leaf_by_shape.get(constant.target.shape)
-            )
-            for constant in constants
-        ]
+        for constant in constants:
+            sibling = leaf_by_shape.get(constant.target.shape)
+            definition.append(_filling(constant, spell(constant.target.name), like=sibling))
         layer = self._name_layer(definition, _kind(written))
-        body = _with_doubt({"to": Name(theirs), "use": layer}, doubt)
-        self.rules.append(Rule(ours, body, tuple(leaves.values()), note))
+        body = {"to": Name(theirs), "use": layer} | _doubt(port, written)
+        self.rules.append(Rule(ours, body, tuple(leaves.values()), _note(port)))
 
     def _name_layer(self, definition: list[Body], kind: str) -> str:
         text = repr(definition)
@@ -142,9 +133,7 @@ def _common_scope(names: list[str]) -> str:
     return scope[0] if scope else ""
 
 
-def _writing(
-    supplies: list[Supply], spell: Spelling, spell_source: Spelling, doubt: str | None = None
-) -> Body:
+def _writing(supplies: list[Supply], spell: Spelling, spell_source: Spelling) -> Body:
     targets = []
     for supply in supplies:
         target: Body = {"to": spell(supply.target.name)}
@@ -154,21 +143,21 @@ def _writing(
         elif operations:
             target["ops"] = operations
         targets.append(target)
-    body = targets[0] if len(targets) == 1 else {"targets": targets}
-    return _with_doubt(body, doubt, *(supply.doubt for supply in supplies))
+    return targets[0] if len(targets) == 1 else {"targets": targets}
 
 
-def _filling(constant: Supply, to: str, like: str | None, doubt: str | None = None) -> Body:
+def _filling(constant: Supply, to: str, *, like: str | None = None) -> Body:
     fill: Body = {"value": constant.fill}
     fill |= {"like": like} if like else {"shape": list(constant.target.shape)}
     if constant.target.is_counter:
         fill["dtype"] = "int64"
-    return _with_doubt({"to": to, "fill": fill}, doubt, constant.doubt)
+    return {"to": to, "fill": fill}
 
 
-def _with_doubt(body: Body, *doubts: str | None) -> Body:
-    reasons = dict.fromkeys(filter(None, doubts))
-    return body | {"doubt": "; ".join(reasons)} if reasons else body
+def _doubt(port: Port, supplies: list[Supply]) -> Body:
+    """The mark for a rule that writes these supplies. It is empty if they are all sure."""
+    reasons = dict.fromkeys(filter(None, [port.doubt, *(supply.doubt for supply in supplies)]))
+    return {"doubt": "; ".join(reasons)} if reasons else {}
 
 
 def _with_names(value: Any, spell: Spelling) -> Any:

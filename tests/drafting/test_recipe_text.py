@@ -15,7 +15,7 @@ def test_blocks_share_rules_and_layers(drafted):
 
 
 def test_ten_times_the_blocks_need_no_more_rules(drafted):
-    assert drafted(*transformer(30)).draft.rules == 8
+    assert drafted(*transformer(30)).draft.rules == 4
 
 
 def test_a_series_that_changes_its_target_gets_ranges(drafted):
