@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import save_file
 from support.tf_models import bert_classifier, convert
 
 import lightconv
@@ -19,6 +22,15 @@ def test_the_tokenizer_is_carried_over_and_the_old_weights_are_not(tmp_path):
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert names == {"config.json", "model.safetensors", "source.spm"}
     assert (tmp_path / "out" / "source.spm").read_bytes() == b"pieces"
+
+
+def test_other_weights_in_the_folder_are_passed_over(tmp_path):
+    model = bert_classifier()
+    source = model.write(tmp_path / "saved")
+    save_file({"classifier.bias": np.zeros(3, np.float32)}, source / "model.safetensors")
+    assert_array_equal(
+        convert(source).tensors["classifier.bias"], model.variables["classifier/bias"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def _read_config(catalog: Catalog) -> Config:
     if catalog.format != "hdf5":
         raise SourceError(
             f"the recipe 'transformers' converts a tf_model.h5, and {catalog.label} has the format "
-            f"{catalog.format}. If the folder has a tf_model.h5 too, name that file as the source."
+            f"{catalog.format}. Give the folder that save_pretrained wrote, or use another recipe."
         )
     if "config.json" not in catalog.side_files:
         raise SourceError(
