@@ -26,16 +26,17 @@ _BIG_ENDIAN = 1
 
 def read(source: Source) -> Catalog:
     catalog = Catalog("bundle", source.label, has_checksums=True)
-    entries = _entries(source.main)
+    index = source.main
+    entries = _entries(index)
     _, header = next(entries, (b"", b""))
-    reader = _Reader(source, parse(proto.BundleHeader, header, source.main))
+    reader = _Reader(source, parse(proto.BundleHeader, header, index))
     # Keys are sorted, so all slices come before the tensors that they belong to.
     parts: dict[bytes, bytes] = {}
     for key, value in entries:
         if key.startswith(slices.MARKER) and b"\x00\x01" in key:
             parts[key] = value
         else:
-            catalog.add(reader.tensor(key, value, parts), source.main)
+            catalog.add(reader.tensor(key, value, parts), index)
     catalog.faults = reader.faults()
     catalog.object_graph = cache(partial(_object_graph, catalog))
     describe_lazily(catalog, source)
@@ -49,8 +50,9 @@ def _entries(index: Blob) -> Iterator[tuple[bytes, bytes]]:
             for key, value in table.entries(handle, block):
                 # Keys share their prefixes, so a small file can spell out very many bytes.
                 key_bytes += len(key)
-                limits.ALL_NAMES.check(key_bytes, index.label)
-                limits.TENSORS.check(count, index.label)
+                if key_bytes > limits.ALL_NAMES.most or count > limits.TENSORS.most:
+                    limits.ALL_NAMES.check(key_bytes, index.label)
+                    limits.TENSORS.check(count, index.label)
                 count += 1
                 yield key, value
 
@@ -65,13 +67,14 @@ class _Reader:
         self._shard_count = header.num_shards
         self._shards: dict[int, Blob] = {}
         self._shard_ends: dict[int, int] = {}
+        self._described: dict[tuple[int, bytes], tuple[DType, Shape, int]] = {}
 
     def tensor(self, key: bytes, value: bytes, parts: dict[bytes, bytes]) -> Tensor:
         index, name = self._index, decode_name(key)
         entry = parse(proto.BundleEntry, value, index)
-        dtype, shape = dtype_of(entry.dtype, name, index), shape_of(entry.shape, index)
+        dtype, shape, nbytes = self._describe(entry, name)
         if not entry.slices:
-            boxes: tuple[Box, ...] = whole(shape, self._payload(entry, name, dtype, shape))
+            boxes: tuple[Box, ...] = whole(shape, self._payload(entry, name, dtype, shape, nbytes))
             return Tensor(name, dtype, shape, boxes, self._big_endian)
         found = []
         for part in entry.slices:
@@ -82,12 +85,22 @@ class _Reader:
             piece = parse(proto.BundleEntry, stored, index)
             if piece.dtype != entry.dtype or shape_of(piece.shape, index) != sizes:
                 raise index.damaged(f"a slice of {quote(name)} has the wrong type or shape")
-            found.append(Box(start, sizes, self._payload(piece, name, dtype, sizes)))
+            payload = self._payload(piece, name, dtype, sizes, prod(sizes) * dtype.size)
+            found.append(Box(start, sizes, payload))
         slices.check_tiling(found, shape, name, index)
         return Tensor(name, dtype, shape, tuple(found), self._big_endian)
 
+    def _describe(self, entry: proto.BundleEntry, name: str) -> tuple[DType, Shape, int]:
+        """The dtype, the shape and the bytes that they take. A large model has few of these."""
+        key = entry.dtype, entry.shape.SerializeToString()
+        if key not in self._described:
+            dtype = dtype_of(entry.dtype, name, self._index)
+            shape = shape_of(entry.shape, self._index)
+            self._described[key] = dtype, shape, prod(shape) * dtype.size
+        return self._described[key]
+
     def _payload(
-        self, entry: proto.BundleEntry, name: str, dtype: DType, shape: Shape
+        self, entry: proto.BundleEntry, name: str, dtype: DType, shape: Shape, nbytes: int
     ) -> Span | Stream:
         shard, offset, size = entry.shard_id, entry.offset, entry.size
         if not 0 <= shard < self._shard_count or offset < 0 or size < 0:
@@ -96,13 +109,13 @@ class _Reader:
             self._shards[shard] = self._source.folder.deferred(self._shard_name(shard))
         if size and offset + size > self._shard_ends.get(shard, 0):
             self._shard_ends[shard] = offset + size
-        span = Span(self._shards[shard], offset, size, entry.crc32c)
         if not dtype.is_numeric:
+            span = Span(self._shards[shard], offset, size, entry.crc32c)
             decode = strings.variants if dtype.name == "variant" else strings.joined
             return partial(decode, span, name, prod(shape), self._big_endian)
-        if size != prod(shape) * dtype.size:
+        if size != nbytes:
             raise self._index.damaged(f"the size of {quote(name)} does not match its shape")
-        return span
+        return Span(self._shards[shard], offset, nbytes, entry.crc32c)
 
     def _shard_name(self, shard: int) -> str:
         return f"{self._source.stem}.data-{shard:05}-of-{self._shard_count:05}"

@@ -95,25 +95,12 @@ def load(handle: Handle, block: StoredBlock, limit: limits.Limit) -> Block:
 
 def walk(walker: Walker, block: Field) -> Iterator[tuple[bytes, Field]]:
     """Each key of a plain block, with where its value lies."""
-    file, at, key = walker.file, block.start, b""
-    end = block.end - _RESTART_SIZE
-    if end >= at:
-        end -= _RESTART_SIZE * int.from_bytes(walker.read(end, _RESTART_SIZE), "little")
-    if end < at:
-        raise file.damaged("a block is too short for its restart points")
+    at, end, key = block.start, _end_of_entries(walker, block), b""
     while at < end:
         header = walker.read(at, min(3 * MAX_VARINT, end - at))
-        try:
-            shared, used = varint(header, 0)
-            unshared, used = varint(header, used)
-            length, used = varint(header, used)
-        except IndexError:
-            raise file.damaged("an entry of a block does not parse") from None
-        value = at + used + unshared
-        if shared > len(key) or value + length > end:
-            raise file.damaged("an entry does not fit its block")
-        _KEY.check(shared + unshared, file.label)
+        shared, unshared, length, used = _entry(header, 0, end - at, key, walker.file)
         key = key[:shared] + walker.read(at + used, unshared)
+        value = at + used + unshared
         at = value + length
         yield key, message_at(value, at)
 
@@ -121,9 +108,46 @@ def walk(walker: Walker, block: Field) -> Iterator[tuple[bytes, Field]]:
 def entries(handle: Handle, block: StoredBlock) -> Iterator[tuple[bytes, bytes]]:
     """The keys and values of a block that holds only metadata."""
     content = load(handle, block, limits.METADATA)
-    walker = Walker(content)
-    for key, value in walk(walker, message_at(0, content.size)):
-        yield key, walker.read(value.start, value.length)
+    end = _end_of_entries(Walker(content), message_at(0, content.size))
+    data, at, key = content.read(0, end), 0, b""
+    while at < end:
+        shared, unshared, length, at = _entry(data, at, end, key, handle.file)
+        value = at + unshared
+        key = key[:shared] + data[at:value]
+        at = value + length
+        yield key, data[value:at]
+
+
+def _end_of_entries(walker: Walker, block: Field) -> int:
+    end = block.end - _RESTART_SIZE
+    if end >= block.start:
+        end -= _RESTART_SIZE * int.from_bytes(walker.read(end, _RESTART_SIZE), "little")
+    if end < block.start:
+        raise walker.file.damaged("a block is too short for its restart points")
+    return end
+
+
+def _entry(data: bytes, at: int, end: int, key: bytes, file: Blob) -> tuple[int, int, int, int]:
+    """The three lengths that begin an entry, and the position after them.
+
+    They are those of what its key shares with the `key` before it, of the rest of its key, and
+    of its value. The entry must stop by `end`.
+    """
+    try:
+        shared, unshared, length = data[at], data[at + 1], data[at + 2]
+        if shared | unshared | length < 0x80:  # As nearly always, each is one byte.
+            at += 3
+        else:
+            shared, at = varint(data, at)
+            unshared, at = varint(data, at)
+            length, at = varint(data, at)
+    except IndexError:
+        raise file.damaged("an entry of a block does not parse") from None
+    if shared > len(key) or at + unshared + length > end:
+        raise file.damaged("an entry does not fit its block")
+    if shared + unshared > _KEY.most:
+        _KEY.check(shared + unshared, file.label)
+    return shared, unshared, length, at
 
 
 def opened(handle: Handle, block: StoredBlock) -> tuple[Walker, Field]:
