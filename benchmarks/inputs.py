@@ -9,14 +9,15 @@ import numpy as np
 
 MiB = 1 << 20
 SIDE = 4096
+PERIOD = 1_000_003
 TFJS_SHARD = 4 * MiB
 random = np.random.default_rng(0)
 
 
 def weights(*shape):
-    values = random.standard_normal(shape, dtype=np.float32)
-    values *= 0.02
-    return values
+    """Drawing them all would take longer than the benchmark, so a prime number of them repeat."""
+    drawn = random.standard_normal(min(np.prod(shape), PERIOD), dtype=np.float32)
+    return np.resize(drawn * np.float32(0.02), shape)
 
 
 def square_matrices(size):
@@ -49,12 +50,8 @@ def kernels(size, path):
 
 
 def matrix(size, path):
-    import tensorflow as tf
-
     columns = round((size / 8) ** 0.5)
-    # Made inside TensorFlow, which would otherwise hold 8 GiB three times over.
-    values = tf.raw_ops.RandomStandardNormal(shape=[2 * columns, columns], dtype=tf.float32, seed=1)
-    save(path, ["table/kernel"], [values])
+    save(path, ["table/kernel"], [weights(2 * columns, columns)])
 
 
 def odd(size, path):
@@ -141,8 +138,11 @@ def hdf5(size, path):
 def keras(size, path):
     import keras
 
-    layers = [keras.layers.Dense(SIDE, use_bias=False) for _ in range(size // (64 * MiB))]
-    keras.Sequential([keras.Input([SIDE]), *layers]).save(path)
+    model = keras.Sequential([keras.Input([SIDE])])
+    for _, array in square_matrices(size):
+        model.add(keras.layers.Dense(SIDE, use_bias=False, kernel_initializer="zeros"))
+        model.layers[-1].set_weights([array])
+    model.save(path)
 
 
 def pytorch(size, path):

@@ -1,12 +1,13 @@
 """Measuring one whole process, and comparing what two of them wrote. Linux only."""
 
-import hashlib
 import json
 import os
 import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+
+from crc32c import crc32c
 
 MiB = 1 << 20
 
@@ -78,15 +79,15 @@ def set_cached(paths, cached):
 
 
 def contents(path):
-    """Each tensor's type, shape and digest, whatever their order in the file."""
+    """Each tensor's type, shape and checksum, whatever their order in the file."""
     with open(path, "rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         header.pop("__metadata__", None)
         found = {}
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             begin, end = entry["data_offsets"]
-            digest = hashlib.sha1()
+            digest = 0
             for at in range(begin, end, 4 * MiB):
-                digest.update(file.read(min(4 * MiB, end - at)))
-            found[name] = entry["dtype"], entry["shape"], digest.hexdigest()
+                digest = crc32c(file.read(min(4 * MiB, end - at)), digest)
+            found[name] = entry["dtype"], entry["shape"], digest
     return found

@@ -26,7 +26,7 @@ from lightconv.engine.workers import Task
 
 _WRITE_COST = 8
 """Of writing one run of a tile to the sink, in reads of one run."""
-_PLACING_COST = 1 / 4
+_PLACING_COST = 1 / 16
 """Likewise, of copying one run of a chunk into its tile."""
 _SHORT_READ = 16 * KiB
 """Runs below this length are not worth checksumming one by one."""

@@ -10,7 +10,7 @@ from lightconv.core.expression import cast
 from lightconv.core.text import count, examples
 from lightconv.errors import PlanError, SourceError
 from lightconv.families import library
-from lightconv.families.recognition import recognise
+from lightconv.families.recognition import recognise, suggest
 from lightconv.plan import chain, resemblance
 from lightconv.plan.explanation import explain
 from lightconv.plan.ledger import Ledger
@@ -23,7 +23,7 @@ from lightconv.recipes.mapper import Drop, Output, Weights
 from lightconv.recipes.model import Recipe
 
 _NO_FAMILY = (
-    "No model family fits, so tensors are written as stored (--recipe raw). Try "
+    "{reason}, so tensors are written as stored (--recipe raw). Try "
     "--recipe weights to drop training state, or --recipe torch for PyTorch's layouts."
 )
 
@@ -41,7 +41,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     if recipe is None:
         recipe = library.builtin(_fitting_family(catalog) or "raw")
         if recipe.keeps_unmatched:
-            notices.append(" ".join([_NO_FAMILY, *resemblance.near_families(catalog)]))
+            notices.append(_no_family_notice(catalog))
         else:
             notices += resemblance.better_families(catalog, recipe)
 
@@ -91,6 +91,14 @@ def _fitting_family(catalog: Catalog) -> str | None:
             "--recipe, and leave the rest out with --exclude or --unmatched drop."
         )
     return families[0] if families else None
+
+
+def _no_family_notice(catalog: Catalog) -> str:
+    could_be_asked_for = suggest(catalog)
+    reason = (
+        "`auto` applies no model family to this" if could_be_asked_for else "No model family fits"
+    )
+    return " ".join([_NO_FAMILY.format(reason=reason), *resemblance.near_families(catalog)])
 
 
 def _settle_unmatched(ledger: Ledger, weights: Weights) -> None:

@@ -46,7 +46,7 @@ def test_one_large_tensor_transposed_and_cast(tmp_path, out, matrix, name):
     ("flags", "most"),
     [
         ([], 64),
-        (["--recipe", "torch"], 80),
+        (["--recipe", "torch"], 72),
         (["--recipe", "torch", "--threads", "16"], 90),
         (["--recipe", "torch", "--max-memory", "4MiB"], 48),
     ],
@@ -60,6 +60,21 @@ def test_the_budget_holds(checkpoint, out, matrix, flags, most):
         assert peak <= most
 
 
+def test_matrices_joined_shifted_and_transposed(checkpoint, recipe, out, matrix):
+    bias = matrix[0, :3072]
+    parts = {"q": matrix[:, :1024], "k": matrix[:, 1024:2048], "v": matrix[:, 2048:3072]}
+    source = checkpoint({**parts, "bias": bias})
+    rules = recipe(
+        '[[rule]]\nmatch = "q"\nto = "qkv"\nops = [{ concat = { axis = 1, with = ["k", "v"] } }, '
+        '{ add = "bias" }, { permute = [1, 0] }]'
+    )
+    for words in ([source, out, "--recipe", rules], ["verify", source, out]):
+        done, peak, _ = process.measured(*words)
+        assert done.returncode == 0, done.stderr
+        assert peak <= 80
+    assert np.array_equal(load(out)["qkv"], (matrix[:, :3072] + bias).T)
+
+
 @pytest.mark.parametrize("cores", [1, 96])
 def test_more_cores_do_not_raise_memory(checkpoint, out, matrix, monkeypatch, cores):
     source = checkpoint({"e/kernel": matrix})
@@ -70,7 +85,7 @@ def test_more_cores_do_not_raise_memory(checkpoint, out, matrix, monkeypatch, co
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak <= 48 << 20
+    assert peak <= 32 << 20
 
 
 def test_an_archive_into_shards(tmp_path, out, matrix):
