@@ -28,6 +28,7 @@ _SHAPE = r"\[[\d,]*\]"
 _TENSOR_ROW = re.compile(
     rf"(?P<source>\S+) (?P<shape>{_SHAPE}) -> (?P<target>\S+) (?P<target_shape>{_SHAPE})"
     rf"(?: axes (?P<axes>{_SHAPE}))?(?: skip (?P<skip>\d+))?"
+    rf"(?: take (?P<take>{_SHAPE}))?"
 )
 _DROPPED_ROW = re.compile(rf"(?P<source>\S+) (?P<shape>{_SHAPE}) dropped")
 _SPLIT_ROW = re.compile(rf"(?P<source>\S+) (?P<shape>{_SHAPE}) split -> (?P<target>\S+)")
@@ -46,6 +47,7 @@ class Row:
     target_shape: tuple[int, ...] = ()
     axes: tuple[int, ...] | None = None
     skip: int = 0
+    take: tuple[int, ...] | None = None
     part: int | None = None
     constant: float = 1
 
@@ -55,6 +57,8 @@ class Row:
             return array[self.part]
         if self.axes:
             array = array.transpose(self.axes)
+        if self.take:
+            array = array[list(self.take)]
         return array[self.skip :].reshape(self.target_shape)
 
 
@@ -175,6 +179,7 @@ def _line_rows(line, blocks):
             target_shape=_numbers(match["target_shape"]),
             axes=_numbers(match["axes"]) if match["axes"] else None,
             skip=int(match["skip"] or 0),
+            take=_numbers(match["take"]) if match["take"] else None,
         )
         pairs = _pairs(match["source"], match["target"])
         return [replace(layout, source=source, target=target) for source, target in pairs]

@@ -31,14 +31,17 @@ def assemble(
             f"No vocabulary ({vocabulary_files}) is beside the checkpoint, so the folder has no "
             "tokenizer. AutoTokenizer may still load from it, and make every word unknown."
         )
-        return FolderFiles(files={"config.json": _json(config)}, notices=[notice, *facts.notices])
+        return FolderFiles(
+            files={"config.json": json_file(config)}, notices=[notice, *facts.notices]
+        )
     files = {
-        "config.json": _json(config | dict(tokenizer.token_ids)),
+        "config.json": json_file(config | dict(tokenizer.token_ids)),
         **tokenizer.files,
-        "tokenizer_config.json": _json(tokenizer.settings),
+        "tokenizer_config.json": json_file(tokenizer.settings),
     }
     return FolderFiles(files=files, notices=facts.notices)
 
 
-def _json(content: Config) -> bytes:
+def json_file(content: Config) -> bytes:
+    """The content of a config file, the same for the same settings."""
     return json.dumps(content, indent=2, sort_keys=True).encode() + b"\n"
