@@ -56,9 +56,12 @@ class Conventions:
 def _kind(layer: Layer, target: Weight) -> Hashable:
     """Kernels of one kind are presumed to be stored alike."""
     weight = layer.main
-    suffix = weight.leaf.rpartition("_")[2]
+    leaves = [leaf.rpartition("_")[2] for leaf in (weight.leaf, target.leaf)]
+    # A `w` with no bias may be a table, whatever the others of its name are.
+    is_bare = len(layer.weights) == 1 and weight.leaf != "kernel" and len(weight.shape) == 2
+    is_unexplained = is_bare and weight.layout is None
     ranks = len(weight.shape), len(target.shape)
-    return suffix, ranks, weight.layout, is_table(layer), target.leaf.rpartition("_")[2]
+    return *leaves, ranks, weight.layout, is_table(layer), is_unexplained
 
 
 def _count(fits: Counter[frozenset[str]], layout: str) -> int:

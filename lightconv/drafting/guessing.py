@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import product
 
 from lightconv.drafting import names
 from lightconv.drafting.layers import Layer
@@ -31,26 +32,32 @@ class Guesser:
             layer: place for line in _lines(self._theirs) for place, layer in enumerate(line)
         }
         self._expected_places = self._expect_places()
-        self._seen_with: dict[Hashable, Counter[Hashable]] = defaultdict(Counter)
-        for settled, partner in self._target_of.items():
-            for form in _forms(settled):
-                self._seen_with[form].update([None, *_forms(partner)])
+        self._times_seen = Counter(form for source in self._target_of for form in _forms(source))
+        self._seen_together = Counter(
+            forms
+            for source, target in self._target_of.items()
+            for forms in product(_forms(source), _forms(target))
+        )
 
     def settle(self, lead: float) -> list[Pool]:
         """Pair the layers that are each other's best choice, and ahead of the next by `lead`."""
         return split_open(self._pools, lambda pool: self._settle_pool(pool, lead))
 
-    def _settle_pool(self, pool: Pool, lead: float) -> list[Pool]:
+    def _score_pool(self, pool: Pool) -> dict[tuple[Layer, Layer], float]:
         sources, targets = self._ours.sort(pool.sources), self._theirs.sort(pool.targets)
         # A model may define its modules in any order, so words such as `stem` count for more.
         depth = min(names.shared_depth(targets[0].path, other.path) for other in targets)
         targets.sort(key=lambda target: names.usual_place(target.path[depth]))
-        scores = {
-            (sources[ours], targets[theirs]): self._score(sources[ours], targets[theirs])
-            + 1 / (1 + abs(ours - theirs))
-            for ours in range(len(sources))
-            for theirs in range(max(ours - _REACH, 0), min(ours + _REACH + 1, len(targets)))
-        }
+
+        scores = {}
+        for ours, source in enumerate(sources):
+            for theirs in range(max(ours - _REACH, 0), min(ours + _REACH + 1, len(targets))):
+                same_turn = 1 / (1 + abs(ours - theirs))
+                scores[source, targets[theirs]] = same_turn + self._score(source, targets[theirs])
+        return scores
+
+    def _settle_pool(self, pool: Pool, lead: float) -> list[Pool]:
+        scores = self._score_pool(pool)
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
         choices = defaultdict(list)
         for pair in ranked:
@@ -75,9 +82,10 @@ class Guesser:
 
     def _precedent(self, source: Layer, target: Layer) -> float:
         """How regularly settled sources with such a name went to targets with such a name."""
-        general, special = (self._seen_with[form] for form in _forms(source))
-        seen = special or general
-        return sum(seen[form] for form in _forms(target)) / (2 * seen[None] + 4)
+        general, special = _forms(source)
+        form = special if self._times_seen[special] else general
+        agreeing = sum(self._seen_together[form, theirs] for theirs in _forms(target)) / 2
+        return agreeing / (self._times_seen[form] + 2)  # One precedent is no rule yet.
 
     def _hosts_agree(self, source: Layer, target: Layer) -> float:
         """For two norms, 1 if the layers before them are a pair, and -1 if they cannot be."""
@@ -92,6 +100,7 @@ class Guesser:
         return partner is not None and names.module_of(partner.path) == names.module_of(target.path)
 
     def _nearness(self, source: Layer, target: Layer) -> float:
+        """How close the target is to where the source's settled neighbours would put it."""
         place = self._target_place[target]
         return sum(0.5 / (1 + abs(place - other)) for other in self._expected_places[source])
 

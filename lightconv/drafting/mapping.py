@@ -22,7 +22,7 @@ _RELATED_NETWORKS = 0.3
 
 
 @dataclass(frozen=True)
-class Mapping:
+class ModelMapping:
     """The ports in the target's order, and how well the two models fit."""
 
     ports: Sequence[Port]
@@ -42,7 +42,7 @@ class Mapping:
         return not self.ports or self.overlap.falls_below(_RELATED_NETWORKS)
 
 
-def map_models(source: Model, target: Model) -> Mapping:
+def map_models(source: Model, target: Model) -> ModelMapping:
     """Find a supply for every target weight that the source can fill."""
     source, target = fuse_like(source, target), fuse_like(target, source)
     supplies = _supply_pairs(pair_layers(source, target))
@@ -67,7 +67,7 @@ def map_models(source: Model, target: Model) -> Mapping:
             doubt = doubt or "only the shapes agree, and other layers have no partner"
         constants = _constants(pair.target, supplied, spare_sizes)
         ports.append(Port([*found, *constants], doubt, pair.rivals))
-    return Mapping(ports + strays, overlap)
+    return ModelMapping(ports + strays, overlap)
 
 
 def _supply_pairs(pairs: list[Pair]) -> dict[Pair, list[Supply]]:

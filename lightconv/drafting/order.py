@@ -60,7 +60,9 @@ def _places(layers: Sequence[Layer]) -> dict[Layer, int]:
     return {layer: place for place, layer in enumerate(layers)}
 
 
-def likeliest_orders(source: Model, target: Model, pools: list[Pool]) -> tuple[Order, Order]:
+def likeliest_orders(
+    our_orders: list[Order], their_orders: list[Order], pools: list[Pool]
+) -> tuple[Order, Order]:
     """The two orders that agree best when each pool is paired by them. Files win a tie."""
 
     def agreement(orders: tuple[Order, Order]) -> int:
@@ -76,7 +78,7 @@ def likeliest_orders(source: Model, target: Model, pools: list[Pool]) -> tuple[O
             if ours.compares(first, second)
         )
 
-    return max(product(reversed(orders_of(source)), reversed(orders_of(target))), key=agreement)
+    return max(product(reversed(our_orders), reversed(their_orders)), key=agreement)
 
 
 def by_order(pools: list[Pool], ours: Order, theirs: Order) -> list[Pool]:

@@ -13,7 +13,7 @@ clearest guesses first, and everything that follows from a guess is in doubt too
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -27,7 +27,10 @@ from lightconv.drafting.pools import Pool, pairs_in
 
 _LEADS = (1.0, 1.0, 0.5, 0.5, 0.25, 0.1, 0.0)
 """How far a guess must be ahead of its rivals, round by round. The last round takes any."""
-_MOST_RIVALS = 3
+_RIVALS = 3
+"""How many alternatives are kept from either side of a guess."""
+
+Clue = Callable[[list[Pool]], list[Pool]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,46 +47,46 @@ class Pair:
 def pair_layers(source: Model, target: Model) -> list[Pair]:
     """Pair as many layers as their sizes allow. The result is in the target's order."""
     hosts = hosts_of(source, target)
-    steps = (
-        [clues.by_words, clues.by_direction, clues.by_scopes]
-        + [
-            partial(by_order, ours=ours, theirs=theirs)
-            for ours, theirs in product(orders_of(source), orders_of(target))
-        ]
-        + [partial(clues.by_hosts, hosts=hosts)]
-    )
+    our_orders, their_orders = orders_of(source), orders_of(target)
+    firmest_first: list[Clue] = [clues.by_words, clues.by_direction, clues.by_scopes]
+    for ours, theirs in product(our_orders, their_orders):
+        firmest_first.append(partial(by_order, ours=ours, theirs=theirs))
+    firmest_first.append(partial(clues.by_hosts, hosts=hosts))
+    certain = _follow(firmest_first, clues.by_shape(source, target))
 
-    def follow_clues(pools: list[Pool]) -> list[Pool]:
-        """Use each clue only when the firmer ones before it have nothing to add."""
-        step = 0
-        while step < len(steps) and any(pool.is_open for pool in pools):
-            finer = steps[step](pools)
-            step = 0 if len(finer) > len(pools) else step + 1
-            pools = finer
-        return pools
-
-    certain = follow_clues(clues.by_shape(source, target))
-    pools = follow_clues(by_inner_number(certain, orders_of(source)[0], orders_of(target)[0]))
-    orders = likeliest_orders(source, target, pools)
+    pools = by_inner_number(certain, our_orders[0], their_orders[0])
+    if len(pools) > len(certain):
+        pools = _follow(firmest_first, pools)
+    orders = likeliest_orders(our_orders, their_orders, pools)
     for lead in _LEADS:
         if any(pool.is_open for pool in pools):
             pools = Guesser(pools, orders=orders, hosts=hosts).settle(lead)
 
-    source_of = {theirs: ours for ours, theirs in pairs_in(pools).items()}
-    pool_of = {layer: pool for pool in certain for layer in pool.targets}
-    return [
-        _judge(source_of[layer], layer, pool_of[layer])
-        for layer in target.layers
-        if layer in source_of
-    ]
+    target_of = pairs_in(pools)
+    pairs = {pair.target: pair for pool in certain for pair in _judge(pool, target_of)}
+    return [pairs[layer] for layer in target.layers if layer in pairs]
 
 
-def _judge(source: Layer, target: Layer, pool: Pool) -> Pair:
-    if pool.is_pair:
-        return Pair(source, target)
-    rivals = [layer for layer in pool.sources[: _MOST_RIVALS + 1] if layer is not source]
-    if rivals:
-        doubt = "other layers have the same shapes, and neither names nor order rule them out"
-    else:
-        doubt = "the source would fit other layers of the model too"
-    return Pair(source, target, doubt, rivals[:_MOST_RIVALS])
+def _follow(firmest_first: Sequence[Clue], pools: list[Pool]) -> list[Pool]:
+    """Split until no clue can. Each is used only when the firmer ones have nothing to add."""
+    step = 0
+    while step < len(firmest_first) and any(pool.is_open for pool in pools):
+        finer = firmest_first[step](pools)
+        step = 0 if len(finer) > len(pools) else step + 1
+        pools = finer
+    return pools
+
+
+def _judge(pool: Pool, target_of: Mapping[Layer, Layer]) -> Iterator[Pair]:
+    """The pairs that came of one of the pools that the clues left."""
+    for index, source in enumerate(pool.sources):
+        if source not in target_of:
+            continue
+        nearby = pool.sources[max(index - _RIVALS, 0) : index + _RIVALS + 1]
+        rivals = [layer for layer in nearby if layer is not source]
+        doubt = None
+        if rivals:
+            doubt = "other layers have the same shapes, and neither names nor order rule them out"
+        elif not pool.is_pair:
+            doubt = "the source would fit other layers of the model too"
+        yield Pair(source, target_of[source], doubt, rivals)

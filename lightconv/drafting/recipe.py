@@ -10,7 +10,7 @@ from lightconv.core.text import count
 from lightconv.drafting import text
 from lightconv.drafting.folding import fold
 from lightconv.drafting.layers import Weight
-from lightconv.drafting.mapping import Mapping, map_models
+from lightconv.drafting.mapping import ModelMapping, map_models
 from lightconv.drafting.rules import RuleBook
 from lightconv.drafting.sides import SourceSide, TargetSide
 from lightconv.drafting.skeleton import sketch
@@ -80,7 +80,7 @@ def draft_alone(source: SourceSide, *, preface: Sequence[str]) -> Draft:
 
 def _best_mapping(
     spellings: Sequence[SourceSide], target: TargetSide
-) -> tuple[SourceSide, Mapping]:
+) -> tuple[SourceSide, ModelMapping]:
     """Use the first spelling of the source's names, unless another says more.
 
     A key such as `attention/query_dense` can tell what the layer name `dense_7` does not.
@@ -92,7 +92,7 @@ def _best_mapping(
     return max(mappings, key=lambda found: found[1].merit)
 
 
-def _describe_overlap(mapping: Mapping) -> str:
+def _describe_overlap(mapping: ModelMapping) -> str:
     overlap = mapping.overlap
     return (
         f"the source has {count(overlap.sources, 'kernel')} and the model {overlap.targets:,}, "

@@ -53,7 +53,7 @@ class RuleBook:
         constants = [supply for supply in port.supplies if not supply.source]
 
         shared = by_source
-        if _has_numbered_leaves([weight for supply in port.supplies for weight in supply.sources]):
+        if not _are_neighbours([weight for supply in port.supplies for weight in supply.sources]):
             # An operand from another scope would make the definition this one layer's alone.
             shared = {
                 source: supplies
@@ -121,9 +121,11 @@ def escape_pattern(text: str) -> str:
     return escape(text).replace("*", "{:*|*}")
 
 
-def _has_numbered_leaves(weights: list[Weight]) -> bool:
+def _are_neighbours(weights: list[Weight]) -> bool:
+    """Whether they share a scope, and so much of their names that no number is left."""
     scope = _common_scope([weight.name for weight in weights])
-    return any(re.search("[0-9]", weight.name.removeprefix(scope)) for weight in weights)
+    leaves = [weight.name.removeprefix(scope) for weight in weights]
+    return bool(scope) and not re.search("[0-9]", "".join(leaves))
 
 
 def _common_scope(names: list[str]) -> str:

@@ -113,3 +113,19 @@ def test_post_attention_is_no_part_of_the_attention():
     source = {"attention_norm/scale": (4,), "mlp_norm/scale": (4,)}
     target = {"input_norm.weight": (4,), "post_attention_norm.weight": (4,)}
     assert pair(source, target)["input_norm"] == "attention_norm/scale?"
+
+
+def test_a_flat_name_may_have_its_inner_number_first():
+    places = [(block, place) for block in range(3) for place in (1, 2)]
+    source = join(*(dense(f"fc{place}_block{block}", 4, 4) for block, place in places))
+    target = join(*(torch_linear(f"blocks.{block}.fc{place}", 4, 4) for block, place in places))
+    assert pair(source, target)["blocks.0.fc2"] == "fc2_block0?"
+
+
+def test_heads_that_a_graph_interleaves_are_guessed_by_their_counters():
+    sizes = [(4, 6), (4, 6), (6, 2)] * 2
+    source = join(*(dense(f"dense_{index}", *sizes[index]) for index in (0, 3, 1, 4, 2, 5)))
+    names = [f"{head}.{index}" for head in ("left", "right") for index in range(3)]
+    target = join(*(torch_linear(name, *size) for name, size in zip(names, sizes, strict=True)))
+    pairs = pair(source, target, FLOW, DEFINITION)
+    assert [name.rstrip("?") for name in pairs.values()] == [f"dense_{n}" for n in range(6)]

@@ -212,3 +212,9 @@ def test_fewer_keys_than_queries_are_joined(drafted):
     result = drafted(source, torch_linear("attn.qkv", 4, 8))
     kernels = [result.source[f"attn/{part}/kernel"].T for part in "qkv"]
     assert_array_equal(result.output["attn.qkv.weight"], np.concatenate(kernels))
+
+
+def test_a_square_matrix_without_a_bias_may_be_a_table(drafted):
+    source = {"fc/w": (4, 6), "fc/b": (6,), "places/w": (4, 4)}
+    result = drafted(source, torch_linear("fc", 4, 6) | {"places.weight": (4, 4)})
+    assert result.unsure == {"places.weight"}
