@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import tfjs_files
 from support.arrays import assert_same, filled, values
+from support.server import serving
 from support.tfjs_files import entries, entry
 
 import lightconv
@@ -86,6 +87,12 @@ def test_a_folder_a_shard_or_an_archive_leads_to_the_model(model, folder, conver
     archive = shutil.make_archive(folder.with_name("download"), "gztar", folder)
     for source in (folder, shard(folder, 2), archive):
         assert_same(convert(source), TENSORS)
+
+
+@pytest.mark.parametrize("typed", ["model.json", "", "group1-shard2of4.bin"])
+def test_a_model_is_read_from_a_server_that_lists_no_files(model, folder, convert, typed):
+    with serving(folder.parent) as site:
+        assert_same(convert(f"{site.url}/{folder.name}/{typed}"), TENSORS)
 
 
 def test_a_shard_of_any_name_leads_to_its_own_model(folder, convert):
