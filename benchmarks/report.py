@@ -81,7 +81,9 @@ def _other_rows(results, timed):
         for name, title in {"inspect": "`inspect` of a BERT index", "help": "`--help`"}.items():
             seconds = _middle(start[name])
             yield [title, f"{seconds * 1000:.0f} ms, {seconds / numpy:.2f}x importing NumPy"]
-    if timed:
+    if any("cold" not in name for name in timed):
+        counts = [len(runs["lightconv"]) for name, runs in timed.items() if "cold" not in name]
+        yield ["Runs behind a median", " to ".join(map(str, sorted({min(counts), max(counts)})))]
         most = max(run["unwritten_mib"] for runs in timed.values() for run in runs["lightconv"])
         yield ["Most output not yet on the disk, in any run", f"{most:.0f} MiB"]
 

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -88,17 +89,24 @@ class Bench:
             contenders["peer"] = self.peer(workload), files
         return contenders
 
-    def time(self, name, workload):
-        """The contenders run in turn, so that a slow spell of the machine falls on all of them."""
+    def time(self, name, workload, deadline):
+        """The contenders run in turn, so that a slow spell of the machine falls on all of them.
+
+        After the first round, no round is begun that would end after `deadline`.
+        """
         contenders = self.contenders(workload)
         runs = {contender: [] for contender in contenders}
-        cached = None
+        cached = None if workload.is_cold else self.files(workload)
+        set_cached(cached or (), True)
         for _ in range(1 if workload.is_cold else self.options.repeats):
+            began = time.monotonic()
             for contender, (command, files) in contenders.items():
                 if workload.is_cold or files != cached:
                     set_cached(files, not workload.is_cold)
                     cached = files
                 runs[contender].append(self.measure(name, contender, command))
+            if 2 * time.monotonic() - began > deadline:
+                break
         return runs
 
     def check(self, name, workload):
@@ -161,6 +169,7 @@ def parse_options():
     add("names", nargs="*", default=["start", *MAIN], help=f"of: start {' '.join(WORKLOADS)}")
     add("--work", type=Path, default=HERE.parent / "build" / "benchmarks", help="a folder")
     add("--repeats", type=int, default=3)
+    add("--minutes", type=float, default=60, help="repeat less often, to end in about this time")
     add("--scale", type=float, default=1, help="a factor for the size of every input")
     add("--kmax", type=Path, help="the prefix of a kMaX-DeepLab ResNet-50 checkpoint")
     installed = [Path(sys.executable).with_name("lightconv")]
@@ -178,7 +187,10 @@ def main():
     saved = options.work / f"results-{options.scale:g}.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
 
-    for name in options.names if options.step != "report" else ():
+    names = options.names if options.step != "report" else []
+    end = time.monotonic() + 60 * options.minutes
+    for number, name in enumerate(names):
+        deadline = time.monotonic() + (end - time.monotonic()) / (len(names) - number)
         if name == "start":
             runs = bench.time_start_up()
         elif name == "kmax" and not options.kmax:
@@ -186,7 +198,10 @@ def main():
             continue
         else:
             workload = replace(WORKLOADS[name], mib=WORKLOADS[name].mib * options.scale)
-            runs = (bench.check if options.step == "check" else bench.time)(name, workload)
+            if options.step == "check":
+                runs = bench.check(name, workload)
+            else:
+                runs = bench.time(name, workload, deadline)
             runs["source_mib"] = sum(path.stat().st_size for path in bench.files(workload)) / MiB
         results[name] = results.get(name, {}) | runs
         saved.write_text(json.dumps(results))

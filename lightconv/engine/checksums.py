@@ -16,6 +16,7 @@ from lightconv.core.limits import MiB
 from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.core.text import quote
 from lightconv.engine.buffers import Buffers, bytes_of
+from lightconv.engine.job import Budget
 from lightconv.engine.workers import Task
 from lightconv.errors import DamagedError
 
@@ -40,6 +41,8 @@ class Tally:
 
     def claim(self, part: Span) -> bool:
         """Whether the caller is the one to add `part`, which it is unless any of it is claimed."""
+        if not _lies_within(part, self.span):
+            return False
         start, end = part.offset, part.offset + part.length
         with self._lock:
             place = bisect_left(self._claims, (start, start))
@@ -85,10 +88,10 @@ class Tally:
 class Checksums:
     """The checksums of some catalogs. Whatever is begun is compared by the end of `finish`."""
 
-    def __init__(self, catalogs: Sequence[Catalog], chunk_size: int, passed: set[Span]) -> None:
+    def __init__(self, catalogs: Sequence[Catalog], budget: Budget, passed: set[Span]) -> None:
         """Ranges in `passed` are not checked again, and those that pass are added to it."""
         self._passed = passed
-        self._catalogs, self._chunk_size = catalogs, chunk_size
+        self._catalogs, self._budget = catalogs, budget
         self._tallies: dict[Span, Tally] = {}
         self._unfinished: list[Tally] = []
         self._lock = threading.Lock()
@@ -104,7 +107,7 @@ class Checksums:
         payload = box.payload
         if isinstance(payload, Span):
             for span in self._unchecked.get(payload.file, ()):
-                if 0 <= payload.offset - span.offset <= span.length - payload.length:
+                if _lies_within(payload, span):
                     return span
         return None
 
@@ -203,9 +206,10 @@ class Checksums:
 
     def _read(self, tally: Tally, start: int, end: int, buffers: Buffers) -> Iterator[int]:
         crc = 0
-        for offset in range(start, end, self._chunk_size):
-            length = min(self._chunk_size, end - offset)
-            data = bytes_of(buffers.array("chunk", (length,), "u1"))
+        step = self._budget.chunk if tally.span.file.seeks_cheaply else self._budget.request
+        for offset in range(start, end, step):
+            length = min(step, end - offset)
+            data = bytes_of(buffers.array("tile", (length,), "u1"))
             buffers.read(tally.span.file, [offset], length, data)
             crc = tally.span.algorithm.update(data, crc)
             yield 0
@@ -236,6 +240,10 @@ class Checksums:
 
     def _shares(self, tensor: Tensor, span: Span) -> bool:
         return any(box.payload != span and self.covering(box) == span for box in tensor.boxes)
+
+
+def _lies_within(part: Span, span: Span) -> bool:
+    return part.file is span.file and 0 <= part.offset - span.offset <= span.length - part.length
 
 
 def _prefetch(blob: Blob, offset: int, length: int, buffers: Buffers) -> Iterator[int]:

@@ -25,8 +25,7 @@ from lightconv.engine.workers import Task, Workers
 from lightconv.storage.disk import DiskFile
 from lightconv.storage.local import LocalFile
 
-_REQUEST = 8 * MiB
-_LEAST_REQUEST = MiB
+_MOST_MERGED = 8 * MiB
 _BYTES_PER_ROUND = 64 * MiB
 _RANGES_PER_ROUND = 32
 """Each is an open file while it is fetched."""
@@ -66,10 +65,10 @@ def downloaded_bytes(expression: Expr) -> int:
 class Downloads:
     """The local copies of remote ranges."""
 
-    def __init__(self, scratch: Scratch, covering: Covering, most_per_request: int) -> None:
+    def __init__(self, scratch: Scratch, covering: Covering, request: int) -> None:
         """`covering` gives the checksummed range around a box, all of which is needed."""
         self._scratch, self._covering = scratch, covering
-        self._request = min(_REQUEST, max(_LEAST_REQUEST, most_per_request))
+        self._request = request
         self._ranges: dict[Blob, list[_Range]] = {}
 
     def local_copy(self, blob: Blob, offset: int) -> tuple[Blob, int] | None:
@@ -174,7 +173,7 @@ def _may_extend(last: _Range, start: int, end: int) -> bool:
     if start < last.end:
         return True
     needed = last.needed + end - start
-    return end - last.start <= min(_REQUEST, needed * (1 + _WASTE))
+    return end - last.start <= min(_MOST_MERGED, needed * (1 + _WASTE))
 
 
 def _release(ranges: list[_Range]) -> None:

@@ -18,6 +18,7 @@ _USUAL_SHARE = 12 * MiB
 """More workers mean smaller tiles, and below this share those cost more than they gain."""
 _LEAST_SHARE = MiB // 2
 _MOST_THREADS = 64
+_LONGEST_REQUEST = 8 * MiB
 _CHUNKS_PER_SHARE = 16
 _CHUNKS_BESIDE_TILE = 5
 """A worker holds a chunk as read, as cast and as staged for a transpose, and temporaries."""
@@ -67,6 +68,11 @@ class Budget:
     """Bytes that a worker reads and computes at a time; about what its cache holds."""
     tile: int
     """Bytes that a worker gathers before it writes, so that a transpose writes long runs."""
+
+    @property
+    def request(self) -> int:
+        """Bytes that a worker reads at a time from a blob that does not seek cheaply."""
+        return min(_LONGEST_REQUEST, max(MiB, self.tile))
 
     @staticmethod
     def of(memory: int | None = None, threads: int | None = None) -> Budget:

@@ -45,9 +45,9 @@ class Engine:
         Engines that are given the same set as `passed` do not repeat each other's checksums.
         """
         self._budget = budget
-        self._checksums = Checksums(catalogs, budget.chunk, set() if passed is None else passed)
+        self._checksums = Checksums(catalogs, budget, set() if passed is None else passed)
         self._spools = Spools(scratch)
-        self._downloads = Downloads(scratch, self._checksums.covering, budget.tile)
+        self._downloads = Downloads(scratch, self._checksums.covering, budget.request)
         buffers = [Buffers(self._downloads.local_copy) for _ in range(budget.threads)]
         self._workers = Workers(buffers, total, progress)
 
