@@ -3,16 +3,19 @@ import sys
 from collections import Counter
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 import tensorflow as tf
 import torch
+import vision_originals
+from originals import save_tensors
 from safetensors.torch import load_file
 from support.arrays import values
 
 import lightconv
 
 
-def inception_v4():
+def timm_model(name, **settings):
     # timm imports torchvision for other models; it has no build for every CPU-only PyTorch.
     stand_in = MagicMock(FrozenBatchNorm2d=type("Frozen", (), {}), ToTensor=object, Compose=object)
     parts = [
@@ -28,9 +31,9 @@ def inception_v4():
     with pytest.MonkeyPatch.context() as patch:
         for part in parts:
             patch.setitem(sys.modules, f"torchvision{part}", stand_in)
-        from timm.models.inception_v4 import InceptionV4
+        import timm
 
-        return InceptionV4(num_classes=1001)
+        return timm.create_model(name, **settings)
 
 
 def slim_scopes(model):
@@ -63,7 +66,7 @@ def slim_scopes(model):
 
 
 def test_the_slim_form_loads_strictly(tmp_path, out):
-    model = inception_v4()
+    model = timm_model("inception_v4", num_classes=1001)
     tensors = {"Logits/Logits/weights": values((1536, 1001)), "Logits/Logits/biases": values(1001)}
     kernels = {}
     for scope, name, conv in slim_scopes(model):
@@ -82,3 +85,27 @@ def test_the_slim_form_loads_strictly(tmp_path, out):
         assert (
             model.get_submodule(name).weight.detach().numpy() == kernel.transpose(3, 2, 0, 1)
         ).all()
+
+
+@pytest.mark.parametrize(
+    ("variant", "name", "wider", "deeper"),
+    [
+        ("b2", "tf_efficientnet_b2", 1.1, 1.2),
+        ("lite2", "tf_efficientnet_lite2", 1.1, 1.2),
+        ("edgetpu-L", "tf_efficientnet_el", 1.2, 1.4),
+    ],
+)
+def test_efficientnet_gives_equal_logits(tmp_path, out, variant, name, wider, deeper):
+    background = int(variant.startswith("edgetpu"))
+    variables, expected = vision_originals.efficientnet(
+        variant, wider=wider, deeper=deeper, classes=1000 + background
+    )
+    save_tensors(variables, tmp_path / "model")
+
+    lightconv.convert(tmp_path / "model", out, options={"target": "timm"})
+    model = timm_model(name).eval()
+    model.load_state_dict(load_file(out), strict=True)
+
+    with torch.no_grad():
+        found = model(torch.from_numpy(vision_originals.IMAGES).permute(0, 3, 1, 2))
+    np.testing.assert_allclose(found, expected[:, background:], atol=1e-4)

@@ -2,39 +2,83 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from lightconv.recipes.pattern import Tables
 
-_STAGES = {
-    "b0": (1, 2, 2, 6, 5),
-    "b1": (2, 3, 3, 8, 7),
-    "b2": (2, 3, 3, 8, 7),
-    "b3": (2, 3, 3, 10, 8),
-    "b4": (2, 4, 4, 12, 10),
-    "b5": (3, 5, 5, 14, 12),
-    "b6": (3, 6, 6, 16, 14),
-    "b7": (4, 7, 7, 20, 17),
-    "b8": (4, 8, 8, 22, 19),
-    "l2": (6, 11, 11, 32, 28),
-    "edgetpu-S": (1, 2, 4, 9, 2),
-    "edgetpu-M": (2, 3, 5, 11, 3),
-    "edgetpu-L": (2, 3, 6, 13, 3),
+# How many times deeper each variant is than the smallest of its kind.
+_DEPTHS = {
+    "b0": 1.0,
+    "b1": 1.1,
+    "b2": 1.2,
+    "b3": 1.4,
+    "b4": 1.8,
+    "b5": 2.2,
+    "b6": 2.6,
+    "b7": 3.1,
+    "b8": 3.6,
+    "l2": 5.3,
+    "edgetpu-S": 1.0,
+    "edgetpu-M": 1.1,
+    "edgetpu-L": 1.4,
+    "lite0": 1.0,
+    "lite1": 1.1,
+    "lite2": 1.2,
+    "lite3": 1.4,
+    "lite4": 1.8,
 }
+_STAGE_SIZES = (1, 2, 2, 3, 3, 4, 1)
+_EDGETPU_STAGE_SIZES = (1, 2, 4, 5, 4, 2)
+
+# The target's number for each of the original stages. mmpretrain joins those of one resolution.
+_MMPRETRAIN_STAGES = (1, 2, 3, 4, 4, 5, 5)
+_TIMM_STAGES = (0, 1, 2, 3, 4, 5, 6)
+
+_TABLES = ("variant", "timm_variant", "fused", "unexpanded", "full")
 
 
 def compute(names: Collection[str], options: Mapping[str, Sequence[str]]) -> Tables:
-    """TensorFlow numbers the blocks straight through; mmpretrain deals them into five stages."""
+    """Give each block, which TensorFlow numbers straight through, its "stage.position".
+
+    The variant's name goes into `variant` if the target is mmpretrain, and into `timm_variant` if
+    it is timm. The other table stays empty, so that its rule neither takes nor needs a tensor.
+    """
     tops = {name.partition("/")[0] for name in names}
-    variant = next((v for v in _STAGES if f"efficientnet-{v}" in tops), "b0")
-    places = [
-        (stage, block) for stage, size in enumerate(_STAGES[variant], 1) for block in range(size)
-    ]
-    tables: dict[str, dict[str, str]] = {"fused": {}, "unexpanded": {}, "full": {}}
-    for number, (stage, block) in enumerate(places):
-        if variant.startswith("edgetpu"):
-            kind = "fused" if stage <= 3 else "full"
-        else:
-            kind = "unexpanded" if stage == 1 else "full"
-        tables[kind][str(number)] = f"{stage}.{block}"
-    return {**tables, "variant": {variant: variant}}
+    variant = next((known for known in _DEPTHS if f"efficientnet-{known}" in tops), "b0")
+    is_for_timm = _is_for_timm(variant, options)
+    tables: dict[str, dict[str, str]] = {name: {} for name in _TABLES}
+    if variant.startswith("lite") and not is_for_timm:
+        return tables  # The recipe refuses this.
+
+    tables["timm_variant" if is_for_timm else "variant"][variant] = variant
+    target_stages = _TIMM_STAGES if is_for_timm else _MMPRETRAIN_STAGES
+    placed: list[int] = []
+    for stage, size in enumerate(_stage_sizes(variant)):
+        blocks = tables[_kind_of_block(variant, stage)]
+        target_stage = target_stages[stage]
+        for _ in range(size):
+            blocks[str(len(placed))] = f"{target_stage}.{placed.count(target_stage)}"
+            placed.append(target_stage)
+    return tables
+
+
+def _is_for_timm(variant: str, options: Mapping[str, Sequence[str]]) -> bool:
+    """Without the option, Lite goes to timm, because mmpretrain has no such network."""
+    if chosen := options.get("target"):
+        return "timm" in chosen
+    return variant.startswith("lite")
+
+
+def _stage_sizes(variant: str) -> list[int]:
+    smallest = _EDGETPU_STAGE_SIZES if variant.startswith("edgetpu") else _STAGE_SIZES
+    sizes = [math.ceil(size * _DEPTHS[variant]) for size in smallest]
+    if variant.startswith("lite"):
+        sizes[0] = sizes[-1] = 1
+    return sizes
+
+
+def _kind_of_block(variant: str, stage: int) -> str:
+    if variant.startswith("edgetpu"):
+        return "fused" if stage < 3 else "full"
+    return "unexpanded" if stage == 0 else "full"
