@@ -5,41 +5,53 @@ from support import formats, manifests, models
 from support.arrays import assert_same, filled
 
 COCO = manifests.cases()["kmax-deeplab/resnet50"]
+CITYSCAPES = manifests.cases()["kmax-deeplab/cityscapes"]
 CLASS_HEAD = "transformer_class_head"
 
 
-@pytest.fixture
-def ade20k(checkpoint):
-    """The manifest's model, but for its class heads."""
-    shapes = models.kmax(classes=151)
+def with_classes(case, classes):
+    """The tensors of a manifest's model, with class heads of another size."""
+    shapes = models.kmax(classes=classes)
     heads = {name: shape for name, shape in shapes.items() if CLASS_HEAD in name}
-    return checkpoint(COCO.sources() | filled(heads))
+    return case.sources() | filled(heads)
+
+
+@pytest.fixture
+def other_dataset(checkpoint):
+    return checkpoint(with_classes(COCO, 66))
 
 
 def without_class_heads():
     return {name: array for name, array in COCO.targets().items() if CLASS_HEAD not in name}
 
 
-@pytest.mark.parametrize(
-    ("mark", "cause"),
-    [
-        ("pixel_decoder/_stages/4/_block1/_conv3_bn/_conv/kernel", "fifth pixel decoder stage"),
-        ("encoder/_stage4/_block1/_attention/qkv_kernel", "Axial"),
-    ],
-)
-def test_other_architectures_are_refused(checkpoint, refused, mark, cause):
-    source = checkpoint(COCO.sources() | filled({mark + formats.SUFFIX: (2, 3)}))
-    assert cause in refused(source, "--unmatched", "drop")
+def test_an_axial_backbone_is_refused(checkpoint, refused):
+    mark = "encoder/_stage4/_block1/_attention/qkv_kernel" + formats.SUFFIX
+    source = checkpoint(COCO.sources() | filled({mark: (2, 3)}))
+    assert "Axial" in refused(source, "--unmatched", "drop")
 
 
-def test_another_dataset_is_refused(refused, ade20k):
-    assert "not trained on COCO" in refused(ade20k, "--unmatched", "drop")
+@pytest.mark.parametrize(("case", "classes"), [(COCO, 20), (CITYSCAPES, 151)])
+def test_a_class_count_must_suit_the_pixel_decoder(checkpoint, refused, case, classes):
+    assert "not trained on COCO" in refused(checkpoint(with_classes(case, classes)))
 
 
-def test_another_dataset_converts_without_its_class_heads(convert, ade20k):
-    assert_same(convert(ade20k, exclude=f"*{CLASS_HEAD}*"), without_class_heads())
+@pytest.mark.parametrize("scope", ["_backbone_norms/4/", "_skip_connections/3/", "semantic_last"])
+def test_cityscapes_needs_its_own_layers(checkpoint, refused, scope):
+    tensors = {name: array for name, array in CITYSCAPES.sources().items() if scope not in name}
+    assert "tensors missing" in refused(checkpoint(tensors))
 
 
-def test_a_refusal_can_be_overridden(recipe, convert, ade20k):
+def test_another_dataset_is_refused(refused, other_dataset):
+    assert "not trained on COCO" in refused(other_dataset, "--unmatched", "drop")
+
+
+def test_another_dataset_converts_without_its_class_heads(convert, other_dataset):
+    assert_same(convert(other_dataset, exclude=f"*{CLASS_HEAD}*"), without_class_heads())
+
+
+def test_a_refusal_can_be_overridden(recipe, convert, other_dataset):
     layers = '[layers]\nclass_head = [{ match = "{:kernel|bias}", drop = "trained anew" }]'
-    assert_same(convert(ade20k, recipe=recipe(layers, "kmax-deeplab")), without_class_heads())
+    assert_same(
+        convert(other_dataset, recipe=recipe(layers, "kmax-deeplab")), without_class_heads()
+    )
