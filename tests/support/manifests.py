@@ -32,7 +32,9 @@ _TENSOR_ROW = re.compile(
 )
 _DROPPED_ROW = re.compile(rf"(?P<source>\S+) (?P<shape>{_SHAPE}) dropped")
 _SPLIT_ROW = re.compile(rf"(?P<source>\S+) (?P<shape>{_SHAPE}) split -> (?P<target>\S+)")
-_CONSTANT_ROW = re.compile(rf"(?P<value>ones|zeros) -> (?P<target>\S+) (?P<target_shape>{_SHAPE})")
+_CONSTANT_ROW = re.compile(
+    rf"(?P<value>ones|zeros) -> (?P<target>\S+) (?P<target_shape>{_SHAPE})(?: (?P<dtype>\w+))?"
+)
 _BLOCK_ROW = re.compile(r"(?:(?P<source>\S+) )??(?:-> (?P<target>\S+) )?@(?P<block>\w+)")
 _RANGE = re.compile(r"(?P<stem>.*?)(?P<first>\d+)\.\.(?P=stem)(?P<last>\d+)")
 
@@ -50,6 +52,7 @@ class Row:
     take: tuple[int, ...] | None = None
     part: int | None = None
     constant: float = 1
+    constant_dtype: str = "float32"
 
     def converted(self, array):
         """Return the target's values, given those of the source."""
@@ -85,7 +88,7 @@ class Case:
         targets = {}
         for row in self.rows:
             if row.source is None:
-                targets[row.target] = np.full(row.target_shape, row.constant, "float32")
+                targets[row.target] = np.full(row.target_shape, row.constant, row.constant_dtype)
             elif row.target:
                 targets[row.target] = row.converted(sources[row.source])
         return targets
@@ -194,7 +197,9 @@ def _line_rows(line, blocks):
         ]
     if match := _CONSTANT_ROW.fullmatch(line):
         filled = Row(
-            target_shape=_numbers(match["target_shape"]), constant=match["value"] == "ones"
+            target_shape=_numbers(match["target_shape"]),
+            constant=match["value"] == "ones",
+            constant_dtype=match["dtype"] or "float32",
         )
         return [replace(filled, target=name) for name in _unfolded(match["target"])]
     raise ValueError(f"not a manifest row: {line}")

@@ -1,0 +1,1 @@
+"""Slim's MobileNet v2."""

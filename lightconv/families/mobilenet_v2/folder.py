@@ -1,0 +1,87 @@
+"""The config and image processor of Slim's MobileNet v2."""
+
+from __future__ import annotations
+
+import re
+
+from lightconv.errors import PlanError
+from lightconv.families.hub.assembly import json_file
+from lightconv.families.hub.facts import SINGLE_FILE, Facts, positive
+from lightconv.families.hub.model import Config, FolderFiles
+from lightconv.families.hub.shapes import check_shapes, linear
+from lightconv.families.mobilenet_v2.widths import FIRST_KERNEL, WIDEST_BLOCK_KERNEL, best_fit
+
+_USUAL_IMAGE_SIZE = 224
+_SIZE_IN_NAME = re.compile(r"mobilenet_v2_\d\.\d+_([1-9]\d{1,3})(?!\d)")
+_CENTRAL_FRACTION = 0.875
+_BILINEAR = 2
+
+
+def files(facts: Facts) -> FolderFiles:
+    """The folder's files. Raises PlanError if transformers cannot build this network."""
+    channels = facts.shape(FIRST_KERNEL, rank=4)[1]
+    widest_block = facts.shape(WIDEST_BLOCK_KERNEL, rank=4)[0]
+    widths = best_fit(facts.shapes, channels=channels, widest_block=widest_block)
+    image_size = _image_size(facts)
+    shapes = widths.shapes(channels)
+    config: Config = {
+        "model_type": "mobilenet_v2",
+        "architectures": ["MobileNetV2Model"],
+        "num_channels": channels,
+        "image_size": image_size,
+        "depth_multiplier": widths.depth_multiplier,
+        "finegrained_output": widths.finegrained_output,
+        "hidden_act": "relu6",
+        "layer_norm_eps": 0.001,
+        "tf_padding": True,
+        # The default of transformers, 0.8, is the share that Slim keeps.
+        "classifier_dropout_prob": 0.2,
+    }
+    if facts.has("classifier.weight"):
+        labels = facts.rows("classifier.weight")
+        config |= {"architectures": ["MobileNetV2ForImageClassification"], "num_labels": labels}
+        shapes |= linear("classifier", inputs=widths.features, outputs=labels)
+
+    check_shapes(facts, shapes)
+    if widths.first_block_keeps_width:
+        raise PlanError(
+            f"with a depth multiplier of {widths.depth_multiplier}, Slim adds the first block's "
+            "input to its output. transformers never does, so the folder would compute other "
+            f"outputs. For a model class of your own, {SINGLE_FILE}."
+        )
+    contents = {
+        "config.json": json_file(config),
+        "preprocessor_config.json": json_file(_image_processor(image_size, channels)),
+    }
+    return FolderFiles(files=contents, notices=facts.notices)
+
+
+def _image_size(facts: Facts) -> int:
+    """No tensor depends on it, but the released files are named as mobilenet_v2_1.0_224."""
+    if given := facts.option("image_size"):
+        return positive("image_size", given)
+    if named := _SIZE_IN_NAME.search(facts.source.stem):
+        return int(named[1])
+    facts.notices.append(
+        f"The weights do not tell the size of the images, so the folder says {_USUAL_IMAGE_SIZE}. "
+        "If the model was trained on another, pass --option image_size=N."
+    )
+    return _USUAL_IMAGE_SIZE
+
+
+def _image_processor(image_size: int, channels: int) -> Config:
+    """Slim evaluates the middle of each side, squeezed into a square and scaled to [-1, 1]."""
+    uncropped = round(image_size / _CENTRAL_FRACTION)
+    return {
+        "image_processor_type": "MobileNetV2ImageProcessor",
+        "do_resize": True,
+        "size": {"height": uncropped, "width": uncropped},
+        "resample": _BILINEAR,
+        "do_center_crop": True,
+        "crop_size": {"height": image_size, "width": image_size},
+        "do_rescale": True,
+        "rescale_factor": 1 / 255,
+        "do_normalize": True,
+        "image_mean": [0.5] * channels,
+        "image_std": [0.5] * channels,
+    }
