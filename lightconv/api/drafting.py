@@ -91,7 +91,7 @@ def _read_like(like: Like, scratch: Callable[[], Path]) -> tuple[str, sides.Targ
 def _advice(selection: Selection, settings: Settings) -> Iterator[str]:
     weights = selection.weights.values()
     if not settings.dequantize and any(tensor.quantization for tensor in weights):
-        yield "The source has quantized weights. Pass --dequantize when you convert it."
+        yield "The source has quantized weights. Pass --dequantize, both here and to convert."
 
 
 def _preface(subject: str, settings: Settings) -> list[str]:

@@ -110,6 +110,8 @@ def reshaping(shape: Shape, wanted: Shape) -> list[Operation]:
         return [{"reshape": [-1]}]
     if shape == (1, *wanted):
         return [{"squeeze": 0}]
+    if wanted and shape == (*wanted, *[1] * (len(shape) - len(wanted))):
+        return [{"flatten": [len(wanted) - 1, -1]}]
     if wanted == (*shape, *[1] * (len(wanted) - len(shape))):
         return [{"unsqueeze": -1}] * (len(wanted) - len(shape))
     return [{"reshape": list(wanted)}]

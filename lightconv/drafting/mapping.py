@@ -23,7 +23,7 @@ _RELATED_NETWORKS = 0.3
 
 @dataclass(frozen=True)
 class ModelMapping:
-    """The ports in the target's order, and how well the two models fit."""
+    """The ports in the order of the network, and how well the two models fit."""
 
     ports: Sequence[Port]
     overlap: Overlap
@@ -59,15 +59,22 @@ def map_models(source: Model, target: Model) -> ModelMapping:
     spare_sizes = {weight.size for weight in _weights(source.layers) if weight not in used}
 
     ports = []
-    for pair, found in supplies.items():
+    for pair in _in_reading_order(supplies, source, target):
         doubt = pair.doubt
         if overlap.falls_below(_SAME_NETWORK):
             doubt = doubt or "much of the two models does not match"
         if pair in coincidences:
             doubt = doubt or "only the shapes agree, and other layers have no partner"
         constants = _constants(pair.target, supplied, spare_sizes)
-        ports.append(Port([*found, *constants], doubt, pair.rivals))
+        ports.append(Port([*supplies[pair], *constants], doubt, pair.rivals))
     return ModelMapping(ports + strays, overlap)
+
+
+def _in_reading_order(pairs: Iterable[Pair], source: Model, target: Model) -> list[Pair]:
+    """In the target's order, unless only the source has one."""
+    leader = source if source.is_ordered and not target.is_ordered else target
+    pair_of = {layer: pair for pair in pairs for layer in (pair.source, pair.target)}
+    return [pair_of[layer] for layer in leader.layers if layer in pair_of]
 
 
 def _supply_pairs(pairs: list[Pair]) -> dict[Pair, list[Supply]]:

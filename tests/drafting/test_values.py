@@ -23,6 +23,7 @@ PARTS = ("query", "key", "value")
         ("x/kernel", (3, 5, 2, 4), (4, 2, 3, 5), lambda k: k.transpose(3, 2, 0, 1)),
         ("x/kernel", (3, 2, 4), (4, 2, 3), lambda k: k.T),
         ("x/kernel", (2, 4), (4, 2, 1, 1), lambda k: k.T[..., None, None]),
+        ("x/kernel", (1, 1, 2, 4), (4, 2), lambda k: k[0, 0].T),
         ("x/kernel", (3, 3, 4, 1), (4, 1, 3, 3), lambda k: k.transpose(2, 3, 0, 1)),
         (
             "x/depthwise_kernel",
