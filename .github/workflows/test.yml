@@ -21,4 +21,4 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: pip install ${{ matrix.constraints }} ".[test]"
       - run: lightconv examples/stripes stripes.safetensors --recipe weights
-      - run: pytest
+      - run: pytest -n auto

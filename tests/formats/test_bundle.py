@@ -18,7 +18,7 @@ EVERY_TYPE |= {"scalar": np.float32(2.5), "empty": np.zeros((0, 3), "i4")}
 @pytest.mark.parametrize(
     "settings",
     [{}, {"shards": 5}, {"big_endian": True}, {"block_size": 40}, {"compress": formats.snappy}],
-    ids=str,
+    ids=lambda settings: "-".join(settings) or "plain",
 )
 @pytest.mark.parametrize("max_memory", [None, 256])
 def test_every_dtype_survives(checkpoint, convert, settings, max_memory):

@@ -1,3 +1,4 @@
+import json
 import struct
 
 import numpy as np
@@ -98,3 +99,17 @@ def test_weights_keeps_frozen_scalars_and_integers(graph, convert):
 def test_values_that_would_be_overlooked_are_not_taken_for_zeros(graph, refused, listed, shape):
     source = graph(constant("w", np.zeros(2, "f8"), shape=shape, values=listed))
     assert "the values of 'w' do not fit its dtype and shape" in refused(source)
+
+
+def test_a_graph_whose_values_tensorflow_js_took_is_not_read_as_zeros(tmp_path, refused, convert):
+    kernel = np.float32([[1, 2], [3, 4]])
+    weights = [{"name": "kernel", "dtype": "float32", "shape": [2, 2]}]
+    manifest = tmp_path / "weights_manifest.json"
+    manifest.write_text(json.dumps([{"paths": ["shard"], "weights": weights}]))
+    (tmp_path / "shard").write_bytes(kernel.tobytes())
+    formats.graph_of(tmp_path / "web_model.pb", [formats.constant("kernel", kernel, values=b"")])
+    assert "Pass the weights_manifest.json" in refused(tmp_path)
+    assert_same(convert(manifest), {"kernel": kernel})
+
+    formats.graph(tmp_path / "web_model.pb", {"kernel": -kernel})
+    assert_same(convert(tmp_path), {"kernel": -kernel})

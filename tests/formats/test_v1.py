@@ -10,7 +10,11 @@ TENSORS = {dtype: values((7, 5), dtype) for dtype in DTYPES}
 TENSORS |= {"scalar": np.int64(-3), "empty": np.zeros((2, 0), "f4")}
 
 
-@pytest.mark.parametrize("settings", [{}, {"block_size": 1}, {"compress": formats.snappy}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"block_size": 1}, {"compress": formats.snappy}],
+    ids=["plain", "small-blocks", "snappy"],
+)
 @pytest.mark.parametrize("max_memory", [None, 256])
 def test_every_typed_field(tmp_path, convert, settings, max_memory):
     source = formats.v1(tmp_path / "m", {**TENSORS, "text": np.array(b"x", object)}, **settings)

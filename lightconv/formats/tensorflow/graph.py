@@ -9,6 +9,7 @@ from lightconv.core import limits
 from lightconv.core.catalog import Catalog
 from lightconv.core.tensor import Span, Stream, Tensor, whole
 from lightconv.core.text import count, examples, quote
+from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 from lightconv.formats.tensorflow.graph_nodes import GraphFile, Node
 from lightconv.formats.tensorflow.graph_operands import Uses
@@ -22,6 +23,8 @@ from lightconv.locate.source import Source
 _TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT = 1, 2, 4
 
 _VARIABLE_OPS = {"Variable", "VariableV2", "VarHandleOp"}
+_TFJS_MANIFEST = "weights_manifest.json"
+"""Before 1.0, TensorFlow.js moved a graph's values to the shards that this file lists."""
 
 
 def read(source: Source) -> Catalog:
@@ -30,6 +33,11 @@ def read(source: Source) -> Catalog:
     with source.main.open() as handle:
         reader = _Reader(Walker(handle), catalog)
         reader.read_graph()
+    if reader.is_stripped and _TFJS_MANIFEST in source.neighbours:
+        raise SourceError(
+            f"{catalog.label} is the graph of a TensorFlow.js model, and its constants have no "
+            f"values. Pass the {_TFJS_MANIFEST} beside it."
+        )
 
     for name in reader.uses.operands(catalog.tensors):
         catalog.tensors[name] = catalog.tensors[name]._replace(is_operand=True)
@@ -56,8 +64,15 @@ class _Reader:
         self._graph = GraphFile(walker, message_at(0, walker.source.size))
         self.variables = 0
         self._filled_bytes = 0
+        self._has_content = False
+        self._has_empty_constant = False
         self.uses = Uses()
         self._dequantizers: list[tuple[str, Node]] = []
+
+    @property
+    def is_stripped(self) -> bool:
+        """Whether some constants have no values, which means zeros, and none has stored bytes."""
+        return self._has_empty_constant and not self._has_content
 
     def read_graph(self) -> None:
         for node in self._graph.nodes():
@@ -93,6 +108,10 @@ class _Reader:
         if not dtype.is_numeric:
             return Tensor(name, dtype, shape)
         values = Values(name, dtype, prod(shape), message)
+        if _TENSOR_CONTENT in parts:
+            self._has_content = True
+        elif values.elements and not walker.last(message, values.field_number):
+            self._has_empty_constant = True
         payload = self._payload(values, parts.get(_TENSOR_CONTENT))
         return Tensor(name, dtype, shape, whole(shape, payload))
 
