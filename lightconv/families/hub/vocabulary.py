@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from lightconv.errors import PlanError
 from lightconv.families.hub.facts import Facts
+from lightconv.families.hub.model import Config
 
-WITH_SEGMENTS = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
+WITH_SEGMENTS: Config = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
 """The setting for a tokenizer class that would otherwise leave the segments out."""
 
 _REMEDY = "Put the right vocabulary beside the checkpoint, or move this one away."

@@ -103,7 +103,7 @@ def _tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokeni
     if tokenizer is None or not _CHINESE_WORD.search(tokenizer.files["vocab.txt"].decode()):
         return tokenizer
     facts.notices.append("The vocabulary has Chinese words, so its tokenizer needs rjieba.")
-    settings = tokenizer.settings | WITH_SEGMENTS | {"tokenizer_class": "RoFormerTokenizer"}
+    settings = {**tokenizer.settings, **WITH_SEGMENTS, "tokenizer_class": "RoFormerTokenizer"}
     # Loaded from vocab.txt alone, that class finds no word in it, and splits them all.
     described = _word_piece_json(tokenizer.files["vocab.txt"].decode(), settings["unk_token"])
     files = {**tokenizer.files, "tokenizer.json": described}
