@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lightconv.api import arguments
-from lightconv.api.reading import read_source
+from lightconv.api.reading import name_layers_if_possible, read_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import catalog, tensor
 from lightconv.core.folding import natural_key
@@ -156,7 +156,7 @@ class Checkpoint(Mapping[str, Tensor]):
         """Layer names are read on first use. A closed checkpoint has those that were read."""
         if not self._is_closed:
             with arguments.system_errors():
-                self._catalog.name_layers()
+                name_layers_if_possible(self._catalog)
         return self._catalog.tensors[name]
 
     def close(self) -> None:

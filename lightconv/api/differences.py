@@ -51,8 +51,9 @@ def diff(
         catalogs = [read_source(source, workspace.folder)[1] for source in (first, second)]
         for catalog in catalogs:
             catalog.require_data()
-        left, left_notices = _numeric(catalogs[0], include, exclude)
-        right, right_notices = _numeric(catalogs[1], include, exclude)
+        selected, idle_globs = select(catalogs, include, exclude)
+        left, left_notices = _numeric(catalogs[0], selected[0])
+        right, right_notices = _numeric(catalogs[1], selected[1])
         if not left and not right:
             raise SourceError(
                 "there is no numeric tensor to compare. Check the sources and filters."
@@ -73,7 +74,7 @@ def diff(
         for name, partner in partners.items()
     ]
     different = [change for change in changes if change]
-    notices = list(dict.fromkeys([*left_notices, *right_notices]))
+    notices = list(dict.fromkeys([*left_notices, *right_notices, *idle_globs]))
     if moved := [name for name, partner in partners.items() if name != partner]:
         notices.append(
             f"Paired {count(len(moved), 'tensor')} by layer name, since the stored names differ: "
@@ -90,12 +91,9 @@ def diff(
     )
 
 
-def _numeric(
-    catalog: Catalog, include: arguments.Globs, exclude: arguments.Globs
-) -> tuple[Tensors, list[str]]:
+def _numeric(catalog: Catalog, tensors: list[Tensor]) -> tuple[Tensors, list[str]]:
     """The tensors to compare, and what the user should know of this source."""
-    tensors, idle_globs = select(catalog, include, exclude)
-    notices = [*catalog.notices, *idle_globs]
+    notices = list(catalog.notices)
     if unread := [tensor.name for tensor in tensors if not is_readable(tensor)]:
         notices.append(f"Did not compare {examples(unread)}: only plain numbers are compared.")
     return {tensor.name: tensor for tensor in tensors if is_readable(tensor)}, notices

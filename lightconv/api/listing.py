@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightconv.api import arguments
 from lightconv.api.checkpoint import notices_of, recipe_of
-from lightconv.api.reading import read_source
+from lightconv.api.reading import name_layers_if_possible, read_source
 from lightconv.core.catalog import Catalog
 from lightconv.core.expression import stored
 from lightconv.core.folding import natural_key
 from lightconv.core.names import without_suffix
 from lightconv.core.tensor import Tensor
+from lightconv.errors import SourceError
 from lightconv.families.recognition import suggest
 from lightconv.plan import training_state
 from lightconv.plan.filters import Filter
@@ -69,7 +70,7 @@ def list_tensors(
     """List `source`, and if asked tell its training state and read its values for statistics."""
     with arguments.system_errors(), Workspace() as workspace:
         _, catalog = read_source(source, workspace.folder, listing_only=not with_statistics)
-        tensors, filter_notices = select(catalog, include, exclude)
+        (tensors,), filter_notices = select([catalog], include, exclude)
         states = _states(catalog) if with_state else {}
         measured = _measure(catalog, tensors, workspace.folder, progress) if with_statistics else {}
         suggested = suggest(catalog)
@@ -96,16 +97,24 @@ def list_tensors(
 
 
 def select(
-    catalog: Catalog, include: arguments.Globs, exclude: arguments.Globs
-) -> tuple[list[Tensor], list[str]]:
-    """The tensors that the globs admit, with their aliases, and a notice for each idle glob."""
+    catalogs: Sequence[Catalog], include: arguments.Globs, exclude: arguments.Globs
+) -> tuple[list[list[Tensor]], list[str]]:
+    """Each catalog's tensors that the globs admit, with their aliases.
+
+    Also returns a notice for each glob that matches nothing in any of the catalogs.
+    """
     settings = Settings().overridden(include=include, exclude=exclude)
-    wanted = Filter(settings.include, settings.exclude)
-    catalog.name_layers()
-    if wanted.needs_layer_names(catalog.tensors):
-        wanted.see_layer_names(catalog.tensors)
-    names = sorted(wanted.admitted(catalog.tensors), key=natural_key)
-    return [catalog.tensors[name] for name in names], list(wanted.notices(catalog.tensors))
+    every_name: dict[str, None] = {}
+    selected = []
+    for catalog in catalogs:
+        name_layers_if_possible(catalog)
+        wanted = Filter(settings.include, settings.exclude)
+        if wanted.needs_layer_names(catalog.tensors):
+            wanted.see_layer_names(catalog.tensors)
+        every_name |= dict.fromkeys([*catalog.tensors, *wanted.other_names])
+        names = sorted(wanted.admitted(catalog.tensors), key=natural_key)
+        selected.append([catalog.tensors[name] for name in names])
+    return selected, list(Filter(settings.include, settings.exclude).notices(every_name))
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -132,7 +141,10 @@ def _measure(
 
 
 def _states(catalog: Catalog) -> dict[str, str]:
-    states = training_state.find(catalog.tensors, catalog.object_graph)
+    try:
+        states = training_state.find(catalog.tensors, catalog.object_graph)
+    except SourceError:  # The notice about layer names tells of the damaged graph.
+        states = training_state.find(catalog.tensors, lambda: None)
     for name, tensor in catalog.tensors.items():
         if not tensor.dtype.is_numeric:
             states[name] = tensor.dtype.name

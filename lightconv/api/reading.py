@@ -57,6 +57,14 @@ def read_source(
     return found, catalog
 
 
+def name_layers_if_possible(catalog: Catalog) -> None:
+    """Give the tensors their layer names. A listing can do without, so a failure is a notice."""
+    try:
+        catalog.name_layers()
+    except SourceError as error:
+        catalog.notices.append(f"Layer names are left out: {error}")
+
+
 def read_safetensors(path: Path, scratch: Callable[[], Path]) -> Catalog:
     """List the tensors of an output: a safetensors file, or a model folder."""
     source = locate(_entry_point(path, _OUTPUT_NAMES), LocalStore(), formats.table(), scratch)

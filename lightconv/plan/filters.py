@@ -50,7 +50,8 @@ class Filter:
         self._include = _Globs(include)
         self._exclude = _Globs(exclude)
         self.has_globs = bool(include or exclude)
-        self._other_names: list[str] = []
+        self.other_names: list[str] = []
+        """The layer names that `see_layer_names` found."""
 
     def needs_layer_names(self, keys: Collection[str]) -> bool:
         """Whether some glob matches no key. Only then is it worth calling `Catalog.describe`."""
@@ -59,7 +60,7 @@ class Filter:
     def see_layer_names(self, tensors: Mapping[str, Tensor]) -> None:
         self._include.add_layer_names(tensors)
         self._exclude.add_layer_names(tensors)
-        self._other_names = [name for item in tensors.items() for name in _other_names(*item)]
+        self.other_names = [name for item in tensors.items() for name in _other_names(*item)]
 
     def rejection(self, name: str) -> str | None:
         """Why `name` is left out, or None if it is not."""
@@ -80,8 +81,8 @@ class Filter:
 
     def notices(self, names: Collection[str], waived: Collection[str] = ()) -> Iterator[str]:
         """One for each glob that did nothing. Excluding a required, absent tensor is something."""
-        if self._other_names:
-            names = dict.fromkeys([*names, *self._other_names])
+        if self.other_names:
+            names = dict.fromkeys([*names, *self.other_names])
         excludable = {*names, *waived} if waived else names
         idle = [("--include", text) for text in self._include.idle(names)]
         idle += [("--exclude", text) for text in self._exclude.idle(excludable)]

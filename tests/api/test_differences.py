@@ -84,3 +84,9 @@ def test_lone_names_are_folded(pair, cli):
 def test_nothing_to_compare_is_no_agreement(pair):
     with pytest.raises(lightconv.SourceError, match="no numeric tensor"):
         lightconv.diff(*pair(TENSORS, TENSORS), include="typo")
+
+
+def test_a_glob_is_idle_only_if_neither_source_has_a_match(pair):
+    sources = pair(TENSORS, TENSORS | filled({"head": 2}))
+    (notice,) = lightconv.diff(*sources, exclude=["head", "typo"]).notices
+    assert "'typo' matches nothing" in notice
