@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import lightconv
 from lightconv.cli import console
 from lightconv.cli.command import Arguments, Command
 from lightconv.cli.commands import COMMANDS, CONVERT
 from lightconv.cli.flags import Flags
 from lightconv.cli.table import table
 from lightconv.core.text import did_you_mean, nearest, printable, quote
-from lightconv.errors import UsageError
+from lightconv.errors import SourceError, UsageError
 from lightconv.version import VERSION
 
 _DESCRIPTION = "Convert TensorFlow, Keras and Caffe2 weights to safetensors, without any framework."
@@ -123,11 +124,24 @@ def _is_short_form(word: str, words: Sequence[str]) -> bool:
         arguments = _parse_short_form(words).arguments
     except UsageError:
         return False
+    if _is_folder_without_model(word):
+        return False
     output = arguments["output"]
     if output is None or word == "diff" or arguments.get("force"):
         return True
     is_empty_folder = os.path.isdir(output) and not os.listdir(output)
     return is_empty_folder or not ("://" in output or _may_be_a_source(output))
+
+
+def _is_folder_without_model(word: str) -> bool:
+    """A folder of notes that happens to be called `draft` must not take the command's place."""
+    if not os.path.isdir(word):
+        return False
+    try:
+        lightconv.open(word, listing_only=True).close()
+    except SourceError:
+        return True
+    return False
 
 
 def _refuse_misspelt_command(word: str) -> None:

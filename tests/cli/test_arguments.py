@@ -68,3 +68,13 @@ def test_completion(typed, offered):
     words = f"COMP_WORDS=(lightconv {typed}); COMP_CWORD={len(typed.split())}"
     asking = f'{script}\n{words}; _shtab_lightconv; echo "${{COMPREPLY[*]}}"'
     assert subprocess.check_output(["bash"], input=asking, text=True).strip() == offered
+
+
+def test_a_folder_without_a_model_does_not_hide_a_command(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    formats.bundle(tmp_path / "ckpt", filled({"a/bias": 2}))
+    os.mkdir("draft")
+    os.mkdir("diff")
+    assert "[[rule]]" in cli("draft", "ckpt", "--force").stdout
+    assert "'typo'" in cli("draft", "typo").stderr
+    assert "SECOND" in cli("diff", "ckpt").stderr
