@@ -59,7 +59,8 @@ def _load_file(path: str, library: Library, children: Sequence[str]) -> Recipe:
     chain = [*children, path]
 
     def load_parent(written: str) -> Recipe:
-        parent = os.path.join(os.path.dirname(path), written)
+        home = os.path.realpath(path) if os.path.islink(path) else path
+        parent = os.path.join(os.path.dirname(home), written)
         if not _is_file(parent):
             hint = did_you_mean(written, library.names) or _hint(parent, library)
             raise Invalid(f"there is no recipe or recipe file {quote(parent)} to extend.{hint}")

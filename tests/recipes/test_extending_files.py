@@ -74,3 +74,15 @@ def test_an_outputs_recipe_never_reads_a_file(source, folder, convert, out, monk
     monkeypatch.chdir(folder)
     with pytest.raises(lightconv.RecipeError, match="no recipe 'shared/base"):
         lightconv.verify(source, out)
+
+
+def test_a_link_extends_what_lies_beside_its_file(tmp_path):
+    home = tmp_path / "recipes"
+    home.mkdir()
+    (home / "base.toml").write_text('format = 1\n[options.head]\ndefault = "keep"\n')
+    (home / "top.toml").write_text('format = 1\nextends = "base.toml"\n')
+    try:
+        (tmp_path / "link.toml").symlink_to(home / "top.toml")
+    except OSError:
+        pytest.skip("this system makes no symbolic links")
+    assert "head" in lightconv.describe_recipe(tmp_path / "link.toml").options
