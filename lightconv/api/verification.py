@@ -77,7 +77,11 @@ def verify(
         pairs, differences = _pair(plan, stored) if plan and stored else ([], [])
         # Comparing a tensor checks it too.
         read = {entry.name for out, _ in pairs for entry in expression.sources(out.expression)}
-        rest = [tensor for name, tensor in catalog.tensors.items() if name not in read]
+        rest = [
+            tensor
+            for name, tensor in catalog.tensors.items()
+            if name not in read and not tensor.dtype.packed_bits  # Those are only ever listed.
+        ]
         total = sum(tensor.nbytes for tensor in rest) + sum(out.nbytes for out, _ in pairs)
         engine = Engine([catalog], budget, workspace.folder, total=total, progress=progress)
         engine.run(comparison.job for _, comparison in pairs)

@@ -7,7 +7,7 @@ import lightconv
 
 
 @pytest.mark.parametrize(("code", "size"), [("F4", 4), ("F6_E2M3", 6), ("F6_E3M2", 6)])
-def test_packed_floats_are_listed_and_must_be_excluded(tmp_path, convert, refused, code, size):
+def test_packed_floats_are_listed_and_must_be_excluded(tmp_path, convert, refused, out, code, size):
     entries = {
         "w": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]},
         "packed": {"dtype": code, "shape": [2, 4], "data_offsets": [2, 2 + size]},
@@ -22,3 +22,4 @@ def test_packed_floats_are_listed_and_must_be_excluded(tmp_path, convert, refuse
     assert "_packed" in refused(source)
     assert "_packed" in refused(source, "--dtype", "float16")
     assert list(convert(source, exclude="packed")) == ["w"]
+    assert lightconv.verify(source, out).compared == 1
