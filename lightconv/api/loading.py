@@ -12,6 +12,7 @@ from lightconv.api import arguments
 from lightconv.api.pipeline import Like, load_recipe, plan_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.dtypes import DType
+from lightconv.core.folding import natural_key
 from lightconv.engine.buffers import Array
 from lightconv.engine.in_memory import read_arrays
 from lightconv.engine.job import Budget
@@ -71,7 +72,9 @@ def load(
         output.name: _as_tensor(torch, array, output.dtype) if torch else array
         for output, array in zip(outputs, arrays, strict=True)
     }
-    return _in_order_of(planned.target, loaded) if planned.target else loaded
+    if planned.target:
+        return _in_order_of(planned.target, loaded)
+    return {name: loaded[name] for name in sorted(loaded, key=natural_key)}
 
 
 def _in_order_of(target: Target, loaded: dict[str, Any]) -> dict[str, Any]:

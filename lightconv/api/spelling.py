@@ -24,11 +24,11 @@ _reader_types_flags = ContextVar("reader_types_flags", default=False)
 
 _SWITCHES = ("ema", "force", "dry-run", "dequantize")
 _WITH_A_VALUE = ("recipe", "unmatched", "dtype", "include", "exclude", "like", "option", "threads")
-_SIZES = ("max-memory", "max-shard-size")
+_AMOUNTS = ("max-memory", "max-shard-size", "atol", "rtol")
 # After a flag, any other word is prose, as in "--exclude them".
 _KNOWN_VALUES = (*library.names(), "error", "keep", "drop", "float32", "float16", "bfloat16")
 
-_NAMES = "|".join((*_SWITCHES, *_WITH_A_VALUE, *_SIZES))
+_NAMES = "|".join((*_SWITCHES, *_WITH_A_VALUE, *_AMOUNTS))
 _PAIR = r"[\w.-]+=(?:\.\.\.|[^\s;)]*[^\s.,;:)])"
 _VALUE = rf"'[^'\n]*'|{_PAIR}|(?:\d+|{'|'.join(_KNOWN_VALUES)})(?![\w-])"
 _FLAG = re.compile(rf"--({_NAMES})(?![\w-])(?: ({_VALUE}))?")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from lightconv.core.catalog import Catalog
-from lightconv.core.names import without_suffix
+from lightconv.core.folding import natural_key
+from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.text import examples, listing, quote
 from lightconv.errors import SourceError
 from lightconv.families.recognition import recognise
@@ -55,7 +56,14 @@ def explain(
         if problems.missing:  # A family's whole model is missing, which need not be listed.
             problems = Problems()
     better = [line for line in resemblance.better_families(catalog, recipe) if line not in heading]
-    return "\n".join([heading, *better, *causes, *paragraphs(problems, _layer_names(catalog))])
+    layer_names = _layer_names(catalog)
+    if ledger.idle_rules and not recipe.knows_layers and _is_tf2(layer_names):
+        causes.append('Rules see keys alone. To match layer names too, write `extends = "torch"`.')
+    return "\n".join([heading, *better, *causes, *paragraphs(problems, layer_names)])
+
+
+def _is_tf2(keys: Iterable[str]) -> bool:
+    return any(key.endswith(VARIABLE_SUFFIX) for key in keys)
 
 
 def _nothing_left(catalog: Catalog, plan: Plan) -> str:
@@ -69,7 +77,7 @@ def _nothing_left(catalog: Catalog, plan: Plan) -> str:
 def _nothing_matched(catalog: Catalog, recipe: Recipe, selected: Sequence[str]) -> str:
     opening = (
         f"no tensor of {catalog.label} matched the recipe {quote(recipe.name)}. "
-        f"Its names are like {examples(selected)}"
+        f"Its names are like {examples(sorted(selected, key=natural_key))}"
     )
     fitting = recognise(catalog.tensors)
     others = [name for name in fitting if name not in recipe.ancestors]

@@ -7,15 +7,10 @@ import struct
 from lightconv.core import nodes
 from lightconv.core.dtypes import BFLOAT16
 from lightconv.core.expression import Expr, sources
-from lightconv.core.layout import Shape, View
+from lightconv.core.layout import View
 from lightconv.recipes.mapper import Output
 
 _FLOAT_FORMATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
-
-
-def source_shapes(output: Output) -> dict[str, Shape]:
-    """By stored name, the shape of each tensor whose elements it reads."""
-    return {tensor.name: tensor.shape for tensor in sources(output.expression)}
 
 
 def operations(output: Output) -> tuple[str, ...]:

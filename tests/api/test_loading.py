@@ -72,3 +72,8 @@ def test_pytorch_is_asked_for_by_name(checkpoint, monkeypatch):
         lightconv.load(checkpoint(TENSORS), framework="pt")
     with pytest.raises(lightconv.UsageError, match="one of np, pt"):
         lightconv.load(checkpoint(TENSORS), framework="torch")
+
+
+def test_names_are_in_natural_order(checkpoint):
+    source = checkpoint(filled({"block_10/w": 1, "block_2/w": 1}))
+    assert list(lightconv.load(source, recipe="raw")) == ["block_2/w", "block_10/w"]

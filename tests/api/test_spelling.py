@@ -20,6 +20,7 @@ TENSORS = filled({"a/kernel": (2, 3), "table": (2, 2)})
         ("--recipe bert --option scope=q/.", 'recipe="bert", options={"scope": "q/"}.'),
         ("--exclude 'a*' matches nothing", "exclude='a*' matches nothing"),
         ("A lower --max-memory and --threads 1.", "A lower `max_memory` and threads=1."),
+        ("--atol must be a number", "`atol` must be a number"),
         ("It's named 'x --force'; see `lightconv --ema`.", None),
     ],
 )

@@ -46,3 +46,8 @@ def test_an_output_of_the_release_is_verified_by_keys_alone(source, convert, out
 def test_errors_give_the_layer_name(source, recipe, refused):
     message = refused(source, "--recipe", recipe(f'rule = [{{ match = "{SECOND}", to = "b" }}]'))
     assert f"{FIRST}{SUFFIX} = stem-1/bias" in message
+
+
+def test_a_rule_for_a_layer_name_is_told_to_extend_torch(source, recipe, refused):
+    rules = 'rule = [{ match = "top/bias", to = "b" }]'
+    assert '`extends = "torch"`' in refused(source, "--recipe", recipe(rules))

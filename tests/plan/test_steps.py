@@ -38,7 +38,6 @@ def test_operations_in_words(ops, words):
     assert steps.operations(planned(ops)) == words
 
 
-def test_an_output_knows_its_rule_and_the_shapes_of_its_sources():
+def test_an_output_knows_its_rule():
     output = planned('{ add = "b" }')
     assert output.origin == "r.toml, rule 1, line 2"
-    assert steps.source_shapes(output) == {"a": (4, 4), "b": (4, 4)}

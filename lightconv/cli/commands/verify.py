@@ -26,7 +26,8 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
     ]
     if result.output:
         same = f"{count(result.compared, 'tensor')} identical"
-        rows.append(("output", f"{result.output}: {same} (recipe {result.recipe})"))
+        recipe = str(result.recipe).removeprefix("the recipe ")  # A custom one is "in OUTPUT".
+        rows.append(("output", f"{result.output}: {same} (recipe {recipe})"))
     return Result(data=result, summary=table(rows), notices=result.notices)
 
 
