@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, without_suffix
+from lightconv.errors import SourceError
 from lightconv.families.family import Family, families
 from lightconv.recipes.pattern import Pattern
 
@@ -50,9 +52,12 @@ def _possible_for(catalog: Catalog) -> list[Family]:
 def _keys_and_variable_names(catalog: Catalog) -> list[str]:
     """A TF2 key such as `variables/5` says nothing, but its variable's own name does."""
     keys = list(catalog.tensors)
-    is_object_based = VARIABLE_SUFFIX in "\n".join(keys)
-    graph = catalog.object_graph() if is_object_based else None
-    return [*keys, *graph.full_names.values()] if graph else keys
+    if VARIABLE_SUFFIX not in "\n".join(keys):
+        return keys
+    with suppress(SourceError):  # A suggestion is no reason to refuse a damaged graph.
+        if graph := catalog.object_graph():
+            return [*keys, *graph.full_names.values()]
+    return keys
 
 
 class _Names:

@@ -58,14 +58,14 @@ def _describe(catalog: Catalog, relative: Relative) -> Iterator[str]:
 
 def _differences(catalog: Catalog, recipe: Recipe, prefix: str) -> list[str]:
     """Clauses on what a trial of the recipe leaves over, and on what it misses."""
-    weights = Weights(
-        catalog=catalog,
-        tensors=Selection(catalog, recipe, Settings()).weights,
-        options=options.resolve(recipe, {scope.KEY: prefix} if prefix else {}),
-        scope=prefix,
-        has_torch_rules=recipe.has_torch_rules,
-    )
     try:
+        weights = Weights(
+            catalog=catalog,
+            tensors=Selection(catalog, recipe, Settings()).weights,
+            options=options.resolve(recipe, {scope.KEY: prefix} if prefix else {}),
+            scope=prefix,
+            has_torch_rules=recipe.has_torch_rules,
+        )
         ledger = chain.run(recipe, weights, Filter())
     except LightconvError:
         # This is only advice, and must not stop a conversion with another recipe.
