@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from lightconv.core.folding import fold, natural_key
 from lightconv.core.text import count, examples, listing, printable
 from lightconv.plan.lists import Entry, paragraph
 from lightconv.plan.problems import RESERVED_NAME, Mismatch, Problems
 
 DRAFT = "`lightconv draft` writes a recipe that fills a target model."
 _MOST_SHARERS = 20
+_MOST_UNFOLDED_SHARERS = 4
 
 
 def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[str]:
@@ -113,7 +115,10 @@ def _misfit(misfit: Mismatch, layer_names: Mapping[str, str]) -> Entry:
 
 def _collision(target: str, sources: Sequence[str]) -> Entry:
     reserved = " (reserved by safetensors)" if target == RESERVED_NAME else ""
-    shown = ", ".join(sources[:_MOST_SHARERS])
-    if len(sources) > _MOST_SHARERS:
-        shown += f" and {count(len(sources) - _MOST_SHARERS, 'other')}"
+    names = sorted(sources, key=natural_key)
+    if len(names) > _MOST_UNFOLDED_SHARERS and len(set(names)) == len(names):
+        names = fold(names)
+    shown = ", ".join(names[:_MOST_SHARERS])
+    if len(names) > _MOST_SHARERS:
+        shown += f" and {count(len(names) - _MOST_SHARERS, 'other')}"
     return Entry(target, f"{reserved}  <- {shown}")

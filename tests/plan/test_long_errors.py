@@ -33,3 +33,9 @@ def test_a_required_rule_lists_every_gap(checkpoint, recipe, out):
     rule = 'rule = [{ match = "b_{n:0..}/{part:query|key}", to = "{n}.{part}", required = true }]'
     error = failure(source, out, recipe=recipe(rule))
     assert error.problems == {"missing": ["b_1/key", "b_1/query", "b_2/key"]}
+
+
+def test_many_sources_of_one_target_are_folded(checkpoint, recipe, out):
+    source = checkpoint(filled({f"b_{n}": 1 for n in range(12)}))
+    error = failure(source, out, recipe=recipe('rule = [{ match = "b_*", to = "b" }]'))
+    assert "  b  <- b_{0..11}\n" in str(error)

@@ -10,8 +10,9 @@ import lightconv
 from lightconv.cli.command import Arguments, Command, Result
 from lightconv.cli.console import Progress
 from lightconv.cli.flags import SOURCE_HELP, Flags
+from lightconv.cli.steps import step_rows
 from lightconv.cli.table import table
-from lightconv.core.folding import fold, natural_key
+from lightconv.core.folding import fold
 from lightconv.core.text import byte_size, count
 
 _LONGEST_EXAMPLE = 48
@@ -79,30 +80,13 @@ def _by_reason(report: lightconv.Report) -> dict[str, list[str]]:
 
 
 def _plan(report: lightconv.Report) -> Iterator[str]:
-    """A line for each output, with its sources, its operations and its rule."""
-    planned = zip(report.tensors, report.steps, strict=True)
-    yield from table(
-        (
-            tensor.target,
-            tensor.dtype,
-            str(list(tensor.shape)),
-            f"<- {', '.join(map(_describe_input, step.inputs)) or 'constant'}",
-            ", ".join(step.operations) or "as stored",
-            f"({step.rule})" if step.rule else "",
-        )
-        for tensor, step in sorted(planned, key=lambda pair: natural_key(pair[0].target))
-    )
+    yield from table(step_rows(report))
     yield from table(
         ("dropped", pattern, f"({reason})")
         for reason, names in _by_reason(report).items()
         for pattern in fold(names)
     )
     yield ""
-
-
-def _describe_input(source: lightconv.Input) -> str:
-    layer_name = f" ({source.aliases[0]})" if source.aliases else ""
-    return f"{source.name}{layer_name} {list(source.shape)}"
 
 
 COMMAND = Command(
