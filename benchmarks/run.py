@@ -96,14 +96,10 @@ class Bench:
         """
         contenders = self.contenders(workload)
         runs = {contender: [] for contender in contenders}
-        cached = None if workload.is_cold else self.files(workload)
-        set_cached(cached or (), True)
         for _ in range(1 if workload.is_cold else self.options.repeats):
             began = time.monotonic()
             for contender, (command, files) in contenders.items():
-                if workload.is_cold or files != cached:
-                    set_cached(files, not workload.is_cold)
-                    cached = files
+                set_cached(files, not workload.is_cold)
                 runs[contender].append(self.measure(name, contender, command))
             if 2 * time.monotonic() - began > deadline:
                 break
