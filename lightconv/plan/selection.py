@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.tensor import Tensor
+from lightconv.errors import SourceError
 from lightconv.plan import quantized, training_state
 from lightconv.plan.ema import Shadows
 from lightconv.plan.filters import Filter
@@ -22,8 +24,11 @@ class Selection:
         filters_need_names = settings.filters_see_layer_names and self.filter.needs_layer_names(
             catalog.tensors
         )
-        if recipe.knows_layers or recipe.mapper or filters_need_names:
+        if recipe.knows_layers or recipe.mapper:
             catalog.describe()
+        elif filters_need_names:
+            with suppress(SourceError):  # The glob is then reported as matching nothing.
+                catalog.name_layers()
 
         self.shadows = Shadows(catalog.tensors, catalog.label, settings.ema, catalog.object_graph)
         self.quantized = quantized.Quantized(self.shadows.tensors, wanted=settings.dequantize)
