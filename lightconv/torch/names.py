@@ -140,13 +140,18 @@ def _places(names: Mapping[str, str], tensors: Mapping[str, Tensor]) -> dict[str
     `forward/kernel` of the layer `bi`, and `attend/query/bias` is `query/bias` of `attend`.
     """
     ranks: dict[str, dict[str, int]] = defaultdict(dict)
-    read_as_lstm = set()
+    read_as_lstm, backward = set(), set()
     for key, name in names.items():
         scope, _, leaf = name.rpartition("/")
         ranks[scope][leaf] = len(tensors[key].shape)
-        if (tensors[key].role or _NO_ROLE).use is Use.LSTM:
+        role = tensors[key].role or _NO_ROLE
+        if role.use is Use.LSTM:
             read_as_lstm.add(scope)
-    inner = _keras_cells(ranks) | _tf1_cell_parts(ranks, read_as_lstm) | _projections(ranks)
+        # Keras 3 puts no `backward_` before the name of a `backward_layer` that it was given.
+        if role.variable and "/backward_layer/cell/" in role.variable.path:
+            backward.add(scope)
+    inner = _keras_cells(ranks, backward)
+    inner |= _tf1_cell_parts(ranks, read_as_lstm) | _projections(ranks)
     places = {}
     for key, name in names.items():
         scope, _, leaf = name.rpartition("/")
@@ -155,8 +160,13 @@ def _places(names: Mapping[str, str], tensors: Mapping[str, Tensor]) -> dict[str
     return places
 
 
-def _keras_cells(ranks: Mapping[str, Mapping[str, int]]) -> dict[str, Place]:
-    """The scope of each Keras cell, with the layer around it and what goes before its parts."""
+def _keras_cells(
+    ranks: Mapping[str, Mapping[str, int]], backward: Collection[str]
+) -> dict[str, Place]:
+    """The scope of each Keras cell, with the layer around it and what goes before its parts.
+
+    The scopes in `backward` are known to be those of a Bidirectional's backward direction.
+    """
     cells = [scope for scope, leaves in ranks.items() if "recurrent_kernel" in leaves]
     holders = {scope: _without_cell(scope) for scope in cells}
     cells_held = Counter(holders.values())
@@ -169,7 +179,8 @@ def _keras_cells(ranks: Mapping[str, Mapping[str, int]]) -> dict[str, Place]:
     directions: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for scope, (layer, _) in places.items():
         outer, _, name = layer.rpartition("/")
-        if outer and outer not in ranks and (direction := _DIRECTION.fullmatch(name)):
+        direction = _DIRECTION.fullmatch("backward" if scope in backward else name)
+        if outer and outer not in ranks and direction:
             directions[outer].append((direction[1], scope))
     for outer, members in directions.items():
         if sorted(direction for direction, _ in members) == ["backward", "forward"]:

@@ -184,3 +184,23 @@ def test_a_likely_depthwise_layer_of_another_name_is_unmatched(keras, refused):
 def test_the_suggested_rule_keeps_the_spatial_axes_in_order(checkpoint, refused):
     source = checkpoint(filled({"W1": (3, 3, 2, 5)}))
     assert "permute = [3, 2, 0, 1]" in refused(source, "--recipe", "torch")
+
+
+def test_a_backward_layer_is_known_by_its_attribute(keras, convert):
+    variables = {
+        f"_operations/1/{attribute}/cell/{leaf}": ((2, 8), f"x/{name}/lstm_cell/{leaf}")
+        for attribute, name in [("forward_layer", "forward_a"), ("backward_layer", "b")]
+        for leaf in ("kernel", "recurrent_kernel")
+    }
+    assert set(convert(keras(variables), recipe="torch")) == {
+        f"x.weight_{inputs}_l0{suffix}" for inputs in ("ih", "hh") for suffix in ("", "_reverse")
+    }
+
+
+def test_a_default_name_tells_which_normalisation_needs_a_constant(checkpoint, convert):
+    names = ["group_normalization/gamma", "layer_normalization/beta", "layer_normalization_1/gamma"]
+    source = checkpoint({name: values(3) for name in names})
+    found = convert(source, recipe="torch", options={"layers": "all"})
+    np.testing.assert_array_equal(found["group_normalization.bias"], np.zeros(3))
+    np.testing.assert_array_equal(found["layer_normalization.weight"], np.ones(3))
+    assert "layer_normalization_1.bias" not in found

@@ -46,6 +46,9 @@ def roles(names: Collection[str], owner: Node | None, owner_name: str = "") -> d
         layer, part = layers[variable.scope], variable.part
         if part == "kernel" and layer.kind.startswith("DepthwiseConv"):
             part = "depthwise_kernel"
+        elif layer.kind == "Bidirectional" and part in PARTS["LSTM"]:
+            # Keras 3 puts no `backward_` before the name of a `backward_layer` that it was given.
+            part = f"backward/{part}"
         found[name] = Role(layer=layer, part=part)
 
     # Two variables that would be the same part of one layer keep their own names.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from lightconv.core.role import Layer
 from lightconv.core.tensor import Tensor
@@ -43,6 +43,18 @@ COMPOSITES = ("Bidirectional", "MultiHeadAttention")
 """Classes whose weights lie in inner layers, and count as their own."""
 
 _SWITCHES = {"bias": "use_bias", "gamma": "scale", "beta": "center"}
+
+# The last word of a name says what a layer is: `embedding_proj` is a dense layer.
+_USUAL_NAMES = {
+    kind: re.compile(rf"(?:^|_)(?:{words})(?:_?\d+)*$")
+    for kind, words in {
+        "Embedding": "emb|embed|embeddings?",
+        "Dense": "dense|fc|linear|proj|projection|classifier|logits",
+        "Conv2D": "conv|conv2d",
+        "LayerNormalization": "ln|layer_?norm|layer_normalization|gn|group_?norm",
+        "BatchNormalization": "bn|norm|batchnorm|batch_normalization",
+    }.items()
+}
 
 
 def snake_case(class_name: str) -> str:
@@ -92,3 +104,28 @@ def of_cell(weights: Sequence[Tensor]) -> Sequence[str] | None:
     if ranks in ([2, 2], [2, 2, 1], [2, 2, 2]) and len({shape[-1] for shape in shapes}) == 1:
         return _RECURRENT[: len(weights)]
     return None
+
+
+def by_name_and_shapes(names: Iterable[str], weights: Sequence[Tensor]) -> Sequence[str] | None:
+    """The parts of a layer whose class is not recorded, if a name and the shapes agree on them.
+
+    `names` are what its author called it, such as `fc1`, `layernorm` or `token_emb`.
+    """
+    shapes = [weight.shape for weight in weights]
+    if not all(weight.dtype.is_float for weight in weights):
+        return None
+    match shapes:
+        case [(_, _)]:
+            kind = "Embedding"
+        case [(_, outputs), (biases,)] if biases == outputs:
+            kind = "Dense"
+        case [(_, _, _, outputs), (biases,)] if biases == outputs:
+            kind = "Conv2D"
+        case [(_,), _] if len(set(shapes)) == 1:
+            kind = "LayerNormalization"
+        case [(_,), _, _, _] if len(set(shapes)) == 1:
+            kind = "BatchNormalization"
+        case _:
+            return None
+    is_named_so = any(_USUAL_NAMES[kind].search(snake_case(name)) for name in names)
+    return PARTS[kind] if is_named_so else None

@@ -78,10 +78,18 @@ class _Walk:
     def __init__(self, model: Node | None) -> None:
         self._repeats = set(_repeats(model)) if model else set()
 
-    def visit(self, group: _Group, layer: Layer, node: Node | None) -> Iterator[Finding]:
-        """The weights of the object `group`, which is `layer`, and of all objects within."""
+    def visit(
+        self, group: _Group, layer: Layer, node: Node | None, attribute: str = ""
+    ) -> Iterator[Finding]:
+        """The weights of the object `group`, which is `layer`, and of all objects within.
+
+        `attribute` is the one that holds it, unless it is in a list.
+        """
         weights = group.own_weights()
-        yield from _assigned(weights, layer, parts.by_position(layer, weights))
+        names = parts.by_position(layer, weights)
+        if attribute and not layer.kind:
+            names = parts.by_name_and_shapes([attribute, group.name], weights)
+        yield from _assigned(weights, layer, names)
         for key, member in group.members.items():
             if state := _state(key, member):
                 yield from ((tensor.name, state) for tensor in member.all_weights())
@@ -95,7 +103,8 @@ class _Walk:
                 yield from inner
             else:
                 name = joined(layer.name, member.name or key)
-                yield from self.visit(member, Layer(name=name, kind=_kind_by_name(member)), None)
+                held = Layer(name=name, kind=_kind_by_name(member))
+                yield from self.visit(member, held, None, attribute=key)
 
     def _visit_list(
         self, key: str, group: _Group, outer: Layer, model: Node | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from lightconv.core.dtypes import FLOAT32
@@ -16,6 +17,8 @@ LEAVES = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
 }
+_GROUP_NORM = re.compile(r"group_normalization(?:_\d+)?")
+_LAYER_NORM = re.compile(r"layer_normalization(?:_\d+)?")
 _PYTORCH_EPSILON = 1e-5
 _KEPT_NAME = (
     "The vector of {{layers}} keeps the name `{part}`, as in version 0.1.0. "
@@ -30,6 +33,8 @@ def convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Parameter |
     """
     if weight.part in LEAVES:
         return _parameter(LEAVES[weight.part], weight, layer, choices, twin=_twin(layer))
+    if layer.kind == "Normalization" and weight.part in ("mean", "variance") and weight.rank == 1:
+        return _parameter(weight.part, weight, layer, choices, twin="as stored")
     if _is_scale(weight, layer):
         return _newly_named(weight, layer, choices, twin="LayerNorm")
     if weight.part == "alpha" and len(layer.weights) == 1 and layer.name and weight.rank:
@@ -46,7 +51,8 @@ def constants(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     present = gamma or beta
     if present is None or (gamma and beta):
         return
-    needs_both = layer.kind == "GroupNormalization" or (layer.kind == "LayerNormalization" and beta)
+    is_group_norm = _is_of_class(layer, "GroupNormalization", _GROUP_NORM)
+    needs_both = is_group_norm or (beta and _is_of_class(layer, "LayerNormalization", _LAYER_NORM))
     if "moving_mean" in layer.weights or (needs_both and not choices.keeps_released_names):
         dtype = present.value.dtype if has_arithmetic(present.value.dtype) else FLOAT32
         yield Parameter(
@@ -56,6 +62,11 @@ def constants(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
             twin=_twin(layer),
             is_constant=True,
         )
+
+
+def _is_of_class(layer: SourceLayer, kind: str, default_name: re.Pattern[str]) -> bool:
+    """Where the file holds no classes, the name that Keras made up for a layer tells its class."""
+    return layer.kind == kind if layer.kind else layer.is_called(default_name)
 
 
 def _is_scale(weight: Weight, layer: SourceLayer) -> bool:

@@ -52,6 +52,12 @@ def test_keras_3_calls_a_depthwise_kernel_kernel():
     assert roles_by_name(["dw/kernel"], layer("DepthwiseConv2D", "dw")) == ["dw:depthwise_kernel"]
 
 
+def test_a_backward_layer_may_have_any_name():
+    variables = [f"x/{name}/lstm_cell/recurrent_kernel" for name in ("forward_a", "b")]
+    found = roles_by_name(variables, layer("Bidirectional", "x"))
+    assert found == ["x:forward/recurrent_kernel", "x:backward/recurrent_kernel"]
+
+
 def test_nested_layers_are_found_by_name_in_any_order():
     deep = model("deep", layer("Dense", "a"), layer("Conv2D", "conv1/conv"))
     inner = model("inner", layer("Dense", "a"), deep, layer("Dense", "b"))
@@ -220,3 +226,26 @@ def test_weights_drops_the_optimizer_and_ema_takes_its_averages(tmp_path, conver
     assert_same(convert(path, recipe="weights"), {kernel: stored[kernel]})
     assert_same(convert(path, recipe="weights", ema=True), {kernel: average})
     assert_same(convert(path, recipe="torch", ema=True), {"d.weight": average.T})
+
+
+@pytest.mark.parametrize(
+    ("attribute", "shapes", "expected"),
+    [
+        ("token_emb", [(5, 2)], "embeddings"),
+        ("fc1", [(2, 3), (3,)], "kernel bias"),
+        ("_output_dense", [(2, 2), (2,)], "kernel bias"),
+        ("conv_2", [(3, 3, 2, 4), (4,)], "kernel bias"),
+        ("layernorm1", [(2,)] * 2, "gamma beta"),
+        ("LayerNorm", [(2,)] * 2, "gamma beta"),
+        ("bn1", [(2,)] * 4, "gamma beta moving_mean moving_variance"),
+        ("embedding_proj", [(5, 2)], "0"),
+        ("fc1", [(2, 3), (2,)], "0 1"),
+        ("norm", [(2,)] * 2, "0 1"),  # A batch norm may have only its two statistics.
+        ("mixer", [(2, 3), (3,)], "0 1"),
+        ("layers/my_dense", [(2, 3), (3,)], "0 1"),  # This names a class, and not Keras's.
+    ],
+)
+def test_within_a_custom_layer_name_and_shapes_must_agree(tmp_path, attribute, shapes, expected):
+    objects = {"layers/block": [], f"layers/block/{attribute}": shapes}
+    roles = roles_of(keras_files.positional(tmp_path / "a.h5", objects))
+    assert [role.partition(":")[2] for role in roles.values()] == expected.split()
