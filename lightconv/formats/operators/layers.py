@@ -46,7 +46,7 @@ def roles(
 
     `has_batch_norms` is whether the format could hold one that was not folded into a kernel.
     """
-    kept = _with_own_weights(list(readings))
+    kept = _with_shifts_joined(_with_own_weights(list(readings)), stored_names)
     clues = [_clues(reading, stored_names) for reading in kept]
     layer_names = names.distinct(names.without_model(list(map(_name, kept, clues))))
 
@@ -84,6 +84,26 @@ def _with_own_weights(readings: list[Reading[Key]]) -> list[Reading[Key]]:
             roles = {key: role for key, role in reading.roles.items() if key in own}
             kept.append(replace(reading, roles=roles))
     return kept
+
+
+def _with_shifts_joined(
+    readings: list[Reading[Key]], stored_names: Mapping[Key, str]
+) -> list[Reading[Key]]:
+    """A scale and the next vector that is added are one layer, if the file names them alike.
+
+    A layer norm does other arithmetic between the two, so the graph does not show them as a pair.
+    """
+    joined: list[Reading[Key]] = []
+    for reading in readings:
+        last = joined[-1] if joined else None
+        if last and last.use is Use.SCALE and len(last.roles) == 1 and reading.use is Use.BIAS:
+            scale, shift = (_clues(part, stored_names) for part in (last, reading))
+            name = names.layer_name(scale)
+            if name and name == names.layer_name(shift):
+                joined[-1] = replace(last, roles={**last.roles, **reading.roles})
+                continue
+        joined.append(reading)
+    return joined
 
 
 def _clues(reading: Reading[Key], stored_names: Mapping[Key, str]) -> names.Clues:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from math import prod
 
 from lightconv.core.tensor import Tensor
-from lightconv.formats.tflite.graph import Operator
+from lightconv.formats.tflite.graph import Graph, Operator
 
 _INDEX_DTYPES = ("int32", "int64", "bool")
 _KEEPS_DATA = ("HASHTABLE_IMPORT", "ASSIGN_VARIABLE", "EMBEDDING_LOOKUP")
@@ -17,15 +16,23 @@ _TAKES_SETTINGS |= {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
 _LITERAL = re.compile(r"(?:^|/)(?:x|y|Const|constant_values)(?:_?\d+)?$")
 
 
-def is_operand(tensor: Tensor, index: int, readers: Sequence[Operator]) -> bool:
+def is_operand(tensor: Tensor, index: int, graph: Graph) -> bool:
     """Whether the constant with this index is only a shape, an axis, a padding or a literal."""
+    readers = graph.readers.get(index, [])
     if not readers or any(_keeps_as_data(reader, index) for reader in readers):
         return False
     if tensor.dtype.name in _INDEX_DTYPES and tensor.quantization is None:
         return True
     is_setting = all(reader.kind in _TAKES_SETTINGS for reader in readers)
     is_literal = any(map(_LITERAL.search, tensor.name.split(";")))
-    return prod(tensor.shape) == 1 and (is_setting or is_literal)
+    is_epsilon = all(_adds_before_a_root(reader, graph) for reader in readers)
+    return prod(tensor.shape) == 1 and (is_setting or is_literal or is_epsilon)
+
+
+def _adds_before_a_root(operator: Operator, graph: Graph) -> bool:
+    """Whether it is the addition in a normalisation's `rsqrt(variance + epsilon)`."""
+    followers = graph.readers.get(operator.output, [])
+    return operator.kind == "ADD" and [follower.kind for follower in followers] == ["RSQRT"]
 
 
 def _keeps_as_data(reader: Operator, index: int) -> bool:

@@ -73,6 +73,6 @@ def _in_reading_order(graph: Graph, constants: Mapping[int, Tensor]) -> dict[Pla
     ordered = {}
     for index in dict.fromkeys([*inputs, *constants]):
         if tensor := constants.get(index):
-            is_only_operand = is_operand(tensor, index, graph.readers.get(index, []))
+            is_only_operand = is_operand(tensor, index, graph)
             ordered[graph.number, index] = tensor._replace(is_operand=is_only_operand)
     return ordered

@@ -117,6 +117,7 @@ OPERATORS = {
     54: "PRELU",
     60: "PADV2",
     67: "TRANSPOSE_CONV",
+    76: "RSQRT",
     80: "FAKE_QUANT",
     85: "ONE_HOT",
     94: "FILL",

@@ -200,3 +200,17 @@ def test_a_bias_that_layers_share_is_reported(graph, twin, convert):
         graph.apply("CONV_2D", graph.value(), graph.constant(f"{name}/Conv2D", KERNEL), bias)
     assert sorted(twin()) == ["first.bias", "first.weight", "second.weight"]
     assert "'second' also needs 'first/bias'" in convert.notices
+
+
+@pytest.mark.parametrize("scope", ["norm", "other"])
+def test_a_layer_norms_vectors_are_one_layer_if_named_alike(graph, twin, scope):
+    scaled = graph.apply("MUL", graph.value(), graph.constant("norm/mul/ReadVariableOp", BIAS))
+    centred = graph.apply("MUL", graph.value(), scaled)
+    graph.apply("ADD", centred, graph.constant(f"{scope}/add_1/ReadVariableOp", -BIAS))
+    assert_same(twin(), {"norm.weight": BIAS, f"{scope}.bias": -BIAS})
+
+
+def test_a_normalisations_epsilon_is_an_operand(graph, saved, convert):
+    graph.apply("RSQRT", graph.apply("ADD", graph.value(), graph.constant("a", values(()))))
+    graph.apply("ADD", graph.value(), graph.constant("offset", values(())))
+    assert list(convert(saved(), recipe="weights")) == ["offset"]
