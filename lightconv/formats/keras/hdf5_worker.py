@@ -132,13 +132,15 @@ class OpenFile:
     def send_chunks(self, path: str) -> None:
         """Say where each chunk that was written lies."""
         dataset = self._dataset(path).id
+        user_block = h5py.h5i.get_file_id(dataset).get_create_plist().get_userblock()
+        base = user_block if user_block and _omits_user_block() else 0
         for index in range(dataset.get_num_chunks()):
             watch()
             chunk = dataset.get_chunk_info(index)
             send(
                 "entry",
                 start=chunk.chunk_offset,
-                offset=chunk.byte_offset,
+                offset=base + chunk.byte_offset,
                 size=chunk.size,
                 skipped_filters=chunk.filter_mask,
             )
@@ -192,6 +194,14 @@ def _describe(dataset: Any) -> dict[str, Any]:
         "filters": filters,
         "absent_filters": [code for code in filters if not h5py.h5z.filter_avail(code)],
     }
+
+
+def _omits_user_block() -> bool:
+    """Whether this library counts a chunk's offset from the user block's end, as old ones do."""
+    user_block = 1 << 16  # More than all the rest of this file.
+    with h5py.File(io.BytesIO(), "w", userblock_size=user_block) as file:
+        dataset = file.create_dataset("probe", data=[0], chunks=True)
+        return bool(dataset.id.get_chunk_info(0).byte_offset < user_block)
 
 
 def _attributes(item: Any) -> dict[str, str | list[str]]:
