@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from lightconv.drafting import doubts, layers
+from lightconv.drafting import doubts, layers, siblings
 from lightconv.drafting.biases import fold_biases
 from lightconv.drafting.classifiers import pair_classifiers
 from lightconv.drafting.doubts import Overlap
@@ -45,7 +45,12 @@ class ModelMapping:
 def map_models(source: Model, target: Model) -> ModelMapping:
     """Find a supply for every target weight that the source can fill."""
     source, target = fuse_like(source, target), fuse_like(target, source)
-    supplies = _supply_pairs(pair_layers(source, target))
+    pairs = pair_layers(source, target)
+    regrouped = siblings.adopt_biases(pairs, source, target)
+    if regrouped is not target:
+        target = regrouped
+        pairs = pair_layers(source, target)
+    supplies = _supply_pairs(pairs)
     supplies |= pair_classifiers(supplies, source, target)
     supplies = fold_biases(supplies, source, target)
     _doubt_flattening(supplies, target)
@@ -56,7 +61,9 @@ def map_models(source: Model, target: Model) -> ModelMapping:
     written = _all(supplies.values()) + [supply for port in strays for supply in port.supplies]
     supplied = {supply.target for supply in written}
     used = {weight for supply in written for weight in supply.sources}
-    spare_sizes = {weight.size for weight in _weights(source.layers) if weight not in used}
+    dropped = {weight for weight in _weights(source.layers) if weight not in used}
+    spare_sizes = {weight.size for weight in dropped}
+    misplaced = siblings.doubt_vectors(supplies, source, target, dropped=dropped)
 
     ports = []
     for pair in _in_reading_order(supplies, source, target):
@@ -65,6 +72,7 @@ def map_models(source: Model, target: Model) -> ModelMapping:
             doubt = doubt or "much of the two models does not match"
         if pair in coincidences:
             doubt = doubt or "only the shapes agree, and other layers have no partner"
+        doubt = doubt or misplaced.get(pair)
         constants = _constants(pair.target, supplied, spare_sizes)
         ports.append(Port([*supplies[pair], *constants], doubt, pair.rivals))
     return ModelMapping(ports + strays, overlap)
