@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
-from contextlib import nullcontext
 
 import numpy as np
 
@@ -30,11 +28,9 @@ from lightconv.engine.dequantizing import dequantize
 from lightconv.engine.job import Job, Watched
 from lightconv.engine.tiling import Region
 from lightconv.engine.transposing import copy_into
+from lightconv.engine.turns import turn_for
 
 _MOST_JOBS = 512
-_TINY = 16 << 10
-_python_turn = threading.Lock()
-"""Two threads that both run mostly Python only take the interpreter from each other."""
 
 
 def is_small(node: Expr, chunk_size: int) -> bool:
@@ -73,8 +69,7 @@ class Batch:
 
     def __call__(self, buffers: Buffers) -> Iterator[int]:
         output = bytes_of(buffers.array("tile", (self._nbytes,), "u1"))
-        is_mostly_python = self._nbytes < _TINY * len(self._jobs)
-        with _python_turn if is_mostly_python else nullcontext():
+        with turn_for(len(self._jobs), self._nbytes):
             self._fill(output, buffers)
         first = self._jobs[0]
         if first.sink is not None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lightconv.core.blob import Blob, Handle
 from lightconv.core.layout import Shape
+from lightconv.engine.turns import turn_for
 
 Array = NDArray[Any]
 
@@ -72,7 +73,8 @@ class Buffers:
             blob, start = copy
             offsets = [offset - start for offset in offsets]
         handle = self._handle_for(blob, is_scattered=len(offsets) > 1)
-        handle.read_runs(offsets, length, into)
+        with turn_for(len(offsets), len(into)):
+            handle.read_runs(offsets, length, into)
 
     def close(self) -> None:
         """Close what is open. Raises SourceError if it changed while it was open."""

@@ -7,10 +7,8 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from io import FileIO
-from itertools import repeat
 from pathlib import Path
 
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
@@ -37,19 +35,6 @@ def read_at(file: FileIO, buffer: memoryview, offset: int) -> int:
         return os.preadv(file.fileno(), [buffer], offset)
     file.seek(offset)
     return file.readinto(buffer) or 0
-
-
-def read_runs_at_once(
-    file: FileIO, offsets: Sequence[int], length: int, buffer: memoryview
-) -> bool:
-    """Try to fill `buffer` with `length` bytes from each offset, with no Python between the reads.
-
-    If this returns False, a read was short or the system lacks the call, so use `read_at`.
-    """
-    if not hasattr(os, "preadv") or not length:
-        return False
-    runs = [[buffer[start : start + length]] for start in range(0, len(offsets) * length, length)]
-    return sum(map(os.preadv, repeat(file.fileno()), runs, offsets)) == len(offsets) * length
 
 
 def write_at(file: FileIO, data: memoryview, offset: int) -> int:
