@@ -20,7 +20,7 @@ _LEAST_SHARE = MiB // 2
 _MOST_THREADS = 64
 _LONGEST_REQUEST = 8 * MiB
 _CHUNKS_PER_SHARE = 16
-_CHUNKS_BESIDE_TILE = 5
+_CHUNKS_BESIDE_TILE = 6
 """A worker holds a chunk as read, as cast and as staged for a transpose, and temporaries."""
 
 
