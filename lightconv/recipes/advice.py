@@ -58,9 +58,18 @@ def idle_rules(
             )
     for number, rule in enumerate(top_level):
         if rule not in found:
-            hint = did_you_mean(rule.match.text, keys) if number < _MOST_HINTS else ""
+            hint = _hint(rule, matcher, keys) if number < _MOST_HINTS else ""
             found[rule] = IdleRule(f"{rule.where}: {quote(rule.match.text)} matched nothing.{hint}")
     return list(found.values())
+
+
+def _hint(rule: Rule, matcher: Matcher, names: Collection[str]) -> str:
+    if rule.match.any_in(names, matcher.tables):
+        return (
+            " Some names fit it, but earlier rules take them, or a filter or the rule's `rank`, "
+            "`shape` or conditions leave them out."
+        )
+    return did_you_mean(rule.match.text, names)
 
 
 def _may_lack_slash(rule: Rule) -> bool:

@@ -35,6 +35,22 @@ def test_rules_see_weights_without_suffixes(checkpoint, recipe, convert, suffix)
     assert "not needed" in [dropped.reason for dropped in convert.report.dropped]
 
 
+def test_an_idle_rule_whose_pattern_fits_is_not_taken_for_a_typo(checkpoint, recipe, convert):
+    rules = """
+[[rule]]
+match = "{layer}/kernel"
+rank = 4
+to = "{layer}.conv"
+
+[[rule]]
+match = "{layer}/kernel"
+to = "{layer}.dense"
+"""
+    convert(checkpoint({"layer/kernel": values((2, 3))}), recipe=recipe(rules))
+    assert "matched nothing. Some names fit it" in convert.notices
+    assert "Did you mean" not in convert.notices
+
+
 def test_a_negative_index_is_an_error(checkpoint, recipe, refused):
     source = checkpoint({"net/block_0/conv/kernel": values((1, 1, 1, 1))})
     assert "index -1" in refused(source, "--recipe", recipe(BLOCKS))
