@@ -68,7 +68,7 @@ class Batch:
         return True
 
     def __call__(self, buffers: Buffers) -> Iterator[int]:
-        output = bytes_of(buffers.array("tile", (self._nbytes,), "u1"))
+        output = bytes_of(buffers.array("output", (self._nbytes,), "u1"))
         with turn_for(len(self._jobs), self._nbytes):
             self._fill(output, buffers)
         first = self._jobs[0]

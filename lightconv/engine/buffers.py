@@ -23,7 +23,7 @@ LocalCopy = Callable[[Blob, int], tuple[Blob, int] | None]
 class Buffers:
     """One worker's reusable memory and open file. It must not be shared between threads.
 
-    Memory is kept by purpose, such as "chunk" or "tile", and an array is valid until the next
+    Memory is kept by purpose, such as "chunk" or "output", and an array is valid until the next
     request for the same purpose. Reuse spares a page fault for every page of every tile.
     """
 

@@ -209,7 +209,7 @@ class Checksums:
         step = self._budget.chunk if tally.span.file.seeks_cheaply else self._budget.request
         for offset in range(start, end, step):
             length = min(step, end - offset)
-            data = bytes_of(buffers.array("tile", (length,), "u1"))
+            data = bytes_of(buffers.array("chunk", (length,), "u1"))
             buffers.read(tally.span.file, [offset], length, data)
             crc = tally.span.algorithm.update(data, crc)
             yield 0

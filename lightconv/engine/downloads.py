@@ -140,7 +140,7 @@ class Downloads:
         self, part: _Range, start: int, sink: DiskFile, buffers: Buffers
     ) -> Iterator[int]:
         length = min(self._request, part.end - start)
-        data = bytes_of(buffers.array("tile", (length,), "u1"))
+        data = bytes_of(buffers.array("chunk", (length,), "u1"))
         buffers.read(part.blob, [start], length, data)
         sink.write([start - part.start], data)
         yield length

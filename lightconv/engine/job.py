@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 _DEFAULT_MEMORY = 32 * MiB
 _USUAL_SHARE = 12 * MiB
-"""More workers mean smaller tiles, and below this share those cost more than they gain."""
+"""Below this share, a worker's own chunks leave too little for the tiles."""
 _LEAST_SHARE = MiB // 2
 _MOST_THREADS = 64
 _LONGEST_REQUEST = 8 * MiB
 _CHUNKS_PER_SHARE = 16
-_CHUNKS_BESIDE_TILE = 6
-"""A worker holds a chunk as read, as cast and as staged for a transpose, and temporaries."""
+_CHUNKS_BESIDE_TILE = 7
+"""A worker holds a chunk as read, as cast, as staged and as written, and temporaries."""
 
 
 class Sink(Protocol):
@@ -67,7 +67,7 @@ class Budget:
     chunk: int
     """Bytes that a worker reads and computes at a time; about what its cache holds."""
     tile: int
-    """Bytes that a worker gathers before it writes, so that a transpose writes long runs."""
+    """Bytes that each worker adds to the shared memory for tiles."""
 
     @property
     def request(self) -> int:

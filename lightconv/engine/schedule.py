@@ -22,6 +22,7 @@ from lightconv.engine.job import Budget, Job
 from lightconv.engine.lowering import Lowered
 from lightconv.engine.readers import Reader
 from lightconv.engine.spools import Scratch, Spools, spooled_bytes
+from lightconv.engine.tile_memory import TileMemory
 from lightconv.engine.tiled import TiledPass
 from lightconv.engine.workers import Progress, Task, Workers
 from lightconv.errors import CastError
@@ -46,6 +47,7 @@ class Engine:
         """
         self._budget = budget
         self._checksums = Checksums(catalogs, budget, set() if passed is None else passed)
+        self._tile_memory = TileMemory(budget.threads * budget.tile)
         self._spools = Spools(scratch)
         self._downloads = Downloads(scratch, self._checksums.covering, budget.request)
         buffers = [Buffers(self._downloads.local_copy) for _ in range(budget.threads)]
@@ -116,7 +118,8 @@ class Engine:
         for tensor in lowered.unread:
             yield from self._checksums.check_apart(tensor)
         if job.expression.size:
-            yield from TiledPass(job, lowered, self._budget).tasks(self._checksums)
+            tiled = TiledPass(job, lowered, self._budget, self._tile_memory)
+            yield from tiled.tasks(self._checksums)
 
     def _run_with_spools(self, job: Job) -> None:
         while (lowered := Lowered(job.expression, self._spools.find)).missing:

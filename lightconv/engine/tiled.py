@@ -1,8 +1,8 @@
 """One pass over a large expression.
 
-The result is cut into tiles, one for each task. A worker fills its tile chunk by chunk, so that
-reading, computing and permuting stay in its cache, and then writes the tile in long runs. Where
-nothing is permuted, a tile is a single chunk.
+The result is cut into tiles, and those into chunks, one for each task. Reading, computing and
+permuting a chunk stay in a worker's cache. The worker that completes a tile writes it, in long
+runs. Where nothing is permuted, a tile is a single chunk.
 """
 
 from __future__ import annotations
@@ -15,16 +15,17 @@ from math import prod
 from lightconv.core.layout import Shape
 from lightconv.core.limits import KiB
 from lightconv.core.nodes import Expr
-from lightconv.engine.buffers import Buffers, bytes_of
+from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.lowering import Lowered
 from lightconv.engine.regions import accesses, evaluate
+from lightconv.engine.tile_memory import Place, TileMemory
 from lightconv.engine.tiling import Access, Region, best_shape, evened, row_major_shape, runs
 from lightconv.engine.transposing import copy_into
 from lightconv.engine.workers import Task
 
-_WRITE_COST = 8
+_WRITE_COST = 4
 """Of writing one run of a tile to the sink, in reads of one run."""
 _PLACING_COST = 1 / 16
 """Likewise, of copying one run of a chunk into its tile."""
@@ -35,8 +36,8 @@ _SHORT_READ = 16 * KiB
 class TiledPass:
     """The tasks of one job, whose expression has been lowered and misses nothing."""
 
-    def __init__(self, job: Job, lowered: Lowered, budget: Budget) -> None:
-        self._job, self._lowered = job, lowered
+    def __init__(self, job: Job, lowered: Lowered, budget: Budget, memory: TileMemory) -> None:
+        self._job, self._lowered, self._memory = job, lowered, memory
         self._expression = lowered.expression
         self._shape, self._dtype = self._expression.shape, self._expression.dtype
         self._reads = accesses(self._expression)
@@ -48,18 +49,31 @@ class TiledPass:
         elif job.sink is None:
             self._tile = self._chunk = self._best_chunk(self._shape, chunk_size)
         else:
-            self._tile = self._best_tile(chunk_size, budget.tile // self._dtype.size)
-            self._chunk = self._best_chunk(self._tile, chunk_size)
+            # With two tiles in memory, one is filled while the other is written. Longer reads
+            # are worth more than that.
+            self._choose_tiles(chunk_size, memory.nbytes // 2)
+            if self._has_short_reads():
+                self._choose_tiles(chunk_size, memory.nbytes)
 
     def tasks(self, checksums: Checksums) -> Iterator[Task]:
-        has_short_runs = any(map(self._has_short_runs, self._reads))
+        has_short_runs = self._has_short_reads()
         for reader in self._lowered.readers:
             yield from reader.prepare(checksums, has_short_runs=has_short_runs)
         if self._lowered.has_streams:
             yield self._move_in_turn
-        else:
+        elif self._tile == self._chunk:
             for tile in self._tiles():
                 yield partial(self._move, tile)
+        else:
+            for tile in self._tiles():
+                chunks = list(tile.split(self._chunk))
+                place = self._memory.place(tile.size, self._dtype, len(chunks))
+                for chunk in chunks:
+                    yield partial(self._fill, tile, place, chunk)
+
+    def _choose_tiles(self, chunk_size: int, most_bytes: int) -> None:
+        self._tile = self._best_tile(chunk_size, most_bytes // self._dtype.size)
+        self._chunk = self._best_chunk(self._tile, chunk_size)
 
     def _best_tile(self, chunk_size: int, most: int) -> Shape:
         """It is larger than a chunk only if a chunk would be read or written in short runs."""
@@ -77,6 +91,9 @@ class TiledPass:
         placing = Access.row_major(tile, cost=_PLACING_COST)
         return evened(best_shape(tile, [*self._reads, placing], most), tile)
 
+    def _has_short_reads(self) -> bool:
+        return any(map(self._has_short_runs, self._reads))
+
     def _has_short_runs(self, read: Access) -> bool:
         length, axis_to_lengthen = read.run(self._chunk, self._shape)
         is_scattered = axis_to_lengthen is not None and length < prod(self._chunk)
@@ -90,19 +107,29 @@ class TiledPass:
             yield from self._move(tile, buffers)
 
     def _move(self, tile: Region, buffers: Buffers) -> Iterator[int]:
-        sink = self._job.sink
-        for chunk in tile.split(self._chunk):
-            values = evaluate(self._expression, chunk, buffers)
-            if chunk == tile and (sink is None or values.flags.c_contiguous):
-                result = values
-            else:
-                result = buffers.array("tile", tile.size, self._dtype.storage)
-                copy_into(result[chunk.relative_to(tile.start).index], values, buffers)
-                yield 0
-        if sink is not None:
+        """Compute and write a tile that is one chunk."""
+        values = evaluate(self._expression, tile, buffers)
+        if self._job.sink is not None and not values.flags.c_contiguous:
+            in_order = buffers.array("output", tile.size, self._dtype.storage)
+            copy_into(in_order, values, buffers)
+            values = in_order
+        self._write(tile, values)
+        yield values.nbytes
+
+    def _fill(self, tile: Region, place: Place, chunk: Region, buffers: Buffers) -> Iterator[int]:
+        """Compute one chunk of a tile, and write the tile if that completes it."""
+        values = evaluate(self._expression, chunk, buffers)
+        yield from place.wait()
+        copy_into(place.array[chunk.relative_to(tile.start).index], values, buffers)
+        if place.count_chunk():
+            self._write(tile, place.array)
+            place.vacated.set()
+        yield values.nbytes
+
+    def _write(self, tile: Region, values: Array) -> None:
+        if self._job.sink is not None:
             offsets, _ = runs(tile, self._shape, self._dtype.size, self._job.offset)
-            sink.write(offsets, bytes_of(result))
-        yield result.nbytes
+            self._job.sink.write(offsets, bytes_of(values))
 
 
 def _widest_element(node: Expr) -> int:

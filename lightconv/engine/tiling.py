@@ -121,8 +121,8 @@ def best_shape(whole: Shape, accesses: Sequence[Access], most: int) -> Shape:
 def evened(part: Shape, whole: Shape) -> Shape:
     """A shape within `part` whose steps through `whole` are about equal, so no sliver is left.
 
-    Long steps are whole cache lines, which makes a transpose nearly twice as fast. For 704 of
-    4,096, that is six steps of up to 688.
+    Long steps are whole cache lines, which makes a transpose nearly twice as fast. For 1,280 of
+    4,096, that is four steps of up to 1,040.
     """
     return tuple(map(_even_step, part, whole))
 
@@ -133,7 +133,10 @@ def _even_step(most: int, size: int) -> int:
     unit = _LINE_ELEMENTS if most >= 8 * _LINE_ELEMENTS else 1
     units = _divide_up(size, unit)
     steps = _divide_up(units, most // unit)
-    return _divide_up(units, steps) * unit
+    step = _divide_up(units, steps)
+    if unit > 1 and step % 4 == 0 and step < most // unit:
+        step += 1  # Rows of 4, 8, 12, ... lines would compete for a few cache sets.
+    return step * unit
 
 
 def _divide_up(number: int, divisor: int) -> int:

@@ -6,7 +6,8 @@ import errno
 import os
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from io import FileIO
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class DiskFile:
         self._label = label
         self._written = 0
         self._failure: OSError | None = None
-        self._syncer: threading.Thread | None = None
+        self._background: threading.Thread | None = None
         self._counting, self._starting = threading.Lock(), threading.Lock()
         try:
             self._raw = FileIO(path, "x")
@@ -47,7 +48,7 @@ class DiskFile:
 
     def __exit__(self, *failure: object) -> None:
         try:
-            self._finish_syncing()
+            self._finish_background()
             self._raw.close()
         except OSError as error:
             raise unwritable(self._label, error) from error
@@ -69,30 +70,39 @@ class DiskFile:
             after = self._written = before + len(data)
         if before // _WRITE_BACK_EVERY < after // _WRITE_BACK_EVERY:
             # Tiles come in the file's order, so what lies before this one is as good as finished.
-            system.start_write_back(raw, offsets[0])
+            self._write_back(offsets[0], is_scattered=len(offsets) > 1)
         if before // SYNC_EVERY < after // SYNC_EVERY:
-            self._sync_in_background()
+            # It waits for the sync before it, which is what bounds the backlog.
+            self._in_background(self._fsync)
 
     def sync(self) -> None:
         """Return once all that was written is on the disk."""
-        self._finish_syncing()
+        self._finish_background()
         self._fsync()
         self._raise_failure()
 
-    def _sync_in_background(self) -> None:
-        """Waits only if the sync before it is still going, which is what bounds the backlog."""
-        with self._starting:
-            self._finish_syncing()
-            self._raise_failure()
-            self._syncer = threading.Thread(target=self._fsync)
-            try:
-                self._syncer.start()
-            except RuntimeError:  # No room for another thread.
-                self._fsync()
+    def _write_back(self, end: int, *, is_scattered: bool) -> None:
+        """Short writes leave many small pages, which are slow to hand to the disk."""
+        write_back = partial(system.start_write_back, self._raw, end)
+        if not is_scattered:
+            write_back()
+        elif not (self._background and self._background.is_alive()):
+            self._in_background(write_back)
 
-    def _finish_syncing(self) -> None:
-        if self._syncer and self._syncer.is_alive():
-            self._syncer.join()
+    def _in_background(self, step: Callable[[], None]) -> None:
+        """Begin a step that waits for the disk, once the step before it has ended."""
+        with self._starting:
+            self._finish_background()
+            self._raise_failure()
+            self._background = threading.Thread(target=step)
+            try:
+                self._background.start()
+            except RuntimeError:  # No room for another thread.
+                step()
+
+    def _finish_background(self) -> None:
+        if self._background and self._background.is_alive():
+            self._background.join()
 
     def _fsync(self) -> None:
         try:
