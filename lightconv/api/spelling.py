@@ -11,11 +11,10 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from typing import ParamSpec, TypeVar
 
 from lightconv.errors import LightconvError
-from lightconv.families import library
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -25,16 +24,21 @@ _reader_types_flags = ContextVar("reader_types_flags", default=False)
 _SWITCHES = ("ema", "force", "dry-run", "dequantize")
 _WITH_A_VALUE = ("recipe", "unmatched", "dtype", "include", "exclude", "like", "option", "threads")
 _AMOUNTS = ("max-memory", "max-shard-size", "atol", "rtol")
-# After a flag, any other word is prose, as in "--exclude them".
-_KNOWN_VALUES = (*library.names(), "error", "keep", "drop", "float32", "float16", "bfloat16")
+_CHOICES = ("error", "keep", "drop", "float32", "float16", "bfloat16")
 
 _NAMES = "|".join((*_SWITCHES, *_WITH_A_VALUE, *_AMOUNTS))
 _PAIR = r"[\w.-]+=(?:\.\.\.|[^\s;)]*[^\s.,;:)])"
-_VALUE = rf"'[^'\n]*'|{_PAIR}|(?:\d+|{'|'.join(_KNOWN_VALUES)})(?![\w-])"
-_FLAG = re.compile(rf"--({_NAMES})(?![\w-])(?: ({_VALUE}))?")
-# Quoted text is matched too, so that a name from a file or a command in backticks is left alone.
 _QUOTED = r"(?<!\w)'[^'\n]*'|`[^`\n]*`"
-_QUOTED_OR_FLAGS = re.compile(rf"{_QUOTED}|(?<![^\s(]){_FLAG.pattern}(?: {_FLAG.pattern})*")
+
+
+@cache
+def _flag_pattern() -> str:
+    """A flag's name and its value. After a flag, other words are prose, as in "--exclude them"."""
+    from lightconv.families import library  # It is slow to import, and `inspect` does without.
+
+    known_values = "|".join((*library.names(), *_CHOICES))
+    value = rf"'[^'\n]*'|{_PAIR}|(?:\d+|{known_values})(?![\w-])"
+    return rf"--({_NAMES})(?![\w-])(?: ({value}))?"
 
 
 @contextmanager
@@ -51,7 +55,9 @@ def respell(message: str) -> str:
     """Return `message` as the present caller should read it."""
     if _reader_types_flags.get() or "--" not in message:
         return message
-    return _QUOTED_OR_FLAGS.sub(_as_keywords, message)
+    flag = _flag_pattern()
+    # Quoted text is matched too, so that a file's name or a command in backticks is left alone.
+    return re.sub(rf"{_QUOTED}|(?<![^\s(]){flag}(?: {flag})*", _as_keywords, message)
 
 
 def respelling_errors(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -73,7 +79,7 @@ def _as_keywords(found: re.Match[str]) -> str:
         return found[0]
     keywords = []
     options = {}
-    for flag, value in _FLAG.findall(found[0]):
+    for flag, value in re.findall(_flag_pattern(), found[0]):
         if flag == "option" and "=" in value:
             key, _, setting = value.strip("'").partition("=")
             options[key] = setting

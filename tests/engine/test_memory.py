@@ -79,6 +79,7 @@ def test_matrices_joined_shifted_and_transposed(checkpoint, recipe, out, matrix)
 def test_more_cores_do_not_raise_memory(checkpoint, out, matrix, monkeypatch, cores):
     source = checkpoint({"e/kernel": matrix})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    lightconv.convert(source, recipe="torch", dry_run=True)  # So that imports are not counted.
     tracemalloc.start()
     try:
         lightconv.convert(source, out, recipe="torch")
