@@ -11,7 +11,6 @@ from lightconv.api import arguments
 from lightconv.api.checkpoint import notices_of, recipe_of
 from lightconv.api.reading import name_layers_if_possible, read_source
 from lightconv.core.catalog import Catalog
-from lightconv.core.expression import stored
 from lightconv.core.folding import natural_key
 from lightconv.core.names import without_suffix
 from lightconv.core.tensor import Tensor
@@ -129,6 +128,7 @@ def _measure(
     progress: Callable[[int, int], object] | None,
 ) -> dict[str, Statistics]:
     # A plain listing needs no NumPy.
+    from lightconv.core.expression import stored
     from lightconv.engine.job import Budget
     from lightconv.engine.schedule import Engine
     from lightconv.engine.statistics import statistics

@@ -8,10 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii
+from typing import TYPE_CHECKING
 
 from lightconv.core import limits
 from lightconv.core.layout import Shape
-from lightconv.plan.model import Output
+
+if TYPE_CHECKING:
+    from lightconv.plan.model import Output
 
 SINGLE_NAME = "model.safetensors"
 INDEX_NAME = "model.safetensors.index.json"
