@@ -81,7 +81,7 @@ class TiledPass:
         wishes = [replace(read, enough=nearly_a_chunk) for read in self._reads]
         wishes.append(Access.row_major(self._shape, cost=_WRITE_COST, enough=nearly_a_chunk))
         tile = best_shape(self._shape, wishes, max(chunk_size, most))
-        if prod(tile) <= 2 * chunk_size:
+        if prod(tile) <= 2 * chunk_size and tile != self._shape:
             tile = best_shape(self._shape, wishes, chunk_size)
         return evened(tile, self._shape)
 

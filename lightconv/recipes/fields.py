@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import prod
 from typing import Any, TypeVar, cast
 
@@ -17,6 +18,10 @@ Value = TypeVar("Value")
 
 _KINDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 _KINDS |= {list: "a list", dict: "a table"}
+
+_BEFORE_KEY = re.compile(r"(?:[^#]*[\s\[{,.])?[\"']?")
+_AFTER_KEY = re.compile(r"[\"']?\s*[=\].]")
+_INLINE_TABLE = re.compile(r"[^#]*?(?:^|[\[,])\s*\{")
 
 
 class Fields:
@@ -109,18 +114,28 @@ class Fields:
         line = opening - 1
         for number, data in enumerate(members, 1):
             if has_headers:
-                line = self._find(rf"\s*\[\[.*{re.escape(key)}\W*\]\]", line + 1, line)
+                header = re.compile(rf"\s*\[\[.*{re.escape(key)}\W*\]\]")
+                line = self._find(header.match, line + 1, line)
             else:
-                line = self._find(r"[^#]*?(?:^|[\[,])\s*\{", line + 1, line, within=50)
+                line = self._find(_INLINE_TABLE.match, line + 1, line, within=50)
             label = f"{what} {number}" if what else self._what
             yield Fields(data, self._lines, self._file, label, max(line, opening))
 
     def _line_of(self, key: str, start: int) -> int:
-        return self._find(
-            rf"(?:[^#]*[\s\[{{,.])?[\"']?{re.escape(key)}[\"']?\s*[=\].]", start, start
-        )
+        return self._find(partial(_has_key, key), start, start)
 
-    def _find(self, pattern: str, start: int, otherwise: int, within: int | None = None) -> int:
-        matches = re.compile(pattern).match
+    def _find(
+        self, fits: Callable[[str], object], start: int, otherwise: int, within: int | None = None
+    ) -> int:
         end = len(self._lines) if within is None else min(len(self._lines), start + within)
-        return next((at for at in range(start, end) if matches(self._lines[at])), otherwise)
+        return next((at for at in range(start, end) if fits(self._lines[at])), otherwise)
+
+
+def _has_key(key: str, line: str) -> bool:
+    """Whether `key` stands in `line` as a key. A pattern for each key would be slow to compile."""
+    start = line.find(key)
+    while start >= 0:
+        if _AFTER_KEY.match(line, start + len(key)) and _BEFORE_KEY.fullmatch(line, 0, start):
+            return True
+        start = line.find(key, start + 1)
+    return False
