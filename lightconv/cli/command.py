@@ -1,10 +1,12 @@
-"""What a command is, and what it gives back."""
+"""What a command is, and what it gives back.
+
+These are named tuples because importing `dataclasses` would make `--help` a fifth slower.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightconv.cli.console import Progress
 from lightconv.cli.flags import Flags
@@ -13,8 +15,7 @@ Arguments = dict[str, Any]
 """What the user typed, under the names of the API's keywords. Flags not given are absent."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(NamedTuple):
     """A command's outcome, in each form that may be asked for."""
 
     data: object
@@ -26,8 +27,7 @@ class Result:
     has_failed: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Command:
+class Command(NamedTuple):
     """One verb of the command line."""
 
     name: str

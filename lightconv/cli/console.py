@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import sys
@@ -12,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from lightconv.core.text import printable
 from lightconv.errors import Difference, LightconvError, MismatchError, OutputError, PlanError
-from lightconv.storage import system
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -25,7 +25,7 @@ def show(lines: Iterable[str]) -> None:
         _send(lines, sys.stdout)
     except OSError as error:
         # A reader that has gone, as `head` does, has all that it wants.
-        if not system.is_closed_pipe(error):
+        if not _is_closed_pipe(error):
             raise OutputError(f"cannot write to stdout: {error.strerror}.") from error
 
 
@@ -72,6 +72,13 @@ def finite(number: float | None) -> float | None:
 def _as_json(difference: Difference) -> dict[str, object]:
     largest = finite(difference.largest)
     return {"name": difference.name, "problem": difference.problem, "largest": largest}
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has gone."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL:
+        return True
+    return isinstance(error, BrokenPipeError)
 
 
 def _send(lines: Iterable[str], stream: TextIO | None) -> None:

@@ -6,8 +6,7 @@ import argparse
 import glob
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import lightconv
 from lightconv.cli import console
@@ -26,8 +25,7 @@ _LATER_COMMANDS = ("draft", "diff")
 """The first release took these words for a SOURCE, and what worked then still does."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(NamedTuple):
     """One command line, parsed."""
 
     command: Command

@@ -27,6 +27,7 @@ def main() -> int:
     interrupts.raise_on_signals()
     status = run(sys.argv[1:])
     interrupts.ignore_signals()
+    gc.freeze()  # Or Python would search every object several more times on its way out.
     return status
 
 

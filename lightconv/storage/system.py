@@ -155,13 +155,6 @@ def _is_read_only(path: Path) -> bool:
     return os.path.isfile(path) and not path.lstat().st_mode & stat.S_IWUSR
 
 
-def is_closed_pipe(error: OSError) -> bool:
-    """Whether a write failed because its reader has gone."""
-    if sys.platform == "win32" and error.errno == errno.EINVAL:
-        return True
-    return isinstance(error, BrokenPipeError)
-
-
 def remedy(error: OSError, otherwise: str) -> str:
     """What to try after `error`: `otherwise`, unless the cause lies with no particular file."""
     if error.errno in (errno.EMFILE, errno.ENFILE):

@@ -48,13 +48,26 @@ def test_dry_run(checkpoint, cli, out):
     assert "a.weight  float32  [3, 2]  <- a/kernel" in stdout
 
 
-def test_listing_loads_no_numpy(checkpoint):
-    script = "import sys, lightconv.cli as c; c.run(sys.argv[1:]); sys.exit('numpy' in sys.modules)"
-    subprocess.run(
-        [sys.executable, "-c", script, "inspect", checkpoint(TENSORS)],
-        check=True,
-        capture_output=True,
+def modules_loaded_by(*words):
+    script = (
+        "import atexit, sys, lightconv.cli;"
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr));"
+        "sys.exit(lightconv.cli.run(sys.argv[1:]))"
     )
+    command = [sys.executable, "-c", script, *words]
+    return set(subprocess.run(command, check=True, capture_output=True, text=True).stderr.split())
+
+
+def test_listing_loads_no_numpy_and_no_graph_reader(checkpoint):
+    loaded = modules_loaded_by("inspect", checkpoint(TENSORS))
+    assert "lightconv.formats.tensorflow.variables" in loaded
+    assert not {"numpy", "lightconv.formats.tensorflow.graph_nodes"} & loaded
+
+
+def test_help_loads_none_of_the_api():
+    loaded = modules_loaded_by("--help")
+    assert "lightconv.cli.parsing" in loaded
+    assert not {"lightconv.api", "lightconv.cli.tree", "lightconv.storage.system"} & loaded
 
 
 def test_a_terminal_that_cannot_show_chinese(checkpoint):

@@ -5,7 +5,6 @@ import io
 import os
 import shutil
 import stat
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -167,11 +166,11 @@ def test_a_closed_pipe_on_windows_is_no_error(tmp_path, monkeypatch):
             raise os_error(errno.EINVAL)
 
     with ClosedPipe((tmp_path / "pipe").open("wb")) as pipe:
-        monkeypatch.setattr(sys, "stdout", pipe)
-        pretend(monkeypatch, "linux")
+        pretended = SimpleNamespace(platform="linux", stdout=pipe)
+        monkeypatch.setattr(console, "sys", pretended)
         with pytest.raises(lightconv.OutputError, match="cannot write to stdout"):
             console.show(["line"])
-        pretend(monkeypatch, "win32")
+        pretended.platform = "win32"
         console.show(["line"])
 
 

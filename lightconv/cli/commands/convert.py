@@ -10,7 +10,6 @@ import lightconv
 from lightconv.cli.command import Arguments, Command, Result
 from lightconv.cli.console import Progress
 from lightconv.cli.flags import SOURCE_HELP, Flags
-from lightconv.cli.steps import step_rows
 from lightconv.cli.table import table
 from lightconv.core.folding import fold
 from lightconv.core.text import byte_size, count
@@ -80,6 +79,8 @@ def _by_reason(report: lightconv.Report) -> dict[str, list[str]]:
 
 
 def _plan(report: lightconv.Report) -> Iterator[str]:
+    from lightconv.cli.steps import step_rows  # Not needed for --help.
+
     yield from table(step_rows(report))
     yield from table(
         ("dropped", pattern, f"({reason})")

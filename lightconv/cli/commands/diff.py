@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
 import lightconv
 from lightconv.cli.command import Arguments, Command, Result
@@ -27,9 +26,7 @@ def _declare(flags: Flags) -> None:
 
 def _run(arguments: Arguments, progress: Progress) -> Result:
     result = lightconv.diff(**arguments, progress=progress)
-    different = [
-        asdict(change) | {"largest": finite(change.largest)} for change in result.different
-    ]
+    different = [_as_json(change) for change in result.different]
     summary = [
         ("same", count(result.same, "tensor")),
         ("different", f"{len(result.different):,}"),
@@ -43,6 +40,15 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
         notices=result.notices,
         has_failed=result.differs,
     )
+
+
+def _as_json(change: lightconv.Changed) -> dict[str, object]:
+    return {
+        "name": change.name,
+        "reason": change.reason,
+        "largest": finite(change.largest),
+        "aliases": change.aliases,
+    }
 
 
 def _details(result: lightconv.Diff) -> Iterator[str]:

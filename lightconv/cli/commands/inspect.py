@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from lightconv.cli import tree
 from lightconv.cli.command import Arguments, Command, Result
 from lightconv.cli.console import Progress, finite
 from lightconv.cli.flags import SOURCE_HELP, Flags
@@ -86,6 +85,8 @@ def _number(value: float | None) -> str:
 
 
 def _tree(listing: Listing) -> Iterator[str]:
+    from lightconv.cli import tree  # Not needed for --help.
+
     by_state: dict[str, list[Entry]] = defaultdict(list)
     for entry in listing.entries:
         by_state[entry.state].append(entry)

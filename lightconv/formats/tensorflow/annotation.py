@@ -1,4 +1,4 @@
-"""Giving TensorFlow's tensors their roles and aliases, from whatever describes them.
+"""Giving TensorFlow's tensors their roles, from the graphs that describe them.
 
 Each step runs only when it is asked for. A graph that is absent or does not parse is no error:
 the tensors are then known by their names.
@@ -14,10 +14,9 @@ from dataclasses import replace
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
-from lightconv.core.names import VARIABLE_SUFFIX
 from lightconv.core.role import Layer, Role
 from lightconv.errors import SourceError
-from lightconv.formats.tensorflow import layer_classes, saved_model, variables
+from lightconv.formats.tensorflow import layer_classes, saved_model
 from lightconv.formats.tensorflow.companions import describing_files
 from lightconv.formats.tensorflow.graph_nodes import GraphFile
 from lightconv.formats.tensorflow.graph_roles import VARIABLE_OPS, Readings, Tracer
@@ -30,17 +29,6 @@ _SELF_EXPLANATORY = re.compile(
     r"Dense|Embedding|(?:Depthwise|Separable)?Conv\dD(?:Transpose)?|EinsumDense|PReLU"
     r"|LSTM|GRU|SimpleRNN|Bidirectional|MultiHeadAttention"
 )
-
-
-def name_variables(catalog: Catalog) -> None:
-    """Give each variable of a TF2 checkpoint its layer and its other names."""
-    keys = {key: None for key in catalog.tensors if key.endswith(VARIABLE_SUFFIX)}
-    if not keys:
-        return
-    for key, role in variables.roles(keys, catalog.object_graph()).items():
-        assert role.variable is not None
-        names = dict.fromkeys(filter(None, [role.variable.name, role.variable.full_name]))
-        catalog.tensors[key] = catalog.tensors[key]._replace(role=role, aliases=tuple(names))
 
 
 def trace_checkpoint(catalog: Catalog, source: Source) -> None:

@@ -10,9 +10,9 @@ def describe_lazily(catalog: Catalog, source: Source) -> None:
     """Let the catalog of a checkpoint or a frozen graph describe its tensors when it is asked."""
 
     def name_variables() -> None:
-        from lightconv.formats.tensorflow import annotation
+        from lightconv.formats.tensorflow import variables
 
-        annotation.name_variables(catalog)
+        variables.name_variables(catalog)
 
     def trace() -> None:
         from lightconv.formats.tensorflow import annotation

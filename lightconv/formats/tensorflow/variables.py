@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from lightconv.core.catalog import ObjectGraph
-from lightconv.core.names import without_suffix
+from lightconv.core.catalog import Catalog, ObjectGraph
+from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.role import Layer, Origin, Role, Variable
 
 _POSITIONAL = re.compile(
@@ -18,7 +18,18 @@ _POSITIONAL = re.compile(
 _KERAS_3_ATTRIBUTES = ("_kernel", "_operations", "_all_variables")
 
 
-def roles(keys: Collection[str], graph: ObjectGraph | None) -> dict[str, Role]:
+def name_variables(catalog: Catalog) -> None:
+    """Give each variable of a TF2 checkpoint its layer and its other names."""
+    keys = {key: None for key in catalog.tensors if key.endswith(VARIABLE_SUFFIX)}
+    if not keys:
+        return
+    for key, role in _roles(keys, catalog.object_graph()).items():
+        assert role.variable is not None
+        names = dict.fromkeys(filter(None, [role.variable.name, role.variable.full_name]))
+        catalog.tensors[key] = catalog.tensors[key]._replace(role=role, aliases=tuple(names))
+
+
+def _roles(keys: Collection[str], graph: ObjectGraph | None) -> dict[str, Role]:
     """What the graph, or else the key itself, says of each variable."""
     paths = graph.paths(keys, avoiding="_trainable_variables") if graph else {}
     full_names = graph.full_names if graph else {}
