@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 CHUNK = 1 << 18
 HEAD_SIZE = 8192
 """Enough of a file's start to tell what it is."""
+SHORT_RUN = 16 * limits.KiB
+"""Copying fewer bytes than this out of the page cache costs less than the system call for it."""
+_MOST_WASTE = 4
+"""The unwanted bytes that may be copied with each wanted one, to spare system calls."""
 
 
 class Blob(ABC):
@@ -132,7 +136,7 @@ class Handle(ABC):
         return bytes(buffer)
 
     @abstractmethod
-    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
+    def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
         """Fill `buffer` with `length` bytes from each offset in turn."""
 
     def expect_scattered_reads(self) -> None:  # noqa: B027
@@ -170,6 +174,21 @@ def chunks(source: Readable, offset: int, length: int, size: int = CHUNK) -> Ite
         yield source.read(start, min(size, offset + length - start))
 
 
+def shifted(offsets: Sequence[int], distance: int) -> Sequence[int]:
+    """Each offset plus `distance`. A range stays a range, so that `are_close` still knows it."""
+    if isinstance(offsets, range):
+        return range(offsets.start + distance, offsets.stop + distance, offsets.step)
+    return [offset + distance for offset in offsets]
+
+
+def are_close(offsets: Sequence[int], length: int) -> bool:
+    """Whether runs and their gaps are so short that it pays to read through the gaps."""
+    if not isinstance(offsets, range) or len(offsets) < 2:
+        return False
+    gap = offsets.step - length
+    return length < SHORT_RUN and 0 <= gap < min(SHORT_RUN, _MOST_WASTE * length)
+
+
 class _Window(Blob):
     def __init__(
         self, outer: Blob, offset: int, length: int, *, label: object, crc32: int | None
@@ -201,11 +220,10 @@ class _WindowHandle(Handle):
         self._require_within(offset, length)
         return self._outer.read(self._start + offset, length)
 
-    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
-        shifted = [self._start + offset for offset in offsets]
-        if shifted and length:  # Past the window's end lie another member's bytes.
-            self._require_within(max(shifted) - self._start, length)
-        self._outer.read_runs(shifted, length, buffer)
+    def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
+        if offsets and length:  # Past the window's end lie another member's bytes.
+            self._require_within(max(offsets), length)
+        self._outer.read_runs(shifted(offsets, self._start), length, buffer)
 
     def expect_scattered_reads(self) -> None:
         self._outer.expect_scattered_reads()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightconv.core.blob import Blob, Handle
+from lightconv.core.blob import Blob, Handle, are_close, shifted
 from lightconv.core.layout import Shape
 from lightconv.engine.turns import turn_for
 
@@ -71,9 +71,10 @@ class Buffers:
         """Fill `into` with `length` bytes from each offset in turn. The blob stays open."""
         if self._local_copy and (copy := self._local_copy(blob, offsets[0])):
             blob, start = copy
-            offsets = [offset - start for offset in offsets]
+            offsets = shifted(offsets, -start)
         handle = self._handle_for(blob, is_scattered=len(offsets) > 1)
-        with turn_for(len(offsets), len(into)):
+        calls = 1 if are_close(offsets, length) else len(offsets)
+        with turn_for(calls, len(into)):
             handle.read_runs(offsets, length, into)
 
     def close(self) -> None:

@@ -12,8 +12,8 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
+from lightconv.core.blob import SHORT_RUN
 from lightconv.core.layout import Shape
-from lightconv.core.limits import KiB
 from lightconv.core.nodes import Expr
 from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums
@@ -29,8 +29,6 @@ _WRITE_COST = 4
 """Of writing one run of a tile to the sink, in reads of one run."""
 _PLACING_COST = 1 / 16
 """Likewise, of copying one run of a chunk into its tile."""
-_SHORT_READ = 16 * KiB
-"""Runs below this length are not worth checksumming one by one."""
 
 
 class TiledPass:
@@ -97,7 +95,7 @@ class TiledPass:
     def _has_short_runs(self, read: Access) -> bool:
         length, axis_to_lengthen = read.run(self._chunk, self._shape)
         is_scattered = axis_to_lengthen is not None and length < prod(self._chunk)
-        return is_scattered and length * self._widest < _SHORT_READ
+        return is_scattered and length * self._widest < SHORT_RUN
 
     def _tiles(self) -> Iterator[Region]:
         return Region.whole(self._shape).split(self._tile)

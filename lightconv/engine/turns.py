@@ -11,14 +11,13 @@ from __future__ import annotations
 import threading
 from contextlib import AbstractContextManager, nullcontext
 
-from lightconv.core.limits import KiB
+from lightconv.core.blob import SHORT_RUN
 
-_SHORT_STEP = 16 * KiB
 _turn = threading.Lock()
 
 
 def turn_for(steps: int, nbytes: int) -> AbstractContextManager[object]:
     """What to hold while moving `nbytes` in that many steps. It must not be nested."""
-    if steps > 1 and nbytes < steps * _SHORT_STEP:
+    if steps > 1 and nbytes < steps * SHORT_RUN:
         return _turn
     return nullcontext()

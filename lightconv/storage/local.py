@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path, PurePath
 
-from lightconv.core.blob import HEAD_SIZE, Blob, Handle
+from lightconv.core.blob import HEAD_SIZE, Blob, Handle, are_close
 from lightconv.core.text import printable
 from lightconv.errors import SourceError
 from lightconv.storage import system
@@ -107,19 +107,27 @@ class _LocalHandle(Handle):
         super().__init__(file, size)
         self._raw = raw
 
-    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
-        raw, read_at, filled = self._raw, system.read_at, 0
+    def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
         try:
-            for offset in offsets:
-                end = filled + length
-                while filled < end:
-                    received = read_at(raw, buffer[filled:end], offset)
-                    if not received:
-                        raise self.file.changed(os.fstat(raw.fileno()).st_size)
-                    filled += received
-                    offset += received
+            if are_close(offsets, length):
+                gap = offsets[1] - offsets[0] - length
+                room = buffer[: len(offsets) * length]
+                if system.read_through_gaps(self._raw, room, offsets[0], length, gap):
+                    return
+            self._read_one_by_one(offsets, length, buffer)
         except OSError as error:
             raise unreadable(self.file.label, error) from error
+
+    def _read_one_by_one(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
+        raw, read_at, filled = self._raw, system.read_at, 0
+        for offset in offsets:
+            end = filled + length
+            while filled < end:
+                received = read_at(raw, buffer[filled:end], offset)
+                if not received:
+                    raise self.file.changed(os.fstat(raw.fileno()).st_size)
+                filled += received
+                offset += received
 
     def expect_scattered_reads(self) -> None:
         system.expect_scattered_reads(self._raw)

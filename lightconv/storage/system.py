@@ -14,6 +14,8 @@ from pathlib import Path
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 _READ_AHEAD = 128 << 10
 """Linux cuts a longer request down to its read-ahead window, which by default is this long."""
+_RUNS_PER_CALL = 512
+"""With their gaps, they stay within the 1,024 buffers that Linux and macOS take in one call."""
 _seek_lock = threading.Lock()
 
 
@@ -35,6 +37,25 @@ def read_at(file: FileIO, buffer: memoryview, offset: int) -> int:
         return os.preadv(file.fileno(), [buffer], offset)
     file.seek(offset)
     return file.readinto(buffer) or 0
+
+
+def read_through_gaps(file: FileIO, buffer: memoryview, offset: int, length: int, gap: int) -> bool:
+    """Fill `buffer` with runs of `length` bytes that lie `gap` bytes apart, many in each call.
+
+    Returns False if the system cannot, or gave too little. The caller must then read them itself.
+    """
+    if not hasattr(os, "preadv"):
+        return False
+    unwanted = memoryview(bytearray(gap))
+    runs = [buffer[start : start + length] for start in range(0, len(buffer), length)]
+    for first in range(0, len(runs), _RUNS_PER_CALL):
+        wanted = runs[first : first + _RUNS_PER_CALL]
+        targets = [unwanted] * (2 * len(wanted) - 1)
+        targets[::2] = wanted
+        received = os.preadv(file.fileno(), targets, offset + first * (length + gap))
+        if received < len(wanted) * (length + gap) - gap:
+            return False
+    return True
 
 
 def write_at(file: FileIO, data: memoryview, offset: int) -> int:

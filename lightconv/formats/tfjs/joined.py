@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 
@@ -53,7 +53,7 @@ class _JoinedHandle(Handle):
         self._opened = opened
         self._current: tuple[Blob, Handle] | None = None
 
-    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
+    def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
         filled = 0
         for offset in offsets:
             self._require_within(offset, length)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, Handle, chunks
@@ -213,7 +213,7 @@ class _RemoteHandle(Handle):
     def prefetch(self, offset: int, length: int) -> None:
         """Nothing would keep the bytes, so they would cross the network twice."""
 
-    def read_runs(self, offsets: Iterable[int], length: int, buffer: memoryview) -> None:
+    def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
         for number, offset in enumerate(offsets):
             self._require_within(offset, length)
             self.file.read_into(offset, buffer[number * length : (number + 1) * length])
