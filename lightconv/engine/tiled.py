@@ -21,7 +21,15 @@ from lightconv.engine.job import Budget, Job
 from lightconv.engine.lowering import Lowered
 from lightconv.engine.regions import accesses, evaluate
 from lightconv.engine.tile_memory import Place, TileMemory
-from lightconv.engine.tiling import Access, Region, best_shape, evened, row_major_shape, runs
+from lightconv.engine.tiling import (
+    Access,
+    Region,
+    aligned_tiles,
+    best_shape,
+    evened,
+    row_major_shape,
+    runs,
+)
 from lightconv.engine.transposing import copy_into
 from lightconv.engine.workers import Task
 
@@ -98,7 +106,9 @@ class TiledPass:
         return is_scattered and length * self._widest < SHORT_RUN
 
     def _tiles(self) -> Iterator[Region]:
-        return Region.whole(self._shape).split(self._tile)
+        if self._tile == self._chunk:
+            return Region.whole(self._shape).split(self._tile)
+        return aligned_tiles(self._shape, self._tile, self._dtype.size, self._job.offset)
 
     def _move_in_turn(self, buffers: Buffers) -> Iterator[int]:
         for tile in self._tiles():

@@ -41,6 +41,24 @@ def test_a_transpose_reads_and_writes_in_long_runs(tmp_path, recipe, convert, mo
     assert sum(reads) < 1.01 * array.nbytes
 
 
+def test_the_writes_of_a_transpose_begin_at_multiples_of_their_length(
+    tmp_path, recipe, convert, monkeypatch
+):
+    array = values((8192, 1024))
+    source = formats.safetensors(tmp_path / "m", {"w": array})
+    write_at, aligned = system.write_at, []
+
+    def recorded(file, data, offset):
+        if len(data) >= 4096 and offset % len(data) == 0:
+            aligned.append(len(data))
+        return write_at(file, data, offset)
+
+    monkeypatch.setattr(system, "write_at", recorded)
+    rules = recipe(rule("{ permute = [1, 0] }"))
+    assert_same(convert(source, recipe=rules, max_memory="2MiB", threads=1), {"w": array.T})
+    assert sum(aligned) >= array.nbytes * 3 / 4
+
+
 @pytest.mark.parametrize("before", ["", "{ permute = [1, 0] }, { reshape = [1000, 300] },"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_an_empty_cut_of_a_large_tensor(write, recipe, convert, axis, before):
