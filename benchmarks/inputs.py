@@ -50,8 +50,13 @@ def kernels(size, path):
 
 
 def matrix(size, path):
+    """Repeated inside TensorFlow: with its copies of a NumPy array, 8 GiB would not fit in RAM."""
+    import tensorflow as tf
+
     columns = round((size / 8) ** 0.5)
-    save(path, ["table/kernel"], [weights(2 * columns, columns)])
+    count = 2 * columns * columns
+    repeated = tf.tile(weights(PERIOD), [count // PERIOD + 1])
+    save(path, ["table/kernel"], [tf.reshape(repeated[:count], (2 * columns, columns))])
 
 
 def odd(size, path):
