@@ -71,7 +71,7 @@ class TiledPass:
             for tile in self._tiles():
                 yield partial(self._move, tile)
         else:
-            for tile in self._tiles():
+            for tile in aligned_tiles(self._shape, self._tile, self._dtype.size, self._job.offset):
                 chunks = list(tile.split(self._chunk))
                 place = self._memory.place(tile.size, self._dtype, len(chunks))
                 for chunk in chunks:
@@ -106,9 +106,7 @@ class TiledPass:
         return is_scattered and length * self._widest < SHORT_RUN
 
     def _tiles(self) -> Iterator[Region]:
-        if self._tile == self._chunk:
-            return Region.whole(self._shape).split(self._tile)
-        return aligned_tiles(self._shape, self._tile, self._dtype.size, self._job.offset)
+        return Region.whole(self._shape).split(self._tile)
 
     def _move_in_turn(self, buffers: Buffers) -> Iterator[int]:
         for tile in self._tiles():

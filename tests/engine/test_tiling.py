@@ -15,12 +15,16 @@ def rule(steps):
     return f'[[rule]]\nmatch = "w"\nto = "w"\nops = [{steps}]'
 
 
-def record_lengths(monkeypatch, name):
-    """The list to which each call of `system.read_at` or `system.write_at` adds its length."""
+def record_lengths(monkeypatch, name, *, only=lambda offset, length: True):
+    """The list to which each call of `system.read_at` or `system.write_at` adds its length.
+
+    Calls for which `only` is false are left out.
+    """
     real, lengths = getattr(system, name), []
 
     def recorded(file, data, offset):
-        lengths.append(len(data))
+        if only(offset, len(data)):
+            lengths.append(len(data))
         return real(file, data, offset)
 
     monkeypatch.setattr(system, name, recorded)
@@ -46,14 +50,9 @@ def test_the_writes_of_a_transpose_begin_at_multiples_of_their_length(
 ):
     array = values((8192, 1024))
     source = formats.safetensors(tmp_path / "m", {"w": array})
-    write_at, aligned = system.write_at, []
-
-    def recorded(file, data, offset):
-        if len(data) >= 4096 and offset % len(data) == 0:
-            aligned.append(len(data))
-        return write_at(file, data, offset)
-
-    monkeypatch.setattr(system, "write_at", recorded)
+    aligned = record_lengths(
+        monkeypatch, "write_at", only=lambda offset, length: length >= 4096 and offset % length == 0
+    )
     rules = recipe(rule("{ permute = [1, 0] }"))
     assert_same(convert(source, recipe=rules, max_memory="2MiB", threads=1), {"w": array.T})
     assert sum(aligned) >= array.nbytes * 3 / 4
