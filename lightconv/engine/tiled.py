@@ -84,8 +84,9 @@ class TiledPass:
     def _best_tile(self, chunk_size: int, most: int) -> Shape:
         """It is larger than a chunk only if a chunk would be read or written in short runs."""
         nearly_a_chunk = chunk_size // 2 + 1
-        wishes = [replace(read, enough=nearly_a_chunk) for read in self._reads]
-        wishes.append(Access.row_major(self._shape, cost=_WRITE_COST, enough=nearly_a_chunk))
+        reads = [replace(read, enough=nearly_a_chunk) for read in self._reads]
+        write = Access.row_major(self._shape, cost=_WRITE_COST, enough=nearly_a_chunk)
+        wishes = (*reads, write)
         tile = best_shape(self._shape, wishes, max(chunk_size, most))
         if prod(tile) <= 2 * chunk_size and tile != self._shape:
             tile = best_shape(self._shape, wishes, chunk_size)
@@ -95,7 +96,7 @@ class TiledPass:
         if prod(tile) <= most:
             return tile
         placing = Access.row_major(tile, cost=_PLACING_COST)
-        return evened(best_shape(tile, [*self._reads, placing], most), tile)
+        return evened(best_shape(tile, (*self._reads, placing), most), tile)
 
     def _has_short_reads(self) -> bool:
         return any(map(self._has_short_runs, self._reads))

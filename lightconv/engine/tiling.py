@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from math import inf, prod
 from operator import add, mul, sub
@@ -93,7 +94,8 @@ class Access:
         return length, None
 
 
-def best_shape(whole: Shape, accesses: Sequence[Access], most: int) -> Shape:
+@lru_cache(maxsize=256)  # The blocks of a model repeat a few shapes.
+def best_shape(whole: Shape, accesses: tuple[Access, ...], most: int) -> Shape:
     """A part of `whole`, of at most `most` elements, whose runs are long in every access.
 
     The part begins as one element. The runs that cost most for each element are doubled, again

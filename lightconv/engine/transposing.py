@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-import numpy as np
-
-from lightconv.engine.buffers import Array, Buffers
+from lightconv.engine.buffers import Array, Buffers, inverse
 
 _CACHE_LINE = 64
 _CONFLICTING_STRIDE = 4 * _CACHE_LINE
@@ -40,10 +38,11 @@ def _staged(values: Array, run_axis: int, buffers: Buffers) -> Array:
     What is left to do is a plain transpose of a matrix. Runs that would lie a power of two apart
     are moved one cache line further, so that runs of 1,024 bytes get a stride of 1,088.
     """
-    runs = np.moveaxis(values, run_axis, -1)
+    order = (*range(run_axis), *range(run_axis + 1, values.ndim), run_axis)
+    runs = values.transpose(order)
     length = padded_length = runs.shape[-1]
     if length * values.itemsize % _CONFLICTING_STRIDE == 0:
         padded_length += _CACHE_LINE // values.itemsize
     padded = buffers.array("spare", (*runs.shape[:-1], padded_length), values.dtype.str)
     padded[..., :length] = runs
-    return np.moveaxis(padded[..., :length], -1, run_axis)
+    return padded[..., :length].transpose(inverse(order))

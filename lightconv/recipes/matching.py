@@ -51,8 +51,11 @@ class Match:
 
     def prefix(self, tables: Tables) -> str:
         """The `to` of every rule that handed the name on, joined. Raises Invalid."""
-        outer = [step for step in self.steps if step.rule.matches_start]
-        return "".join(step.rule.targets[0].name.render(step.captures, tables) for step in outer)
+        prefix = ""
+        for step in self.steps:
+            if step.rule.matches_start:
+                prefix += step.rule.targets[0].name.render(step.captures, tables)
+        return prefix
 
     def start(self) -> str:
         """The start of the name that the rules took."""

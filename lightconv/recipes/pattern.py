@@ -61,6 +61,8 @@ class Pattern:
 
     def spell(self, captures: Captures) -> str:
         """The name that gives these captures."""
+        if not self.placeholders:
+            return self.head
         taken = iter(captures)
         return "".join(
             token.text if isinstance(token, Literal) else next(taken) for token in self.tokens

@@ -117,6 +117,10 @@ class Requirements:
         that were seen. If `{tower}/{part:q|k}` saw `a/q` and `b/k`, the towers are `a` and `b`,
         and it expects `a/q`, `a/k`, `b/q` and `b/k`.
         """
+        if not rule.match.placeholders:
+            self._count(1, rule)
+            return [()]
+
         closed: dict[int, Sequence[str]] = {}
         open_places = []
         for place, placeholder in enumerate(rule.match.placeholders):
@@ -130,8 +134,7 @@ class Requirements:
         groups: dict[Captures, None] = {} if open_places else {(): None}
         for captures in seen:
             groups[tuple(captures[place] for place in open_places)] = None
-        self._spelt_out += len(groups) * prod(map(len, closed.values()))
-        limits.RECIPE_REQUIRED.check(self._spelt_out, rule.where)
+        self._count(len(groups) * prod(map(len, closed.values())), rule)
 
         expected: list[Captures] = []
         for group in groups:
@@ -139,6 +142,11 @@ class Requirements:
             choices = {**closed, **fixed}
             expected += product(*(choices[place] for place in sorted(choices)))
         return dict.fromkeys([*expected, *seen])
+
+    def _count(self, names: int, rule: Rule) -> None:
+        """Note that `rule` spells out this many more names, which the limit may refuse."""
+        self._spelt_out += names
+        limits.RECIPE_REQUIRED.check(self._spelt_out, rule.where)
 
     def _listed_values(
         self, placeholder: Placeholder, taken: list[str], rule: Rule

@@ -171,10 +171,9 @@ class Rules:
         suffixes: dict[str, str] = {}
         for key, match in matches.items():
             is_by_key = match.name == self._spelling.name(key)
+            suffix = self._spelling.suffix(key) if is_by_key else ""
             for step in match.steps:
-                suffixes.setdefault(
-                    match.scope(step), self._spelling.suffix(key) if is_by_key else ""
-                )
+                suffixes.setdefault(match.scope(step), suffix)
         return suffixes
 
     def _positional(self) -> dict[Match, str]:

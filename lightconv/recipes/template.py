@@ -35,10 +35,10 @@ class Template:
 
     def render(self, captures: Captures, tables: Tables) -> str:
         """The name. Raises Invalid if an index comes out negative."""
-        return "".join(
-            part.text if isinstance(part, Literal) else part.render(captures, tables)
-            for part in self._parts
-        )
+        name = ""
+        for part in self._parts:
+            name += part.text if isinstance(part, Literal) else part.render(captures, tables)
+        return name
 
 
 @dataclass(frozen=True, kw_only=True)
