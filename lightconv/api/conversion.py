@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lightconv.api import arguments, metadata, side_files
+from lightconv.api import arguments, metadata
 from lightconv.api.pipeline import Like, Planned, load_recipe, plan_source
 from lightconv.api.reports import Dropped, Input, Report, Step, Written
 from lightconv.api.spelling import respell, respelling_errors
@@ -81,12 +81,15 @@ def convert(
                 scratch or workspace.folder,
                 like=like,
                 needs_data=not dry_run,
-                side_files=side_files.wanted() if destination and destination.is_folder else (),
+                side_files=_wanted_beside_source(destination),
             )
             if destination is None:
                 return _report(planned, output="", files=[], dry_run=True)
 
-            files = _lay_out(planned, settings, destination, shard_size)
+            if destination.is_folder:
+                files = _lay_out_folder(planned, settings, destination, shard_size)
+            else:
+                files = _lay_out_file(planned, settings, destination)
             destination.check(files.ours, files.originals)
             destination.require_space(_space_needed(planned.plan, files))
             if not dry_run:
@@ -117,9 +120,26 @@ class _Files:
         return [*(shard.name for shard in self.shards), *self.small]
 
 
-def _lay_out(
+def _wanted_beside_source(destination: Destination | None) -> Sequence[str]:
+    if destination is None or not destination.is_folder:
+        return ()
+    from lightconv.api import side_files  # Only a folder needs it.
+
+    return side_files.wanted()
+
+
+def _lay_out_file(planned: Planned, settings: Settings, destination: Destination) -> _Files:
+    plan = planned.plan
+    facts = metadata.describe(plan.recipe, settings, inherited=planned.catalog.metadata)
+    shard = header.shard(destination.path.name, plan.outputs, facts)
+    return _Files(shards=[shard], small={}, ours=(), originals=planned.source.originals)
+
+
+def _lay_out_folder(
     planned: Planned, settings: Settings, destination: Destination, shard_size: int
 ) -> _Files:
+    from lightconv.api import side_files
+
     plan, catalog = planned.plan, planned.catalog
     beside = side_files.gather(plan, catalog, planned.source, destination, settings.dtype)
     facts = metadata.describe(
@@ -129,10 +149,7 @@ def _lay_out(
         side_files=beside.written,
         digests=side_files.digests(beside.written),
     )
-    if destination.is_folder:
-        shards = header.split(plan.outputs, shard_size, facts)
-    else:
-        shards = [header.shard(destination.path.name, plan.outputs, facts)]
+    shards = header.split(plan.outputs, shard_size, facts)
     small = dict(beside.written)
     if len(shards) > 1:
         small[header.INDEX_NAME] = header.index(shards)

@@ -23,8 +23,8 @@ def describe(
     settings: Settings,
     *,
     inherited: Mapping[str, str],
-    side_files: Collection[str],
-    digests: Mapping[str, str],
+    side_files: Collection[str] = (),
+    digests: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """An output's metadata: the source's own, which is `inherited`, and how it was converted."""
     metadata = {key: inherited[key] for key in inherited if not key.startswith("lightconv.")}

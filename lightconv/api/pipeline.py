@@ -14,7 +14,6 @@ from lightconv.core.catalog import Catalog
 from lightconv.families import library
 from lightconv.locate.source import Source
 from lightconv.plan.build import build
-from lightconv.plan.like import require_like
 from lightconv.plan.model import Plan
 from lightconv.plan.settings import Settings
 from lightconv.plan.target import Target
@@ -73,6 +72,8 @@ def plan_source(
     plan.notices.extend(f"This will not convert: {fault}" for fault in catalog.faults)
     target = None
     if like is not None:
+        from lightconv.plan.like import require_like  # Most conversions need none of it.
+
         target = read_target(like, scratch)
         require_like(plan.outputs, target)
     return Planned(source=found, catalog=catalog, plan=plan, target=target)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from lightconv.api import metadata
@@ -34,10 +34,10 @@ def wanted() -> list[str]:
 class SideFiles:
     """What a conversion does to a folder's files, other than its weights."""
 
-    written: dict[str, bytes] = field(default_factory=dict)
-    earlier: Collection[str] = ()
+    written: dict[str, bytes]
+    earlier: Collection[str]
     """Those that an earlier conversion wrote, and that go with its weights."""
-    originals: Collection[Path] = ()
+    originals: Collection[Path]
     """The source's files that were read, and must not be replaced."""
 
 
@@ -45,8 +45,6 @@ def gather(
     plan: Plan, catalog: Catalog, source: Source, destination: Destination, dtype: str | None
 ) -> SideFiles:
     """Decide on the side files, and add a notice to the plan for each file that is left."""
-    if not destination.is_folder:
-        return SideFiles()
     earlier = _earlier_files(destination)
     made = _folder_files(plan, catalog, source, destination.location, dtype)
     plan.notices.extend(made.notices)

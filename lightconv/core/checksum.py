@@ -5,20 +5,18 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
-
-from crc32c import crc32c
 
 from lightconv.core.blob import Readable, chunks
 
 if TYPE_CHECKING:
     from lightconv.core.tensor import Span
 
-__all__ = ["CRC32", "CRC32C", "Algorithm", "crc32c", "mask", "matches", "shifter"]
-
 Bytes = bytes | bytearray | memoryview
 Shift = Callable[[int], int]
+Update = Callable[[Bytes, int], int]
+"""Takes more data and the CRC so far, which begins as 0, and returns the new CRC."""
 
 _MASK_DELTA = 0xA282EAD8
 _ONE = 1 << 31  # Polynomials are bit-reflected: the top bit is x^0.
@@ -44,11 +42,15 @@ class Algorithm:
 
     name: str
     polynomial: int
-    update: Callable[[Bytes, int], int]
-    """Takes more data and the CRC so far, which begins as 0, and returns the new CRC."""
+    load_update: Callable[[], Update]
+    """Called on first use, so that a format does not wait for another format's library."""
     is_masked: bool = False
     is_kept_in_an_index: bool = False
     """Whether it lies in another file than its data, so that a mismatch has a second cause."""
+
+    @cached_property
+    def update(self) -> Update:
+        return self.load_update()
 
     def as_stored(self, crc: int) -> int:
         """What a file holds for data that has this CRC."""
@@ -70,9 +72,15 @@ class Algorithm:
         return crc
 
 
-CRC32C = Algorithm("CRC32C", 0x82F63B78, crc32c, is_masked=True, is_kept_in_an_index=True)
+def _load_crc32c() -> Update:
+    from crc32c import crc32c
+
+    return crc32c
+
+
+CRC32C = Algorithm("CRC32C", 0x82F63B78, _load_crc32c, is_masked=True, is_kept_in_an_index=True)
 """TensorFlow's."""
-CRC32 = Algorithm("CRC32", 0xEDB88320, zlib.crc32)
+CRC32 = Algorithm("CRC32", 0xEDB88320, lambda: zlib.crc32)
 """That of zip files."""
 
 

@@ -12,7 +12,6 @@ from lightconv.errors import PlanError, SourceError
 from lightconv.families import library
 from lightconv.families.recognition import recognise, suggest
 from lightconv.plan import chain, resemblance
-from lightconv.plan.explanation import explain
 from lightconv.plan.ledger import Ledger
 from lightconv.plan.model import Plan
 from lightconv.plan.problems import find_problems
@@ -74,6 +73,8 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     problems = find_problems(catalog, plan, selection, ledger)
     hints = [*selection.filter.notices(selection.tensors, ledger.waived), *ledger.notices]
     if problems or not ledger.outputs:
+        from lightconv.plan.explanation import explain  # A plan that fits needs none of it.
+
         lacks_ema = selection.shadows.are_alone and not settings.ema
         message = explain(
             catalog, plan, ledger, problems, has_matches=has_matches, lacks_ema=lacks_ema

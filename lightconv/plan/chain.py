@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from lightconv.core.names import without_suffix
 from lightconv.plan.filters import Filter
 from lightconv.plan.ledger import Ledger
 from lightconv.recipes.mapper import LayerMapper, Output, Weights
 from lightconv.recipes.model import Recipe
-from lightconv.recipes.rules import Rules
+
+if TYPE_CHECKING:
+    from lightconv.recipes.rules import Rules
 
 
 class Keep:
@@ -67,13 +70,7 @@ class _Chain:
         ledger = Ledger(weights.tensors, self._selected)
         rules = None
         if recipe.rules or weights.scope:
-            rules = Rules(
-                recipe,
-                weights,
-                selected=self._selected,
-                steering=steering,
-                layer_names=self._layers.names if self._layers else {},
-            )
+            rules = self._match_rules(steering)
             ledger.record(rules.map(ledger.left))
         renames = rules.renames() if rules else {}
 
@@ -99,6 +96,17 @@ class _Chain:
             written = {output.name for output in [*ledger.outputs, *ledger.constants]}
             ledger.constants += [output for output in offered if output.name not in written]
         return ledger
+
+    def _match_rules(self, steering: Collection[str]) -> Rules:
+        from lightconv.recipes.rules import Rules  # The general recipes have no rules.
+
+        return Rules(
+            self._recipe,
+            self._weights,
+            selected=self._selected,
+            steering=steering,
+            layer_names=self._layers.names if self._layers else {},
+        )
 
     def _review(self, rules: Rules, ledger: Ledger) -> None:
         review = rules.review(

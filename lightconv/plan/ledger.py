@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from lightconv.core.tensor import Tensor
-from lightconv.recipes.advice import IdleRule
 from lightconv.recipes.mapper import (
     Decision,
     Drop,
@@ -17,6 +17,9 @@ from lightconv.recipes.mapper import (
     Refuse,
     Unmatched,
 )
+
+if TYPE_CHECKING:
+    from lightconv.recipes.advice import IdleRule
 
 
 class Ledger:

@@ -64,6 +64,14 @@ def test_listing_loads_no_numpy_and_no_graph_reader(checkpoint):
     assert not {"numpy", "lightconv.formats.tensorflow.graph_nodes"} & loaded
 
 
+def test_a_plain_copy_loads_only_what_it_uses(tmp_path, out):
+    np.savez(tmp_path / "model.npz", weight=np.ones(3))
+    loaded = modules_loaded_by(tmp_path / "model.npz", out, "--recipe", "raw")
+    assert "lightconv.engine.schedule" in loaded
+    unused = ["api.side_files", "plan.explanation", "plan.like", "recipes.rules", "torch"]
+    assert not {"crc32c", *(f"lightconv.{module}" for module in unused)} & loaded
+
+
 def test_help_loads_none_of_the_api():
     loaded = modules_loaded_by("--help")
     assert "lightconv.cli.parsing" in loaded

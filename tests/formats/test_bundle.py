@@ -126,11 +126,11 @@ def test_bad_snappy(stream, tmp_path):
 
 
 def test_crc_shares_add_up_in_any_order():
-    assert checksum.mask(checksum.crc32c(b"123456789")) == 0xC78AB0E5
+    assert checksum.mask(checksum.CRC32C.update(b"123456789", 0)) == 0xC78AB0E5
     data, total = random.Random(0).randbytes(5000), 0
     for start, end in [(4097, 5000), (0, 1), (1, 4097)]:
-        total ^= checksum.CRC32C.shift(checksum.crc32c(data[start:end]), len(data) - end)
-    assert total == checksum.crc32c(data)
+        total ^= checksum.CRC32C.shift(checksum.CRC32C.update(data[start:end], 0), len(data) - end)
+    assert total == checksum.CRC32C.update(data, 0)
 
 
 def test_a_compressed_index_whose_first_64_bytes_end_within_an_element(checkpoint, convert):

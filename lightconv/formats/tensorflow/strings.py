@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from lightconv.core.blob import chunks
-from lightconv.core.checksum import crc32c, mask
+from lightconv.core.checksum import CRC32C, mask
 from lightconv.core.tensor import Span
 from lightconv.core.text import quote
 from lightconv.errors import DamagedError
@@ -25,10 +25,10 @@ def joined(span: Span, name: str, count: int, big_endian: bool) -> Iterator[byte
             length, at = walker.varint(at)
             if at > end or length > span.length:
                 raise _failure(span, name)
-            crc = crc32c(length.to_bytes(4 if length < 1 << 32 else 8, order), crc)
-        crc = crc32c(handle.read(at, _CRC_SIZE), crc)
+            crc = CRC32C.update(length.to_bytes(4 if length < 1 << 32 else 8, order), crc)
+        crc = CRC32C.update(handle.read(at, _CRC_SIZE), crc)
         for chunk in chunks(handle, at + _CRC_SIZE, end - at - _CRC_SIZE):
-            crc = crc32c(chunk, crc)
+            crc = CRC32C.update(chunk, crc)
             yield chunk
     if mask(crc) != span.crc:
         raise _failure(span, name)
@@ -43,9 +43,9 @@ def variants(span: Span, name: str, count: int, big_endian: bool) -> Iterator[by
             length, at = walker.varint(at)
             if at + length + _CRC_SIZE > end:
                 raise _failure(span, name)
-            crc = crc32c(length.to_bytes(8, "big" if big_endian else "little"), crc)
+            crc = CRC32C.update(length.to_bytes(8, "big" if big_endian else "little"), crc)
             for chunk in chunks(handle, at, length + _CRC_SIZE):
-                crc = crc32c(chunk, crc)
+                crc = CRC32C.update(chunk, crc)
                 yield chunk
             at += length + _CRC_SIZE
     if mask(crc) != span.crc:
