@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from lightconv.core import limits
+from lightconv.core import expression, limits
 from lightconv.core.expression import Arithmetic
 from lightconv.recipes import operations
 from lightconv.recipes.fields import Fields
-from lightconv.recipes.operations import Operand, Operation
+from lightconv.recipes.operations import Operand, Operation, Rearrangement
 from lightconv.recipes.pattern import Pattern
 from lightconv.recipes.template import Template
 
@@ -24,7 +24,7 @@ def parse_operations(fields: Fields, match: Pattern, depth: int = 0) -> list[Ope
     if "permute" in fields and "ops" in fields:
         raise fields.error("with `ops`, put `permute` among them, so that the order is clear.")
     if "permute" in fields:
-        return [_permute(fields)]
+        return [operations.Rearrange(_permute(fields))]
     parsed = [_operation(item, match, depth) for item in fields.tables("ops")]
     limits.RECIPE_OPERATIONS.check(len(parsed), fields.where())
     return parsed
@@ -42,7 +42,7 @@ def _operation(fields: Fields, match: Pattern, depth: int) -> Operation:
         if isinstance(other, int | float) and not isinstance(other, bool):
             return operations.Combine(_ARITHMETIC[key], other)
         return operations.Combine(_ARITHMETIC[key], _operand(fields, other, match, depth))
-    return _WITHOUT_OPERANDS[key](fields)
+    return operations.Rearrange(_WITHOUT_OPERANDS[key](fields))
 
 
 def _join(fields: Fields, match: Pattern, depth: int, *, adds_axis: bool) -> Operation:
@@ -67,69 +67,69 @@ def _operand(around: Fields, written: object, match: Pattern, depth: int) -> Ope
     return Operand(name, parse_operations(fields, match, depth + 1))
 
 
-def _permute(fields: Fields) -> Operation:
+def _permute(fields: Fields) -> Rearrangement:
     axes = tuple(fields.items("permute", int))
     if sorted(axes) != list(range(len(axes))):
         raise fields.error(
             f"`permute` must list each axis from 0 to {len(axes) - 1} once.", "permute"
         )
-    return operations.Permute(axes)
+    return partial(expression.permute, axes=axes)
 
 
-def _reshape(fields: Fields) -> Operation:
+def _reshape(fields: Fields) -> Rearrangement:
     sizes = fields.sizes("reshape", least=-1)
     if sizes.count(-1) > 1:
         raise fields.error("`reshape` takes at most one -1.")
-    return operations.Reshape(sizes)
+    return partial(operations.reshape, sizes=sizes)
 
 
-def _flatten(fields: Fields) -> Operation:
+def _flatten(fields: Fields) -> Rearrangement:
     axes = fields.items("flatten", int)
     if len(axes) != 2:
         raise fields.error("`flatten` takes a first and a last axis.")
-    return operations.Flatten(*axes)
+    return partial(operations.flatten, first=axes[0], last=axes[1])
 
 
-def _cut(fields: Fields) -> Operation:
+def _cut(fields: Fields) -> Rearrangement:
     cut = fields.table("cut").allow("axis", "start", "stop")
-    return operations.Cut(
-        axis=cut.need("axis", int), start=cut.get("start", int) or 0, stop=cut.get("stop", int)
-    )
+    axis = cut.need("axis", int)
+    start, stop = cut.get("start", int) or 0, cut.get("stop", int)
+    return partial(operations.cut, axis=axis, start=start, stop=stop)
 
 
-def _chunk(fields: Fields) -> Operation:
+def _chunk(fields: Fields) -> Rearrangement:
     chunk = fields.table("chunk").allow("axis", "part", "of")
     part, of = chunk.need("part", int), chunk.need("of", int)
     if not 0 <= part < of:
         raise fields.error("`chunk` counts its parts from 0, so `part` must be below `of`.")
-    return operations.Chunk(axis=chunk.need("axis", int), part=part, of=of)
+    return partial(operations.chunk, axis=chunk.need("axis", int), part=part, of=of)
 
 
-def _repeat(fields: Fields) -> Operation:
+def _repeat(fields: Fields) -> Rearrangement:
     repeat = fields.table("repeat").allow("axis", "times")
     times = repeat.need("times", int)
     if not 1 <= times <= limits.ELEMENTS.most:
         raise fields.error(f"`times` must be from 1 to {limits.ELEMENTS.most:,}.")
-    return operations.Repeat(axis=repeat.need("axis", int), times=times)
+    return partial(expression.repeat, axis=repeat.need("axis", int), times=times)
 
 
-def _reorder(fields: Fields) -> Operation:
+def _reorder(fields: Fields) -> Rearrangement:
     reorder = fields.table("reorder").allow("axis", "parts")
     parts = reorder.items("parts", int)
     if not parts or sorted(parts) != list(range(len(parts))):
         raise fields.error("`parts` must list each part once, counting from 0.")
-    return operations.Reorder(axis=reorder.need("axis", int), parts=parts)
+    return partial(expression.reorder, axis=reorder.need("axis", int), parts=parts)
 
 
-_WITHOUT_OPERANDS: dict[str, Callable[[Fields], Operation]] = {
+_WITHOUT_OPERANDS: dict[str, Callable[[Fields], Rearrangement]] = {
     "permute": _permute,
     "reshape": _reshape,
     "flatten": _flatten,
-    "squeeze": lambda fields: operations.Squeeze(fields.need("squeeze", int)),
-    "unsqueeze": lambda fields: operations.Unsqueeze(fields.need("unsqueeze", int)),
+    "squeeze": lambda fields: partial(operations.squeeze, axis=fields.need("squeeze", int)),
+    "unsqueeze": lambda fields: partial(operations.unsqueeze, axis=fields.need("unsqueeze", int)),
     "cut": _cut,
     "chunk": _chunk,
-    "flip": lambda fields: operations.Flip(fields.need("flip", int)),
+    "flip": lambda fields: partial(expression.flip, axis=fields.need("flip", int)),
     "repeat": _repeat,
     "reorder": _reorder,
 }

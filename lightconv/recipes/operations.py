@@ -23,6 +23,8 @@ class Operand:
 
 Lookup = Callable[[Operand], Expr]
 """Gives the source that an operand names, before the operand's own operations."""
+Rearrangement = Callable[[Expr], Expr]
+"""Gives a value another shape or order, or a part of it. Raises Unfit if its shape forbids that."""
 
 
 class Operation(ABC):
@@ -56,116 +58,13 @@ def _value_of(operand: Operand, lookup: Lookup) -> Expr:
 
 
 @dataclass(frozen=True)
-class Permute(Operation):
-    axes: Shape
+class Rearrange(Operation):
+    """An operation that reads no other source, such as `permute` or `cut`."""
+
+    rearrangement: Rearrangement
 
     def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        return expression.permute(value, self.axes)
-
-
-@dataclass(frozen=True)
-class Reshape(Operation):
-    sizes: Shape
-    """One may be -1, for whatever is left."""
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        known = prod(size for size in self.sizes if size != -1)
-        shape = [value.size // max(known, 1) if size == -1 else size for size in self.sizes]
-        if prod(shape) != value.size:
-            raise Unfit(f"reshape = {list(self.sizes)} does not hold {value.size:,} elements")
-        return expression.reshape(value, shape)
-
-
-@dataclass(frozen=True)
-class Flatten(Operation):
-    first: int
-    last: int
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        shape = value.shape or (1,)
-        rank = len(shape)
-        first, last = resolve_axis(self.first, rank), resolve_axis(self.last, rank)
-        if first > last:
-            raise Unfit(f"flatten = [{self.first}, {self.last}] runs backwards at rank {rank}")
-        merged = prod(shape[first : last + 1])
-        return expression.reshape(value, (*shape[:first], merged, *shape[last + 1 :]))
-
-
-@dataclass(frozen=True)
-class Squeeze(Operation):
-    axis: int
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        shape = value.shape
-        axis = resolve_axis(self.axis, len(shape))
-        if shape[axis] != 1:
-            raise Unfit(f"squeeze = {self.axis} needs an axis of size 1, not {shape[axis]}")
-        return expression.reshape(value, shape[:axis] + shape[axis + 1 :])
-
-
-@dataclass(frozen=True)
-class Unsqueeze(Operation):
-    axis: int
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        shape = value.shape
-        axis = resolve_axis(self.axis, len(shape) + 1)
-        return expression.reshape(value, (*shape[:axis], 1, *shape[axis:]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cut(Operation):
-    axis: int
-    start: int = 0
-    stop: int | None = None
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        size = value.shape[resolve_axis(self.axis, len(value.shape))]
-        ends = (self.start, size if self.stop is None else self.stop)
-        start, stop = (end + size if end < 0 else end for end in ends)
-        if not 0 <= start <= stop <= size:
-            raise Unfit(f"cut from {ends[0]} to {ends[1]} does not fit an axis of size {size}")
-        return expression.cut(value, self.axis, start, stop)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Chunk(Operation):
-    axis: int
-    part: int
-    of: int
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        size = value.shape[resolve_axis(self.axis, len(value.shape))]
-        length, rest = divmod(size, self.of)
-        if rest:
-            raise Unfit(f"an axis of size {size} has no {self.of} equal parts")
-        return expression.cut(value, self.axis, self.part * length, (self.part + 1) * length)
-
-
-@dataclass(frozen=True)
-class Flip(Operation):
-    axis: int
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        return expression.flip(value, self.axis)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Repeat(Operation):
-    axis: int
-    times: int
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        return expression.repeat(value, self.axis, self.times)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reorder(Operation):
-    axis: int
-    parts: Sequence[int]
-
-    def apply(self, value: Expr, lookup: Lookup) -> Expr:
-        return expression.reorder(value, self.axis, self.parts)
+        return self.rearrangement(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,3 +97,57 @@ class Combine(Operation):
 
     def operands(self) -> Sequence[Operand]:
         return [self.other] if isinstance(self.other, Operand) else []
+
+
+def reshape(value: Expr, sizes: Shape) -> Expr:
+    """One of `sizes` may be -1, for whatever is left."""
+    known = prod(size for size in sizes if size != -1)
+    shape = [value.size // max(known, 1) if size == -1 else size for size in sizes]
+    if prod(shape) != value.size:
+        raise Unfit(f"reshape = {list(sizes)} does not hold {value.size:,} elements")
+    return expression.reshape(value, shape)
+
+
+def flatten(value: Expr, first: int, last: int) -> Expr:
+    """Merge the axes from `first` to `last`, both included."""
+    shape = value.shape or (1,)
+    rank = len(shape)
+    start, stop = resolve_axis(first, rank), resolve_axis(last, rank) + 1
+    if start >= stop:
+        raise Unfit(f"flatten = [{first}, {last}] runs backwards at rank {rank}")
+    return expression.reshape(value, (*shape[:start], prod(shape[start:stop]), *shape[stop:]))
+
+
+def squeeze(value: Expr, axis: int) -> Expr:
+    """Remove an axis of size 1."""
+    shape = value.shape
+    place = resolve_axis(axis, len(shape))
+    if shape[place] != 1:
+        raise Unfit(f"squeeze = {axis} needs an axis of size 1, not {shape[place]}")
+    return expression.reshape(value, shape[:place] + shape[place + 1 :])
+
+
+def unsqueeze(value: Expr, axis: int) -> Expr:
+    """Insert an axis of size 1."""
+    shape = value.shape
+    place = resolve_axis(axis, len(shape) + 1)
+    return expression.reshape(value, (*shape[:place], 1, *shape[place:]))
+
+
+def cut(value: Expr, axis: int, start: int, stop: int | None) -> Expr:
+    """Keep a range of an axis. A negative end counts from the back."""
+    size = value.shape[resolve_axis(axis, len(value.shape))]
+    ends = (start, size if stop is None else stop)
+    start, stop = (end + size if end < 0 else end for end in ends)
+    if not 0 <= start <= stop <= size:
+        raise Unfit(f"cut from {ends[0]} to {ends[1]} does not fit an axis of size {size}")
+    return expression.cut(value, axis, start, stop)
+
+
+def chunk(value: Expr, axis: int, part: int, of: int) -> Expr:
+    """Keep one of that many equal parts of an axis."""
+    size = value.shape[resolve_axis(axis, len(value.shape))]
+    length, rest = divmod(size, of)
+    if rest:
+        raise Unfit(f"an axis of size {size} has no {of} equal parts")
+    return expression.cut(value, axis, part * length, (part + 1) * length)
