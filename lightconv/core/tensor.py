@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lightconv.core import limits
 from lightconv.core.blob import CHUNK, Blob
@@ -13,7 +13,9 @@ from lightconv.core.checksum import CRC32C, Algorithm
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Shape, View
 from lightconv.core.quantization import Quantization
-from lightconv.core.role import Role
+
+if TYPE_CHECKING:
+    from lightconv.core.role import Role
 
 
 class Span(NamedTuple):

@@ -11,10 +11,11 @@ Only the small `family.toml` is read for every family. The rest is loaded when i
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -61,9 +62,13 @@ class Family:
     def recipe_file(self) -> Path:
         return self.folder / "recipe.toml"
 
+    @cached_property
+    def _file_names(self) -> list[str]:
+        return os.listdir(self.folder)
+
     def provides(self, part: Part) -> bool:
         """Whether the folder has this module, which is not imported to find out."""
-        return (self.folder / f"{part}.py").is_file()
+        return f"{part}.py" in self._file_names
 
     def module(self, part: Part) -> ModuleType:
         """Import and return this module of the folder."""

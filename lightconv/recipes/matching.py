@@ -7,7 +7,7 @@ of each step, joined.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -155,7 +155,7 @@ class _Search:
                     return (Step(rule, self._captures(rule, end), left), *inner)
         return ()
 
-    def _ends(self, rule: Rule, start: int) -> Iterator[int]:
+    def _ends(self, rule: Rule, start: int) -> list[int]:
         """Where the rule's pattern may stop: anywhere if a layer goes on, or else at the end."""
         pattern, name = rule.match, self._name
         may_end = rule.matches_start or name.endswith(pattern.tail)
@@ -169,8 +169,10 @@ class _Search:
         else:
             ends = []
         if rule.uses_torch:
-            return (end for end in ends if end == start or _ends_scope(name, end))
-        return (end for end in ends if rule.use is not None or end == len(name))
+            return [end for end in ends if end == start or _ends_scope(name, end)]
+        if rule.use is not None:
+            return ends
+        return [len(name)] if len(name) in ends else []
 
     def _captures(self, rule: Rule, end: int) -> Captures:
         return self._scans[rule.match].captures(end) if rule.match.placeholders else ()

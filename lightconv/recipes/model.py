@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Shape
@@ -59,7 +60,7 @@ class Rule:
     doubt: str | None
     """Why the rule may be wrong. It changes no result."""
 
-    @property
+    @cached_property
     def matches_start(self) -> bool:
         """Whether its pattern covers only the start of a name, and hands on the rest."""
         return self.use is not None or self.uses_torch

@@ -126,8 +126,10 @@ class Rules:
             match.name: key for key, match in self._passed_over.items() if key not in misfits
         }
         present = {*self._spelling.keys, *(match.name for match in followed.values())}
-        suffixes = self._suffixes(followed)
-        for absent in Requirements(self._matcher, present - passed_over.keys(), sightings).absent():
+        requirements = Requirements(self._matcher, present - passed_over.keys(), sightings)
+        absentees = list(requirements.absent())
+        suffixes = self._suffixes(followed) if absentees else {}
+        for absent in absentees:
             if absent.name not in passed_over:
                 decisions += shortfall.settle(absent, suffixes.get(absent.scope))
             elif absent.target not in shortfall.targets:
