@@ -195,8 +195,10 @@ def recipe_of(contents: catalog.Catalog) -> str | None:
 def notices_of(contents: catalog.Catalog) -> list[str]:
     """How a source was chosen, and anything that will keep it from converting."""
     skipped = [f"Skipped {quote(name)}: {what}." for name, what in contents.skipped.items()]
+    unread = [f"Cannot convert {quote(name)}: {it.reason}." for name, it in contents.unread.items()]
     lacks = [contents.lacks_weights] if contents.lacks_weights else []
-    notices = [*contents.notices, *skipped[:_MOST_SKIPPED], *lacks, *map(str, contents.faults)]
+    left_out = [*unread[:_MOST_SKIPPED], *skipped[:_MOST_SKIPPED]]
+    notices = [*contents.notices, *left_out, *lacks, *map(str, contents.faults)]
     return [respell(notice) for notice in notices]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
@@ -36,12 +36,23 @@ class ObjectGraph(Protocol):
         """
 
 
+class Unread(NamedTuple):
+    """Weights that a model has, and that its files lack or hold in a form that is not read."""
+
+    reason: str
+    """A clause, such as `a sparse tensor, which is not read`."""
+    prefix: str | None = None
+    """None for one tensor. For any number of them, what all their names would start with."""
+
+
 class Catalog:
     def __init__(self, format: str, label: str, *, has_checksums: bool = False) -> None:
         self.format, self.label, self.has_checksums = format, label, has_checksums
         self.tensors: dict[str, Tensor] = {}
         self.skipped: dict[str, str] = {}
-        """Named values that are not tensors, with what they are."""
+        """Named values that are known to hold no weights, such as text, with what they are."""
+        self.unread: dict[str, Unread] = {}
+        """By name, all else that is not in `tensors`. No plan passes over one of these unasked."""
         self.notices: list[str] = []
         self.metadata: Mapping[str, str] = {}
         self.faults: list[SourceError] = []

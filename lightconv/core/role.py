@@ -25,20 +25,6 @@ class Use(Enum):
     SLOPE = "a PReLU's slope"
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """A layer of the framework that wrote the file. Its tensors share one instance."""
-
-    name: str
-    """As the framework calls it, with the names of the models around it before slashes."""
-    kind: str = ""
-    """The Keras class, such as `Conv2D`, or empty if the file does not tell."""
-    settings: Mapping[str, object] = field(default_factory=dict)
-    """The Keras config, such as `reset_after`, as far as the file holds it."""
-    flattened: tuple[int, ...] | None = None
-    """The feature map, channels last and without its batch axis, that a Flatten feeds it."""
-
-
 class Origin(Enum):
     """Which kinds of convolution could have stored a `kernel` in the way that it is stored."""
 
@@ -50,6 +36,25 @@ class Origin(Enum):
     """Keras 2 or 3. Only the latter calls a depthwise kernel `kernel`."""
     KERAS_3 = auto()
     """Any convolution of Keras 3."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A layer of the framework that wrote the file. Its tensors share one instance."""
+
+    name: str
+    """As the framework calls it, with the names of the models around it before slashes."""
+    kind: str = ""
+    """The Keras class, such as `Conv2D`, or empty if the file does not tell."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """The Keras config, such as `reset_after`, as far as the file holds it."""
+    flattened: tuple[int, ...] | None = None
+    """The convolutions' feature map, channels last and without a batch axis, that it takes flat.
+
+    It is empty if the network shows that the layer takes no such map, and None if that cannot be
+    told, or if the layer takes one whose place among its inputs is unknown.
+    """
+    origin: Origin = Origin.KERAS
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -74,6 +79,8 @@ class Role:
     layer: Layer | None = None
     part: str = ""
     """Its name within `layer`, such as `kernel`, `query/bias` or `backward/recurrent_kernel`."""
+    likely_part: str = ""
+    """Where `part` is only a position, what names and shapes suggest. It is never acted on."""
     use: Use | None = None
     """What the operations that read it make of it."""
     outputs_first: bool = False

@@ -9,9 +9,7 @@ from lightconv.core.dtypes import BY_NAME, DType
 from lightconv.core.expression import cast
 from lightconv.core.text import count, examples
 from lightconv.errors import PlanError, SourceError
-from lightconv.families import library
-from lightconv.families.recognition import recognise, suggest
-from lightconv.plan import chain, resemblance
+from lightconv.plan import auto, chain
 from lightconv.plan.ledger import Ledger
 from lightconv.plan.model import Plan
 from lightconv.plan.problems import find_problems
@@ -20,11 +18,6 @@ from lightconv.plan.settings import Settings
 from lightconv.recipes import options, scope
 from lightconv.recipes.mapper import Drop, Output, Weights
 from lightconv.recipes.model import Recipe
-
-_NO_FAMILY = (
-    "{reason}, so tensors are written as stored (--recipe raw). Try "
-    "--recipe weights to drop training state, or --recipe torch for PyTorch's layouts."
-)
 
 
 def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
@@ -38,11 +31,8 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
             raise SourceError(f"{catalog.lacks_weights} --recipe raw converts just its constants.")
         notices.append(catalog.lacks_weights)
     if recipe is None:
-        recipe = library.builtin(_fitting_family(catalog) or "raw")
-        if recipe.keeps_unmatched:
-            notices.append(_no_family_notice(catalog))
-        else:
-            notices += resemblance.better_families(catalog, recipe)
+        recipe, advice = auto.choose(catalog)
+        notices += advice
 
     chosen = options.resolve(recipe, settings.options)
     selection = Selection(catalog, recipe, settings)
@@ -71,7 +61,8 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
         notices=notices,
     )
     problems = find_problems(catalog, plan, selection, ledger)
-    hints = [*selection.filter.notices(selection.tensors, ledger.waived), *ledger.notices]
+    absent = [*ledger.waived, *catalog.unread]
+    hints = [*selection.filter.notices(selection.tensors, absent), *ledger.notices]
     if problems or not ledger.outputs:
         from lightconv.plan.explanation import explain  # A plan that fits needs none of it.
 
@@ -82,24 +73,6 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
         raise PlanError("\n".join([message, *hints]), problems.as_lists())
     notices += [*_notices(selection, ledger), *hints]
     return plan
-
-
-def _fitting_family(catalog: Catalog) -> str | None:
-    families = recognise(catalog.tensors)
-    if len(families) > 1:
-        raise PlanError(
-            f"{catalog.label} fits several families: {', '.join(families)}. Choose one with "
-            "--recipe, and leave the rest out with --exclude or --unmatched drop."
-        )
-    return families[0] if families else None
-
-
-def _no_family_notice(catalog: Catalog) -> str:
-    could_be_asked_for = suggest(catalog)
-    reason = (
-        "`auto` applies no model family to this" if could_be_asked_for else "No model family fits"
-    )
-    return " ".join([_NO_FAMILY.format(reason=reason), *resemblance.near_families(catalog)])
 
 
 def _settle_unmatched(ledger: Ledger, weights: Weights) -> None:

@@ -43,6 +43,8 @@ def explain(
     causes = [rule.message for rule in ledger.idle_rules[:_MOST_IDLE_RULES]]
     if len(ledger.idle_rules) > len(causes):
         causes.append(f"{len(ledger.idle_rules) - len(causes):,} more rules matched nothing.")
+    if problems.unread and not ledger.selected:
+        return "\n".join([f"{label} has no weights that can be read.", *paragraphs(problems, {})])
     if not ledger.selected or not (problems or "unmatched" in plan.dropped.values()):
         return "\n".join([_nothing_left(catalog, plan), *causes])
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from lightconv.core.catalog import Unread
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import did_you_mean, quote
 from lightconv.recipes.globs import Glob
@@ -21,6 +23,13 @@ class _Globs:
 
     def match(self, name: str) -> bool:
         return name in self._names or any(glob.matches(name) for glob in self._globs.values())
+
+    def may_match_below(self, prefix: str) -> bool:
+        """Whether any of them could match a name that starts with `prefix`."""
+        if any(name.startswith(prefix) for name in self._names):
+            return True
+        starts = [re.split(r"[*?]", text)[0] for text in self._globs]
+        return any(start.startswith(prefix) or prefix.startswith(start) for start in starts)
 
     def idle(self, names: Collection[str]) -> list[str]:
         """Those that match none of `names`."""
@@ -75,6 +84,14 @@ class Filter:
 
     def admitted(self, names: Iterable[str]) -> list[str]:
         return list(filter(self.admits, names) if self.has_globs else names)
+
+    def wants(self, name: str, unread: Unread) -> bool:
+        """Whether the user may be asking for any of these weights, whose names are unknown."""
+        if unread.prefix is None:
+            return self.admits(name)
+        if self.excludes(name) or (unread.prefix and self.excludes(unread.prefix)):
+            return False
+        return self.admits(name) or self._include.may_match_below(unread.prefix)
 
     def excludes(self, name: str) -> bool:
         return self._exclude.match(name)

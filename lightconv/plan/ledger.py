@@ -14,6 +14,7 @@ from lightconv.recipes.mapper import (
     Missing,
     Notice,
     Output,
+    Question,
     Refuse,
     Unmatched,
 )
@@ -40,6 +41,7 @@ class Ledger:
         self.misfits: list[Misfit] = []
         self.missing: dict[str, Missing] = {}
         self.lacking_operands: list[LacksOperands] = []
+        self.questions: list[Question] = []
         self.notices: list[str] = []
         self.waived: list[str] = []
         """Absent tensors that would be missing, or filled in, but for a filter."""
@@ -95,6 +97,8 @@ class Ledger:
                 self.missing.setdefault(name, decision)
             case Unmatched(key, _, _):
                 self._remarks.setdefault(key, decision)
+            case Question():
+                self.questions.append(decision)
             case Notice(text):
                 self.notices.append(text)
 

@@ -34,6 +34,11 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
     operands = {name: lack.origin for lack in problems.lacking_operands for name in lack.absent}
     sections = [
         (
+            [entry(name, reason) for name, reason in problems.unread.items()],
+            "absent or unreadable",
+            "To convert the rest without them, --exclude them or pass --unmatched drop.",
+        ),
+        (
             [entry(name, origin) for name, origin in operands.items()],
             "missing (a rule reads them as operands)",
             "Correct the operand's name, or give tensors that have no such operand another rule.",
@@ -78,6 +83,7 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
     for entries, what, remedy in sections:
         if entries:
             yield f"{paragraph(entries, what)}\n{remedy}"
+    yield from (question.text for question in problems.questions)
 
 
 def _refusals(problems: Problems) -> Iterator[str]:

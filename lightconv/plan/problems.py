@@ -13,7 +13,7 @@ from lightconv.core.tensor import Tensor
 from lightconv.plan.ledger import Ledger
 from lightconv.plan.model import Plan
 from lightconv.plan.selection import Selection
-from lightconv.recipes.mapper import LacksOperands, Missing, Output, Refuse, Unmatched
+from lightconv.recipes.mapper import LacksOperands, Missing, Output, Question, Refuse, Unmatched
 
 RESERVED_NAME = "__metadata__"
 
@@ -41,6 +41,9 @@ class Problems:
     unwritable: Mapping[str, str] = field(default_factory=dict)
     """Each source with the dtype that safetensors lacks."""
     unaveraged: Sequence[str] = ()
+    unread: Mapping[str, str] = field(default_factory=dict)
+    """Weights that are absent or cannot be read, each with the reason."""
+    questions: Sequence[Question] = ()
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -57,6 +60,8 @@ class Problems:
             "collisions": list(self.collisions),
             "unwritable": list(self.unwritable),
             "unaveraged": self.unaveraged,
+            "unread": list(self.unread),
+            "options": [question.option for question in self.questions],
         }
         return {
             kind: sorted(dict.fromkeys(names), key=natural_key)
@@ -89,6 +94,8 @@ def find_problems(catalog: Catalog, plan: Plan, selection: Selection, ledger: Le
             for name in output.sources
         },
         unaveraged=selection.shadows.unaveraged_weights(ledger.used, selection.state),
+        unread=selection.unread,
+        questions=ledger.questions,
     )
 
 

@@ -48,6 +48,11 @@ class Selection:
         self.dropped = dict(catalog.skipped)
         """By stored name, with the reason."""
         self.dropped |= dict.fromkeys(self.shadows.replaced, "replaced by its EMA shadow")
+        self.unread: dict[str, str] = {}
+        """Weights that cannot be written and that the user has not given up, with the reason."""
+        for name, unread in catalog.unread.items():
+            is_wanted = settings.unmatched != "drop" and self.filter.wants(name, unread)
+            (self.unread if is_wanted else self.dropped)[name] = unread.reason
         self.weights = self._set_aside()
         """By key, what the recipe may look at. That includes what a filter leaves unwritten."""
 

@@ -143,13 +143,23 @@ class LacksOperands:
 
 
 @dataclass(frozen=True, slots=True)
+class Question:
+    """What the source does not tell and the result depends on. It stops the plan."""
+
+    option: str
+    """The option that answers it."""
+    text: str
+    """Sentences that give each flag to paste, and say which is the usual one."""
+
+
+@dataclass(frozen=True, slots=True)
 class Notice:
-    """A sentence for the user, which is shown whether or not the plan succeeds."""
+    """A sentence on a result that is right whether or not the user reads it."""
 
     text: str
 
 
-Decision = Output | Drop | Refuse | Misfit | Unmatched | Missing | LacksOperands | Notice
+Decision = Output | Drop | Refuse | Misfit | Unmatched | Missing | LacksOperands | Question | Notice
 
 
 class Mapper(Protocol):
