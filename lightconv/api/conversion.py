@@ -141,6 +141,7 @@ def _lay_out_folder(
     from lightconv.api import side_files
 
     plan, catalog = planned.plan, planned.catalog
+    destination.lock(planned.source.originals)
     beside = side_files.gather(plan, catalog, planned.source, destination, settings.dtype)
     facts = metadata.describe(
         plan.recipe,

@@ -38,6 +38,7 @@ class Destination:
         """For reading and writing, since the working directory may change."""
         self.is_folder = not path.name.endswith(_SUFFIX)
         self._may_replace = force or dry_run
+        self._is_dry_run = dry_run
 
         if self.is_folder:
             _refuse_file_name(path)
@@ -57,6 +58,15 @@ class Destination:
         """Whether this is a folder that already loads as a model."""
         entry_points = (self.location / name for name in ENTRY_POINTS)
         return self._is_existing_folder and any(os.path.isfile(path) for path in entry_points)
+
+    def lock(self, originals: Iterable[Path]) -> None:
+        """Keep other runs out of an existing folder, so that what is read of it stays true.
+
+        Raises OutputError if another run is writing it, or as `check` does.
+        """
+        if self._is_existing_folder and not self._is_dry_run:
+            self.check((), originals)  # A folder that may not be written is not touched.
+            self.workspace.folder()
 
     def check(self, written: Collection[str], originals: Iterable[Path]) -> None:
         """Raise OutputError unless the weights and the side files `written` may be put here.

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+from support import formats
 from support.arrays import assert_same, filled, load
 from support.failures import contents, failing_at, os_error
 
@@ -85,6 +86,26 @@ def test_the_loser_of_two_runs_to_a_new_folder_is_told_so(checkpoint, out):
     with pytest.raises(lightconv.OutputError, match="already exists: another run"):
         lightconv.convert(checkpoint(TENSORS), folder, progress=rival_finishes)
     assert contents(out.parent) == {"folder": None, "folder/model.safetensors": b"theirs"}
+
+
+def test_two_forced_runs_leave_one_models_files(tmp_path, out, monkeypatch):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        formats.safetensors(tmp_path / name / "model.safetensors", TENSORS)
+        (tmp_path / name / "config.json").write_text("{}")
+        (tmp_path / name / f"{name}.txt").write_text(name)
+    folder = out.with_name("folder")
+    lightconv.convert(tmp_path / "first", folder)
+    require_space = Destination.require_space
+
+    def rival_comes_between_planning_and_writing(destination, needed):
+        monkeypatch.setattr(Destination, "require_space", require_space)
+        with pytest.raises(lightconv.OutputError, match="another lightconv is writing"):
+            lightconv.convert(tmp_path / "second", folder, force=True)
+
+    monkeypatch.setattr(Destination, "require_space", rival_comes_between_planning_and_writing)
+    lightconv.convert(tmp_path / "first", folder, force=True)
+    assert sorted(contents(folder)) == ["config.json", "first.txt", "model.safetensors"]
 
 
 @pytest.mark.parametrize("name", ["out.safetensors", "new", "existing"])
