@@ -104,7 +104,9 @@ class Checkpoint(Mapping[str, Tensor]):
     @property
     def recipe(self) -> str | None:
         """The family that `auto` would pick."""
-        return recipe_of(self._catalog)
+        with arguments.system_errors():
+            families = recognise(self._catalog)
+        return families[0] if len(families) == 1 else None
 
     @property
     def notices(self) -> list[str]:
@@ -184,12 +186,6 @@ class Checkpoint(Mapping[str, Tensor]):
             except SourceError:
                 self._catalog.require_data()  # A missing shard is the better explanation.
                 raise
-
-
-def recipe_of(contents: catalog.Catalog) -> str | None:
-    """The family that `auto` would pick, if any."""
-    families = recognise(contents.tensors)
-    return families[0] if len(families) == 1 else None
 
 
 def notices_of(contents: catalog.Catalog) -> list[str]:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightconv.api import arguments
-from lightconv.api.checkpoint import notices_of, recipe_of
+from lightconv.api.checkpoint import notices_of
 from lightconv.api.reading import name_layers_if_possible, read_source
 from lightconv.core.catalog import Catalog
 from lightconv.core.folding import natural_key
 from lightconv.core.names import without_suffix
 from lightconv.core.tensor import Tensor
 from lightconv.errors import SourceError
-from lightconv.families.recognition import suggest
+from lightconv.families.recognition import Relative, recognise, under_scopes
 from lightconv.plan import training_state
 from lightconv.plan.filters import Filter
 from lightconv.plan.settings import Settings
@@ -51,8 +51,9 @@ class Listing:
     source: str
     format: str
     recipe: str | None
-    suggested: list[str]
-    """The families that fit, and that `auto` does not apply."""
+    """The family that `auto` applies."""
+    suggested: list[Relative]
+    """The families that fit only if they are named: under a scope, or as one of several."""
     entries: list[Entry]
     notices: list[str]
 
@@ -72,7 +73,9 @@ def list_tensors(
         (tensors,), filter_notices = select([catalog], include, exclude)
         states = _states(catalog) if with_state else {}
         measured = _measure(catalog, tensors, workspace.folder, progress) if with_statistics else {}
-        suggested = suggest(catalog)
+        fitting = recognise(catalog)
+        recipe = fitting.pop() if len(fitting) == 1 else None
+        suggested = [*(Relative(family, [""]) for family in fitting), *under_scopes(catalog)]
     entries = [
         Entry(
             name=tensor.name,
@@ -88,7 +91,7 @@ def list_tensors(
     return Listing(
         source=catalog.label,
         format=catalog.format,
-        recipe=recipe_of(catalog),
+        recipe=recipe,
         suggested=suggested,
         entries=entries,
         notices=[*notices_of(catalog), *filter_notices],

@@ -13,6 +13,7 @@ from lightconv.api.reading import read_model, read_source
 from lightconv.core.catalog import Catalog
 from lightconv.families import library
 from lightconv.locate.source import Source
+from lightconv.plan import auto
 from lightconv.plan.build import build
 from lightconv.plan.model import Plan
 from lightconv.plan.settings import Settings
@@ -62,13 +63,16 @@ def plan_source(
     With no `recipe`, the family that fits is taken. Without `needs_data`, a missing or short
     shard is a notice and not an error. With `like`, the outputs must be that model's.
     """
-    wanted = [*side_files, *library.files_for_planning(recipe)]
     found, catalog = read_source(
-        source, scratch, side_files=wanted, entry_points=library.entry_points(recipe)
+        source, scratch, side_files=side_files, entry_points=library.entry_points(recipe)
     )
     if needs_data:
         catalog.require_data()
-    plan = build(catalog, recipe, settings)
+    if recipe is None and (family := auto.family(catalog)):
+        with auto.offering_raw(family):
+            plan = build(catalog, family, settings)
+    else:
+        plan = build(catalog, recipe, settings)
     plan.notices.extend(f"This will not convert: {fault}" for fault in catalog.faults)
     target = None
     if like is not None:

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path, PurePath
 
 from lightconv import formats
 from lightconv.api import arguments
+from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
+from lightconv.locate.format import Found
 from lightconv.locate.locating import locate
 from lightconv.locate.search import Search
+from lightconv.locate.side_files import find_side_files
 from lightconv.locate.source import Source
 from lightconv.storage.local import LocalStore
 from lightconv.storage.store import Store
 from lightconv.storage.url import Url, is_url
 from lightconv.writer.header import INDEX_NAME, SINGLE_NAME
 
+_CONFIGS = ("*config*.json", "bert_config.json")  # The name is for servers that list no files.
 _TARGET_FORMATS = ("safetensors", "pytorch")
 # In the order in which transformers looks, whatever else the folder holds.
 _OUTPUT_NAMES = (SINGLE_NAME, INDEX_NAME)
@@ -49,12 +54,32 @@ def read_source(
         entry_points=entry_points,
         listing_only=listing_only,
     )
-    if found.format.name == "hdf5" and found.folder.has("config.json"):
-        # It says which architecture a `tf_model.h5` is, which planning needs to know.
-        found.side_files.setdefault("config.json", found.folder.deferred("config.json"))
     catalog = formats.read(found)
-    catalog.side_files = found.side_files
+    catalog.side_files = _Configs(found)
     return found, catalog
+
+
+class _Configs(Mapping[str, Blob]):
+    """The JSON configs beside a source. Few families need any, so they are found on first use."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    @cached_property
+    def _files(self) -> dict[str, Blob]:
+        source = self._source
+        paths = find_side_files(source.store, Found(source.format, source.path), _CONFIGS)
+        files = source.store.fetch(paths.values())
+        return {name: files[path] for name, path in paths.items()}
+
+    def __getitem__(self, name: str) -> Blob:
+        return self._files[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
 
 
 def name_layers_if_possible(catalog: Catalog) -> None:

@@ -18,10 +18,14 @@ from lightconv.families.hub.carrying import STANDARD_FILES
 from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.model import FolderFiles
 from lightconv.locate.source import Source
+from lightconv.plan import auto
 from lightconv.plan.model import Plan
 from lightconv.storage.local import LocalFile
 from lightconv.writer.destination import Destination
 from lightconv.writer.replacement import stays_inside
+
+_FOLDER_FORMATS = ("safetensors", "pytorch")
+"""Those that a model folder holds its weights in."""
 
 
 def wanted() -> list[str]:
@@ -76,9 +80,10 @@ def _folder_files(
             output=output,
             dtype=dtype,
         )
-        made: FolderFiles = family.named(plan.recipe.model_type).module("folder").files(facts)
+        with auto.offering_raw(plan.recipe):
+            made: FolderFiles = family.named(plan.recipe.model_type).module("folder").files(facts)
         return made
-    if catalog.format != "safetensors":
+    if catalog.format not in _FOLDER_FORMATS:
         return FolderFiles(files={})
     if plan.recipe.keeps_unmatched:
         return carrying.carry(source, output=output, dtype=dtype)

@@ -1,7 +1,8 @@
 """A model family is one folder here. Listing the folders finds them all.
 
-    family.toml   how its checkpoints are known, and whether `auto` applies it
+    family.toml   how its checkpoints are known
     recipe.toml   its recipe
+    fit.py        optional: `fits(catalog)`, for what marks cannot tell
     tables.py     optional: `compute(names, options)`, for the recipe's key `computed_tables`
     mapper.py     optional: `mapper(weights)`, code in place of rules, for the key `mapper`
     folder.py     optional: `files(facts)`, a model folder's other files, for the key `model_type`
@@ -28,7 +29,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-Part = Literal["tables", "mapper", "folder"]
+Part = Literal["fit", "tables", "mapper", "folder"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +45,14 @@ class Family:
     """Looser marks, which also hold for relatives that the recipe does not convert."""
     file_glob: str = "*"
     """What the path of its checkpoints matches, for a family that is known by its file's name."""
-    auto: bool = False
-    """Whether `auto` applies it. That would change what users get, so no new family sets it."""
+    safetensors_format: str | None = None
+    """The `format` in the metadata of a safetensors file that counts whatever its name is."""
     object_based: bool = False
     """Whether its checkpoints are TF2's, whose keys follow Python attributes."""
     entry_points: Sequence[str] = ()
-    """The files to read, first one first, if the source is a folder that holds other models too."""
+    """The files that its recipe, if it is named, prefers in a folder with several models."""
     shipped: Sequence[str] = ()
-    """Globs for the files that its code may need from beside the checkpoint."""
+    """Globs for the files that its `folder.py` may need from beside the checkpoint."""
 
     @property
     def name(self) -> str:

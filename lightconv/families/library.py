@@ -52,13 +52,6 @@ def load(given: str | os.PathLike[str]) -> Recipe:
     return files.load(given, _library())
 
 
-def files_for_planning(recipe: Recipe | None) -> Sequence[str]:
-    """Globs for the files beside a source that the recipe's mapper may read."""
-    if recipe and recipe.mapper and recipe.model_type:
-        return families()[recipe.model_type].shipped
-    return ()
-
-
 def entry_points(recipe: Recipe | None) -> Sequence[str]:
     """The files that the recipe's family prefers in a folder with several models."""
     if recipe and recipe.model_type:

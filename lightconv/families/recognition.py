@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ from fnmatch import fnmatchcase
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, without_suffix
+from lightconv.core.text import printable
 from lightconv.errors import SourceError
 from lightconv.families.family import Family, families
+from lightconv.recipes import scope
 from lightconv.recipes.pattern import Pattern
 
 
@@ -21,43 +24,75 @@ class Relative:
     family: str
     scopes: Sequence[str]
 
+    def flags(self, prefix: str) -> str:
+        """The flags that convert it in one of these scopes."""
+        option = f" --option {printable(shlex.quote(f'{scope.KEY}={prefix}'))}" if prefix else ""
+        return f"--recipe {self.family}{option}"
 
-def recognise(names: Iterable[str]) -> list[str]:
-    """The families that fit these names, and that `auto` applies."""
-    stored = _Names(names)
-    return [name for name, family in families().items() if family.auto and stored.fit(family)]
+
+def recognise(catalog: Catalog) -> list[str]:
+    """The families that fit the checkpoint. `auto` applies the family if there is just one."""
+    return [
+        family.name
+        for family, names in _candidates(catalog)
+        if names.fit(family) and _is_confirmed(family, catalog)
+    ]
 
 
-def suggest(catalog: Catalog) -> list[str]:
-    """The families that fit the checkpoint, and that only `--recipe` applies."""
-    stored = _Names(_keys_and_variable_names(catalog))
-    later = [family for family in _possible_for(catalog) if not family.auto]
-    return [family.name for family in later if stored.fit(family)]
+def under_scopes(catalog: Catalog) -> list[Relative]:
+    """The families that have all their marks under some scope other than the top level."""
+    return _found(
+        (family, names.scopes_that_fit(family) - {""}) for family, names in _candidates(catalog)
+    )
 
 
 def relatives(catalog: Catalog) -> list[Relative]:
     """The families that have all their marks under some scope, or else all their traits."""
-    stored = _Names(_keys_and_variable_names(catalog))
-    possible = _possible_for(catalog)
-    marked = {family.name: stored.scopes_that_fit(family) for family in possible}
-    if not any(marked.values()):
-        marked = {family.name: stored.scopes_with(family.traits) for family in possible}
-    return [Relative(name, sorted(scopes)) for name, scopes in marked.items() if scopes]
+    candidates = _candidates(catalog)
+    marked = _found((family, names.scopes_that_fit(family)) for family, names in candidates)
+    return marked or _found(
+        (family, names.scopes_with(family.traits)) for family, names in candidates
+    )
 
 
-def _possible_for(catalog: Catalog) -> list[Family]:
-    return [known for known in families().values() if fnmatchcase(catalog.label, known.file_glob)]
+def _found(scopes_by_family: Iterable[tuple[Family, set[str]]]) -> list[Relative]:
+    return [Relative(family.name, sorted(scopes)) for family, scopes in scopes_by_family if scopes]
 
 
-def _keys_and_variable_names(catalog: Catalog) -> list[str]:
-    """A TF2 key such as `variables/5` says nothing, but its variable's own name does."""
-    keys = list(catalog.tensors)
-    if VARIABLE_SUFFIX not in "\n".join(keys):
-        return keys
-    with suppress(SourceError):  # A suggestion is no reason to refuse a damaged graph.
+def _candidates(catalog: Catalog) -> list[tuple[Family, _Names]]:
+    """The families that such a file can be of, each with the names that its marks see."""
+    if catalog.format == "tflite":
+        return []  # Its converter transposes and folds the weights, whatever names it keeps.
+    keys = _Names(catalog.tensors)
+    # A TF2 key such as `variables/5` says nothing, but its variable's own name does.
+    variables = _variable_names(catalog) if keys.mention(VARIABLE_SUFFIX) else []
+    both = _Names([*catalog.tensors, *variables]) if variables else keys
+    return [
+        (family, both if family.object_based else keys)
+        for family in families().values()
+        if _is_file_of(family, catalog)
+    ]
+
+
+def _is_file_of(family: Family, catalog: Catalog) -> bool:
+    if family.safetensors_format and catalog.format == "safetensors":
+        return catalog.metadata.get("format") == family.safetensors_format
+    return fnmatchcase(catalog.label, family.file_glob)
+
+
+def _variable_names(catalog: Catalog) -> list[str]:
+    with suppress(SourceError):  # A damaged graph does not keep `raw` from converting.
         if graph := catalog.object_graph():
-            return [*keys, *graph.full_names.values()]
-    return keys
+            return list(graph.full_names.values())
+    return []
+
+
+def _is_confirmed(family: Family, catalog: Catalog) -> bool:
+    """Whether the family's own code, if it has any for this, agrees with its marks."""
+    try:
+        return not family.provides("fit") or family.module("fit").fits(catalog)
+    except SourceError:
+        return True  # The recipe then reports the damaged file, which `raw` would hide.
 
 
 class _Names:
@@ -67,6 +102,9 @@ class _Names:
         self._names = list(names)
         # One search of this text rules out most patterns, however many names there are.
         self._text = "\n".join(self._names)
+
+    def mention(self, text: str) -> bool:
+        return text in self._text
 
     def fit(self, family: Family) -> bool:
         """Whether the family fits at the top level."""
@@ -86,9 +124,9 @@ class _Names:
             shared = shared and shared & self._scopes_of(text)
         return shared
 
-    def _candidates(self, pattern: Pattern) -> list[str]:
+    def _possible(self, pattern: Pattern) -> list[str]:
         """The names that the pattern might match, without the suffixes that marks do not see."""
-        if not all(literal in self._text for literal in pattern.literals):
+        if not all(map(self.mention, pattern.literals)):
             return []
         literal = pattern.longest_literal
         possible = [name for name in self._names if literal in name]
@@ -96,14 +134,14 @@ class _Names:
 
     def _has(self, text: str) -> bool:
         pattern = Pattern(text)
-        return pattern.any_in(self._candidates(pattern), {})
+        return pattern.any_in(self._possible(pattern), {})
 
     def _scopes_of(self, text: str) -> set[str]:
         if text.startswith("**"):  # It matches at any depth, so the family needs no scope.
             return {""} if self._has(text) else set()
         pattern = Pattern(f"**/{text}")
         found = set()
-        for name in self._candidates(Pattern(text)):
+        for name in self._possible(Pattern(text)):
             # With a slash in front, the top level is a scope like any other.
             if captures := pattern.match(f"/{name}", {}):
                 found.add(f"{captures[0]}/"[1:])

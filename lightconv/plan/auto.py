@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from lightconv.core.catalog import Catalog
-from lightconv.errors import PlanError
+from lightconv.core.text import quote
+from lightconv.errors import LightconvError, PlanError
 from lightconv.families import library
-from lightconv.families.recognition import recognise, suggest
+from lightconv.families.recognition import recognise
 from lightconv.plan import resemblance
 from lightconv.recipes.model import Recipe
 
+_RAW = "--recipe raw"
 _NO_FAMILY = (
-    "{reason}, so tensors are written as stored (--recipe raw). Try "
+    "No model family fits, so tensors are written as stored (--recipe raw). Try "
     "--recipe weights to drop training state, or --recipe torch for PyTorch's layouts."
 )
 
 
-def choose(catalog: Catalog) -> tuple[Recipe, list[str]]:
-    """The recipe, and notices on the choice. Raises PlanError if several families fit."""
-    recipe = library.builtin(_fitting_family(catalog) or "raw")
-    if recipe.keeps_unmatched:
-        return recipe, [_no_family_notice(catalog)]
-    return recipe, resemblance.better_families(catalog, recipe)
-
-
-def _fitting_family(catalog: Catalog) -> str | None:
-    families = recognise(catalog.tensors)
+def family(catalog: Catalog) -> Recipe | None:
+    """The recipe of the family that fits, if one does. Raises PlanError if several do."""
+    families = recognise(catalog)
     if len(families) > 1:
         raise PlanError(
             f"{catalog.label} fits several families: {', '.join(families)}. Choose one with "
-            "--recipe, and leave the rest out with --exclude or --unmatched drop."
+            "--recipe, and leave the rest out with --exclude or --unmatched drop. "
+            f"{_RAW} writes them all as they are stored."
         )
-    return families[0] if families else None
+    return library.builtin(families[0]) if families else None
 
 
-def _no_family_notice(catalog: Catalog) -> str:
-    could_be_asked_for = suggest(catalog)
-    reason = (
-        "`auto` applies no model family to this" if could_be_asked_for else "No model family fits"
-    )
-    return " ".join([_NO_FAMILY.format(reason=reason), *resemblance.near_families(catalog)])
+def without_family(catalog: Catalog) -> tuple[Recipe, list[str]]:
+    """The recipe for a checkpoint that no family fits, and the notice which says so."""
+    return library.builtin("raw"), [" ".join([_NO_FAMILY, *resemblance.near_families(catalog)])]
+
+
+@contextmanager
+def offering_raw(recipe: Recipe) -> Iterator[None]:
+    """Make any refusal by this family's recipe say how to do without the family."""
+    try:
+        yield
+    except LightconvError as error:
+        if _RAW not in str(error):
+            way_out = f"In place of {quote(recipe.name)}, {_RAW} writes the tensors as stored."
+            error.args = (f"{error}\n{way_out}",)
+        raise

@@ -21,7 +21,7 @@ from lightconv.recipes.model import Recipe
 
 
 def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
-    """Plan every output. With no recipe, take the family that fits, or else `raw`.
+    """Plan every output. No recipe means that `auto` found no family, and takes `raw`.
 
     Raises PlanError, with every problem at once, if the tensors do not fit.
     """
@@ -31,7 +31,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
             raise SourceError(f"{catalog.lacks_weights} --recipe raw converts just its constants.")
         notices.append(catalog.lacks_weights)
     if recipe is None:
-        recipe, advice = auto.choose(catalog)
+        recipe, advice = auto.without_family(catalog)
         notices += advice
 
     chosen = options.resolve(recipe, settings.options)

@@ -49,19 +49,20 @@ def explain(
         return "\n".join([_nothing_left(catalog, plan), *causes])
 
     heading = f"{label} does not fit the recipe {quote(recipe.name)}."
+    fitting = recognise(catalog)
     if stranded := {key for rule in ledger.idle_rules for key in rule.stranded}:
         # What follows from a known slip would bury it, and its missing names are misspelt.
         others = [entry for entry in problems.unmatched if entry.key not in stranded]
         problems = replace(problems, unmatched=others, missing=())
     elif not has_matches:
-        heading = _nothing_matched(catalog, recipe, ledger.selected)
+        heading = _nothing_matched(catalog, recipe, ledger.selected, has_family=bool(fitting))
         if problems.missing:  # A family's whole model is missing, which need not be listed.
             problems = Problems()
-    better = [line for line in resemblance.better_families(catalog, recipe) if line not in heading]
+    advice = [f"--recipe {name} fits it." for name in fitting if name not in recipe.ancestors[:1]]
     layer_names = _layer_names(catalog)
     if ledger.idle_rules and not recipe.knows_layers and _is_tf2(layer_names):
         causes.append('Rules see keys alone. To match layer names too, write `extends = "torch"`.')
-    return "\n".join([heading, *better, *causes, *paragraphs(problems, layer_names)])
+    return "\n".join([heading, *advice, *causes, *paragraphs(problems, layer_names)])
 
 
 def _is_tf2(keys: Iterable[str]) -> bool:
@@ -76,20 +77,19 @@ def _nothing_left(catalog: Catalog, plan: Plan) -> str:
     return f"{catalog.label}: {why}. Check the source and any filters.{listing(dropped)}"
 
 
-def _nothing_matched(catalog: Catalog, recipe: Recipe, selected: Sequence[str]) -> str:
+def _nothing_matched(
+    catalog: Catalog, recipe: Recipe, selected: Sequence[str], *, has_family: bool
+) -> str:
     opening = (
         f"no tensor of {catalog.label} matched the recipe {quote(recipe.name)}. "
         f"Its names are like {examples(sorted(selected, key=natural_key))}"
     )
-    fitting = recognise(catalog.tensors)
-    others = [name for name in fitting if name not in recipe.ancestors]
-    advice = f"--recipe {others[0]} fits it" if others else "`lightconv inspect` lists them"
-    sentences = [f"{opening}; {advice}."]
+    sentences = [f"{opening}; `lightconv inspect` lists them."]
     if not (recipe.rules or recipe.mapper or recipe.extends_torch):
         sentences.append(
             'The recipe has no rules. Add some, or `keep_unmatched = true`, or extend "torch".'
         )
-    elif not fitting and (near := resemblance.near_families(catalog)):
+    elif not has_family and (near := resemblance.near_families(catalog)):
         sentences += near
     elif layout := resemblance.other_layout(catalog, recipe):
         sentences.append(layout)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 
 from lightconv.core.catalog import Catalog
@@ -11,7 +10,7 @@ from lightconv.core.text import examples, printable, quote
 from lightconv.errors import LightconvError
 from lightconv.families import library
 from lightconv.families.family import families
-from lightconv.families.recognition import Relative, relatives, suggest
+from lightconv.families.recognition import Relative, relatives
 from lightconv.plan import chain
 from lightconv.plan.filters import Filter
 from lightconv.plan.selection import Selection
@@ -31,20 +30,12 @@ def near_families(catalog: Catalog) -> list[str]:
     return [sentence for relative in found for sentence in _describe(catalog, relative)]
 
 
-def better_families(catalog: Catalog, recipe: Recipe) -> list[str]:
-    """Sentences on the families that fit though `auto` does not apply them, other than `recipe`."""
-    fitting = [name for name in suggest(catalog) if name not in recipe.ancestors[:1]]
-    return [f"It fits the family {name}: pass --recipe {name} to convert it." for name in fitting]
-
-
 def _describe(catalog: Catalog, relative: Relative) -> Iterator[str]:
     family = relative.family
     for prefix in relative.scopes[:_MOST_SCOPES]:
         differences = _differences(catalog, library.builtin(family), prefix)
         place = f" under the scope {quote(prefix)}" if prefix else ""
-        flags = f"--recipe {family}"
-        if prefix:
-            flags += f" --option {printable(shlex.quote(f'{scope.KEY}={prefix}'))}"
+        flags = relative.flags(prefix)
         if not differences:
             yield f"It holds the family {family}{place}: pass {flags} to convert that."
         else:
@@ -69,7 +60,7 @@ def _differences(catalog: Catalog, recipe: Recipe, prefix: str) -> list[str]:
         ledger = chain.run(recipe, weights, Filter())
     except LightconvError:
         # This is only advice, and must not stop a conversion with another recipe.
-        return ["its tensors do not fit that recipe"]
+        return ["that recipe refuses it"]
     if ledger.refused:
         return [printable(ledger.refused[0].reason)]
     clauses = [printable(misfit.problem) for misfit in ledger.misfits if not misfit.keys]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import formats
+from support import formats, models
 from support.arrays import filled, values
 
 KEY = "variables/0" + formats.SUFFIX
@@ -39,6 +39,28 @@ def test_layer_names_are_shown_and_can_be_filtered_by(checkpoint, cli):
     assert tensor["aliases"] == ["stem/kernel"]
     assert "stem/kernel" in cli("inspect", source).stdout
     assert "stem/kernel" in cli("inspect", source, "--tree").stdout
+
+
+@pytest.mark.parametrize(
+    ("shapes", "recipe", "suggested", "advice"),
+    [
+        (models.bert(), "bert", [], "bert"),
+        (models.bert() | models.gpt2(), None, ["bert", "gpt2"], "with --recipe gpt2"),
+        (
+            {f"query/{name}": shape for name, shape in models.bert().items()},
+            None,
+            ["bert"],
+            "with --recipe bert --option scope=query/",
+        ),
+        ({"w": 1}, None, [], "no family fits"),
+    ],
+)
+def test_the_families_that_fit(checkpoint, cli, shapes, recipe, suggested, advice):
+    source = checkpoint(filled(shapes))
+    listing = json.loads(cli("inspect", source, "--json").stdout)
+    assert (listing["recipe"], listing["suggested"]) == (recipe, suggested)
+    outcome = cli("inspect", source)
+    assert advice in (outcome.stdout + outcome.stderr).partition("holds")[2]
 
 
 def test_the_tree_folds_numbers_and_sets_state_aside(checkpoint, cli):

@@ -43,7 +43,7 @@ def test_an_excluded_weight_is_not_missed(checkpoint, convert, family):
         "xlnet/squad",
     ],
 )
-def test_a_later_family_refuses_an_absent_weight_too(checkpoint, refused, name):
+def test_an_absent_weight_of_a_manifest_is_refused(checkpoint, refused, name):
     case = manifests.cases()[name]
     options = [f"--option={key}={value}" for key, value in case.settings.get("options", {}).items()]
     weights = list(case.weight_shapes())

@@ -59,9 +59,20 @@ def config_of(source, out, **options):
     return json.loads((out.with_name("model") / "config.json").read_text())
 
 
-def test_auto_suggests_it(module, convert):
+def test_auto_applies_it(module, convert):
     convert(module(encoder()))
-    assert "holds the family bert-tf2: pass --recipe bert-tf2 " in convert.notices
+    assert convert.report.recipe == "bert-tf2"
+
+
+def test_other_models_of_the_same_blocks_do_not_fit(module):
+    translator = {name: shape for name, shape in encoder().items() if name.startswith(BLOCK)}
+    narrow = encoder() | {"word_embeddings/embeddings": (9, 4)}
+    for shapes in (translator, narrow):
+        assert lightconv.open(module(shapes)).recipe is None
+
+
+def test_a_checkpoint_with_the_names_as_its_keys_does_not_fit(checkpoint):
+    assert lightconv.open(checkpoint(filled(encoder()))).recipe is None
 
 
 def test_the_kernels_tell_the_heads(module, out):

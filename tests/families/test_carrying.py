@@ -1,10 +1,12 @@
 """The limits on what is carried over from a model folder, and carrying out of an archive."""
 
+import json
 import shutil
 from dataclasses import replace
 
 import pytest
 from safetensors.numpy import save_file
+from support import torch_files
 from support.arrays import filled
 
 import lightconv
@@ -58,3 +60,24 @@ def test_subfolders_come_out_of_an_archive(source, tmp_path, out, kind):
     lightconv.convert(archive, folder)
     assert [(folder / name).read_text().strip() for name in EXTRAS] == list(EXTRAS)
     assert not (folder / "beside.txt").exists()
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_folder_of_pytorch_weights_keeps_its_files(source, out, shards):
+    (source / "model.safetensors").unlink()
+    (source / "config.json").write_text('{"torch_dtype": "float32"}')
+    (source / "tokenizer.json").write_text("{}")
+    homes = {f"w{n}": f"pytorch_model-0000{n}-of-00002.bin" for n in (1, 2)}
+    if shards == 1:
+        homes = {"w": "pytorch_model.bin"}
+    else:
+        (source / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": homes}))
+    for name, home in homes.items():
+        torch_files.zipped(source / home, filled({name: 4}))
+
+    folder = out.with_name("model")
+    report = lightconv.convert(source, folder, dtype="float16")
+    names = {path.relative_to(folder).as_posix() for path in folder.rglob("*.*")}
+    assert names == {"model.safetensors", "config.json", "tokenizer.json", *EXTRAS}
+    assert json.loads((folder / "config.json").read_text()) == {"torch_dtype": "float16"}
+    assert report.notices == lightconv.convert(source, dry_run=True).notices

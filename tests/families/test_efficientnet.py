@@ -30,7 +30,7 @@ def test_naming_the_default_target_changes_nothing(checkpoint, convert):
 @pytest.mark.parametrize("variant", ["condconv-b0-4e", "x-b0"])
 def test_other_networks_are_refused(checkpoint, refused, variant, target):
     source = checkpoint(filled(models.efficientnet(variant, 16, 1)))
-    flags = ["--unmatched", "drop", "--option", f"target={target}"]
+    flags = ["--recipe", "efficientnet", "--unmatched", "drop", "--option", f"target={target}"]
     assert "other networks" in refused(source, *flags)
 
 

@@ -3,8 +3,6 @@
 import pytest
 from support import manifests
 
-import lightconv
-
 CASES = manifests.cases()
 
 
@@ -17,15 +15,6 @@ def test_a_family_converts_as_its_manifest_says(tmp_path, convert, name):
     if wrong := manifests.differences(found, case.targets()):
         pytest.fail("\n".join([f"{len(wrong)} tensors differ:", *wrong]), pytrace=False)
     assert manifests.digest(found) == case.digest
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if "recipe" in CASES[name].settings])
-def test_auto_suggests_a_later_family_and_does_not_apply_it(tmp_path, cli, out, name):
-    case = CASES[name]
-    source = case.write(tmp_path / "model")
-
-    assert lightconv.open(source).recipe != case.recipe
-    assert f"--recipe {case.recipe} " in cli(source, out).stderr
 
 
 FIRST_CASES = {case.recipe: case for case in reversed(CASES.values())}

@@ -71,10 +71,9 @@ def test_it_is_listed(toy, cli):
     assert "toy-net" in cli("recipes").stdout
 
 
-def test_auto_suggests_it(toy, checkpoint, convert):
+def test_auto_applies_it(toy, checkpoint, convert):
     convert(checkpoint(TENSORS))
-    assert convert.report.recipe == "raw"
-    assert "--recipe toy-net" in convert.notices
+    assert convert.report.recipe == "toy-net"
 
 
 def test_it_converts_with_its_tables(toy, checkpoint, convert):

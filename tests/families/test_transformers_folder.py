@@ -1,12 +1,15 @@
 """The files that the recipe `transformers` puts beside the weights, and how users find it."""
 
 import re
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
+from support.server import serving
 from support.tf_models import bert_classifier, convert
 
 import lightconv
@@ -58,12 +61,57 @@ def test_the_config_has_the_dtype_of_the_weights(tmp_path, dtype, expected):
     assert convert(model.write(tmp_path / "saved"), dtype=dtype).config["torch_dtype"] == expected
 
 
-@pytest.mark.parametrize("write", ["write", "write_shards"])
-def test_auto_only_suggests_the_recipe(tmp_path, write):
-    source = getattr(bert_classifier(), write)(tmp_path / "saved")
-    report = lightconv.convert(source, tmp_path / "out.safetensors")
-    assert report.recipe != "transformers"
-    assert any("transformers" in notice for notice in report.notices)
+@pytest.mark.parametrize("write", ["write", "write_shards", "write_safetensors"])
+@pytest.mark.parametrize("place", ["folder", "zip", "gztar", "url"])
+def test_auto_applies_the_recipe(tmp_path, out, write, place):
+    model = bert_classifier()
+    saved = getattr(model, write)(tmp_path / "saved")
+    folder = out.with_name("model")
+    with serving(tmp_path) as site:
+        source = f"{site.url}/saved/" if place == "url" else saved
+        if place in ("zip", "gztar"):
+            source = shutil.make_archive(str(tmp_path / "packed"), place, tmp_path, "saved")
+        assert lightconv.open(source).recipe == "transformers"
+        for output in (out, folder):
+            assert lightconv.convert(source, output).recipe == "transformers"
+            lightconv.verify(source, output)
+    assert_array_equal(load_file(out)["classifier.weight"], model.variables["classifier/kernel"].T)
+    assert (folder / "config.json").exists()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        None,
+        {},
+        {"model_type": "novel"},
+        {"model_type": "bert", "architectures": ["BertForRhyming"]},
+    ],
+)
+def test_a_model_that_is_unknown_does_not_fit(tmp_path, out, config):
+    source = replace(bert_classifier(), scope="tf_own", config=config).write(tmp_path / "saved")
+    if config is None:
+        (source / "config.json").unlink()
+    report = lightconv.convert(source, out)
+    assert report.recipe == "raw"
+    assert "near the family transformers" in report.notices[0]
+
+
+def test_a_damaged_config_is_not_passed_over(tmp_path, refused):
+    source = bert_classifier().write(tmp_path / "saved")
+    (source / "config.json").write_text("{")
+    message = refused(source)
+    assert "not valid JSON" in message
+    assert "--recipe raw" in message
+
+
+def test_auto_takes_pytorchs_safetensors_as_transformers_does(tmp_path, out):
+    source = bert_classifier().write(tmp_path / "saved")
+    save_file({"classifier.bias": np.zeros(3, np.float32)}, source / "model.safetensors")
+    folder = out.with_name("model")
+    assert lightconv.convert(source, folder).recipe == "raw"
+    assert list(load_file(folder / "model.safetensors")) == ["classifier.bias"]
+    assert (folder / "config.json").exists()
 
 
 def test_the_page_lists_the_proven_model_types():

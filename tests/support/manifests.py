@@ -74,7 +74,6 @@ class Case:
     settings: dict
     rows: tuple[Row, ...]
     digest: str
-    is_released: bool
 
     def weight_shapes(self):
         """Return {name: shape} of the source tensors that are not dropped."""
@@ -154,7 +153,6 @@ def _case(table, blocks):
         settings=table.get("settings", {}),
         rows=tuple(rows),
         digest=table.get("digest", ""),
-        is_released=table.get("released", True),
     )
 
 

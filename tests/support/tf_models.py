@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import h5py
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import lightconv
 
@@ -55,6 +55,14 @@ class Saved:
                 file[f"{name}:0"] = values
         index = {"metadata": {"total_size": 0}, "weight_map": weight_map}
         (folder / "tf_model.h5.index.json").write_text(json.dumps(index))
+        return folder
+
+    def write_safetensors(self, folder):
+        """As with `safe_serialization=True`, which keeps TensorFlow's names and layouts."""
+        folder.mkdir()
+        (folder / "config.json").write_text(json.dumps(self.config))
+        tensors = {f"{name}:0": values for name, values in self.variables.items()}
+        save_file(tensors, folder / "model.safetensors", metadata={"format": "tf"})
         return folder
 
 

@@ -38,7 +38,7 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
         "source": listing.source,
         "format": listing.format,
         "recipe": listing.recipe,
-        "suggested": listing.suggested,
+        "suggested": list(dict.fromkeys(relative.family for relative in listing.suggested)),
         "tensors": [_as_json(entry, measures) for entry in listing.entries],
         "notices": listing.notices,
     }
@@ -110,7 +110,10 @@ def _summary(listing: Listing, with_statistics: bool) -> Iterator[str]:
         )
     if listing.recipe or not listing.suggested:
         rows.append(("recipe", listing.recipe or "no family fits; try raw, weights or torch"))
-    rows += [("fits", f"{family}; pass --recipe {family}") for family in listing.suggested]
+    for relative in listing.suggested:
+        first, *others = relative.scopes
+        elsewhere = f", and under {examples(others)}" if others else ""
+        rows.append(("fits", f"with {relative.flags(first)}{elsewhere}"))
     yield ""
     yield from table(rows)
 

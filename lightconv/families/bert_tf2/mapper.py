@@ -8,11 +8,17 @@ from math import prod
 from lightconv.core.expression import Expr, Unfit, permute, reshape
 from lightconv.core.names import without_suffix
 from lightconv.families.bert_tf2 import heads
-from lightconv.families.bert_tf2.variables import HEAD_POOLER, LOGITS, POOLER, Variable, identify
+from lightconv.families.bert_tf2.variables import (
+    HEAD_POOLER,
+    LOGITS,
+    POOLER,
+    TABLES,
+    Variable,
+    identify,
+)
 from lightconv.recipes.mapper import Decision, Drop, Misfit, Missing, Output, Weights
 
 _BLOCKS = "bert.encoder.layer."
-_TABLES = [f"bert.embeddings.{of}_embeddings" for of in ("word", "position", "token_type")]
 _IN_BLOCK = (
     "attention.self.query",
     "attention.self.key",
@@ -72,7 +78,7 @@ def _absent(variables: Collection[Variable]) -> Iterator[str]:
     """The tensors that a whole encoder, and whole heads, would have beside these."""
     layers = {variable.layer for variable in variables}
     blocks = {layer.split(".")[3] for layer in layers if layer.startswith(_BLOCKS)}
-    layers |= {*_TABLES, "bert.embeddings.LayerNorm"}
+    layers |= {*TABLES, "bert.embeddings.LayerNorm"}
     layers |= {f"{_BLOCKS}{n}.{unit}" for n in range(len(blocks) or 1) for unit in _IN_BLOCK}
     if layers & _MASKED_LM:
         layers |= _MASKED_LM
@@ -80,7 +86,7 @@ def _absent(variables: Collection[Variable]) -> Iterator[str]:
         layers.add(POOLER)
     present = {(variable.layer, variable.leaf) for variable in variables}
     for layer in sorted(layers):
-        leaves = ["weight"] * (layer != _WORD_BIAS) + ["bias"] * (layer not in _TABLES)
+        leaves = ["weight"] * (layer != _WORD_BIAS) + ["bias"] * (layer not in TABLES)
         yield from (f"{layer}.{leaf}" for leaf in leaves if (layer, leaf) not in present)
 
 

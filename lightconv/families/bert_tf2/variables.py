@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import without_suffix
 
+TABLES = [f"bert.embeddings.{of}_embeddings" for of in ("word", "position", "token_type")]
 POOLER = "bert.pooler.dense"
 HEAD_POOLER = "pooler of a head"
 """A head may bring its own pooler, and then does not use the encoder's."""

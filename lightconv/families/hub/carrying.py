@@ -43,6 +43,8 @@ _MODEL_FOLDER_MARKS = {
     "config.json",
     "model.safetensors",
     "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
 }
 _WEIGHT_SUFFIXES = {
     *("bin", "ckpt", "gguf", "h5", "hdf5", "index", "keras", "msgpack", "npz", "onnx"),

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from lightconv.core import limits
 from lightconv.core.expression import fill
+from lightconv.core.text import quote
 from lightconv.families.hub.facts import positive
-from lightconv.families.hub.shipped import find, read_json_object
 from lightconv.families.roformer import positions
-from lightconv.recipes.mapper import Decision, Missing, Notice, Output, Weights
+from lightconv.recipes.mapper import Decision, Output, Question, Weights
 
 _WORDS = "bert/embeddings/word_embeddings"
 _SEGMENTS = "bert/embeddings/token_type_embeddings"
@@ -34,10 +34,10 @@ class Constants:
         if self._scope + _SEGMENTS in self._weights.tensors:
             return
         if "RoFormerForCausalLM" not in self._weights.options.get("architecture", ()):
-            yield Missing(self._scope + _SEGMENTS)
-            yield Notice(
-                "The causal releases (roformer-gpt) have no segment embeddings. For one of those, "
-                "pass --option architecture=RoFormerForCausalLM."
+            yield Question(
+                "architecture",
+                f"There is no {quote(self._scope + _SEGMENTS)}. That is usual for a causal model "
+                "(roformer-gpt): for one, pass --option architecture=RoFormerForCausalLM.",
             )
             return
         words = self._weights.value(self._scope + _WORDS)
@@ -46,8 +46,7 @@ class Constants:
 
     def _rotations(self) -> Iterator[Output]:
         """Without the number of heads there is no table, and transformers computes its own."""
-        file = find(self._weights.catalog.side_files, positions.CONFIG_FILES)
-        settings = read_json_object(file) if file else {}
+        settings = positions.shipped_settings(self._weights.catalog)
         settings |= {key: values[0] for key, values in self._weights.options.items() if values}
         if settings.get("num_attention_heads") is None:
             return

@@ -26,11 +26,12 @@ from lightconv.recipes.mapper import (
     Weights,
 )
 
+CONFIG = "config.json"
 _ORIGIN = "transformers"
 
 
 def mapper(weights: Weights) -> Mapper:
-    """Raises SourceError unless the weights are HDF5, with a `config.json` beside them."""
+    """Raises SourceError unless TensorFlow's `save_pretrained` wrote the weights and a config."""
     return _TransformersMapper(weights)
 
 
@@ -39,7 +40,7 @@ def map_catalog(catalog: Catalog, config: Config, options: Options) -> tuple[Tra
     return map_model(
         {name: tensor.shape for name, tensor in catalog.tensors.items() if not tensor.state},
         config,
-        sharded=_is_sharded(catalog),
+        sharded=_has_names_of_shards(catalog),
         insist="convert" in options.get("unproven", ()),
     )
 
@@ -47,7 +48,7 @@ def map_catalog(catalog: Catalog, config: Config, options: Options) -> tuple[Tra
 class _TransformersMapper:
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
-        config = _read_config(weights.catalog)
+        config = read_config(weights.catalog)
         self._translation, _ = map_catalog(weights.catalog, config, weights.options)
 
     def map(self, left: Sequence[str]) -> Iterator[Decision]:
@@ -78,20 +79,28 @@ def _counter_beside(name: str) -> Iterator[Output]:
         yield Output(f"{layer}.num_batches_tracked", fill(0, BY_NAME["int64"], ()), _ORIGIN)
 
 
-def _is_sharded(catalog: Catalog) -> bool:
+def _has_names_of_shards(catalog: Catalog) -> bool:
+    if catalog.format == "safetensors":
+        return True
     payloads = (box.payload for tensor in catalog.tensors.values() for box in tensor.boxes)
     return len({payload.file.label for payload in payloads if isinstance(payload, Span)}) > 1
 
 
-def _read_config(catalog: Catalog) -> Config:
-    if catalog.format != "hdf5":
+def has_saved_format(catalog: Catalog) -> bool:
+    """Whether the weights are HDF5, or the safetensors that TensorFlow's classes could write."""
+    return catalog.format == "hdf5" or catalog.metadata.get("format") == "tf"
+
+
+def read_config(catalog: Catalog) -> Config:
+    """Returns the saved model's config. Raises SourceError if this is no such model."""
+    if not has_saved_format(catalog):
         raise SourceError(
             f"the recipe 'transformers' converts a tf_model.h5, and {catalog.label} has the format "
             f"{catalog.format}. Give the folder that save_pretrained wrote, or use another recipe."
         )
-    if "config.json" not in catalog.side_files:
+    if CONFIG not in catalog.side_files:
         raise SourceError(
             f"no config.json is beside {catalog.label}, and the recipe 'transformers' needs it to "
             "know the model. Put there the one that save_pretrained wrote."
         )
-    return read_json_object(catalog.side_files["config.json"])
+    return read_json_object(catalog.side_files[CONFIG])

@@ -138,7 +138,8 @@ def _lacks_only_pooler(missing: list[str], result: Translation) -> bool:
 
 def _refused(variables: list[Variable], problem: str) -> Translation:
     # The problem is the one thing to report, so no dataset is left unmatched.
-    return Translation(dropped={found.path: "refused" for found in variables}, problems=[problem])
+    dropped = {found.path: "refused" for found in variables}
+    return Translation(dropped=dropped, problems=[problem], is_refused=True)
 
 
 def _provide_output_matrix(result: Translation, config: Config, exceptions: Exceptions) -> None:

@@ -37,6 +37,8 @@ class Translation:
     """Names that the PyTorch class needs."""
     problems: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    is_refused: bool = False
+    """Whether the model, or a part of it, is unknown or not proven."""
 
     def include(self, part: Translation, module: str) -> None:
         """Adds a model that is a module of this one."""
@@ -46,6 +48,7 @@ class Translation:
         self.missing += [f"{module}.{name}" for name in part.missing]
         self.problems += part.problems
         self.notices += part.notices
+        self.is_refused |= part.is_refused
 
 
 def translate(
