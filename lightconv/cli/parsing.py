@@ -8,21 +8,18 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-import lightconv
 from lightconv.cli import console
 from lightconv.cli.command import Arguments, Command
 from lightconv.cli.commands import COMMANDS, CONVERT
 from lightconv.cli.flags import Flags
 from lightconv.cli.table import table
 from lightconv.core.text import did_you_mean, nearest, printable, quote
-from lightconv.errors import SourceError, UsageError
+from lightconv.errors import UsageError
 from lightconv.version import VERSION
 
 _DESCRIPTION = "Convert TensorFlow, Keras and Caffe2 weights to safetensors, without any framework."
 _USAGE = "lightconv SOURCE OUTPUT [flags]\n       lightconv COMMAND ..."
 _BEFORE_THE_COMMAND = ("--json", "--quiet")
-_LATER_COMMANDS = ("draft", "diff")
-"""The first release took these words for a SOURCE, and what worked then still does."""
 
 
 class Request(NamedTuple):
@@ -52,8 +49,6 @@ def parse(words: Sequence[str]) -> Request:
     first = others[0] if others else ""
     if first not in COMMANDS:
         _refuse_misspelt_command(first)
-        return _parse_short_form(words)
-    if first in _LATER_COMMANDS and _is_short_form(first, words):
         return _parse_short_form(words)
     command = COMMANDS[first]
     rest = list(words)
@@ -108,38 +103,6 @@ def _examples(command: Command) -> str:
     for words, purpose in command.examples:
         lines += [f"  lightconv {words}", f"      {purpose}"]
     return "\n".join(lines)
-
-
-def _is_short_form(word: str, words: Sequence[str]) -> bool:
-    """Whether `word`, though it is a command, is the SOURCE of a conversion here.
-
-    `lightconv draft out` has no other meaning if `out` is to be written: it is absent or empty,
-    or --force is given. That flag is of no use to a draft without `-o`.
-    """
-    if not _may_be_a_source(word) or "--help" in words or "-h" in words:
-        return False
-    try:
-        arguments = _parse_short_form(words).arguments
-    except UsageError:
-        return False
-    if _is_folder_without_model(word):
-        return False
-    output = arguments["output"]
-    if output is None or word == "diff" or arguments.get("force"):
-        return True
-    is_empty_folder = os.path.isdir(output) and not os.listdir(output)
-    return is_empty_folder or not ("://" in output or _may_be_a_source(output))
-
-
-def _is_folder_without_model(word: str) -> bool:
-    """A folder of notes that happens to be called `draft` must not take the command's place."""
-    if not os.path.isdir(word):
-        return False
-    try:
-        lightconv.open(word, listing_only=True).close()
-    except SourceError:
-        return True
-    return False
 
 
 def _refuse_misspelt_command(word: str) -> None:

@@ -70,11 +70,12 @@ def test_completion(typed, offered):
     assert subprocess.check_output(["bash"], input=asking, text=True).strip() == offered
 
 
-def test_a_folder_without_a_model_does_not_hide_a_command(tmp_path, monkeypatch, cli):
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_checkpoint_does_not_hide_the_command_of_its_name(tmp_path, monkeypatch, cli, out, name):
+    tensors = filled({"a/bias": 2})
+    formats.bundle(tmp_path / name, tensors)
     monkeypatch.chdir(tmp_path)
-    formats.bundle(tmp_path / "ckpt", filled({"a/bias": 2}))
-    os.mkdir("draft")
-    os.mkdir("diff")
-    assert "[[rule]]" in cli("draft", "ckpt", "--force").stdout
-    assert "'typo'" in cli("draft", "typo").stderr
-    assert "SECOND" in cli("diff", "ckpt").stderr
+    operands = ["first", "second"] if name == "diff" else ["first"]
+    assert parse([name, *operands]).command is COMMANDS[name]
+    assert cli("convert", name, out).status == 0
+    assert_same(load(out), tensors)
