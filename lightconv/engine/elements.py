@@ -6,6 +6,7 @@ import numpy as np
 
 from lightconv.core.dtypes import BFLOAT16
 from lightconv.core.nodes import Cast, Combine, Fill
+from lightconv.core.scalars import is_integer
 from lightconv.core.tensor import Tensor
 from lightconv.engine import floats
 from lightconv.engine.buffers import Array, Buffers
@@ -14,10 +15,12 @@ _UFUNCS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
 
 
 class Overflow(Exception):
-    """A cast would turn a finite value into infinity."""
+    """A result of `node` is past the range of its dtype."""
 
-    def __init__(self, cast: Cast, value: float) -> None:
-        self.cast, self.value = cast, value
+    def __init__(self, node: Cast | Combine, problem: str) -> None:
+        self.node = node
+        self.problem = problem
+        """What happened and what to do, to follow the names of the tensors."""
 
 
 def normalise(values: Array, tensor: Tensor) -> None:
@@ -52,12 +55,15 @@ def cast(node: Cast, values: Array, buffers: Buffers) -> Array:
             exact = values if source.size > single.itemsize else single
             lost = exact[floats.is_infinite(result, target) & np.isfinite(exact)]
             if lost.size:
-                raise Overflow(node, float(lost[0]))
+                raise _cast_overflow(node, float(lost[0]))
     return result
 
 
 def combine(node: Combine, left: Array, right: Array, buffers: Buffers) -> Array:
-    """As NumPy computes in the dtype of the operands. `right` lies in `buffers.nested`."""
+    """As NumPy computes in the dtype of the operands, but it raises Overflow.
+
+    `right` lies in `buffers.nested`.
+    """
     is_bfloat16 = node.dtype == BFLOAT16
     if is_bfloat16:
         left = floats.to_float32(left, BFLOAT16, buffers)
@@ -68,8 +74,48 @@ def combine(node: Combine, left: Array, right: Array, buffers: Buffers) -> Array
         result = buffers.like("combined", left, left.dtype.str)
     else:
         result = buffers.array("combined", shape, left.dtype.str)
-    with np.errstate(all="ignore"):
-        _UFUNCS[node.arithmetic](left, right, out=result)
-        if is_bfloat16:
-            return floats.from_float32(result, BFLOAT16, buffers, is_in_range=False)
-    return result
+    compute = _compute_integers if is_integer(node.dtype) else _compute_floats
+    compute(node, left, right, result)
+    if not is_bfloat16:
+        return result
+
+    rounded = floats.from_float32(result, BFLOAT16, buffers, is_in_range=False)
+    if np.any(floats.is_infinite(rounded, BFLOAT16) & np.isfinite(result)):
+        raise _arithmetic_overflow(node)
+    return rounded
+
+
+def _compute_floats(node: Combine, left: Array, right: Array, result: Array) -> None:
+    """An operand that is infinite already does not count as an overflow."""
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            _UFUNCS[node.arithmetic](left, right, out=result)
+    except FloatingPointError:
+        raise _arithmetic_overflow(node) from None
+
+
+def _compute_integers(node: Combine, left: Array, right: Array, result: Array) -> None:
+    """A result that wraps around is off by the type's whole range, which even float64 shows."""
+    ufunc = _UFUNCS[node.arithmetic]
+    estimate = ufunc(left, right, dtype=np.float64)  # First, since `result` may be `left`.
+    ufunc(left, right, out=result)
+    half_range = 2.0 ** (8 * result.itemsize - 1)
+    if np.any(np.abs(estimate - result) > half_range):
+        raise _arithmetic_overflow(node)
+
+
+def _cast_overflow(node: Cast, value: float) -> Overflow:
+    return Overflow(
+        node,
+        f"holds {value:g}, which would overflow to infinity in {node.target.name} (at most "
+        f"{floats.LARGEST[node.target]:g}). Choose a --dtype of wider range, or --exclude the "
+        "tensor.",
+    )
+
+
+def _arithmetic_overflow(node: Combine) -> Overflow:
+    return Overflow(
+        node,
+        f"would overflow {node.dtype.name} in the recipe's `{node.arithmetic}`, which is worked "
+        "out in the stored dtype. Correct the recipe, or --exclude the tensor.",
+    )

@@ -17,7 +17,6 @@ from lightconv.engine.buffers import Buffers
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.downloads import Downloads, downloaded_bytes, is_remote
 from lightconv.engine.elements import Overflow
-from lightconv.engine.floats import LARGEST
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.lowering import Lowered
 from lightconv.engine.readers import Reader
@@ -62,7 +61,7 @@ class Engine:
                 self._run_local(group)
                 self._finish_checksums()
         except Overflow as overflow:
-            raise self._cast_error(overflow) from None
+            raise self._overflow_error(overflow) from None
 
     def check(self, tensors: Iterable[Tensor]) -> None:
         """Verify and decode these without writing anything. This too ends with `finish`."""
@@ -139,17 +138,12 @@ class Engine:
             streams = [box.payload for box in tensor.boxes if not isinstance(box.payload, Span)]
             yield partial(_decode, streams, tensor.nbytes)
 
-    def _cast_error(self, overflow: Overflow) -> CastError:
+    def _overflow_error(self, overflow: Overflow) -> CastError:
         """Raises DamagedError instead if damage may be what made the value so large."""
-        tensors = list(_tensors_under(overflow.cast))
+        tensors = list(_tensors_under(overflow.node))
         self._checksums.require_sound(tensors)
-        target = overflow.cast.target
         names = " with ".join(dict.fromkeys(quote(tensor.name) for tensor in tensors))
-        return CastError(
-            f"{names or 'a constant'} holds {overflow.value:g}, which would overflow to infinity "
-            f"in {target.name} (at most {LARGEST[target]:g}). Choose a --dtype of wider range, or "
-            "--exclude the tensor."
-        )
+        return CastError(f"{names or 'a constant'} {overflow.problem}")
 
 
 def scratch_needed(expressions: Iterable[Expr]) -> int:

@@ -124,6 +124,9 @@ class Drawing:
             shape = [self.pick([size, 1] if size != 1 else [1, 2]) for size in last_sizes]
             other, other_array = self.operand(shape, array.dtype.name)
         result = getattr(np, arithmetic)(array, other_array)
+        exact = getattr(np, arithmetic)(array, other_array, dtype="float64")
+        if not np.allclose(result, exact, rtol=0.01, atol=0.5):
+            return source, array  # It overflows.
         return ex.combine(arithmetic, source, other), np.asarray(result)
 
     def cast(self, source, array):
