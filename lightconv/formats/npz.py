@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import prod
 from tokenize import TokenError
+from urllib.parse import unquote
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
@@ -41,16 +42,16 @@ def _sniff(sample: Sample) -> bool:
 
 def _read(source: Source) -> Catalog:
     catalog = Catalog("npz", source.label, has_checksums=True)
-    members = source.unzipped()
+    members = source.unzipped(as_keys=True)
     unnamed = []
     for member in members.names():
-        name = member.removesuffix(_SUFFIX)
+        name = unquote(member).removesuffix(_SUFFIX)
         header = _header(members.head(member), name, source.main)
         dtype = _dtype(header.type_name)
         if dtype is None:
             catalog.skipped[name] = f"an array of {header.type_name}, which is not read"
         elif dtype.is_numeric:
-            catalog.add(_tensor(name, dtype, header, members, source.main), source.main)
+            catalog.add(_tensor(name, member, dtype, header, members, source.main), source.main)
         else:
             catalog.add(Tensor(name, dtype, header.shape), source.main)
         if header.type_name == _UNNAMED_PAIR:
@@ -101,8 +102,10 @@ def _dtype(type_name: str) -> DType | None:
     return BFLOAT16 if type_name == _UNNAMED_PAIR else BY_NAME.get(type_name)
 
 
-def _tensor(name: str, dtype: DType, header: _Header, members: Folder, file: Blob) -> Tensor:
-    member, length = name + _SUFFIX, prod(header.shape) * dtype.size
+def _tensor(
+    name: str, member: str, dtype: DType, header: _Header, members: Folder, file: Blob
+) -> Tensor:
+    length = prod(header.shape) * dtype.size
     if members.size(member) != header.length + length:
         raise file.damaged(f"the size of {quote(name)} does not match its shape")
     # Fortran order is the row-major order of the transpose.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 from pathlib import PurePath
+from urllib.parse import unquote
 
 from lightconv.errors import SourceError
-from lightconv.storage.opening import open_archive
 from lightconv.storage.signatures import is_zip
 from lightconv.storage.store import Scratch, Store
 
@@ -31,11 +31,13 @@ class Sample:
 
     @cached_property
     def members(self) -> list[str]:
-        """The sorted names of the files in it, if it is a sound zip. Otherwise there are none."""
+        """The stored names of the files in it, if it is a sound zip. Otherwise there are none."""
         if not is_zip(self.head):
             return []
+        from lightconv.storage.zip_archive import ZipOfKeys  # Slow to load.
+
         file = self._store.blob(self._path)
         try:
-            return open_archive(file, self._path, self._scratch).names
+            return list(map(unquote, ZipOfKeys(file, self._path, self._scratch).names))
         except SourceError:
             return []  # The damage is reported if the user names this file.

@@ -75,11 +75,15 @@ class Source:
         self.folder.fetched |= files
         return files
 
-    def unzipped(self, file: Blob | None = None) -> Folder:
-        """The members of a zip: `main`, or a `file` that `folder` handed out."""
+    def unzipped(self, file: Blob | None = None, *, as_keys: bool = False) -> Folder:
+        """The members of a zip: `main`, or a `file` that `folder` handed out.
+
+        With `as_keys`, names that are equal only as paths stay apart, and are percent-encoded.
+        """
         file = file or self.main
         if file not in self._unzipped:
             path = next(path for path, blob in self.folder.fetched.items() if blob is file)
             file.make_seeks_cheap()
-            self._unzipped[file] = Folder(open_archive(file, path, self._scratch), path)
+            archive = open_archive(file, path, self._scratch, as_keys=as_keys)
+            self._unzipped[file] = Folder(archive, path)
         return self._unzipped[file]

@@ -13,13 +13,18 @@ if TYPE_CHECKING:
     from lightconv.storage.archive import Archive
 
 
-def open_archive(file: Blob, path: PurePath, scratch: Scratch) -> Archive:
-    """List a zip, tar or gzipped tar. Its members get paths below `path`."""
+def open_archive(file: Blob, path: PurePath, scratch: Scratch, *, as_keys: bool = False) -> Archive:
+    """List a zip, tar or gzipped tar. Its members get paths below `path`.
+
+    With `as_keys`, a zip's names are taken as `ZipOfKeys` takes them.
+    """
     head = file.head()
     if is_zip(head) and not is_tar(head):
-        from lightconv.storage.zip_archive import ZipArchive
+        from lightconv.storage.zip_archive import ZipArchive, ZipOfKeys
 
-        return ZipArchive(file, path, scratch)
+        archive = (ZipOfKeys if as_keys else ZipArchive)(file, path, scratch)
+        archive.check_names()
+        return archive
     from lightconv.storage.tar_archive import TarArchive
 
     return TarArchive(file, path, scratch)

@@ -7,8 +7,9 @@ import re
 TAR_RECORD = 512
 _TAR_MAGIC = slice(257, 262)
 _TAR_CHECKSUM = slice(148, 156)
-# MediaPipe pads the front of a zip with zeros, so that its first member is aligned.
-_ZIP_START = re.compile(rb"\0{0,3}PK(?:\x03\x04|\x05\x06)")
+MOST_ZIP_PADDING = 3
+"""MediaPipe pads the front of a zip with zeros, so that its first member is aligned."""
+_ZIP_START = re.compile(rb"\0{0,%d}PK(?:\x03\x04|\x05\x06)" % MOST_ZIP_PADDING)
 
 
 def is_zip(head: bytes) -> bool:

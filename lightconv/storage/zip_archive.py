@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import urllib.parse
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
@@ -10,10 +11,11 @@ from contextlib import closing
 from pathlib import PurePath
 
 from lightconv.core import limits
-from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, chunks
+from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, Handle, chunks
 from lightconv.core.text import quote
 from lightconv.storage.archive import Archive, Entry
 from lightconv.storage.decompression import MOST_EXPANSION, decompressed
+from lightconv.storage.signatures import MOST_ZIP_PADDING
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 """A signature, fields that the directory repeats, and the lengths of the name and the extras."""
@@ -42,6 +44,20 @@ class ZipArchive(Archive):
     def is_in_place(self, path: PurePath) -> bool:
         return self._directory[self._member(path).number].compress_type == zipfile.ZIP_STORED
 
+    def check_names(self) -> None:
+        """No checksum covers a name, so each is compared with the member's own header."""
+        file = self._file
+        if min((info.header_offset for info in self._directory), default=0) > MOST_ZIP_PADDING:
+            raise file.damaged("its directory omits its first members, as when two zips are joined")
+        with self._reporting_damage(), file.open() as handle:
+            for info in self._directory:
+                if not info.file_size:
+                    continue
+                _data_offset(info, handle)
+                kept = self._members.get("/".join(self._parts(info.filename)))
+                if kept and self._directory[kept.number].CRC != info.CRC:
+                    raise file.damaged(f"it has two members named {quote(info.filename)}")
+
     def _list_entries(self) -> Iterator[Entry]:
         file = self._file
         with self._reporting_damage(zipfile.BadZipFile), file.as_file() as content:
@@ -61,9 +77,6 @@ class ZipArchive(Archive):
                 )
             if not info.filename.endswith("/"):
                 yield Entry(name=info.filename, number=number, size=info.file_size)
-            elif info.file_size:
-                with self._reporting_damage():
-                    self._data_offset(info)  # Raises if damage has made a file's name a folder's.
 
     def _recorded_count(self) -> int:
         """The number of members that the end record gives, or 0 if it gives none.
@@ -82,8 +95,10 @@ class ZipArchive(Archive):
 
     def _window(self, member: Entry, label: PurePath) -> Blob:
         info = self._directory[member.number]
-        with self._reporting_damage():
-            return self._file.window(self._data_offset(info), member.size, label, crc32=info.CRC)
+        with self._reporting_damage(), self._file.open() as handle:
+            _refuse_encrypted(info)
+            offset = _data_offset(info, handle)
+        return self._file.window(offset, member.size, label, crc32=info.CRC)
 
     def _contents(self, members: list[Entry]) -> Iterator[Iterator[bytes]]:
         return (self._content(member, CHUNK) for member in members)
@@ -93,7 +108,8 @@ class ZipArchive(Archive):
         info = self._directory[member.number]
         crc, left = 0, member.size
         with self._reporting_damage(), self._file.open() as handle:
-            stored = chunks(handle, self._data_offset(info), info.compress_size, chunk_size)
+            _refuse_encrypted(info)
+            stored = chunks(handle, _data_offset(info, handle), info.compress_size, chunk_size)
             content = decompressed(stored, info.compress_type, member.size, chunk_size)
             while left:
                 chunk = next(content, b"")[:left]
@@ -105,18 +121,32 @@ class ZipArchive(Archive):
                     raise self._file.damaged(f"{quote(member.name)} fails its CRC-32 checksum")
                 yield chunk
 
-    def _data_offset(self, info: zipfile.ZipInfo) -> int:
-        """Where a member's bytes begin. Its own header may have other extras than the directory."""
-        if info.flag_bits & _ENCRYPTED:
-            raise RuntimeError(f"{info.filename} is encrypted")
-        with self._file.open() as handle:
-            header = handle.read(info.header_offset, _LOCAL_HEADER.size)
-            signature, name_length, extras_length = _LOCAL_HEADER.unpack(header)
-            name_offset = info.header_offset + _LOCAL_HEADER.size
-            name = handle.read(name_offset, name_length) if signature == _LOCAL_SIGNATURE else b""
-        # No checksum covers a name, and in some formats it is a tensor's.
-        if info.orig_filename not in (name.decode("utf-8", "replace"), name.decode("cp437")):
-            raise self._file.damaged(
-                f"the header of {quote(info.filename)} disagrees with the directory"
-            )
-        return int(name_offset + name_length + extras_length)
+
+class ZipOfKeys(ZipArchive):
+    """A zip whose members' names are keys and not paths, so that `a/b` is not `./a//b`.
+
+    A name that a path would change is percent-encoded, and `urllib.parse.unquote` restores any.
+    """
+
+    def _parts(self, name: str) -> list[str]:
+        parts = super()._parts(name)
+        is_plain = "/".join(parts) == name and ".." not in parts and "%" not in name
+        return parts if is_plain else [urllib.parse.quote(name, safe="")]
+
+
+def _refuse_encrypted(info: zipfile.ZipInfo) -> None:
+    if info.flag_bits & _ENCRYPTED:
+        raise RuntimeError(f"{info.filename} is encrypted")
+
+
+def _data_offset(info: zipfile.ZipInfo, handle: Handle) -> int:
+    """Where a member's bytes begin. Raises DamagedError if its own header has another name."""
+    header = handle.read(info.header_offset, _LOCAL_HEADER.size)
+    signature, name_length, extras_length = _LOCAL_HEADER.unpack(header)
+    name_offset = info.header_offset + _LOCAL_HEADER.size
+    name = handle.read(name_offset, name_length) if signature == _LOCAL_SIGNATURE else b""
+    if info.orig_filename not in (name.decode("utf-8", "replace"), name.decode("cp437")):
+        raise handle.file.damaged(
+            f"the header of {quote(info.filename)} disagrees with the directory"
+        )
+    return int(name_offset + name_length + extras_length)

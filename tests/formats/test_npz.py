@@ -35,6 +35,12 @@ def test_every_dtype_and_rank(save, convert):
     assert convert.report.format == "npz"
 
 
+def test_keys_that_are_equal_only_as_paths(save, convert):
+    keys = ["a/b", "a//b", "./a/b", "/a/b", "a\\b", "a%2Fb", "a/../a/b", "a/b.npy/c", "a/", ""]
+    tensors = {key: values(2, seed=seed) for seed, key in enumerate(keys)}
+    assert_same(convert(save(tensors)), tensors)
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 4), (70, 50, 30)], ids=["small", "tiled"])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["<f4", ">f4", ">c8"])

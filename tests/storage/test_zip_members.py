@@ -2,10 +2,11 @@
 
 import tracemalloc
 import zipfile
+from itertools import product
 
 import numpy as np
 import pytest
-from support import formats
+from support import formats, torch_files
 from support.arrays import assert_same, filled
 
 import lightconv
@@ -63,6 +64,57 @@ def test_a_name_that_is_damaged_in_the_directory(tmp_path, refused):
     before, _, after = archive.read_bytes().rpartition(b"model")
     archive.write_bytes(before + b"modem" + after)
     assert "disagrees with the directory" in refused(archive)
+
+
+def npz_file(path):
+    np.savez(path.with_suffix(".npz"), **filled({f"arr_{number}": 1 for number in range(3)}))
+    return path.with_suffix(".npz")
+
+
+def pytorch_file(path):
+    return torch_files.zipped(path, filled({"a": 1, "b": 1}), big_endian=True)
+
+
+def model_with_side_files(path):
+    formats.safetensors(path, filled({"a": 1}))
+    path.with_name("config.json").write_text("{}")
+    return zipped(path.parent)
+
+
+@pytest.mark.parametrize("writer", [npz_file, pytorch_file, model_with_side_files])
+def test_any_flipped_bit_in_a_name_of_the_directory_is_damage(tmp_path, writer):
+    path = writer(tmp_path / "model")
+    sound = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        names = [name.encode() for name in archive.namelist()]
+    for name in names:
+        start = sound.rindex(name)
+        for position, bit in product(range(start, start + len(name)), range(8)):
+            content = bytearray(sound)
+            content[position] ^= 1 << bit
+            path.write_bytes(content)
+            with pytest.raises(lightconv.DamagedError):
+                lightconv.open(path)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("name", ["m", "./m"])
+def test_two_members_of_one_name_must_be_equal(tmp_path, convert, refused, name):
+    model = formats.safetensors(tmp_path / "m", TENSORS)
+    path = zipped(tmp_path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(name, model.read_bytes())
+    assert_same(convert(path), TENSORS)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(name, formats.safetensors(model, filled({"other": 1})).read_bytes())
+    assert "two members named" in refused(path, "--force")
+
+
+@pytest.mark.parametrize("writer", [npz_file, pytorch_file])
+def test_two_zips_in_one_file(tmp_path, refused, writer):
+    path = writer(tmp_path / "model")
+    path.write_bytes(path.read_bytes() * 2)
+    assert "two zips are joined" in refused(path)
 
 
 def test_a_damaged_length_in_the_directory_hides_no_member(tmp_path, refused):
