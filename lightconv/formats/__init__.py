@@ -6,7 +6,7 @@ those modules, so each loads its reader, and the libraries behind it, only when 
 
 from __future__ import annotations
 
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.errors import SourceError
 from lightconv.formats import (
     keras,
@@ -22,6 +22,7 @@ from lightconv.formats import (
 )
 from lightconv.formats.lookalikes import LOOKALIKES
 from lightconv.locate.format import Table
+from lightconv.locate.shard_index import OTHER_SHARDS
 from lightconv.locate.source import Source
 
 FORMATS = [
@@ -58,4 +59,6 @@ def read(source: Source) -> Catalog:
         raise
     zip_checks.check_or_defer(source, catalog)
     catalog.notices[:0] = source.notices
+    if source.lacks:
+        catalog.unread[OTHER_SHARDS] = Unread(source.lacks, prefix="")
     return catalog

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.dtypes import BY_CODE, PACKED_BY_CODE, DType
 from lightconv.core.tensor import Span, Tensor, checked_shape, whole
 from lightconv.core.text import decode_name, quote
@@ -47,14 +47,7 @@ def _read_single(source: Source) -> Catalog:
 
 def _read_sharded(source: Source) -> Catalog:
     catalog = Catalog("safetensors", source.label)
-    index = source.main
-    homes = shard_index.weight_map(index)
-    for name, shard in source.folder.require(sorted(set(homes.values()))).items():
-        if "/" in name or not name.casefold().endswith(_SUFFIX):
-            raise index.damaged(f"it lists {quote(name)}, which is not a shard beside it")
-        read_file(shard, catalog)
-    if disputed := homes.keys() ^ catalog.tensors.keys():
-        raise index.damaged(f"it and the shards disagree about {quote(min(disputed))}")
+    shard_index.read_shards(source, catalog, partial(read_file, catalog=catalog))
     return catalog
 
 
@@ -90,11 +83,9 @@ def read_file(file: Blob, catalog: Catalog) -> None:
 
     end = data_start = _LENGTH_SIZE + length
     spans = []
-    for name, entry in header.items():
-        tensor, span = _tensor(
-            decode_name(name.encode(errors="surrogatepass")), entry, file, data_start
-        )
-        catalog.add(tensor, file)
+    for key, entry in header.items():
+        name = decode_name(key.encode(errors="surrogatepass"))
+        span = _add_entry(name, entry, file, data_start, catalog)
         spans.append((span.offset, span.length))
     for offset, size in sorted(spans):
         if offset != end:
@@ -106,7 +97,8 @@ def read_file(file: Blob, catalog: Catalog) -> None:
         raise file.damaged("it goes on after its last tensor")
 
 
-def _tensor(name: str, entry: object, file: Blob, data_start: int) -> tuple[Tensor, Span]:
+def _add_entry(name: str, entry: object, file: Blob, data_start: int, catalog: Catalog) -> Span:
+    """Add one tensor to `catalog`, and return where its bytes lie."""
     match entry:
         case {"dtype": str(code), "shape": list(sizes), "data_offsets": [int(begin), int(end)]} if (
             all(type(size) is int for size in sizes)
@@ -114,17 +106,16 @@ def _tensor(name: str, entry: object, file: Blob, data_start: int) -> tuple[Tens
             shape = checked_shape(sizes, file)
         case _:
             raise file.damaged(f"the entry of {quote(name)} does not parse")
+    span = Span(file, data_start + begin, end - begin)
     dtype = BY_CODE.get(code) or PACKED_BY_CODE.get(code)
     if dtype is None:
-        raise SourceError(
-            f"{file.label}: {quote(name)} has dtype {quote(code)}, which is not read."
-        )
-    if 8 * (end - begin) != prod(shape) * dtype.stored_bits:
+        catalog.unread[name] = Unread(f"its dtype, {quote(code)}, is not read")
+        return span
+    if 8 * span.length != prod(shape) * dtype.stored_bits:
         raise file.damaged(f"the size of {quote(name)} does not match its shape")
-    span = Span(file, data_start + begin, end - begin)
-    if dtype.packed_bits:
-        return Tensor(name, dtype, shape, whole(shape, partial(_refuse, name, dtype, file))), span
-    return Tensor(name, dtype, shape, whole(shape, span)), span
+    payload = partial(_refuse, name, dtype, file) if dtype.packed_bits else span
+    catalog.add(Tensor(name, dtype, shape, whole(shape, payload)), file)
+    return span
 
 
 def _refuse(name: str, dtype: DType, file: Blob) -> Iterator[bytes]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from lightconv.core.limits import MiB
 from lightconv.errors import DamagedError, SourceError
-from lightconv.locate.format import Format, Found, Rank
+from lightconv.locate.format import Found, Rank
 from lightconv.locate.source import Source
+from lightconv.storage.signatures import is_zip
 from lightconv.storage.store import Store
 
 if TYPE_CHECKING:
@@ -32,90 +33,78 @@ class Candidates:
     def __init__(self, search: Search) -> None:
         self._search = search
         self._store = search.store
-        formats = search.table.formats
-        self._preferred = [format for format in formats if not format.rank.is_fallback]
-        self._fallbacks = [format for format in formats if format.rank.is_fallback]
         self._verdicts: dict[PurePath, bool] = {}
 
     def directly_in(self, folder: PurePath) -> list[Found]:
-        return self._in_folder(folder, self._preferred) or self._in_folder(folder, self._fallbacks)
+        """The models in `folder`, each once, in the order of its listing."""
+        files = self._files_in(folder)
+        # Telling what a zip is may cost a download, or a pass over the archive around it.
+        plain = [file for file in files if not is_zip(self._store.head(file))]
+        models = self._models(folder, plain)
+        outranks_any_zip = any(found.format.rank < Rank.KERAS for found in models)
+        return models if outranks_any_zip or plain == files else self._models(folder, files)
 
     def nearest(self, top: PurePath) -> list[Found]:
-        """The models among which to choose, for the folder `top`.
-
-        A file that holds no weights, such as pickled labels, counts only if nothing else does.
-        """
-        preferred = self._descend(top, self._preferred)
-        if any(found.format.rank < Rank.SINGLE_FILE for found in preferred):
-            return preferred
-        if preferred and all(map(self._holds_weights, preferred)):
-            return preferred
-        if preferred and (models := self._descend(top, self._preferred, self._holds_weights)):
-            return models
-        models = self._descend(top, self._fallbacks, self._holds_weights)
-        return models or preferred or self._descend(top, self._fallbacks)
-
-    def _descend(
-        self,
-        top: PurePath,
-        formats: Sequence[Format],
-        counts: Callable[[Found], bool] = lambda found: True,
-    ) -> list[Found]:
-        """The shallowest models of these formats, and a checkpoint that they were exported from.
+        """The shallowest models below `top`, and a checkpoint that they were exported from.
 
         Downloads wrap a model in a folder or two, and may keep its frozen graph further up.
+        A file that holds no weights, such as pickled labels, counts only if nothing else does.
         """
-        level = [top]
         shallowest: list[Found] = []
-        for _ in range(_DEEPEST_SUBFOLDER + 1):
+        weightless: list[Found] = []
+        for level in self._levels(top):
             try:
-                here = [found for folder in level for found in self._in_folder(folder, formats)]
+                here = [found for folder in level for found in self.directly_in(folder)]
             except SourceError:
                 if shallowest:
                     break  # A subfolder that cannot be read does not spoil what was found above it.
                 raise
-            here = list(filter(counts, here))
             if any(found.format.rank is Rank.CHECKPOINT for found in here):
                 return shallowest + here
-            shallowest = shallowest or here
+            weightless = weightless or here
+            shallowest = shallowest or self._without_weightless(here)
             if not all(found.format.may_be_export for found in shallowest):
                 break
+        return shallowest or weightless
+
+    def _levels(self, top: PurePath) -> Iterator[list[PurePath]]:
+        """`top`, then its subfolders, then theirs, within the limits."""
+        level = [top]
+        yield level
+        for _ in range(_DEEPEST_SUBFOLDER):
             below = (path for folder in level for path in visible(self._store, folder))
             level = list(filter(self._store.is_folder, below))
             if len(level) > _MOST_SUBFOLDERS:
-                break
-        return shallowest
+                return
+            yield level
 
-    def _in_folder(self, folder: PurePath, formats: Sequence[Format]) -> list[Found]:
-        """The models of these formats, each once, in the order of the folder's listing."""
-        if not formats:
-            return []
-        sniffed = self._sniffed(folder, formats)
+    def _files_in(self, folder: PurePath) -> list[PurePath]:
+        formats = self._search.table.formats
+        self._store.look_for(folder, [name for format in formats for name in format.usual_names])
+        files = filter(self._store.is_file, visible(self._store, folder))
+        return [file for file in files if not self._search.is_raw_part(file)]
+
+    def _models(self, folder: PurePath, files: list[PurePath]) -> list[Found]:
+        sniffed = {file: self._search.format_of(file) for file in files}
         models: dict[PurePath, Found] = {}
-        for format in sorted(formats, key=lambda format: format.rank):
-            own = [found for found in sniffed if found.format is format]
+        for format in sorted(self._search.table.formats, key=lambda format: format.rank):
+            own = [Found(format, file) for file in files if sniffed[file] is format]
             for found in format.find.in_folder(self._search, folder, own):
                 models.setdefault(found.path, found)
-        sound = [found for found in models.values() if found.fault is None]
-        faults = [found.fault for found in models.values() if found.fault]
-        if faults and not sound:
-            raise faults[0]
-        return sorted(sound, key=lambda found: (found.path.parent != folder, found.path.name))
+        return sorted(
+            models.values(), key=lambda found: (found.path.parent != folder, found.path.name)
+        )
 
-    def _sniffed(self, folder: PurePath, formats: Sequence[Format]) -> list[Found]:
-        # A fallback's sniff may open a zip, so the fallbacks are not asked before their turn.
-        among = self._preferred if formats is self._preferred else ()
-        self._store.look_for(folder, [name for format in formats for name in format.usual_names])
-        sniffed = []
-        for path in visible(self._store, folder):
-            if self._store.is_file(path) and not self._search.is_raw_part(path):
-                format = self._search.format_of(path, among)
-                if format and format in formats:
-                    sniffed.append(Found(format, path))
-        return sniffed
+    def _without_weightless(self, models: list[Found]) -> list[Found]:
+        """The best rank's files that hold weights, and those of worse ranks, which are not read."""
+        for rank in Rank:
+            of_rank = [found for found in models if found.format.rank is rank]
+            if best := list(filter(self._holds_weights, of_rank)):
+                return best + [found for found in models if found.format.rank > rank]
+        return []
 
     def _holds_weights(self, found: Found) -> bool:
-        if not found.format.may_hold_no_weights:
+        if found.fault or not found.format.may_hold_no_weights:
             return True
         if self._store.size(found.path) > _LARGEST_WITHOUT_WEIGHTS:
             return True
@@ -131,4 +120,6 @@ class Candidates:
             return True  # It may have been the model, and no other file is a substitute for it.
         except SourceError:
             return False
-        return any(tensor.dtype.is_numeric for tensor in catalog.tensors.values())
+        # A history of training holds lone numbers.
+        arrays = (tensor for tensor in catalog.tensors.values() if tensor.shape)
+        return bool(catalog.unread) or any(tensor.dtype.is_numeric for tensor in arrays)

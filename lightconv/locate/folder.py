@@ -87,6 +87,18 @@ class Folder:
             raise SourceError("\n".join(map(str, found)))
         return self.fetch(sizes)
 
+    def missing(self, name: str) -> SourceError:
+        """The error for a file that is not there."""
+        # A browser or a user renames the start or the end of a name; the shard number survives.
+        numbers = _SHARD_NUMBER.findall(name)
+        mark = numbers[-1] if numbers else name
+        near = [other for other in self.neighbours if mark in other]
+        remedy = self._store.why_absent(self.path / name) or "Download it into the same folder."
+        if near:
+            close = nearest(name, near) or near[0]
+            remedy = f"If {quote(close)} is that file, rename it; otherwise download it."
+        return SourceError(f"{printable(self.path / name)} is missing. {remedy}")
+
     def _path_of(self, name: str) -> PurePath:
         relative = type(self.path)(name)
         leaves = relative.anchor or ".." in re.split(r"[/\\]", name)
@@ -100,7 +112,7 @@ class Folder:
     def _existing(self, name: str) -> PurePath:
         path = self._path_of(name)
         if not self._store.is_file(path):
-            raise self._missing(name)
+            raise self.missing(name)
         return path if name in self._listed else self._store.as_listed(path)
 
     @cached_property
@@ -126,17 +138,6 @@ class Folder:
             cut = _Deferred(self, name).truncated(size, needed)
             return type(cut)(f"{cut} (The file is empty.)") if kind is Kind.EMPTY else cut
         return SourceError(f"{label} {kind.value}") if kind is Kind.EMPTY else None
-
-    def _missing(self, name: str) -> SourceError:
-        # A browser or a user renames the start or the end of a name; the shard number survives.
-        numbers = _SHARD_NUMBER.findall(name)
-        mark = numbers[-1] if numbers else name
-        near = [other for other in self.neighbours if mark in other]
-        remedy = self._store.why_absent(self.path / name) or "Download it into the same folder."
-        if near:
-            close = nearest(name, near) or near[0]
-            remedy = f"If {quote(close)} is that file, rename it; otherwise download it."
-        return SourceError(f"{printable(self.path / name)} is missing. {remedy}")
 
 
 class _Deferred(Blob):

@@ -27,10 +27,11 @@ class Rank(IntEnum):
     KERAS = 3
     OTHER_MODEL = 4
     ARRAYS = 5
+    """Such files hold data and statistics more often than the model that lies beside them."""
 
     @property
     def is_fallback(self) -> bool:
-        """Whether it counts only if no subfolder, either, holds a model of the first ranks."""
+        """Whether it yields to TensorFlow's own formats and to safetensors."""
         return self > Rank.SINGLE_FILE
 
 
@@ -49,8 +50,10 @@ class Found:
     """Files that belong to the model though they are not read. No output may replace them."""
     notices: tuple[str, ...] = ()
     """What to tell the user if this one is taken."""
+    lacks: str = ""
+    """A clause on why `path` is only a part of its model, if it is. The rest is then unread."""
     fault: SourceError | None = None
-    """Why a search of its folder must not take it. It is raised if the folder holds no other."""
+    """What to raise if a search of its folder would take it."""
 
     @property
     def stem(self) -> str:
@@ -87,10 +90,6 @@ class Finder:
     def choose(self, search: Search, folder: PurePath, candidates: list[Found]) -> Found | None:
         """The model that a file in `folder` says is the one to take, if any says so."""
         return None
-
-    def passed_over(self, search: Search, chosen: Found) -> list[str]:
-        """Files of this format beside `chosen` that were no candidates, yet deserve a notice."""
-        return []
 
     def parts(self, found: Found, neighbours: Sequence[str]) -> list[str]:
         """The `neighbours` that reading will need, so that one pass over an archive gets all."""

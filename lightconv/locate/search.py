@@ -65,7 +65,7 @@ class Search:
             return None  # A tar begins with a member's name, which can look like anything.
         fitting = (format for format in among or self.table.formats if format.sniff(sample))
         format = next(fitting, None)
-        if format or not among:
+        if not among:
             self._formats[file] = format
         return format
 
@@ -120,6 +120,8 @@ class Search:
         ]
         best = min(found.format.rank for found in distinct)
         rivals = [found for found in distinct if found.format.rank == best]
+        if fault := next((found.fault for found in rivals if found.fault), None):
+            raise fault
         if len(rivals) > 1:
             prefixes = [found.prefix for found in rivals]
             raise SourceError(
@@ -129,9 +131,6 @@ class Search:
 
     def _name_the_others(self, chosen: Found, candidates: list[Found]) -> None:
         others = [found.path.name for found in candidates if found.format is not chosen.format]
-        for format in self.table.formats:
-            if format.rank.is_fallback == chosen.format.rank.is_fallback:
-                others += format.find.passed_over(self, chosen)
         if others:
             self.notices.append(
                 f"Took {quote(chosen.prefix.name)} and not {examples(others)} beside it."

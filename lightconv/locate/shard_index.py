@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.text import listing, printable, quote
 from lightconv.errors import SourceError
-from lightconv.locate.candidates import visible
 from lightconv.locate.format import Finder, Format, Found
 
 if TYPE_CHECKING:
     from lightconv.locate.search import Search
+    from lightconv.locate.source import Source
 
-_NUMBERED = re.compile(r"\d[-_]of[-_]\d")
+_NUMBER = re.compile(r"(?P<word>[a-zA-Z]{0,9})[-_.]?\d{1,9}[-_]of[-_](?P<total>\d{1,9})")
 _STANDARD_NUMBER = r"-\d{5,}-of-\d{5,}"
+_COUNTED_RUNS = ("epoch", "step", "iter", "fold", "run", "seed", "trial")
+"""`fold_2_of_5.pt` is a whole model."""
+OTHER_SHARDS = "other-shards"
+"""What the tensors of absent shards are called, where no index gives their names."""
 
 
 def is_index(head: bytes, suffix: str) -> bool:
@@ -30,7 +35,47 @@ def is_index(head: bytes, suffix: str) -> bool:
     return text.startswith("{") and f'{suffix}"' in weight_map
 
 
-def weight_map(index: Blob) -> dict[str, str]:
+def read_shards(source: Source, catalog: Catalog, read: Callable[[Blob], object]) -> None:
+    """Have `read` add each shard of the index `source` to `catalog`. What is absent is unread.
+
+    Raises SourceError if no shard is there, or if one is damaged or holds a tensor not listed.
+    """
+    homes = _weight_map(source.main)
+    shards = sorted(set(homes.values()))
+    present = list(filter(source.folder.has, shards))
+    if elsewhere := [shard for shard in shards if "/" in shard]:
+        raise source.main.damaged(f"it lists {quote(elsewhere[0])}, which is not a shard beside it")
+    for file in source.folder.require(present or shards).values():
+        read(file)
+    if unlisted := catalog.tensors.keys() - homes.keys():
+        raise source.main.damaged(f"it and the shards disagree about {quote(min(unlisted))}")
+
+    reasons = {
+        shard: str(source.folder.missing(shard)).removesuffix(".")
+        for shard in set(shards) - set(present)
+    }
+    accounted_for = {*catalog.tensors, *catalog.skipped, *catalog.unread}
+    for name, shard in homes.items():
+        if name not in accounted_for:
+            reason = reasons.get(shard, f"the index lists it, but {quote(shard)} does not hold it")
+            catalog.unread[name] = Unread(reason)
+    total = max(map(_shard_count, shards), default=0)
+    if total > len(shards):
+        reason = f"the shards' names count {total:,}, but the index lists {len(shards):,}"
+        catalog.unread[OTHER_SHARDS] = Unread(reason, prefix="")
+
+
+def _shard_count(name: str) -> int:
+    """How many shards a file's name says that its model has."""
+    totals = [
+        int(match["total"])
+        for match in _NUMBER.finditer(name)
+        if match["word"].casefold() not in _COUNTED_RUNS
+    ]
+    return totals[-1] if totals else 1
+
+
+def _weight_map(index: Blob) -> dict[str, str]:
     """Each tensor's name, with that of its shard. Raises DamagedError if it holds no such map."""
     homes = json_object(index.read_all(), index).get("weight_map")
     if not isinstance(homes, dict) or not all(isinstance(name, str) for name in homes.values()):
@@ -80,33 +125,42 @@ class ShardFinder(Finder):
         self._index = index
         self._suffix = suffix
         self._usual_index = usual_index
-        self._shard_name = re.compile(rf"{_STANDARD_NUMBER}(?:\.[^.]+)?{re.escape(suffix)}$")
+        self._shard_name = re.compile(rf"{_STANDARD_NUMBER}(?=(?:\.[^.]+)?{re.escape(suffix)}$)")
 
     def whole(self, search: Search, found: Found) -> Found:
         if index := self._index_of(search, found.path):
             return Found(self._index, index)
-        if not _NUMBERED.search(found.path.name):
+        total = _shard_count(found.path.name)
+        if total <= 1:
             return found
-        notice = (
-            f"The index that lists {quote(found.path)} is missing, so only this one shard is read."
+        lacks = (
+            f"{quote(found.path.name)} is named as one of {total:,} shards, and their index, such "
+            f"as {self._usual_index}, is missing"
         )
-        return replace(found, notices=(notice,))
+        return replace(found, lacks=lacks)
 
     def in_folder(self, search: Search, folder: PurePath, sniffed: list[Found]) -> list[Found]:
+        """Shards that no index lists are a model with a fault, unless a later save is there."""
+        models = []
+        saves: dict[str, Found] = {}
+        for found in sniffed:
+            unnumbered = self._shard_name.sub("", found.path.name)
+            if unnumbered == found.path.name:
+                models.append(found)
+            else:
+                saves.setdefault(unnumbered, found)
+
         no_index = SourceError(
             f"{printable(folder)} holds shards, but their index, such as {self._usual_index}, "
-            "is missing. Restore it, or pass one shard to read that alone."
+            "is missing. Restore it, or read one shard alone: pass it with --unmatched drop."
         )
-        return [
-            replace(found, fault=no_index) if self._shard_name.search(found.path.name) else found
-            for found in sniffed
-        ]
-
-    def passed_over(self, search: Search, chosen: Found) -> list[str]:
-        if chosen.format is self._index:
-            return []
-        names = [path.name for path in visible(search.store, chosen.path.parent)]
-        return list(filter(self._shard_name.search, names))
+        for unnumbered, shard in saves.items():
+            later_saves = (folder / unnumbered, folder / f"{unnumbered}.index.json")
+            if any(map(search.format_of, filter(search.store.is_file, later_saves))):
+                continue
+            whole = self.whole(search, shard)
+            models.append(replace(whole, fault=no_index) if whole.lacks else whole)
+        return models
 
     def _index_of(self, search: Search, shard: PurePath) -> PurePath | None:
         """The index beside `shard` that lists it, whatever the two are called, or None.
@@ -123,7 +177,7 @@ class ShardFinder(Finder):
             raise SourceError(
                 f"{printable(shard)} is a shard of several models. Pass one index:{listing(owners)}"
             )
-        if not owners and _NUMBERED.search(shard.name):
+        if not owners and _shard_count(shard.name) > 1:
             owners = [index for index in indexes if not files[index] and self._suffix in index.name]
         return owners[0] if owners else None
 
@@ -139,6 +193,6 @@ class ShardFinder(Finder):
 def _listed_files(search: Search, index: PurePath) -> set[str]:
     """The names in its weight map, without case; empty if it cannot be read."""
     try:
-        return {name.casefold() for name in weight_map(search.store.blob(index)).values()}
+        return {name.casefold() for name in _weight_map(search.store.blob(index)).values()}
     except SourceError:
         return set()

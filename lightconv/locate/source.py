@@ -26,6 +26,8 @@ class Source:
         self.prefix = found.prefix
         self.stem = found.stem
         """What the names of its files begin with."""
+        self.lacks = found.lacks
+        """A clause on why these files are only a part of their model, if they are."""
         self.label = printable(found.prefix)
         self.store = store
         """Where it was found, for listing and fetching more files."""

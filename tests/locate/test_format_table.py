@@ -1,4 +1,4 @@
-"""A new format is one module and one row, and ranks below the formats that came first."""
+"""A new format is one module and one row. A folder means its nearest, best ranked model."""
 
 import json
 import shutil
@@ -102,13 +102,28 @@ class TestEveryPlace:
             assert_same(convert(f"{site.url}/model"), TENSORS)
 
 
-@pytest.mark.parametrize("subfolder", [".", "a/b"])
-def test_it_yields_to_every_first_format_without_a_word(tmp_path, write, convert, subfolder):
-    toy(tmp_path / "toy", OTHERS)
-    (tmp_path / subfolder).mkdir(parents=True, exist_ok=True)
-    write(TENSORS, tmp_path / subfolder / "model")
+@pytest.mark.parametrize("writer", [toy, zipped_toy])
+@pytest.mark.parametrize("is_zipped", [False, True], ids=["folder", "zip"])
+def test_the_nearest_is_taken_whatever_its_rank(tmp_path, write, convert, writer, is_zipped):
+    source = writer(tmp_path / "tree" / "toy").parent
+    write(OTHERS, source / "older" / "model")
+    if is_zipped:
+        source = shutil.make_archive(tmp_path / "download", "zip", source)
+    assert_same(convert(source), TENSORS)
+
+
+@pytest.mark.parametrize("writer", [formats.bundle, formats.graph, formats.safetensors, toy])
+def test_a_pickle_of_arrays_yields_to_a_model_beside_it(tmp_path, convert, writer):
+    formats.pickled(tmp_path / "mean.pkl", OTHERS)
+    writer(tmp_path / "model", TENSORS)
     assert_same(convert(tmp_path), TENSORS)
-    assert "toy" not in convert.notices
+
+
+def test_a_zip_that_cannot_win_is_not_unpacked(tmp_path, cache):
+    zipped_toy(tmp_path / "tree" / "samples", OTHERS)
+    formats.safetensors(tmp_path / "tree" / "model", TENSORS)
+    with lightconv.open(shutil.make_archive(tmp_path / "zoo", "gztar", tmp_path / "tree")):
+        assert len(list(cache.glob("*/member-*"))) == 1
 
 
 def test_the_better_rank_is_taken_with_a_notice(tmp_path, convert):
@@ -138,7 +153,10 @@ def test_a_companion_outside_the_folder_is_refused(tmp_path, refused):
 
 
 @pytest.mark.parametrize("writer", [formats.graph, toy])
-@pytest.mark.parametrize("content", [["cat", "dog"], {"loss": [0.5, 0.25]}, {"labels": range(3)}])
+@pytest.mark.parametrize(
+    "content",
+    [["cat", "dog"], {"loss": [0.5, np.float32(1)], "best": np.float32(1)}, {"labels": range(3)}],
+)
 @pytest.mark.parametrize("subfolder", [".", "m"])
 def test_a_pickle_without_arrays_is_no_rival(tmp_path, convert, writer, content, subfolder):
     (tmp_path / subfolder).mkdir(exist_ok=True)
@@ -148,7 +166,7 @@ def test_a_pickle_without_arrays_is_no_rival(tmp_path, convert, writer, content,
 
 
 def test_a_pickle_with_arrays_or_with_damage_is_a_rival(tmp_path, refused):
-    formats.graph(tmp_path / "frozen.pb", TENSORS)
+    formats.pickled(tmp_path / "model.pkl", TENSORS)
     rival = formats.pickled(tmp_path / "rival.pkl", {"w": np.zeros(100)})
     assert "several checkpoints" in refused(tmp_path)
     rival.write_bytes(rival.read_bytes()[:400])

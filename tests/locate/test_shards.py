@@ -2,18 +2,20 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
-from support import formats
+from support import formats, torch_files
 from support.arrays import assert_same, filled
 
 TENSORS = filled({"a": 2, "b": 3})
+WRITERS = {".safetensors": formats.safetensors, ".bin": torch_files.zipped}
 
 
 def sharded(folder, pattern, index):
     homes = {name: pattern.format(number) for number, name in enumerate(TENSORS, 1)}
     for name, file in homes.items():
-        formats.safetensors(folder / file, {name: TENSORS[name]})
+        WRITERS[Path(file).suffix](folder / file, {name: TENSORS[name]})
     (folder / index).write_text(json.dumps({"weight_map": homes}))
     return folder / homes["a"]
 
@@ -31,16 +33,52 @@ def test_a_shard_leads_to_its_index(tmp_path, convert, pattern, index):
     assert_same(convert(sharded(tmp_path, pattern, index)), TENSORS)
 
 
-def test_a_shard_of_another_save_is_read_alone_with_a_notice(tmp_path, convert):
+def test_a_shard_of_another_save_is_read_alone_only_if_asked(tmp_path, convert, refused):
     sharded(tmp_path, "model-{:05}-of-00002.safetensors", "model.safetensors.index.json")
     stale = formats.safetensors(tmp_path / "model-00001-of-00003.safetensors", filled({"c": 1}))
-    assert list(convert(stale)) == ["c"]
-    assert "only this one shard" in convert.notices
+    assert "one of 3 shards" in refused(stale)
+    assert list(convert(stale, unmatched="drop")) == ["c"]
+    assert_same(convert(tmp_path), TENSORS)
 
 
-def test_a_folder_of_shards_needs_its_index(tmp_path, refused):
-    formats.safetensors(tmp_path / "unet-00001-of-00002.fp16.safetensors", TENSORS)
-    assert "holds shards" in refused(tmp_path)
+@pytest.mark.parametrize("suffix", WRITERS)
+class TestAbsentParts:
+    @pytest.mark.parametrize("name", ["model-00001-of-00002", "part_1_of_2"])
+    def test_a_shard_without_its_index(self, tmp_path, convert, refused, suffix, name):
+        shard = WRITERS[suffix](tmp_path / f"{name}{suffix}", TENSORS)
+        assert "one of 2 shards" in refused(shard)
+        assert_same(convert(shard, exclude="other-shards"), TENSORS)
+
+    @pytest.mark.parametrize("name", ["model-00001-of-00001", "fold_2_of_5", "Epoch3-of-10"])
+    def test_a_number_that_counts_no_other_shards(self, tmp_path, convert, suffix, name):
+        WRITERS[suffix](tmp_path / f"{name}{suffix}", TENSORS)
+        assert_same(convert(tmp_path), TENSORS)
+
+    def test_no_other_file_stands_in_for_shards_without_an_index(self, tmp_path, refused, suffix):
+        WRITERS[suffix](tmp_path / f"unet-00001-of-00002.fp16{suffix}", TENSORS)
+        assert "holds shards" in refused(tmp_path)
+        WRITERS[suffix](tmp_path / f"optimizer{suffix}", TENSORS)
+        assert "holds shards" in refused(tmp_path)
+
+    def test_shards_left_beside_a_whole_save(self, tmp_path, convert, suffix):
+        WRITERS[suffix](tmp_path / f"model-00001-of-00002{suffix}", filled({"older": 1}))
+        WRITERS[suffix](tmp_path / f"model{suffix}", TENSORS)
+        assert_same(convert(tmp_path), TENSORS)
+
+    def test_a_shard_that_the_index_lists(self, tmp_path, convert, refused, suffix):
+        sharded(tmp_path, "m-{}" + suffix, "index.json").unlink()
+        assert f"m-1{suffix} is missing" in refused(tmp_path)
+        assert_same(convert(tmp_path, exclude="a"), {"b": TENSORS["b"]})
+
+    def test_a_tensor_that_the_index_lists(self, tmp_path, convert, refused, suffix):
+        WRITERS[suffix](sharded(tmp_path, "m-{}" + suffix, "index.json"), {})
+        assert f"a  (the index lists it, but 'm-1{suffix}'" in refused(tmp_path)
+        assert_same(convert(tmp_path, include="b"), {"b": TENSORS["b"]})
+
+    def test_a_shard_that_the_index_omits(self, tmp_path, convert, refused, suffix):
+        sharded(tmp_path, "m-{:05}-of-00003" + suffix, "index.json")
+        assert "count 3, but the index lists 2" in refused(tmp_path)
+        assert_same(convert(tmp_path, unmatched="drop"), TENSORS)
 
 
 def test_a_renamed_v1_shard_is_read_alone_with_a_notice(tmp_path, convert):

@@ -21,7 +21,7 @@ def _read(source: Source) -> Catalog:
 FORMAT = Format(
     name="pickle",
     description="a pickle",
-    rank=Rank.SINGLE_FILE,
+    rank=Rank.ARRAYS,
     sniff=_sniff,
     read=_read,
     may_hold_no_weights=True,

@@ -52,11 +52,7 @@ def read(source: Source) -> Catalog:
 def read_sharded(source: Source) -> Catalog:
     """List the tensors of the shards that an index names."""
     catalog = Catalog("pytorch", source.label, has_checksums=True)
-    homes = shard_index.weight_map(source.main)
-    for shard in source.folder.require(sorted(set(homes.values()))).values():
-        _add_file(shard, source, catalog)
-    if disputed := homes.keys() ^ catalog.tensors.keys():
-        raise source.main.damaged(f"it and the shards disagree about {quote(min(disputed))}")
+    shard_index.read_shards(source, catalog, lambda shard: _add_file(shard, source, catalog))
     return catalog
 
 
