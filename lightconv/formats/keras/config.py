@@ -61,6 +61,16 @@ def describe(value: object, name: str) -> Layer:
     return Layer(name=name, kind=kind, settings=settings)
 
 
+def held_layers(layer: Layer) -> dict[str, Node]:
+    """By name, the layers and models whose configs a custom layer has among its settings."""
+    held = filter(None, map(entries.read, layer.settings.values()))
+    return {
+        entry.name: _node(entry, entries.joined(layer.name, entry.name), {}, depth=0)
+        for entry in held
+        if entry.name
+    }
+
+
 def _node(entry: Entry, name: str, flattened: Mapping[str, Shape], depth: int) -> Node:
     kind, settings = _unwrapped(entry)
     members = replace(entry, settings=settings).members if depth < _DEEPEST else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from lightconv.core.role import Layer
 from lightconv.core.tensor import Tensor
@@ -45,16 +45,8 @@ COMPOSITES = ("Bidirectional", "MultiHeadAttention")
 _SWITCHES = {"bias": "use_bias", "gamma": "scale", "beta": "center"}
 
 # The last word of a name says what a layer is: `embedding_proj` is a dense layer.
-_USUAL_NAMES = {
-    kind: re.compile(rf"(?:^|_)(?:{words})(?:_?\d+)*$")
-    for kind, words in {
-        "Embedding": "emb|embed|embeddings?",
-        "Dense": "dense|fc|linear|proj|projection|classifier|logits",
-        "Conv2D": "conv|conv2d",
-        "LayerNormalization": "ln|layer_?norm|layer_normalization|gn|group_?norm",
-        "BatchNormalization": "bn|norm|batchnorm|batch_normalization",
-    }.items()
-}
+_TABLE_NAME = re.compile(r"(?:^|_)(?:emb|embed|embeddings?)(?:_?\d+)*$")
+_NORM_NAME = re.compile(r"norm|(?:^|_)[lg]n(?:_?\d+)*$")
 
 
 def snake_case(class_name: str) -> str:
@@ -67,9 +59,9 @@ _BY_DEFAULT_NAME = {
 }
 
 
-def kind_named(default_name: str) -> str:
-    """The class that Keras derives a name such as `conv2d_3` from, or an empty string."""
-    return _BY_DEFAULT_NAME.get(without_number(default_name), "")
+def kind_named(key: str) -> str:
+    """The class that Keras derives a key such as `conv2d_3` from, or an empty string."""
+    return _BY_DEFAULT_NAME.get(without_number(key), "")
 
 
 def without_number(name: str) -> str:
@@ -97,35 +89,41 @@ def by_position(layer: Layer, weights: Sequence[Tensor]) -> Sequence[str] | None
     return parts if all(w.dtype.is_float or part == "count" for part, w in pairs) else None
 
 
-def of_cell(weights: Sequence[Tensor]) -> Sequence[str] | None:
-    """The parts of a recurrent layer's cell whose class is unknown, if it has the usual ones."""
+def gate_count(weights: Sequence[Tensor]) -> int:
+    """How many gates a cell has whose weights are shaped as those of Keras's cells, or else 0."""
     shapes = [weight.shape for weight in weights]
-    ranks = [len(shape) for shape in shapes]
-    if ranks in ([2, 2], [2, 2, 1], [2, 2, 2]) and len({shape[-1] for shape in shapes}) == 1:
-        return _RECURRENT[: len(weights)]
-    return None
+    if len(shapes) not in (2, 3) or len({shape[-1:] for shape in shapes}) > 1:
+        return 0
+    kernel, recurrent_kernel = shapes[:2]
+    if len(kernel) < 2 or len(kernel) != len(recurrent_kernel):
+        return 0
+    units, columns = recurrent_kernel[-2:]
+    return next((gates for gates in (1, 3, 4) if columns == gates * units), 0)
 
 
-def by_name_and_shapes(names: Iterable[str], weights: Sequence[Tensor]) -> Sequence[str] | None:
-    """The parts of a layer whose class is not recorded, if a name and the shapes agree on them.
+def likely(names: Sequence[str], weights: Sequence[Tensor]) -> Sequence[str] | None:
+    """A guess at the parts of a layer whose class is custom or not recorded.
 
     `names` are what its author called it, such as `fc1`, `layernorm` or `token_emb`.
     """
-    shapes = [weight.shape for weight in weights]
+    names = [snake_case(name) for name in names]
     if not all(weight.dtype.is_float for weight in weights):
         return None
+    for name in names:
+        if by_name := by_position(Layer(name=name, kind=kind_named(name)), weights):
+            return by_name
+    if gate_count(weights):
+        return _RECURRENT[: len(weights)]
+    shapes = [weight.shape for weight in weights]
     match shapes:
-        case [(_, _)]:
-            kind = "Embedding"
-        case [(_, outputs), (biases,)] if biases == outputs:
-            kind = "Dense"
-        case [(_, _, _, outputs), (biases,)] if biases == outputs:
-            kind = "Conv2D"
-        case [(_,), _] if len(set(shapes)) == 1:
-            kind = "LayerNormalization"
+        case [(_, _)] if any(map(_TABLE_NAME.search, names)):
+            return PARTS["Embedding"]
+        case [(_, _, *_)]:
+            return ["kernel"]
+        case [(_, *_, outputs), (biases,)] if biases == outputs:
+            return _KERNEL_AND_BIAS
+        case [(_,), _] if len(set(shapes)) == 1 and any(map(_NORM_NAME.search, names)):
+            return _SCALE_AND_SHIFT
         case [(_,), _, _, _] if len(set(shapes)) == 1:
-            kind = "BatchNormalization"
-        case _:
-            return None
-    is_named_so = any(_USUAL_NAMES[kind].search(snake_case(name)) for name in names)
-    return PARTS[kind] if is_named_so else None
+            return PARTS["BatchNormalization"]
+    return None

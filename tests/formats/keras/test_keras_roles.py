@@ -129,10 +129,9 @@ def test_theanos_layers_are_marked(tmp_path):
     assert catalog_of(path).tensors["c/c/kernel"].role.layer.settings["backend"] == "theano"
 
 
-def test_without_names_a_layer_is_called_after_its_group(tmp_path):
+def test_without_names_a_layer_is_called_after_its_class_and_place(tmp_path):
     objects = {
         "layers/batch_normalization": [(2,)] * 3,
-        "layers/dense": [np.zeros((2, 2), "i1"), (2,)],
         "layers/functional": [],
         "layers/functional/layers/conv2d_1": [(1, 1, 2, 2)],
         "layers\\gru": [],
@@ -140,9 +139,9 @@ def test_without_names_a_layer_is_called_after_its_group(tmp_path):
         "top": [(2, 2)],
     }
     assert set(roles_of(keras_files.positional(tmp_path / "a.h5", objects)).values()) == {
-        *["batch_normalization:0", "batch_normalization:1", "batch_normalization:2"],
-        *["dense:0", "dense:1"],  # A quantized kernel and its scale.
-        *["functional/conv2d_1:kernel", "gru:kernel", "gru:recurrent_kernel", "top:0"],
+        *[f"batch_normalization_at_0:{position}" for position in range(3)],
+        *["functional_at_0/conv2d_at_1:kernel", "gru_at_0:kernel", "gru_at_0:recurrent_kernel"],
+        "top:0",
     }
 
 
@@ -228,24 +227,84 @@ def test_weights_drops_the_optimizer_and_ema_takes_its_averages(tmp_path, conver
     assert_same(convert(path, recipe="torch", ema=True), {"d.weight": average.T})
 
 
+def parts_of(path, field="part"):
+    return [getattr(tensor.role, field) for tensor in catalog_of(path).tensors.values()]
+
+
 @pytest.mark.parametrize(
-    ("attribute", "shapes", "expected"),
+    ("attribute", "name", "shapes", "guess"),
     [
-        ("token_emb", [(5, 2)], "embeddings"),
-        ("fc1", [(2, 3), (3,)], "kernel bias"),
-        ("_output_dense", [(2, 2), (2,)], "kernel bias"),
-        ("conv_2", [(3, 3, 2, 4), (4,)], "kernel bias"),
-        ("layernorm1", [(2,)] * 2, "gamma beta"),
-        ("LayerNorm", [(2,)] * 2, "gamma beta"),
-        ("bn1", [(2,)] * 4, "gamma beta moving_mean moving_variance"),
-        ("embedding_proj", [(5, 2)], "0"),
-        ("fc1", [(2, 3), (2,)], "0 1"),
-        ("norm", [(2,)] * 2, "0 1"),  # A batch norm may have only its two statistics.
-        ("mixer", [(2, 3), (3,)], "0 1"),
-        ("layers/my_dense", [(2, 3), (3,)], "0 1"),  # This names a class, and not Keras's.
+        ("token_emb", "", [(5, 2)], ["embeddings"]),
+        ("head", "embedding", [(5, 2)], ["embeddings"]),
+        ("embedding_proj", "", [(5, 2)], ["kernel"]),
+        ("fc1", "dense_1", [(2, 3), (3,)], ["kernel", "bias"]),
+        ("conv_2", "", [(3, 3, 2, 4), (4,)], ["kernel", "bias"]),
+        ("a", "depthwise_conv2d", [(3, 3, 2, 1)], ["depthwise_kernel"]),
+        ("a", "layer_normalization", [(2,)] * 2, ["gamma", "beta"]),
+        ("LayerNorm", "", [(2,)] * 2, ["gamma", "beta"]),
+        ("bn1", "", [(2,)] * 4, ["gamma", "beta", "moving_mean", "moving_variance"]),
+        ("layers/my_dense", "", [(2, 3), (3,)], ["kernel", "bias"]),
+        ("fc1", "", [(2, 3), (2,)], ["", ""]),
+        ("mixer", "", [(2,)] * 2, ["", ""]),
     ],
 )
-def test_within_a_custom_layer_name_and_shapes_must_agree(tmp_path, attribute, shapes, expected):
-    objects = {"layers/block": [], f"layers/block/{attribute}": shapes}
-    roles = roles_of(keras_files.positional(tmp_path / "a.h5", objects))
-    assert [role.partition(":")[2] for role in roles.values()] == expected.split()
+def test_names_and_shapes_give_only_a_guess(tmp_path, attribute, name, shapes, guess):
+    key = f"layers/block/{attribute}"
+    path = keras_files.positional(tmp_path / "a.h5", {"layers/block": [], key: shapes}, {key: name})
+    assert parts_of(path) == [str(position) for position in range(len(shapes))]
+    assert parts_of(path, "likely_part") == guess
+    assert {role.kind for role in parts_of(path, "layer")} == {""}
+
+
+def test_a_custom_layers_config_may_tell_the_class_of_what_it_holds(tmp_path):
+    entry = model("net", layer("Block", "block", head=layer("Dense", "embedding", use_bias=False)))
+    objects = {"layers/block": [], "layers/block/top": [(2, 2)]}
+    names = {"layers/block": "block", "layers/block/top": "embedding"}
+    folder = keras_files.keras_folder(tmp_path / "m", objects, entry, names)
+    assert list(roles_of(folder).values()) == ["block/embedding:kernel"]
+
+
+def test_a_key_tells_nothing_if_the_model_has_a_custom_class_of_that_name(tmp_path):
+    norm = {**layer("LayerNormalization", "ln"), "module": "mine"}
+    objects = {"layers/block": [], "layers/block/norms/layer_normalization": [(2,)] * 2}
+    objects["layers/layer_normalization"] = [(2,)] * 2
+    entry = model("net", layer("Block", "block"), norm)
+    assert parts_of(keras_files.keras_folder(tmp_path / "m", objects, entry)) == ["0", "1"] * 2
+
+
+@pytest.mark.parametrize(
+    ("holder", "cell_name", "columns", "is_known"),
+    [
+        ("layers/simple_rnn", "", 2, True),
+        ("encoder", "", 8, True),
+        ("encoder", "simple_rnn_cell", 2, True),
+        ("encoder", "", 2, False),
+        ("encoder", "peephole_cell", 8, False),
+        ("layers/rnn", "lstm_cell", 8, False),
+    ],
+)
+def test_only_kerass_own_cells_are_known(tmp_path, holder, cell_name, columns, is_known):
+    objects = {holder: [], f"{holder}/cell": [(3, columns), (2, columns)]}
+    path = keras_files.positional(tmp_path / "a.h5", objects, {f"{holder}/cell": cell_name})
+    assert parts_of(path) == (["kernel", "recurrent_kernel"] if is_known else ["0", "1"])
+
+
+@pytest.mark.parametrize(("shape", "expected"), [((4, 2, 2), "key/kernel"), ((4, 4), "0")])
+def test_attention_is_known_by_its_four_kernels_with_heads(tmp_path, shape, expected):
+    objects = {f"attend/{name}_dense": [shape] for name in ("query", "key", "value", "output")}
+    path = keras_files.positional(tmp_path / "a.h5", {"attend": [], **objects})
+    assert parts_of(path)[0] == expected
+
+
+def test_keras_2_13_gives_a_layer_with_weights_two_numbers(tmp_path):
+    names = {"dense": "dense", "dense_2": "dense_1", "dense_4": "dense_2"}
+    dense = [layer("Dense", name) for name in names.values()]
+    entry = model("net", *dense, model("augment"), model("head", layer("Dense", "out")))
+    layers = "_layer_checkpoint_dependencies"
+    objects = {f"{layers}/{key}": [(2, 2)] for key in names}
+    objects |= {f"{layers}/sequential": [], f"{layers}/sequential_1": []}
+    objects[f"{layers}/sequential_1/{layers}/dense"] = [(2, 2)]
+    assert roles_of(keras_files.keras_folder(tmp_path / "m", objects, entry)) == {
+        **{f"{layers}/{key}/vars/0": f"{name}:kernel" for key, name in names.items()},
+        f"{layers}/sequential_1/{layers}/dense/vars/0": "head/out:kernel",
+    }
