@@ -15,11 +15,17 @@ from dataclasses import replace
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.core.role import Layer, Role
+from lightconv.core.tensor import Tensor
 from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import layer_classes, saved_model
 from lightconv.formats.tensorflow.companions import describing_files
 from lightconv.formats.tensorflow.graph_nodes import GraphFile
-from lightconv.formats.tensorflow.graph_roles import VARIABLE_OPS, Readings, Tracer
+from lightconv.formats.tensorflow.graph_roles import (
+    VARIABLE_OPS,
+    Readings,
+    Tracer,
+    keras_cell_settings,
+)
 from lightconv.formats.tensorflow.object_graph import Graph
 from lightconv.formats.tensorflow.wire import Field, Walker
 from lightconv.locate.source import Source
@@ -135,12 +141,28 @@ def _set_layers(catalog: Catalog, layers: Mapping[str, Layer]) -> None:
 
 
 def _set_uses(catalog: Catalog, tracer: Tracer, readings: Mapping[str, Readings]) -> None:
+    cell_kernels = _keras_cell_kernels(catalog)
     for key, found in readings.items():
         tensor = catalog.tensors.get(key)
-        role = tracer.role(found, tensor.shape) if tensor else None
-        if tensor is None or role is None:
+        if tensor is None or (tensor.role and tensor.role.use):
             continue
-        known = tensor.role or Role()
-        if known.use is None:
+        role = tracer.role(found, tensor.shape)
+        if key in cell_kernels and (settings := keras_cell_settings(found)):
+            has_gates = tensor.shape[-1:] != cell_kernels[key].shape[:1]
+            settings = settings if has_gates else {"activation": settings["activation"]}
+            role = replace(role or Role(), settings=settings)
+        if role:
+            known = tensor.role or Role()
             role = replace(role, layer=known.layer, part=known.part, variable=known.variable)
             catalog.tensors[key] = tensor._replace(role=role)
+
+
+def _keras_cell_kernels(catalog: Catalog) -> dict[str, Tensor]:
+    """The key of each `kernel` that has a `recurrent_kernel` beside it, with the latter."""
+    names = {key: (*tensor.aliases, key)[0] for key, tensor in catalog.tensors.items()}
+    recurrent = {
+        name.removesuffix("recurrent_kernel") + "kernel": catalog.tensors[key]
+        for key, name in names.items()
+        if name.endswith("recurrent_kernel")
+    }
+    return {key: recurrent[name] for key, name in names.items() if name in recurrent}

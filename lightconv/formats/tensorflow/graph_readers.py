@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from lightconv.core.role import Role, Use
+from lightconv.formats.tensorflow import graph_cells
 from lightconv.formats.tensorflow.graph_nodes import Attributes, Body, GraphFile, Node
 
 _NORM_INPUTS = {1: Use.SCALE, 2: Use.SHIFT, 3: Use.MEAN, 4: Use.VARIANCE}
@@ -35,18 +34,10 @@ USES: dict[str, dict[int, Use]] = {
 }
 """By operation and input."""
 
-_ADDITIONS = ("BiasAdd", "Add", "AddV2")
 _CONCATENATIONS = ("Concat", "ConcatV2")
-_ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Tanh", "Sigmoid")
-_POOLS = ("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
-_KEEP_AXES = (*_ADDITIONS, *_ACTIVATIONS, "Identity", "Cast", "LRN")
-CONTEXT = {*_KEEP_AXES, *_POOLS, *_CONCATENATIONS, "Split", "OneHot", "Reshape"}
-"""The other operations that are looked at."""
-
-_LSTM_GATES, _INPUT_GATE, _FORGET_GATE, _OUTPUT_GATE = 4, 0, 2, 3
+_KEEP_AXES = (*graph_cells.ADDITIONS, *graph_cells.ACTIVATIONS, "Identity", "Cast", "LRN")
 _GATHER_AXIS = 2
 _MOST_STEPS_BACK = 8
-_OUTPUT_NUMBER = re.compile(r":(\d+)$")
 
 
 def reading(graph: GraphFile, body: Body, node: Node, position: int) -> Role | None:
@@ -65,9 +56,7 @@ def reading(graph: GraphFile, body: Body, node: Node, position: int) -> Role | N
             axis = graph.constant_integers(body.nodes.get(node.source(_GATHER_AXIS)))
             return None if any(axis) else Role(use=use)
         case Use.LSTM:
-            attributes = graph.attributes(node)
-            forget_bias = attributes["forget_bias"].number if "forget_bias" in attributes else 1.0
-            return Role(use=use, settings={"forget_bias": forget_bias})
+            return Role(use=use, settings=graph_cells.block_lstm(graph.attributes(node)))
         case Use.SCALE | Use.SHIFT:
             return Role(
                 use=use, settings={"epsilon": graph.attributes(node)["epsilon"].number or None}
@@ -101,7 +90,10 @@ def _matrix(graph: GraphFile, body: Body, node: Node, position: int) -> Role | N
         return None  # This looks rows up, as a table does and as a dense layer may.
     if data.op in _CONCATENATIONS and not outputs_first:
         # A recurrent cell joins its inputs and its state, but so do many dense layers.
-        return _lstm_cell(graph, body, node) or Role(use=Use.DENSE, settings={"joins_inputs": True})
+        if lstm := graph_cells.tf1_lstm(graph, body, node):
+            return Role(use=Use.LSTM, settings=lstm)
+        settings = {"joins_inputs": True, **graph_cells.tf1_simple_cell(graph, body, node)}
+        return Role(use=Use.DENSE, settings=settings)
     flattened = _feature_map(graph, body, data) if data.op == "Reshape" else None
     return Role(use=Use.DENSE, outputs_first=outputs_first, flattened=flattened)
 
@@ -129,27 +121,3 @@ def _feature_map(graph: GraphFile, body: Body, reshape: Node) -> tuple[int, ...]
         return None  # The order of its axes is then the author's own.
     shape = graph.attributes(source).output_shape()[1:]
     return tuple(shape) if len(shape) >= 2 and min(shape) > 0 else None
-
-
-def _lstm_cell(graph: GraphFile, body: Body, product: Node) -> Role | None:
-    """The role of a kernel whose product is split into the gates i, g, f, o of TF1's LSTM."""
-    biased = _first_reader(body, product.name, _ADDITIONS)
-    split = biased and _first_reader(body, biased.name, ("Split",))
-    if split is None or graph.attributes(split)["num_split"].integer != _LSTM_GATES:
-        return None
-    gates = {}
-    for reader, position in body.readers.get(split.name, ()):
-        number = _OUTPUT_NUMBER.search(reader.inputs[position])
-        gates[int(number[1]) if number else 0] = reader
-    has_sigmoids = all(
-        gate in gates and gates[gate].op == "Sigmoid" for gate in (_INPUT_GATE, _OUTPUT_GATE)
-    )
-    forget = gates.get(_FORGET_GATE)
-    if not has_sigmoids or forget is None or forget.op not in _ADDITIONS:
-        return None
-    forget_bias = graph.constant_float(body.nodes.get(forget.source(1)))
-    return Role(use=Use.LSTM, settings={"forget_bias": forget_bias})
-
-
-def _first_reader(body: Body, name: str, ops: tuple[str, ...]) -> Node | None:
-    return next((node for node, _ in body.readers.get(name, ()) if node.op in ops), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from math import prod
@@ -11,12 +11,15 @@ from math import prod
 from lightconv.core.layout import Shape
 from lightconv.core.role import Role, Use
 from lightconv.core.text import decode_name
-from lightconv.formats.tensorflow import graph_readers
+from lightconv.formats.tensorflow import graph_cells, graph_readers
 from lightconv.formats.tensorflow.graph_nodes import Body, Function, GraphFile, Node
 from lightconv.formats.tensorflow.wire import Field
 
 Readings = list[Role]
-"""What the readers of one value make of it."""
+"""What the readers of one value make of it.
+
+A role without a use has the settings that hold if the value is the `kernel` of a Keras cell.
+"""
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 
@@ -30,8 +33,6 @@ _CALLS = {
     **dict.fromkeys(["If", "StatelessIf"], ("then_branch", "else_branch")),
 }
 """The attributes that name the functions which an operation calls."""
-_FOLLOWED = {*_CARRIERS, *_CALLS, *VARIABLE_OPS, "Const", "ExpandDims", "Transpose"}
-_FOLLOWED |= graph_readers.USES.keys() | graph_readers.CONTEXT
 
 _GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
@@ -67,7 +68,7 @@ class Tracer:
     """Follows values through a graph and its functions.
 
     A function is read only when a weight reaches it, and then only once. Of the main graph and
-    of the functions being read, the nodes that can matter to a role are kept, and nothing else.
+    of the functions being read, the nodes are kept without their attributes.
     """
 
     def __init__(self, graph: GraphFile) -> None:
@@ -79,13 +80,15 @@ class Tracer:
         self._has_channels_first = False
 
     def body(self, function: Function | None = None) -> Body:
-        """The nodes that matter of a function, or else of the main graph."""
-        nodes = filter(self._matters, self._graph.nodes(function))
+        """The nodes of a function, or else of the main graph, without those of gradients."""
+        nodes = (node for node in self._graph.nodes(function) if not _GRADIENT.search(node.name))
         return Body.of(nodes, self._graph.walker.file.label)
 
     def readings(self, body: Body, name: str) -> Readings:
         """What the operations make of the value that the node or argument `name` gives."""
         found: Readings = []
+        if as_keras_cell := graph_cells.keras_cell(self._graph, body, name):
+            found.append(Role(settings=as_keras_cell))
         pending, seen = [(name, _Form.SAME)], {name}
         while pending:
             value, form = pending.pop()
@@ -115,6 +118,7 @@ class Tracer:
     def role(self, readings: Iterable[Role], shape: Shape) -> Role | None:
         """The one role that the readings of a tensor agree on, or None if they do not."""
         roles = [role for role in readings if role is not _REARRANGED_PRODUCT or len(shape) == 3]
+        roles = [role for role in roles if role.use]
         for winner in (Use.TABLE, Use.LSTM):  # A table may be tied to the output's kernel.
             if chosen := [role for role in roles if role.use is winner]:
                 return chosen[0]
@@ -127,10 +131,6 @@ class Tracer:
         if len(shape) == 3 and "strides" in role.settings:
             return replace(role, settings=_without_height(role))
         return role
-
-    def _matters(self, node: Node) -> bool:
-        is_known = node.op in _FOLLOWED or node.op in self.functions
-        return is_known and not _GRADIENT.search(node.name)
 
     def _carries(self, body: Body, node: Node) -> _Form | None:
         """The form in which `node` gives its first input back, or None if it does not give it."""
@@ -167,6 +167,11 @@ class Tracer:
             names = [attributes[key].function.name for key in _CALLS[node.op]]
             self._calls[node.record] = list(map(decode_name, names))
         return self._calls[node.record]
+
+
+def keras_cell_settings(readings: Readings) -> Mapping[str, object]:
+    """What the graph shows of the Keras cell whose `kernel` has these readings."""
+    return next((role.settings for role in readings if role.use is None), {})
 
 
 def _add(readings: Readings, role: Role | None) -> None:
