@@ -41,6 +41,7 @@ def convert(
     unmatched: str = "error",
     dtype: str | None = None,
     dequantize: bool = False,
+    allow_doubts: bool = False,
     like: Like | None = None,
     max_shard_size: int | str = "5GB",
     max_memory: int | str | None = None,
@@ -62,7 +63,8 @@ def convert(
         exclude=exclude,
         unmatched=unmatched,
         dtype=dtype,
-        dequantize=dequantize,
+        dequantize=dequantize or None,
+        allow_doubts=allow_doubts,
     )
     shard_size = arguments.size(max_shard_size, "--max-shard-size")
     budget = Budget.of(*arguments.resources(max_memory, threads))
@@ -87,9 +89,9 @@ def convert(
                 return _report(planned, output="", files=[], dry_run=True)
 
             if destination.is_folder:
-                files = _lay_out_folder(planned, settings, destination, shard_size)
+                files = _lay_out_folder(planned, destination, shard_size)
             else:
-                files = _lay_out_file(planned, settings, destination)
+                files = _lay_out_file(planned, destination)
             destination.check(files.ours, files.originals)
             destination.require_space(_space_needed(planned.plan, files))
             if not dry_run:
@@ -128,24 +130,22 @@ def _wanted_beside_source(destination: Destination | None) -> Sequence[str]:
     return side_files.wanted()
 
 
-def _lay_out_file(planned: Planned, settings: Settings, destination: Destination) -> _Files:
+def _lay_out_file(planned: Planned, destination: Destination) -> _Files:
     plan = planned.plan
-    facts = metadata.describe(plan.recipe, settings, inherited=planned.catalog.metadata)
+    facts = metadata.describe(plan.recipe, plan.settings, inherited=planned.catalog.metadata)
     shard = header.shard(destination.path.name, plan.outputs, facts)
     return _Files(shards=[shard], small={}, ours=(), originals=planned.source.originals)
 
 
-def _lay_out_folder(
-    planned: Planned, settings: Settings, destination: Destination, shard_size: int
-) -> _Files:
+def _lay_out_folder(planned: Planned, destination: Destination, shard_size: int) -> _Files:
     from lightconv.api import side_files
 
     plan, catalog = planned.plan, planned.catalog
     destination.lock(planned.source.originals)
-    beside = side_files.gather(plan, catalog, planned.source, destination, settings.dtype)
+    beside = side_files.gather(plan, catalog, planned.source, destination, plan.settings.dtype)
     facts = metadata.describe(
         plan.recipe,
-        settings,
+        plan.settings,
         inherited=catalog.metadata,
         side_files=beside.written,
         digests=side_files.digests(beside.written),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from lightconv.api.pipeline import Like
 from lightconv.api.reading import read_model, read_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.catalog import Catalog
-from lightconv.core.text import quote
+from lightconv.core.text import examples, quote
 from lightconv.drafting import sides
 from lightconv.drafting.recipe import Draft, Pairing, draft_alone, draft_like
 from lightconv.errors import OutputError, PlanError, SourceError, UsageError
@@ -47,7 +47,7 @@ def draft(
     the recipe is also written there. Raises `PlanError` if the two are not the same network.
     """
     settings = Settings().overridden(
-        ema=ema, include=include, exclude=exclude, dequantize=dequantize
+        ema=ema, include=include, exclude=exclude, dequantize=dequantize or None
     )
     path = None if output is None else arguments.path(output, "--output")
     with arguments.system_errors(), Workspace() as workspace:
@@ -64,7 +64,11 @@ def draft(
             result = draft_like(spellings, target, preface=preface)
         if path:
             _save(result.recipe, path, force)
-    notices = [*catalog.notices, *_advice(selection, settings), *result.notices]
+    notices = [*catalog.notices, *result.notices]
+    if selection.unread:
+        notices.append(
+            f"No rule is drafted for {examples(list(selection.unread))}: absent or unreadable."
+        )
     return replace(result, notices=[respell(notice) for notice in notices])
 
 
@@ -86,12 +90,6 @@ def _read_like(like: Like, scratch: Callable[[], Path]) -> tuple[str, sides.Targ
         return catalog.label, sides.read_target(Target.of_catalog(catalog), format=catalog.format)
     target = Target.of_object(like)
     return target.label, sides.read_target(target, format=None)
-
-
-def _advice(selection: Selection, settings: Settings) -> Iterator[str]:
-    weights = selection.weights.values()
-    if not settings.dequantize and any(tensor.quantization for tensor in weights):
-        yield "The source has quantized weights. Pass --dequantize, both here and to convert."
 
 
 def _preface(subject: str, settings: Settings) -> list[str]:

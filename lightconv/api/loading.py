@@ -37,6 +37,7 @@ def load(
     unmatched: str = "error",
     dtype: str | None = None,
     dequantize: bool = False,
+    allow_doubts: bool = False,
     like: Like | None = None,
     framework: str = "np",
     max_memory: int | str | None = None,
@@ -55,7 +56,8 @@ def load(
         exclude=exclude,
         unmatched=unmatched,
         dtype=dtype,
-        dequantize=dequantize,
+        dequantize=dequantize or None,
+        allow_doubts=allow_doubts,
     )
     budget = Budget.of(*arguments.resources(max_memory, threads))
     torch = _torch() if arguments.choice(framework, _FRAMEWORKS, "`framework`") == "pt" else None

@@ -15,7 +15,6 @@ from lightconv.version import VERSION
 
 SCHEMA = "1"
 _CUSTOM = "custom"
-_FILTERS_SAW_ONLY_KEYS = ("0.1.0",)
 
 
 def describe(
@@ -90,13 +89,11 @@ def settings(metadata: Mapping[str, str], label: str) -> Settings:
     if not _is_ours(metadata, label):
         return Settings()
     try:
-        stored = Settings.from_json(metadata.get("lightconv.settings", ""))
+        return Settings.from_json(metadata.get("lightconv.settings", ""))
     except ValueError:
         raise SourceError(
             f"{label} is damaged: its settings do not parse. Convert again."
         ) from None
-    saw_layer_names = metadata.get("lightconv.version") not in _FILTERS_SAW_ONLY_KEYS
-    return stored.overridden(filters_see_layer_names=saw_layer_names)
 
 
 def _is_ours(metadata: Mapping[str, str], label: str) -> bool:

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 _reader_types_flags = ContextVar("reader_types_flags", default=False)
 
-_SWITCHES = ("ema", "force", "dry-run", "dequantize")
+_SWITCHES = ("ema", "force", "dry-run", "dequantize", "allow-doubts")
 _WITH_A_VALUE = ("recipe", "unmatched", "dtype", "include", "exclude", "like", "option", "threads")
 _AMOUNTS = ("max-memory", "max-shard-size", "atol", "rtol")
 _CHOICES = ("error", "keep", "drop", "float32", "float16", "bfloat16")

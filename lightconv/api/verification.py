@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from math import prod
+from contextlib import contextmanager
 from typing import Any
 
-from lightconv.api import arguments, metadata
+from lightconv.api import arguments, metadata, migration
 from lightconv.api.pipeline import load_recipe, plan_source
 from lightconv.api.reading import read_safetensors, read_source
 from lightconv.api.reports import Verification
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import expression
 from lightconv.core.catalog import Catalog
-from lightconv.core.text import count, listing, quote
+from lightconv.core.text import count, listing, printable, quote
 from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
-from lightconv.errors import Difference, MismatchError, UsageError
+from lightconv.errors import Difference, MismatchError, PlanError, UsageError
 from lightconv.plan.model import Output, Plan
 from lightconv.plan.settings import Settings
 from lightconv.recipes.model import Recipe
+from lightconv.version import VERSION
 from lightconv.writer.workspace import Workspace
-
-_FAULTY_VERSIONS = ("0.1.0",)
 
 
 @respelling_errors
@@ -39,6 +38,7 @@ def verify(
     unmatched: str | None = None,
     dtype: str | None = None,
     dequantize: bool | None = None,
+    allow_doubts: bool | None = None,
     max_memory: int | str | None = None,
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
@@ -57,6 +57,7 @@ def verify(
         "unmatched": unmatched,
         "dtype": dtype,
         "dequantize": dequantize,
+        "allow_doubts": allow_doubts,
     }
     overrides = {key: value for key, value in given.items() if value is not None}
     if target is None and (overrides or recipe or options):
@@ -72,7 +73,8 @@ def verify(
             stored = read_safetensors(target, workspace.folder)
             stored.require_data()
             chosen, settings = _how_it_was_made(stored, recipe, options, overrides)
-            planned = plan_source(source, chosen, settings, workspace.folder)
+            with _as_mismatch(stored):
+                planned = plan_source(source, chosen, settings, workspace.folder)
             catalog, plan = planned.catalog, planned.plan
         pairs, differences = _pair(plan, stored) if plan and stored else ([], [])
         # Comparing a tensor checks it too.
@@ -97,7 +99,7 @@ def verify(
         raise MismatchError(
             f"{stored.label} is not what {catalog.label} converts to with the recipe "
             f"{quote(plan.recipe.name)}, in {count(len(lines), 'tensor')}:{listing(lines)}\n"
-            + " ".join([_advice(stored, pairs, len(differences)), *notices]),
+            + " ".join([_advice(stored), *notices]),
             differences,
         )
     return Verification(
@@ -112,25 +114,25 @@ def verify(
     )
 
 
-def _advice(stored: Catalog, pairs: list[tuple[Output, Comparison]], differing: int) -> str:
-    """Blame the version that wrote the output only for what its faults could have done.
-
-    They lost tensors, kept others, and gave wrong layouts. None changed a value here and there.
-    """
-    version = stored.metadata.get("lightconv.version")
-    slightly_changed = sum(_is_slightly_changed(output, found) for output, found in pairs)
-    if version in _FAULTY_VERSIONS and differing > slightly_changed:
-        return (
-            f"It was written by lightconv {version}, which had a fault that gave such results. "
-            "Check that this is its source, and convert again."
-        )
-    return "Convert again, or pass the settings that it was made with."
+def _advice(stored: Catalog) -> str:
+    version = stored.metadata.get("lightconv.version", VERSION)
+    advice = "Convert again, or pass the settings that it was made with."
+    if version == VERSION:
+        return advice
+    return f"It was written by lightconv {printable(version)}, and this is {VERSION}. {advice}"
 
 
-def _is_slightly_changed(output: Output, found: Comparison) -> bool:
-    """A wrong layout moves most values of a matrix, and none of a vector."""
-    could_be_layout = len(output.shape) >= 2 and 4 * found.differing >= prod(output.shape)
-    return found.differing > 0 and not could_be_layout
+@contextmanager
+def _as_mismatch(stored: Catalog) -> Iterator[None]:
+    """An earlier version's output is a mismatch if this version refuses to make it."""
+    try:
+        yield
+    except PlanError as refusal:
+        if not migration.is_earlier(stored):
+            raise
+        raise MismatchError(
+            f"{stored.label} cannot be made again. {_advice(stored)}\n{refusal}"
+        ) from None
 
 
 def _how_it_was_made(
@@ -144,20 +146,20 @@ def _how_it_was_made(
         metadata.recipe(stored.metadata, stored.label) if recipe is None else load_recipe(recipe)
     )
     settings = metadata.settings(stored.metadata, stored.label)
+    if migration.is_earlier(stored):
+        settings = migration.migrated(settings, stored, chosen)
     kept = {k: v for k, v in settings.options.items() if chosen is None or k in chosen.options}
     given = Settings().overridden(options=options).options
-    settings = settings.overridden(**overrides, options={**kept, **given})
-    may_be_faulty = stored.metadata.get("lightconv.version") in _FAULTY_VERSIONS
-    if may_be_faulty and settings.unmatched == "error":
-        # What that version wrongly took, and this one does not, then shows as a difference.
-        settings = settings.overridden(unmatched="drop")
-    return chosen, settings
+    return chosen, settings.overridden(**overrides, options={**kept, **given})
 
 
 def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]], list[Difference]]:
     """The tensors whose values can be compared, and what is wrong with the others."""
     pairs, differences = [], []
-    for output in plan.outputs:
+    outputs = plan.outputs
+    if migration.is_earlier(stored):
+        outputs = list(filter(migration.had, outputs))
+    for output in outputs:
         found = stored.tensors.get(output.name)
         if found is None:
             differences.append(Difference(output.name, "missing from the output"))
@@ -169,7 +171,7 @@ def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]],
             differences.append(Difference(output.name, problem))
         else:
             pairs.append((output, Comparison(output.expression, expression.stored(found))))
-    planned = {output.name for output in plan.outputs}
+    planned = {output.name for output in outputs}
     extra = [name for name in stored.tensors if name not in planned]
     return pairs, differences + [Difference(name, "extra in the output") for name in extra]
 

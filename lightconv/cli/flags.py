@@ -67,6 +67,7 @@ class Flags:
             help="for tensors that no rule covers (default: error)",
             metavar="error|keep|drop",
         )
+        self.switch("--allow-doubts", "follow rules that are still marked `doubt`")
         self.add("--dtype", help="cast floating-point tensors", metavar="float32|float16|bfloat16")
 
     def resources(self) -> None:

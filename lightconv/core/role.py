@@ -94,3 +94,8 @@ class Role:
     flattened: tuple[int, ...] | None = None
     """As `Layer.flattened`, where a graph tells it."""
     variable: Variable | None = None
+
+    @property
+    def has_only_a_position(self) -> bool:
+        """Whether the file tells just its place among its layer's weights."""
+        return self.part.isdigit() and self.variable is None

@@ -22,6 +22,13 @@ class Weight:
     shape: Shape
     layout: str | None = None
     """One of `layouts.LAYOUTS`, if the file tells how the axes are stored."""
+    likely_leaf: str = ""
+    """What it probably is, if its name ends in a mere position."""
+
+    @property
+    def likely_name(self) -> str:
+        scope, slash, _ = self.name.rpartition("/")
+        return scope + slash + self.likely_leaf if self.likely_leaf else self.name
 
     @property
     def size(self) -> int:
@@ -33,7 +40,7 @@ class Weight:
 
     @property
     def leaf(self) -> str:
-        return re.split("[/.]", self.name)[-1]
+        return re.split("[/.]", self.likely_name)[-1]
 
     @property
     def is_counter(self) -> bool:
@@ -144,7 +151,7 @@ def group(weights: Sequence[Weight], listing: Listing) -> Model:
     """Put each weight in exactly one layer."""
     scopes: dict[str, list[tuple[str, Weight]]] = defaultdict(list)
     for weight in weights:
-        parsed = _NAME.fullmatch(weight.name)
+        parsed = _NAME.fullmatch(weight.likely_name)
         if parsed:
             scope = "/".join(filter(None, (parsed["scope"], parsed["counter"])))
             scopes[scope].append((parsed["leaf"].lower(), weight))

@@ -112,6 +112,15 @@ def _completed(port: Port, target: TargetSide, by_name: dict[str, Weight]) -> Po
     return replace(port, supplies=supplies)
 
 
+def _doubted(port: Port, source: SourceSide) -> Port:
+    """Mark each supply that answers what `torch` would ask, unless it is in doubt already."""
+    supplies = []
+    for supply in port.supplies:
+        reasons = [supply.doubt, *map(source.doubts.get, supply.sources)]
+        supplies.append(replace(supply, doubt=next(filter(None, reasons), None)))
+    return replace(port, supplies=supplies)
+
+
 def _write(
     ports: Sequence[Port],
     source: SourceSide,
@@ -119,6 +128,7 @@ def _write(
     preface: list[str],
     notices: list[str],
 ) -> Draft:
+    ports = [_doubted(port, source) for port in ports]
     used = {weight for port in ports for supply in port.supplies for weight in supply.sources}
     unused = [weight for weight in source.keys if weight not in used]
     book = RuleBook()
@@ -130,7 +140,7 @@ def _write(
     doubtful = sum("doubt" in rule.body for rule in rules)
     recipe = text.render(
         preface=[*preface, _ON_DOUBT] if doubtful else preface,
-        parent="torch" if source.has_layer_names else "weights",
+        parent="torch" if source.needs_torch else "weights",
         layers=book.layers,
         rules=rules,
         unfilled=fold_names(unfilled),

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.catalog import Catalog, ObjectGraph
-from lightconv.core.expression import stored
 from lightconv.core.names import without_suffix
 from lightconv.core.role import Role, Use
 from lightconv.core.tensor import Tensor
@@ -15,13 +14,20 @@ from lightconv.drafting import layers, layouts
 from lightconv.drafting.layers import Listing, Model, Weight
 from lightconv.plan.selection import Selection
 from lightconv.plan.target import Target
-from lightconv.torch.names import Naming
+from lightconv.recipes.mapper import Question, Unmatched, Weights
+from lightconv.torch.mapper import TorchMapper
+from lightconv.torch.model import CUSTOM_TWIN
 
 _LISTINGS = {
     **dict.fromkeys(("graphdef", "hdf5", "keras", "tfjs", "tflite"), Listing.FLOW),
     "pytorch": Listing.DEFINITION,
 }
 """What the order of a format's tensors means, unless a writer has sorted them."""
+_ANSWERS = {
+    "flatten": "if this follows a Flatten, the model must flatten with channels last",
+    "forget_bias": "this is a TF1 LSTM cell, and the file does not hold its forget_bias",
+}
+"""The doubt for each option that `torch` may ask for."""
 _BUFFERS = ("num_batches_tracked", "_ids", "_index")
 """How the names end of the integers that PyTorch's modules keep beside their weights."""
 _NUMBERED = re.compile(r"(?:layer_with_weights-|layer-)?([0-9]{1,9})")
@@ -35,8 +41,10 @@ class SourceSide:
     model: Model
     keys: Mapping[Weight, str]
     """The stored name of each weight."""
-    has_layer_names: bool
-    """Whether any name is a layer's and not a key, which only `torch` can match."""
+    needs_torch: bool
+    """Whether only a recipe that extends `torch` sees these names, or dequantizes the weights."""
+    doubts: Mapping[Weight, str]
+    """What `torch` would ask before it wrote a weight. A draft answers, and says so."""
 
 
 @dataclass(frozen=True)
@@ -60,24 +68,43 @@ def read_source(catalog: Catalog, selection: Selection) -> list[SourceSide]:
         catalog, {key: tensors[key] for key in filter(selection.filter.admits, tensors)}
     )
 
+    torch = TorchMapper(Weights(catalog=catalog, tensors=tensors, dequantizes=True))
+    doubts = dict(_doubts(torch, keys, tensors))
+    is_quantized = any(tensors[key].quantization for key in keys)
+
     def side(names: Mapping[str, str], *, has_layer_names: bool) -> SourceSide:
-        found = {
-            Weight(names[key], tensors[key].shape, _layout(tensors[key].role)): tensors[key]
-            for key in keys
-        }
-        learnt = [weight for weight, tensor in found.items() if _is_learnt(tensor)]
+        found = {_weight(names[key], tensors[key]): key for key in keys}
+        learnt = [weight for weight, key in found.items() if _is_learnt(tensors[key])]
         return SourceSide(
             model=layers.group(learnt, listing),
-            keys={weight: tensor.name for weight, tensor in found.items()},
-            has_layer_names=has_layer_names,
+            keys={weight: tensors[key].name for weight, key in found.items()},
+            needs_torch=has_layer_names or is_quantized,
+            doubts={weight: doubts[key] for weight, key in found.items() if key in doubts},
         )
 
     plain = {key: without_suffix(key) for key in tensors}
-    layer_names = Naming(tensors, lambda key: stored(tensors[key])).names
     sides = [side(plain, has_layer_names=False)]
-    if layer_names != plain and len(set(layer_names.values())) == len(plain):
-        sides.insert(0, side(layer_names, has_layer_names=True))
+    if torch.names != plain and len(set(torch.names.values())) == len(plain):
+        sides.insert(0, side(torch.names, has_layer_names=True))
     return sides
+
+
+def _weight(name: str, tensor: Tensor) -> Weight:
+    likely_leaf = tensor.role.likely_part if tensor.role else ""
+    return Weight(name, tensor.shape, _layout(tensor.role), likely_leaf)
+
+
+def _doubts(
+    torch: TorchMapper, keys: Sequence[str], tensors: Mapping[str, Tensor]
+) -> Iterator[tuple[str, str]]:
+    """The keys whose outputs could load and still be wrong, each with the reason."""
+    for decision in torch.map(keys, {}):
+        if isinstance(decision, Question):
+            yield from ((key, _ANSWERS[decision.option]) for key in decision.keys)
+        elif isinstance(decision, Unmatched):
+            role = tensors[decision.key].role
+            if decision.remedy == CUSTOM_TWIN or (role and role.has_only_a_position):
+                yield decision.key, decision.reason
 
 
 def _is_learnt(tensor: Tensor) -> bool:
@@ -120,7 +147,7 @@ def _is_sorted(names: Sequence[str]) -> bool:
 def _layout(role: Role | None) -> str | None:
     if role is None:
         return None
-    if role.use is Use.TABLE or role.part == "embeddings":
+    if role.use is Use.TABLE or "embeddings" in (role.part, role.likely_part):
         return layouts.TABLE
     if role.use is Use.DEPTHWISE or role.part == "depthwise_kernel":
         return layouts.CHANNELS_LAST if role.outputs_first else layouts.DEPTHWISE

@@ -42,26 +42,27 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
         tensors=selection.weights,
         options=chosen,
         scope=scope.chosen(recipe, chosen, selection.weights),
-        dequantizes=settings.dequantize,
-        unmatched=settings.unmatched,
-        has_torch_rules=recipe.has_torch_rules,
+        dequantizes=selection.dequantizes,
     )
     ledger = chain.run(recipe, weights, selection.filter)
     has_matches = ledger.has_matches()
-    _settle_unmatched(ledger, weights)
+    _settle_unmatched(ledger, weights, settings.unmatched)
 
     outputs = [*ledger.outputs, *ledger.constants]
     if settings.dtype:
         outputs = [_with_floats_as(BY_NAME[settings.dtype], output) for output in outputs]
+    outputs += selection.quantized.scales(outputs)  # After the cast, which would round them.
     plan = Plan(
         recipe=recipe,
         options=chosen,
+        settings=settings.overridden(options=chosen, dequantize=selection.dequantizes),
         outputs=outputs,
         dropped=_dropped(selection, ledger),
         notices=notices,
     )
-    problems = find_problems(catalog, plan, selection, ledger)
-    absent = [*ledger.waived, *catalog.unread]
+    problems = find_problems(plan, selection, ledger)
+    prefixes = [unread.prefix for unread in catalog.unread.values() if unread.prefix]
+    absent = [*ledger.waived, *catalog.unread, *prefixes]
     hints = [*selection.filter.notices(selection.tensors, absent), *ledger.notices]
     if problems or not ledger.outputs:
         from lightconv.plan.explanation import explain  # A plan that fits needs none of it.
@@ -75,12 +76,12 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     return plan
 
 
-def _settle_unmatched(ledger: Ledger, weights: Weights) -> None:
+def _settle_unmatched(ledger: Ledger, weights: Weights, unmatched: str) -> None:
     """Do with what is left as --unmatched says. What is still left then is an error."""
-    if weights.unmatched == "keep":
+    if unmatched == "keep":
         keep = chain.Keep(weights, strips_suffix=False, origin="--unmatched keep")
         ledger.record(keep.map(ledger.left))
-    elif weights.unmatched == "drop":
+    elif unmatched == "drop":
         ledger.record(Drop(key, "unmatched") for key in ledger.left)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from lightconv.core.tensor import Tensor
 from lightconv.recipes.mapper import (
     Decision,
+    Doubt,
     Drop,
     LacksOperands,
     Misfit,
@@ -42,6 +43,7 @@ class Ledger:
         self.missing: dict[str, Missing] = {}
         self.lacking_operands: list[LacksOperands] = []
         self.questions: list[Question] = []
+        self.doubts: list[Doubt] = []
         self.notices: list[str] = []
         self.waived: list[str] = []
         """Absent tensors that would be missing, or filled in, but for a filter."""
@@ -95,10 +97,12 @@ class Ledger:
                 self._faulty.update(keys)
             case Missing(name, _):
                 self.missing.setdefault(name, decision)
-            case Unmatched(key, _, _):
+            case Unmatched(key):
                 self._remarks.setdefault(key, decision)
             case Question():
                 self.questions.append(decision)
+            case Doubt():
+                self.doubts.append(decision)
             case Notice(text):
                 self.notices.append(text)
 

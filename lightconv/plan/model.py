@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lightconv.plan.settings import Settings
 from lightconv.recipes.mapper import Options, Output
 from lightconv.recipes.model import Recipe
 
@@ -16,6 +17,8 @@ class Plan:
 
     recipe: Recipe
     options: Options
+    settings: Settings
+    """As they took effect: with every option that has a value, and `dequantize` decided."""
     outputs: list[Output]
     dropped: dict[str, str]
     """Each source that is not written, with the reason."""

@@ -9,8 +9,11 @@ from lightconv.core.folding import fold, natural_key
 from lightconv.core.text import count, examples, listing, printable
 from lightconv.plan.lists import Entry, paragraph
 from lightconv.plan.problems import RESERVED_NAME, Mismatch, Problems
+from lightconv.recipes.mapper import Doubt
 
 DRAFT = "`lightconv draft` writes a recipe that fills a target model."
+_MOST_DOUBTS = 100
+_MOST_RULES = 8
 _MOST_SHARERS = 20
 _MOST_UNFOLDED_SHARERS = 4
 
@@ -21,13 +24,9 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
     def entry(name: str, remark: str = "") -> Entry:
         return Entry(name, f"  ({remark})" if remark else "", layer_names.get(name, ""))
 
-    # A model of the wrong kind also has hundreds of odd tensors, which would bury these two.
+    # A model of the wrong kind also has hundreds of odd tensors, which would bury this.
     if problems.refused:
         yield from _refusals(problems)
-        return
-    if problems.quantized:
-        yield paragraph(list(map(entry, problems.quantized)), "quantized to integers")
-        yield "Pass --dequantize to get float32 weights, or --recipe raw for the stored values."
         return
 
     yield from (printable(misfit.problem) for misfit in problems.misfits if not misfit.tensors)
@@ -37,6 +36,11 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
             [entry(name, reason) for name, reason in problems.unread.items()],
             "absent or unreadable",
             "To convert the rest without them, --exclude them or pass --unmatched drop.",
+        ),
+        (
+            [entry(name, reason) for name, reason in problems.quantized.items()],
+            "quantized, whose integers alone would mean nothing",
+            "To convert the rest without them, --exclude them.",
         ),
         (
             [entry(name, origin) for name, origin in operands.items()],
@@ -84,6 +88,16 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
         if entries:
             yield f"{paragraph(entries, what)}\n{remedy}"
     yield from (question.text for question in problems.questions)
+    if problems.doubts:
+        yield _doubts(problems.doubts)
+
+
+def _doubts(doubts: Sequence[Doubt]) -> str:
+    lines = [f"{doubt.where}: {doubt.reason}" for doubt in doubts]
+    return (
+        f"{count(len(doubts), 'rule')} still marked `doubt`:{listing(lines, _MOST_DOUBTS)}\n"
+        "Check each and delete its mark, or pass --allow-doubts to follow them as they are."
+    )
 
 
 def _refusals(problems: Problems) -> Iterator[str]:
@@ -100,8 +114,14 @@ def _unmatched_remedy(problems: Problems) -> str:
         "Pass --unmatched keep or --unmatched drop, --exclude them, or map them in a recipe "
         f"file that extends this one. {DRAFT}"
     )
-    rule = next((entry.suggestion for entry in problems.unmatched if entry.suggestion), None)
-    return f"{remedy} A rule to start from:{listing(rule.splitlines())}" if rule else remedy
+    options = dict.fromkeys(entry.remedy for entry in problems.unmatched if entry.remedy)
+    rules = [entry.suggestion for entry in problems.unmatched if entry.suggestion]
+    if rules:
+        lines = "\n".join(rules[:_MOST_RULES]).splitlines()
+        remedy += f" {'Rules' if len(rules) > 1 else 'A rule'} to start from:{listing(lines)}"
+    if len(rules) > _MOST_RULES:
+        remedy += "\n`lightconv draft SOURCE` prints a rule for every tensor."
+    return "\n".join([*options, remedy])
 
 
 def _misfit(misfit: Mismatch, layer_names: Mapping[str, str]) -> Entry:

@@ -7,13 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from lightconv.core.catalog import Catalog
 from lightconv.core.folding import natural_key
 from lightconv.core.tensor import Tensor
 from lightconv.plan.ledger import Ledger
 from lightconv.plan.model import Plan
 from lightconv.plan.selection import Selection
-from lightconv.recipes.mapper import LacksOperands, Missing, Output, Question, Refuse, Unmatched
+from lightconv.recipes.mapper import (
+    Doubt,
+    LacksOperands,
+    Missing,
+    Output,
+    Question,
+    Refuse,
+    Unmatched,
+)
 
 RESERVED_NAME = "__metadata__"
 
@@ -31,7 +38,8 @@ class Problems:
     """Sources go by their stored names here. It is true if there is any problem."""
 
     refused: Sequence[Refuse] = ()
-    quantized: Sequence[str] = ()
+    quantized: Mapping[str, str] = field(default_factory=dict)
+    """Integers that would be written without what they stand for, each with the reason."""
     unmatched: Sequence[Unmatched] = ()
     missing: Sequence[Missing] = ()
     lacking_operands: Sequence[LacksOperands] = ()
@@ -44,6 +52,7 @@ class Problems:
     unread: Mapping[str, str] = field(default_factory=dict)
     """Weights that are absent or cannot be read, each with the reason."""
     questions: Sequence[Question] = ()
+    doubts: Sequence[Doubt] = ()
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -53,7 +62,7 @@ class Problems:
         operands = [name for lack in self.lacking_operands for name in lack.absent]
         lists = {
             "refused": [refusal.key for refusal in self.refused],
-            "quantized": self.quantized,
+            "quantized": list(self.quantized),
             "unmatched": [unmatched.key for unmatched in self.unmatched],
             "missing": [*(missing.name for missing in self.missing), *operands],
             "misfits": [tensor.name for misfit in self.misfits for tensor in misfit.tensors],
@@ -62,6 +71,7 @@ class Problems:
             "unaveraged": self.unaveraged,
             "unread": list(self.unread),
             "options": [question.option for question in self.questions],
+            "doubts": [f"{doubt.where}: {doubt.reason}" for doubt in self.doubts],
         }
         return {
             kind: sorted(dict.fromkeys(names), key=natural_key)
@@ -70,15 +80,13 @@ class Problems:
         }
 
 
-def find_problems(catalog: Catalog, plan: Plan, selection: Selection, ledger: Ledger) -> Problems:
+def find_problems(plan: Plan, selection: Selection, ledger: Ledger) -> Problems:
     """Gather what the mappers reported, and what is wrong with their outputs taken together."""
     tensors = selection.weights
     unmatched = [replace(entry, key=tensors[entry.key].name) for entry in ledger.unmatched()]
-    integers = selection.quantized.refused(plan.recipe, catalog)
-    left = {entry.key for entry in unmatched}
     return Problems(
         refused=[replace(refusal, key=tensors[refusal.key].name) for refusal in ledger.refused],
-        quantized=[name for name in integers if name in ledger.used or name in left],
+        quantized=selection.quantized.bare(plan.outputs),
         unmatched=unmatched,
         missing=list(ledger.missing.values()),
         lacking_operands=ledger.lacking_operands,
@@ -96,6 +104,7 @@ def find_problems(catalog: Catalog, plan: Plan, selection: Selection, ledger: Le
         unaveraged=selection.shadows.unaveraged_weights(ledger.used, selection.state),
         unread=selection.unread,
         questions=ledger.questions,
+        doubts=() if plan.settings.allow_doubts else ledger.doubts,
     )
 
 

@@ -1,18 +1,23 @@
-"""What becomes of quantized tensors, with `--dequantize` and without it."""
+"""What becomes of quantized tensors: floats, or their integers with the scales beside them."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import struct
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from lightconv.core.catalog import Catalog
-from lightconv.core.expression import Unfit, dequantize, stored
+from lightconv.core.dtypes import BY_NAME
+from lightconv.core.expression import Unfit, dequantize, literal, sources, stored
+from lightconv.core.quantization import ScaleAndMinimum, ZeroPoint
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import count, examples, quote
 from lightconv.errors import PlanError
 from lightconv.plan.filters import Filter
-from lightconv.recipes.model import Recipe
+from lightconv.recipes.mapper import Output
 
 RANGE = "the range of a quantized tensor"
+SCALES = "what a quantized tensor's integers stand for"
+"""The origin of the outputs that are written beside one."""
+_STRUCT_CODES = {"float32": "f", "float64": "d", "int64": "q"}
 
 
 class Quantized:
@@ -49,24 +54,69 @@ class Quantized:
             except Unfit as problem:
                 raise PlanError(
                     f"{label}: {quote(tensor.name)} cannot be dequantized: {problem}. "
-                    "--exclude it, or leave out --dequantize."
+                    "--exclude it to convert the rest."
                 ) from None
 
-    def refused(self, recipe: Recipe, catalog: Catalog) -> list[str]:
-        """The stored names of the integers that this recipe would pass off as weights."""
-        is_general = set(recipe.ancestors) <= {"raw", "weights"} and not recipe.knows_layers
-        # In a frozen graph, the scales are tensors too, and are written beside the integers.
-        if self._wanted or is_general or catalog.format == "graphdef":
-            return []
-        return [tensor.name for tensor in self._tensors if not tensor.dtype.is_float]
+    def scales(self, outputs: Sequence[Output]) -> list[Output]:
+        """The outputs that give their meaning to the integers among `outputs`."""
+        return [
+            scale
+            for output, tensor in self._integers(outputs)
+            if not _why_bare(output, tensor)
+            for scale in _scales(output.name, tensor)
+        ]
+
+    def bare(self, outputs: Sequence[Output]) -> dict[str, str]:
+        """By stored name, why no scales can be written beside some integers among `outputs`."""
+        reasons = {t.name: _why_bare(output, t) for output, t in self._integers(outputs)}
+        return {name: reason for name, reason in reasons.items() if reason}
+
+    def _integers(self, outputs: Sequence[Output]) -> Iterator[tuple[Output, Tensor]]:
+        """Each output that reads quantized integers whose scales are no tensors of the source."""
+        if self._wanted or not self._tensors:
+            return
+        for output in outputs:
+            for tensor in sources(output.expression):
+                scheme = tensor.quantization
+                if scheme and not scheme.inputs and not tensor.dtype.is_float:
+                    yield output, tensor
 
     def notices(self, written: Collection[str]) -> Iterator[str]:
         """`written` holds stored names."""
-        names = [tensor.name for tensor in self._tensors if tensor.name in written]
-        if self._wanted and not self._tensors:
-            yield "No tensor is quantized, so --dequantize changes nothing."
-        elif names and not self._wanted:
+        names = [t.name for t in self._tensors if t.name in written and not t.dtype.is_float]
+        if names and not self._wanted:
             yield (
-                f"Wrote {count(len(names), 'quantized tensor')} as stored: {examples(names)}. "
-                "Pass --dequantize to get their values as float32."
+                f"Wrote {count(len(names), 'quantized tensor')} as stored, with their scales: "
+                f"{examples(names)}. Pass --dequantize to get their values as float32."
             )
+
+
+def _why_bare(output: Output, tensor: Tensor) -> str | None:
+    scheme = tensor.quantization
+    if not isinstance(scheme, ZeroPoint | ScaleAndMinimum):
+        return "its scales cannot be read"
+    if output.expression != stored(tensor):
+        return "a rule changes it, so its scales would no longer fit; pass --dequantize"
+    try:
+        dequantize(output.expression, scheme)
+    except Unfit as problem:
+        return str(problem)
+    return None
+
+
+def _scales(name: str, tensor: Tensor) -> Iterator[Output]:
+    """Each in the type that its format stores, and in a shape that broadcasts over the tensor."""
+    scheme = tensor.quantization
+    parts: list[tuple[str, str, Sequence[float]]] = []
+    match scheme:
+        case ZeroPoint(scales=scales, zero_points=zero_points):
+            parts = [("scale", "float32", scales), ("zero_point", "int64", zero_points)]
+        case ScaleAndMinimum(scale=scale, minimum=minimum):
+            parts = [("scale", "float64", [scale]), ("min", "float64", [minimum])]
+    for leaf, dtype, numbers in parts:
+        shape = []
+        if scheme and scheme.axis is not None and len(numbers) > 1:
+            shape = [1] * len(tensor.shape)
+            shape[scheme.axis] = len(numbers)
+        data = struct.pack(f"<{len(numbers)}{_STRUCT_CODES[dtype]}", *numbers)
+        yield Output(f"{name}.{leaf}", literal(data, BY_NAME[dtype], shape), SCALES)

@@ -55,7 +55,6 @@ def _differences(catalog: Catalog, recipe: Recipe, prefix: str) -> list[str]:
             tensors=Selection(catalog, recipe, Settings()).weights,
             options=options.resolve(recipe, {scope.KEY: prefix} if prefix else {}),
             scope=prefix,
-            has_torch_rules=recipe.has_torch_rules,
         )
         ledger = chain.run(recipe, weights, Filter())
     except LightconvError:

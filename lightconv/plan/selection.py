@@ -21,20 +21,20 @@ class Selection:
     def __init__(self, catalog: Catalog, recipe: Recipe, settings: Settings) -> None:
         self._drops_state = recipe.drops_training_state
         self.filter = Filter(settings.include, settings.exclude)
-        filters_need_names = settings.filters_see_layer_names and self.filter.needs_layer_names(
-            catalog.tensors
-        )
         if recipe.knows_layers or recipe.mapper:
             catalog.describe()
-        elif filters_need_names:
+        elif self.filter.needs_layer_names(catalog.tensors):
             with suppress(SourceError):  # The glob is then reported as matching nothing.
                 catalog.name_layers()
 
         self.shadows = Shadows(catalog.tensors, catalog.label, settings.ema, catalog.object_graph)
-        self.quantized = quantized.Quantized(self.shadows.tensors, wanted=settings.dequantize)
+        self.dequantizes = (
+            recipe.dequantizes if settings.dequantize is None else settings.dequantize
+        )
+        self.quantized = quantized.Quantized(self.shadows.tensors, wanted=self.dequantizes)
         self.tensors = self.quantized.tensors
         """By key, every tensor that filters see."""
-        if settings.filters_see_layer_names and self.filter.needs_layer_names(self.tensors):
+        if self.filter.needs_layer_names(self.tensors):
             self.filter.see_layer_names(self.tensors)
 
         self.state: dict[str, str] = {}

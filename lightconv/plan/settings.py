@@ -28,9 +28,9 @@ class Settings:
     exclude: Sequence[str] = ()
     unmatched: str = "error"
     dtype: str | None = None
-    dequantize: bool = False
-    filters_see_layer_names: bool = True
-    """No flag sets this. It is False for the outputs of a version whose filters saw only keys."""
+    dequantize: bool | None = None
+    """None leaves it to the recipe."""
+    allow_doubts: bool = False
 
     def __post_init__(self) -> None:
         _require_choice(self.unmatched, UNMATCHED, "--unmatched")
@@ -41,7 +41,8 @@ class Settings:
             "ema": bool(self.ema),
             "include": _globs(self.include),
             "exclude": _globs(self.exclude),
-            "dequantize": bool(self.dequantize),
+            "dequantize": None if self.dequantize is None else bool(self.dequantize),
+            "allow_doubts": bool(self.allow_doubts),
         }
         for name, value in respelt.items():
             object.__setattr__(self, name, value)
@@ -52,12 +53,7 @@ class Settings:
 
     def to_json(self) -> str:
         """The text for an output's metadata."""
-        stored = dict(vars(self))
-        del stored["filters_see_layer_names"]
-        if not self.dequantize:
-            # Earlier versions refuse a key that they do not know, and can verify all the rest.
-            del stored["dequantize"]
-        return json.dumps(stored, sort_keys=True)
+        return json.dumps(vars(self), sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Settings:

@@ -7,15 +7,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from lightconv.core.text import count, did_you_mean, examples, printable, quote
-from lightconv.recipes.mapper import Options
+from lightconv.core.text import count, did_you_mean, examples, quote
+from lightconv.recipes.mapper import Doubt, Options
 from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Recipe, Rule
 from lightconv.recipes.pattern import Pattern
 from lightconv.recipes.placeholders import Wildcard
 
 _MOST_HINTS = 20
-_MOST_PLACES = 5
 _POSITION = re.compile(r"(?:layer(?:_with_weights)?-)?\d+")
 
 
@@ -125,17 +124,7 @@ def position_notices(recipe: Recipe, layer_names: Mapping[Match, str]) -> Iterat
         )
 
 
-def doubt_notices(recipe: Recipe, used: Collection[Rule]) -> Iterator[str]:
-    """One notice for all the rules that took effect and are marked with `doubt`."""
+def doubts(recipe: Recipe, used: Collection[Rule]) -> list[Doubt]:
+    """Those of the rules that took effect."""
     rules = chain(recipe.rules, *recipe.layers.values())
-    doubted = [rule for rule in rules if rule.doubt and rule in used]
-    if not doubted:
-        return
-    file = printable(recipe.name)
-    places = [rule.where.removeprefix(f"{file}, ") for rule in doubted[:_MOST_PLACES]]
-    if len(doubted) > _MOST_PLACES:
-        places.append("...")
-    yield (
-        f"{count(len(doubted), 'rule')} of {file} {'is' if len(doubted) == 1 else 'are'} still "
-        f"marked `doubt` ({'; '.join(places)}). Check each, then delete the mark."
-    )
+    return [Doubt(rule.where, rule.doubt) for rule in rules if rule.doubt and rule in used]

@@ -37,10 +37,6 @@ class Weights:
     scope: str = ""
     """The start of the model's keys, by --option scope. Those outside it are never left."""
     dequantizes: bool = False
-    unmatched: str = "error"
-    """The value of --unmatched."""
-    has_torch_rules: bool = False
-    """Whether any rule of the recipe says `use = "torch"`."""
 
     def value(self, key: str) -> Expr:
         """The tensor as it enters the chain. Every output is built from these."""
@@ -122,6 +118,8 @@ class Unmatched:
     reason: str = ""
     suggestion: str = ""
     """A rule to start from, in TOML."""
+    remedy: str = ""
+    """Sentences on a flag that settles it, and perhaps other tensors with it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +148,16 @@ class Question:
     """The option that answers it."""
     text: str
     """Sentences that give each flag to paste, and say which is the usual one."""
+    keys: tuple[str, ...] = ()
+    """The tensors whose outputs depend on the answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """A rule that took effect and is still marked with `doubt`."""
+
+    where: str
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +167,18 @@ class Notice:
     text: str
 
 
-Decision = Output | Drop | Refuse | Misfit | Unmatched | Missing | LacksOperands | Question | Notice
+Decision = (
+    Output
+    | Drop
+    | Refuse
+    | Misfit
+    | Unmatched
+    | Missing
+    | LacksOperands
+    | Question
+    | Doubt
+    | Notice
+)
 
 
 class Mapper(Protocol):

@@ -58,7 +58,7 @@ class Rule:
     if_absent: Pattern | None
     if_option: Mapping[str, str]
     doubt: str | None
-    """Why the rule may be wrong. It changes no result."""
+    """Why the rule may be wrong. A recipe is refused while such a rule takes effect."""
 
     @cached_property
     def matches_start(self) -> bool:
@@ -116,6 +116,11 @@ class Recipe:
     def knows_layers(self) -> bool:
         """Whether `torch` has a part in it. Its rules then see layer names too."""
         return self.extends_torch or self.has_torch_rules
+
+    @property
+    def dequantizes(self) -> bool:
+        """Whether it is made for a PyTorch model, which takes floats: `torch` or a family."""
+        return self.knows_layers or not set(self.ancestors) <= {"raw", "weights"}
 
     def owns(self, rule: Rule) -> bool:
         """Whether the user wrote `rule`, and so can change it."""

@@ -20,6 +20,8 @@ from lightconv.recipes.template import Template
 _TARGET_KEYS = ("to", "permute", "ops")
 _ACTIONS = ("use", "targets", "drop", "refuse")
 _CONDITIONS = ("rank", "shape", "if_present", "if_absent", "if_option")
+_FORMER_OPTIONS = {"layers": Option(help="")}
+"""Stored recipes may ask for these. None can be given, so such a rule never applies."""
 
 
 class RuleParser:
@@ -74,9 +76,10 @@ class RuleParser:
         return fields.parsed(key, self._pattern) if key in fields else None
 
     def _option_values(self, fields: Fields) -> dict[str, str]:
-        values = {key: fields.need(key, str) for key in fields.allow(*self._options)}
+        options = {**_FORMER_OPTIONS, **self._options}
+        values = {key: fields.need(key, str) for key in fields.allow(*options)}
         for key, value in values.items():
-            if (choices := self._options[key].choices) and value not in choices:
+            if (choices := options[key].choices) and value not in choices:
                 raise fields.error(f"{quote(value)} is not a choice of {quote(key)}.", key)
         return values
 

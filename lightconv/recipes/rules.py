@@ -33,7 +33,7 @@ class Review:
     """What the rules have to say once the rest of the chain has decided."""
 
     decisions: Sequence[Decision] = ()
-    """Constants, missing tensors, misfits and notices."""
+    """Constants, missing tensors, misfits, doubts and notices."""
     waived: Sequence[str] = ()
     """Absent tensors that would be missing, or filled in, but for a filter."""
     idle_rules: Sequence[advice.IdleRule] = field(default_factory=list)
@@ -140,8 +140,8 @@ class Rules:
         notices = [
             *advice.position_notices(self._recipe, self._positional()),
             *self._scope_notices(used),
-            *advice.doubt_notices(self._recipe, rules | shortfall.filling_rules),
         ]
+        decisions += advice.doubts(self._recipe, rules | shortfall.filling_rules)
         idle_rules = advice.idle_rules(
             self._recipe, self._weights.options, self._matcher, rules, self._spelling.keys
         )

@@ -5,30 +5,29 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lightconv.core.names import without_suffix
-from lightconv.core.text import count, examples, quote
-from lightconv.errors import PlanError
+from lightconv.core.text import quote
 from lightconv.recipes.globs import Glob
 from lightconv.recipes.mapper import Decision, Notice, Output, Rename, Unmatched, Weights
-from lightconv.torch import layers, native, notices, options
+from lightconv.torch import advice, flatten, layers, native, options
 from lightconv.torch.model import Left, Outcome, Parameter, SourceLayer, Weight
 from lightconv.torch.names import Naming
-
-_AS_RELEASED = "left as version 0.1.0 left it; --option layers=all converts it"
 
 
 class TorchMapper:
     """Converts each layer whole, and writes the parameters whose weights no rule has taken."""
 
     def __init__(self, weights: Weights) -> None:
-        self._label = weights.catalog.label
-        self._naming = Naming(weights.tensors, weights.value)
-        self._prefix = options.single(weights, "strip_prefix").replace("/", ".").rstrip(".") + "."
-        self._leaves_new_layers = options.leaves_new_layers(weights)
-        globs = weights.options.get("depthwise", ())
-        self._depthwise = {text: self._keys_named(Glob(text)) for text in globs}
-        self._choices = options.choices(weights, set[str]().union(*self._depthwise.values()))
+        self._naming = Naming(weights)
+        prefix = options.single(weights.options, "strip_prefix")
+        self._prefix = prefix.replace("/", ".").rstrip(".") + "."
+        self._depthwise = {
+            text: self._keys_named(Glob(text))
+            for text in weights.options.get("depthwise", ())
+            if text != options.NO_DEPTHWISE
+        }
+        self._choices = options.choices(weights.options, self._depthwise)
         native_keys = native.native_keys(weights)
-        self.outcomes: dict[SourceLayer, Sequence[Outcome]] = {
+        self._outcomes: dict[SourceLayer, Sequence[Outcome]] = {
             layer: native.as_stored(layer, native_keys) or layers.convert(layer, self._choices)
             for layer in self._naming.layers
         }
@@ -40,34 +39,27 @@ class TorchMapper:
         return self._naming.names
 
     def map(self, left: Sequence[str], renames: Mapping[str, Rename]) -> Iterator[Decision]:
-        """Decide on the keys in `left`. Those in `renames` get another name for their layer.
-
-        Raises PlanError if a Flatten is to be reordered and the source cannot tell where one is.
-        """
+        """Decide on the keys in `left`. Those in `renames` get another name for their layer."""
         available = set(left)
+        model: list[tuple[SourceLayer, Parameter]] = []
         written: list[tuple[SourceLayer, Parameter]] = []
-        spared: dict[str, None] = {}
-        for layer, outcomes in self.outcomes.items():
+        unwritten: list[tuple[SourceLayer, Left]] = []
+        for layer, outcomes in self._outcomes.items():
             for outcome in outcomes:
                 if isinstance(outcome, Left):
-                    yield from self._unmatched(layer, [outcome], available)
-                elif reason := self._obstacle(outcome, available):
-                    blocked = [Left(weight=weight, reason=reason) for weight in outcome.weights]
-                    yield from self._unmatched(layer, blocked, available)
-                    if reason == _AS_RELEASED:
-                        spared.update(dict.fromkeys(weight.key for weight in outcome.weights))
+                    unwritten.append((layer, outcome))
+                    continue
+                model.append((layer, outcome))
+                if reason := _obstacle(outcome, available):
+                    unwritten += [(layer, Left(weight=w, reason=reason)) for w in outcome.weights]
                 else:
                     written.append((layer, outcome))
                     yield self._output(layer, outcome, renames.get(outcome.weights[0].key))
-        yield from map(Notice, self._notices(written, list(spared)))
 
-    def _obstacle(self, parameter: Parameter, available: Collection[str]) -> str | None:
-        """Why this parameter is not written, if it is not."""
-        for weight in parameter.weights:
-            if weight.key not in available:
-                return f"{parameter.leaf} also needs {weight.name}, which a rule or filter took"
-        is_new = parameter.is_new or parameter.weights[0].key in self._naming.set_apart
-        return _AS_RELEASED if is_new and self._leaves_new_layers else None
+        yield from self._unmatched([pair for pair in unwritten if pair[1].weight.key in available])
+        yield from flatten.questions(model, written, self._choices)
+        yield from advice.forget_bias_questions(written)
+        yield from map(Notice, self._notices(written))
 
     def _output(self, layer: SourceLayer, parameter: Parameter, rename: Rename | None) -> Output:
         origin = f"torch: {layer.kind or parameter.twin}"
@@ -86,17 +78,17 @@ class TorchMapper:
     def _target(self, layer: SourceLayer, leaf: str) -> str:
         return _joined(layer.name, leaf).replace("/", ".").removeprefix(self._prefix)
 
-    def _unmatched(
-        self, layer: SourceLayer, weights: Sequence[Left], available: Collection[str]
-    ) -> Iterator[Unmatched]:
-        for left in weights:
+    def _unmatched(self, unwritten: Sequence[tuple[SourceLayer, Left]]) -> Iterator[Unmatched]:
+        given = [text for text, keys in self._depthwise.items() if keys]
+        depthwise_remedy = advice.depthwise_remedy(unwritten, given)
+        for layer, left in unwritten:
             key = left.weight.key
-            if key in available:
-                target = self._target(layer, left.leaf or left.weight.part)
-                # Two variables of a TF2 checkpoint may share a layer name, but never a key.
-                match = without_suffix(key) if left.weight.role.variable else left.weight.name
-                rule = notices.suggested_rule(left, match, target)
-                yield Unmatched(key, left.reason, rule)
+            target = self._target(layer, left.leaf or left.weight.part)
+            # Two variables of a TF2 checkpoint may share a layer name, but never a key.
+            match = without_suffix(key) if left.weight.role.variable else left.weight.name
+            rule = advice.suggested_rule(left, match, target)
+            remedy = left.remedy if left.depthwise is None else depthwise_remedy
+            yield Unmatched(key, left.reason, rule, remedy)
 
     def _keys_named(self, glob: Glob) -> set[str]:
         """The tensors that a glob names, by any name of theirs or of their layer."""
@@ -111,29 +103,21 @@ class TorchMapper:
         of_layer = [layer.name, layer.name.rpartition("/")[2], self._target(layer, "").rstrip(".")]
         return [weight.key, without_suffix(weight.key), weight.name, *of_layer]
 
-    def _notices(self, written: notices.Written, spared: Sequence[str]) -> Iterator[str]:
-        is_reordered = self._choices.flattens_channels_first
-        is_unplaced = is_reordered and not notices.after_flatten(written)
-        if is_unplaced and notices.may_hide_a_flatten(written):
-            raise PlanError(
-                f"{self._label} does not tell which feature map a Flatten feeds to which dense "
-                "layer. Leave out --option flatten=channels_first and call x.movedim(1, -1) "
-                "before flattening, or convert a file that holds the model's config."
-            )
+    def _notices(self, written: flatten.Converted) -> Iterator[str]:
         if self._naming.has_collisions:
             yield "The layers' own names collide, so tensors are named by their paths instead."
-        yield from notices.stranded_variables(self._naming.layers)
         for text, keys in self._depthwise.items():
             if not keys:
                 yield f"The option depthwise={quote(text)} names no layer."
-        if spared:
-            names = examples([self.names[key] for key in spared])
-            yield (
-                f"Left {count(len(spared), 'tensor')} unmatched, as version 0.1.0 did: {names}. "
-                "--option layers=all converts them too."
-            )
-        yield from notices.remarks(written)
-        yield from notices.flatten_order(written, is_reordered=is_reordered)
+        yield from advice.remarks(written)
+
+
+def _obstacle(parameter: Parameter, available: Collection[str]) -> str | None:
+    """Why this parameter is not written, if it is not."""
+    for weight in parameter.weights:
+        if weight.key not in available:
+            return f"{parameter.leaf} also needs {weight.name}, which a rule or filter took"
+    return None
 
 
 def _joined(scope: str, leaf: str) -> str:

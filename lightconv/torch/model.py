@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lightconv.core.expression import Expr
@@ -12,6 +12,11 @@ from lightconv.core.role import Origin, Role, Use
 
 KERNELS = ("kernel", "weights")
 BIASES = ("bias", "biases")
+DENSE, CONVOLUTION = "Linear", "convolution"
+CUSTOM_TWIN = (
+    "The usual remedy for a layer that torch.nn cannot compute is a module of your own. Pass "
+    "--option twin=custom to write its weights."
+)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -51,8 +56,10 @@ class SourceLayer:
     """The Keras class, or empty if the source does not tell."""
     settings: Mapping[str, object]
     flattened: Shape | None
-    """The feature map, channels last, that a Flatten feeds it."""
+    """As `Layer.flattened`."""
     origin: Origin
+    may_be_flax: bool
+    """Whether it is from a file of plain arrays, which any framework could have written."""
     spellings: tuple[str, ...]
     """Its scope by attribute names and by layer names, as far as the source has them."""
     all_parts: Mapping[str, Collection[str]]
@@ -98,8 +105,12 @@ class Parameter:
     twin: str
     """What the layer was taken for, such as `LSTM`."""
     is_constant: bool = False
-    is_new: bool = False
-    """Version 0.1.0 left these weights unmatched."""
+    features: tuple[int, int] | None = None
+    """On the weight that takes a layer's inputs, how many features or channels go in and out."""
+    spans_inputs: bool = False
+    """Whether its last axis runs over the layer's inputs, and so follows a Flatten's order."""
+    needs_forget_bias: bool = False
+    """Its value lacks what the cell adds to its forget gate, which the source does not tell."""
     remarks: tuple[str, ...] = ()
     """Notices in which `{layers}` stands for all the layers that have the same one."""
 
@@ -114,6 +125,9 @@ class Left:
     """Whether the rule that is suggested for it permutes it as a kernel."""
     leaf: str | None = None
     """What that rule calls it, if not by its part."""
+    remedy: str = ""
+    depthwise: bool | None = None
+    """If the option of that name would settle it, whether it looks like a depthwise kernel."""
 
 
 Outcome = Parameter | Left
@@ -124,12 +138,18 @@ class Choices:
     """The options of the recipe that affect a layer's tensors."""
 
     splits_attention: bool = False
-    flattens_channels_first: bool = False
+    has_custom_twin: bool = False
+    flatten: str = ""
     forget_bias: float | None = None
+    """For every TF1 LSTM cell, whatever its graph says."""
+    assumes_forget_bias: bool = False
+    """Whether a cell that no graph describes has TF1's default."""
     reset_after: bool | None = None
-    keeps_released_names: bool = False
-    """Vectors that version 0.1.0 wrote under their own names, such as `alpha`, keep them."""
     depthwise_keys: Collection[str] = field(default_factory=frozenset)
+    lists_depthwise: bool = False
+    """The user has named depthwise layers, so a kernel that does not look like one is none."""
+    rest_is_plain: bool = False
+    """The user has said that no other kernel is depthwise, whatever it looks like."""
 
 
 class NoTwin(Exception):
@@ -137,3 +157,22 @@ class NoTwin(Exception):
 
     The text is the reason, as a clause about any one of the layer's tensors.
     """
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+def require_module(twin: str, differences: Sequence[str], choices: Choices) -> tuple[str, ...]:
+    """Raise NoTwin if a layer has settings that `torch.nn`'s module lacks, such as `cell_clip=3`.
+
+    If the user has a module of their own, return a remark on what it must do.
+    """
+    if not differences:
+        return ()
+    settings = " and ".join(dict.fromkeys(differences))
+    if not choices.has_custom_twin:
+        raise NoTwin(
+            f"part of a layer with {settings}, which nn.{twin} cannot compute", CUSTOM_TWIN
+        )
+    return (f"The twin of {{layers}} needs {settings}, which nn.{twin} does not have.",)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
-from lightconv.core.expression import Expr
 from lightconv.core.role import Layer, Origin, Role, Use
 from lightconv.core.tensor import Tensor
+from lightconv.recipes.mapper import Weights
 from lightconv.torch.model import BIASES, KERNELS, SourceLayer, Weight
 
 Place = tuple[str, str]
 """A layer's name, and a part of that layer."""
 
 _NO_ROLE = Role()
+_ARRAY_FORMATS = ("npz", "pickle", "safetensors", "hdf5")
 _CELL = re.compile(r"(?:\w*_)?cell(?:_\d+)*")
 _DIRECTION = re.compile(r"(forward|backward)(?:_.+)?")
 _PROJECTION = re.compile(r"_?(?:attention_)?(query|key|value|output|out)(?:_dense)?")
@@ -30,16 +31,14 @@ class Naming:
     Names are chosen among all the weights, so no filter or rule changes another's name.
     """
 
-    def __init__(self, tensors: Mapping[str, Tensor], value: Callable[[str], Expr]) -> None:
-        self._tensors = tensors
+    def __init__(self, weights: Weights) -> None:
+        self._tensors = tensors = weights.tensors
         self._roles = {key: tensor.role or _NO_ROLE for key, tensor in tensors.items()}
         self.names = {key: _own_name(key, role) for key, role in self._roles.items()}
-        self.set_apart: Collection[str] = ()
-        """The tensors that are named by their paths though ordinary layers are not."""
         by_path = self._paths_for_collisions()
         self.names.update(by_path)
         self.has_collisions = bool(by_path)
-        self.layers = self._layers(value)
+        self.layers = self._layers(weights)
 
     def _paths_for_collisions(self) -> dict[str, str]:
         """Other names for the variables of a TF2 checkpoint in which two would get one name.
@@ -55,8 +54,7 @@ class Naming:
         if len(set(map(_claim, ordinary))) < len(ordinary):
             return paths
         times = Counter(self.names.values())
-        self.set_apart = {key for key in paths if times[self.names[key]] > 1}
-        return {key: paths[key] for key in self.set_apart}
+        return {key: path for key, path in paths.items() if times[self.names[key]] > 1}
 
     def _ordinary_names(self) -> list[str]:
         """Those of vectors and of conventional leaves, outside any cell or attention layer."""
@@ -70,7 +68,7 @@ class Naming:
                 ordinary.append(name)
         return ordinary
 
-    def _layers(self, value: Callable[[str], Expr]) -> list[SourceLayer]:
+    def _layers(self, source: Weights) -> list[SourceLayer]:
         stated = {key: role for key, role in self._roles.items() if _states_its_place(role)}
         unplaced = {key: name for key, name in self.names.items() if key not in stated}
         places = _places(unplaced, self._tensors)
@@ -81,11 +79,16 @@ class Naming:
             layer = role.layer if key in stated else None
             layer_name, part = (layer.name, role.part) if layer else places[key]
             weights = groups[layer_name, layer]
-            weight = Weight(key=key, name=self.names[key], part=part, value=value(key), role=role)
+            value = source.value(key)
+            weight = Weight(key=key, name=self.names[key], part=part, value=value, role=role)
             # Two tensors in one place both get an output, and the plan reports the collision.
             weights[key if part in weights else part] = weight
             all_parts[layer_name] = weights
-        return [_layer(name, weights, all_parts) for (name, _), weights in groups.items()]
+        has_arrays = source.catalog.format in _ARRAY_FORMATS
+        return [
+            _layer(name, weights, all_parts, has_arrays=has_arrays)
+            for (name, _), weights in groups.items()
+        ]
 
 
 def _claim(name: str) -> Place:
@@ -108,12 +111,16 @@ def _own_name(key: str, role: Role) -> str:
 
 
 def _layer(
-    name: str, weights: Mapping[str, Weight], all_parts: Mapping[str, Collection[str]]
+    name: str,
+    weights: Mapping[str, Weight],
+    all_parts: Mapping[str, Collection[str]],
+    *,
+    has_arrays: bool,
 ) -> SourceLayer:
     # A kernel is the weight of which the source knows most.
     main = max(weights.values(), key=lambda weight: weight.rank)
     role = main.role
-    origin = Origin.KERAS if role.layer else Origin.TF1
+    origin = role.layer.origin if role.layer else Origin.TF1
     spellings = [main.name]
     if role.variable:
         origin = role.variable.origin
@@ -128,6 +135,7 @@ def _layer(
         settings={**of_operation, **layer.settings} if of_operation else layer.settings,
         flattened=layer.flattened,
         origin=origin,
+        may_be_flax=has_arrays and role.layer is None,
         spellings=tuple(spelling.rpartition("/")[0] for spelling in spellings),
         all_parts=all_parts,
     )

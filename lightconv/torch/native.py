@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection
 
 from lightconv.recipes.mapper import Weights
 from lightconv.torch.model import Parameter, SourceLayer
@@ -14,21 +14,21 @@ _PYTORCH_NAME = re.compile(
 _REMARK = "The source already has PyTorch's names and layouts, so its tensors are left as stored."
 
 
-def native_keys(weights: Weights) -> Mapping[str, bool]:
-    """The tensors that PyTorch wrote, each with whether version 0.1.0 left it unmatched.
+def native_keys(weights: Weights) -> Collection[str]:
+    """The tensors that PyTorch wrote.
 
     Safetensors files come from any framework. In one that has PyTorch's names, only a name with
     a slash can be TensorFlow's.
     """
     tensors = weights.tensors
     if weights.catalog.format == "pytorch":
-        return dict.fromkeys(tensors, False)
+        return tensors
     if weights.catalog.format == "safetensors" and any(map(_PYTORCH_NAME.fullmatch, tensors)):
-        return {key: len(tensor.shape) > 1 for key, tensor in tensors.items() if "/" not in key}
-    return {}
+        return {key for key in tensors if "/" not in key}
+    return ()
 
 
-def as_stored(layer: SourceLayer, native: Mapping[str, bool]) -> list[Parameter]:
+def as_stored(layer: SourceLayer, native: Collection[str]) -> list[Parameter]:
     """The layer's weights under their own names, if PyTorch wrote them, or else an empty list."""
     if not all(weight.key in native for weight in layer.weights.values()):
         return []
@@ -38,7 +38,6 @@ def as_stored(layer: SourceLayer, native: Mapping[str, bool]) -> list[Parameter]
             value=weight.value,
             weights=(weight,),
             twin="already PyTorch's",
-            is_new=native[weight.key],
             remarks=(_REMARK,),
         )
         for weight in layer.weights.values()

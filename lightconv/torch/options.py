@@ -1,56 +1,49 @@
-"""The options of the `torch` recipe, and what stays as version 0.1.0 had it."""
+"""The options of the `torch` recipe."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from lightconv.core.text import quote
 from lightconv.errors import RecipeError
-from lightconv.recipes.mapper import Weights
+from lightconv.recipes.mapper import Options
 from lightconv.torch.model import Choices
 
-_RELEASED_FORMATS = ("bundle", "v1", "graphdef", "pickle", "safetensors")
+NO_DEPTHWISE = "none"
+_DEFAULT = "default"
 
 
-def choices(weights: Weights, depthwise_keys: Collection[str]) -> Choices:
-    """What the user chose. Raises RecipeError if `forget_bias` is no number."""
-    reset_after = single(weights, "reset_after")
+def choices(options: Options, depthwise: Mapping[str, Collection[str]]) -> Choices:
+    """What the user chose. Raises RecipeError if `forget_bias` is no number.
+
+    `depthwise` has the keys that each glob of that option names.
+    """
+    reset_after = single(options, "reset_after")
+    assumes_forget_bias = single(options, "forget_bias") == _DEFAULT
     return Choices(
-        splits_attention=single(weights, "attention") == "linear",
-        flattens_channels_first=single(weights, "flatten") == "channels_first",
-        forget_bias=_number(weights, "forget_bias"),
+        splits_attention=single(options, "attention") == "linear",
+        has_custom_twin=single(options, "twin") == "custom",
+        flatten=single(options, "flatten"),
+        forget_bias=None if assumes_forget_bias else _number(options, "forget_bias"),
+        assumes_forget_bias=assumes_forget_bias,
         reset_after=reset_after == "true" if reset_after else None,
-        keeps_released_names=_keeps_released_names(weights),
-        depthwise_keys=depthwise_keys,
+        depthwise_keys=set[str]().union(*depthwise.values()),
+        # A mistyped glob must not make the layer that it was meant for a plain one.
+        lists_depthwise=bool(depthwise) and all(depthwise.values()),
+        rest_is_plain=NO_DEPTHWISE in options.get("depthwise", ()),
     )
 
 
-def leaves_new_layers(weights: Weights) -> bool:
-    """Whether to leave unmatched what version 0.1.0 left.
-
-    A program that passed `--unmatched keep` or `drop` to that version converts such tensors
-    itself, and must go on finding them as they were.
-    """
-    is_asked_for = single(weights, "layers") == "released"
-    return is_asked_for or (_keeps_released_names(weights) and weights.unmatched != "error")
-
-
-def single(weights: Weights, option: str) -> str:
+def single(options: Options, option: str) -> str:
     """The value of an option that takes one, or an empty string."""
-    return "".join(weights.options.get(option, ()))
+    return "".join(options.get(option, ()))
 
 
-def _keeps_released_names(weights: Weights) -> bool:
-    if layers := single(weights, "layers"):
-        return layers == "released"
-    return weights.catalog.format in _RELEASED_FORMATS and not weights.has_torch_rules
-
-
-def _number(weights: Weights, option: str) -> float | None:
-    if option not in weights.options:
+def _number(options: Options, option: str) -> float | None:
+    if option not in options:
         return None
-    text = single(weights, option)
+    text = single(options, option)
     try:
         if math.isfinite(number := float(text)):
             return number

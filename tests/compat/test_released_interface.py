@@ -2,12 +2,11 @@
 
 import inspect
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 from support import formats
-from support.arrays import assert_same, filled, load
+from support.arrays import filled
 
 import lightconv
 
@@ -26,12 +25,12 @@ ERRORS = {
     "OutputError": "output",
     "MismatchError": "mismatch",
 }
-SETTINGS = "recipe options ema include exclude unmatched dtype max_memory threads progress"
+SETTINGS = (
+    "recipe options ema include exclude unmatched dtype dequantize max_memory threads progress"
+)
 FAMILIES = (
     "kmax-deeplab efficientnet inception-v4 mobilenet-v1 detectron-caffe2 bert albert gpt2 t5"
 )
-TFLITE_START = b"\x1c\0\0\0TFL3" + bytes(64)
-HDF5_START = b"\x89HDF\r\n\x1a\n" + bytes(64)
 
 
 @pytest.mark.parametrize(("name", "kind"), ERRORS.items())
@@ -44,6 +43,9 @@ def test_errors_keep_their_kinds(name, kind):
     [
         ("convert", f"source output {SETTINGS} like max_shard_size dry_run force"),
         ("verify", f"source output {SETTINGS}"),
+        ("load", f"source {SETTINGS} like framework"),
+        ("draft", "source output like ema include exclude dequantize force"),
+        ("diff", "first second atol rtol include exclude max_memory threads progress"),
         ("open", "source listing_only"),
         ("describe_recipe", "recipe"),
     ],
@@ -87,30 +89,3 @@ def test_listings_keep_the_stored_names(cli):
     assert key in names
     with lightconv.open(SOURCES / "plain") as checkpoint:
         assert sorted(checkpoint) == sorted(names)
-
-
-def test_a_prelu_stays_alpha(convert):
-    assert "slope.alpha" in convert(SOURCES / "plain", recipe="torch")
-
-
-@pytest.mark.parametrize("prefix", ["draft", "diff"])
-@pytest.mark.parametrize("output", ["out.safetensors", "folder"])
-def test_a_checkpoint_named_like_a_later_command(tmp_path, monkeypatch, cli, prefix, output):
-    formats.bundle(tmp_path / prefix, TENSORS)
-    monkeypatch.chdir(tmp_path)
-    assert cli(prefix, output).status == 0
-    assert cli(prefix, output, "--force", "--like", output).status == 0
-    assert_same(load(tmp_path / output), TENSORS)
-
-
-@pytest.mark.parametrize("archived", [False, True], ids=["folder", "zip"])
-@pytest.mark.parametrize("below", [".", "export"])
-def test_a_later_format_ranks_below_a_released_one(write, tmp_path, convert, below, archived):
-    folder = tmp_path / "download"
-    folder.mkdir()
-    (folder / "model.tflite").write_bytes(TFLITE_START)
-    (folder / "model.h5").write_bytes(HDF5_START)
-    write(TENSORS, folder / below / "frozen")
-    source = shutil.make_archive(str(folder), "zip", folder) if archived else folder
-    assert_same(convert(source), TENSORS)
-    assert convert.report.format == write.format

@@ -40,13 +40,13 @@ def models(tmp_path):
 
 @pytest.fixture
 def drafted(models, tmp_path, out):
-    """Draft, convert with no further flag, and require the draft's account to be true."""
+    """Draft, convert despite any doubts, and require the draft's account to be true."""
 
     def run(source, target, **settings):
         values, checkpoint, like = models(source, target or {})
         recipe = tmp_path / "draft.toml"
         draft = lightconv.draft(checkpoint, recipe, like=like if target else None, **settings)
-        report = lightconv.convert(checkpoint, out, recipe=recipe, **settings)
+        report = lightconv.convert(checkpoint, out, recipe=recipe, allow_doubts=True, **settings)
         written = {tensor.target: set(tensor.sources) for tensor in report.tensors}
         assert written == {pair.target: set(pair.sources) for pair in draft.pairs}
         if target:

@@ -55,12 +55,11 @@ def test_odd_names_are_taken_literally(drafted, odd):
     assert "\x1b" not in result.draft.recipe
 
 
-def test_a_doubt_names_the_alternatives_and_gives_a_notice(drafted):
+def test_a_doubt_names_the_alternatives(drafted):
     source = join(dense("red", 4, 6), dense("blue", 4, 6))
     result = drafted(source, join(torch_linear("left", 4, 6), torch_linear("right", 4, 6)))
     assert "# left could also come from 'red'." in result.draft.recipe
     assert result.draft.doubtful_rules == 2
-    assert any("doubt" in notice for notice in result.report.notices)
 
 
 def test_a_sure_draft_gives_no_notice(drafted):

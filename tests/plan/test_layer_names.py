@@ -6,7 +6,6 @@ from support.arrays import filled
 from support.formats import SUFFIX
 
 import lightconv
-from lightconv.version import VERSION
 
 NAMES = {"layer_with_weights-0/bias": "stem-1/bias", "layer_with_weights-1/bias": "top/bias"}
 FIRST, SECOND = NAMES
@@ -34,13 +33,6 @@ def test_filters_take_layer_names(source, convert, out, filters, expected):
 
 def test_a_glob_that_matches_a_key_selects_by_keys_alone(source, convert):
     assert list(convert(source, recipe="weights", exclude="*-1/*")) == [FIRST]
-
-
-def test_an_output_of_the_release_is_verified_by_keys_alone(source, convert, out):
-    convert(source, recipe="weights", exclude="none/*")
-    released = out.read_bytes().replace(b"none/*", b"stem-*").replace(VERSION.encode(), b"0.1.0")
-    out.write_bytes(released)
-    assert lightconv.verify(source, out).compared == 2
 
 
 def test_errors_give_the_layer_name(source, recipe, refused):

@@ -1,11 +1,14 @@
 """Planning for quantized tensors, with --dequantize and without it."""
 
 import pytest
+from support.arrays import assert_same, values
+from support.tflite_files import Model, quantization
 
+import lightconv
 from lightconv import PlanError
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import BY_NAME
-from lightconv.core.quantization import HalfPrecision, Mode, Range, ZeroPoint
+from lightconv.core.quantization import HalfPrecision, Mode, Range, Unknown, ZeroPoint
 from lightconv.core.tensor import Tensor
 from lightconv.families import library
 from lightconv.plan.build import build
@@ -26,7 +29,12 @@ GRAPH = [
 def plan(tensors, recipe, format="tflite", **settings):
     catalog = Catalog(format, "model")
     catalog.tensors = {tensor.name: tensor for tensor in tensors}
-    return build(catalog, library.builtin(recipe), Settings(**settings))
+    chosen = library.builtin(recipe) if isinstance(recipe, str) else recipe
+    return build(catalog, chosen, Settings(**settings))
+
+
+def own(rules):
+    return library.from_text(f'format = 1\nextends = "weights"\n{rules}', "my.toml")
 
 
 def dtypes(plan):
@@ -34,24 +42,56 @@ def dtypes(plan):
 
 
 @pytest.mark.parametrize("recipe", ["raw", "weights"])
-def test_stored_values_are_written_with_a_notice(recipe):
-    planned = plan([KERNEL, HALF], recipe)
-    assert dtypes(planned) == {"fc/kernel": "int8", "fc/bias": "float16"}
-    assert "Pass --dequantize" in planned.notices[0]
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_scales_stand_beside_the_integers(tmp_path, convert, out, recipe, axis):
+    stored, scales, zero_points = values((3, 3), "i1"), [0.1, 1e-9, 7], [1, -2, 3]
+    graph = Model().subgraph()
+    scheme = quantization(scales, zero_points, axis)
+    graph.apply("FULLY_CONNECTED", graph.value(), graph.constant("w", stored, quantization=scheme))
+    source = graph.model.write(tmp_path / "model.tflite")
+
+    found = convert(source, recipe=recipe, dtype="float16")
+    assert sorted(found) == ["w", "w.scale", "w.zero_point"]
+    assert lightconv.verify(source, out).compared == 3
+    real = (found["w"] - found["w.zero_point"]).astype("f4") * found["w.scale"]
+    assert_same({"w": real}, convert(source, recipe=recipe, dequantize=True))
 
 
-def test_torch_refuses_integers_and_not_halves():
-    with pytest.raises(PlanError, match="Pass --dequantize") as error:
-        plan([KERNEL, HALF], "torch")
+def test_what_is_filtered_out_gets_no_scales():
+    assert dtypes(plan([KERNEL, HALF], "raw", exclude="*/kernel")) == {"fc/bias": "float16"}
+
+
+def test_scales_never_take_the_place_of_a_tensor():
+    with pytest.raises(PlanError, match="collides"):
+        plan([KERNEL, Tensor("fc/kernel.scale", BY_NAME["float32"], ())], "raw")
+
+
+def test_scales_follow_a_new_name():
+    renaming = own('[[rule]]\nmatch = "fc/kernel"\nto = "w"')
+    assert list(dtypes(plan([KERNEL], renaming))) == ["w", "w.scale", "w.zero_point"]
+
+
+def test_a_rule_cannot_rearrange_integers_away_from_their_scales():
+    transposing = own('[[rule]]\nmatch = "fc/kernel"\nto = "w"\npermute = [1, 0]')
+    with pytest.raises(PlanError, match="pass --dequantize") as error:
+        plan([KERNEL], transposing)
     assert error.value.problems == {"quantized": ["fc/kernel"]}
 
 
-def test_integers_that_are_filtered_out_are_not_refused():
-    assert dtypes(plan([KERNEL, HALF], "torch", exclude="*/kernel")) == {"fc.bias": "float16"}
+@pytest.mark.parametrize("recipe", ["raw", "torch"])
+def test_integers_of_an_unknown_scheme_are_never_written_bare(recipe):
+    with pytest.raises(PlanError, match="--exclude"):
+        plan([KERNEL._replace(quantization=Unknown(scheme="custom"))], recipe)
 
 
-def test_a_frozen_graph_is_not_refused():
-    assert dtypes(plan(GRAPH, "torch", "graphdef"))["w_quantized"] == "uint8"
+def test_torch_dequantizes_unasked():
+    assert dtypes(plan([KERNEL, HALF], "torch")) == {"fc.weight": "float32", "fc.bias": "float32"}
+    assert dtypes(plan(GRAPH, "torch", "graphdef")) == {"w": "float32"}
+
+
+def test_a_family_dequantizes_unasked():
+    table = KERNEL._replace(name="model/wte")
+    assert list(dtypes(plan([table], "gpt2", include=table.name)).values()) == ["float32"]
 
 
 def test_a_tensor_is_dequantized_before_its_layout_and_cast_last():

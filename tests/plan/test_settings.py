@@ -1,7 +1,5 @@
 """The settings check themselves, and survive an output's metadata."""
 
-import json
-
 import pytest
 
 from lightconv import UsageError
@@ -21,11 +19,6 @@ def test_they_come_back_from_json():
 
 def test_what_is_lacking_has_its_default():
     assert Settings.from_json('{"ema": true}') == Settings(ema=True)
-
-
-def test_without_dequantize_the_keys_are_the_released_ones():
-    keys = ["dtype", "ema", "exclude", "include", "options", "unmatched"]
-    assert list(json.loads(Settings().to_json())) == keys
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"other": 1}', '{"dtype": "int8"}', '{"include": 1}'])

@@ -3,6 +3,8 @@ import pytest
 from support.arrays import assert_same, filled, values
 from support.formats import SUFFIX
 
+import lightconv
+
 BLOCKS = """
 [[rule]]
 match = "net/aux/**"
@@ -159,13 +161,20 @@ def test_unmatched_can_be_kept_or_dropped(checkpoint, recipe, convert):
     assert list(convert(source, recipe=rules, unmatched="drop")) == ["blocks.0.weight"]
 
 
-def test_rules_in_doubt_get_one_notice_and_change_nothing(checkpoint, recipe, convert):
+def test_rules_in_doubt_are_followed_only_if_allowed(checkpoint, recipe, convert, refused, out):
     rules = "".join(f'[[rule]]\nmatch = "{x}"\nto = "new.{x}"\ndoubt = "a guess"\n' for x in "abc")
     tensors = filled({"a": 1, "b": 2})
-    found = convert(checkpoint(tensors), recipe=recipe(rules))
+    source, doubted = checkpoint(tensors), recipe(rules)
+    message = refused(source, "--recipe", doubted, "--unmatched", "drop")
+    assert message.count("a guess") == 2  # The third rule takes nothing, so it cannot be wrong.
+    assert "--allow-doubts" in message
+    with pytest.raises(lightconv.PlanError, match="allow_doubts=True") as raised:
+        lightconv.load(source, recipe=doubted)
+    assert len(raised.value.problems["doubts"]) == 2
+
+    found = convert(source, recipe=doubted, allow_doubts=True)
     assert_same(found, {"new.a": tensors["a"], "new.b": tensors["b"]})
-    assert "2 rules of" in convert.notices
-    assert convert.notices.count("marked `doubt`") == 1
+    assert lightconv.verify(source, out).compared == 2
 
 
 def test_a_missing_slash_is_named_first_and_alone(checkpoint, recipe, refused):

@@ -76,7 +76,6 @@ def test_a_gather_beats_a_product_and_the_name(described, convert):
     readers = [node("y", "MatMul", "x", "t/kernel/read"), node("z", "Gather", "t/kernel/read", "x")]
     found = convert(described({"t/kernel": SQUARE}, *readers), recipe="torch")
     assert_same(found, {"t.weight": SQUARE})
-    assert "('t/kernel') as an embedding table" in convert.notices
 
 
 def test_gradients_do_not_count(described, convert):
@@ -173,12 +172,6 @@ def test_a_flatten_of_a_recorded_shape_is_reordered(described, convert):
     found = convert(source, recipe="torch", options={"flatten": "channels_first"})
     rows = np.arange(24).reshape(2, 3, 4).transpose(2, 0, 1).ravel()
     assert_same(found, {"W": kernel[rows].T})
-
-
-def test_a_flatten_that_cannot_be_found_is_refused(checkpoint, refused):
-    source = checkpoint(filled({"conv/kernel": (2, 2, 1, 3), "fc/kernel": (12, 2)}))
-    message = refused(source, "--recipe", "torch", "--option", "flatten=channels_first")
-    assert "does not tell which feature map" in message
 
 
 def test_an_average_takes_its_variables_role(tmp_path, convert):

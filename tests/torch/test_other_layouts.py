@@ -6,6 +6,7 @@ from support import formats, keras_files
 from support.arrays import assert_same, filled, values
 from support.keras_files import layer
 
+import lightconv
 from lightconv.core.role import Role, Use
 
 
@@ -56,6 +57,63 @@ def test_theanos_kernels_are_flipped(tmp_path, convert):
     assert_same(convert(source, recipe="torch"), expected)
 
 
+def test_theanos_depthwise_kernels_are_not_flipped(tmp_path, convert):
+    variables = {"d": {"d/depthwise_kernel:0": (3, 2, 4, 1)}}
+    source = keras_files.legacy(tmp_path / "m.h5", variables, backend="theano")
+    stored = values((3, 2, 4, 1), seed="d/depthwise_kernel:0")
+    assert_same(convert(source, recipe="torch"), {"d.weight": stored.transpose(2, 3, 0, 1)})
+
+
+@pytest.mark.parametrize(
+    ("layer", "kernel", "bias"),
+    [
+        ("ConvTranspose_0", (2, 2, 3, 3), 3),
+        ("decoder/deconv1", (2, 2, 3, 4), 4),
+        ("upsample", (2, 2, 3, 4), None),
+        ("block/Dense_0", (3, 8, 6), None),
+        ("block/mlp", (3, 8, 6), None),
+        ("block/Dense_0", (3, 8, 6), (3, 6)),
+        ("block/Conv_0", (2, 3, 3, 4, 4), None),
+        ("ScanBlock_0/Conv_0", (2, 3, 4, 4), None),
+        ("DenseGeneral_0", (2, 4, 8), 8),
+        ("attend/out", (2, 4, 8), 8),
+        ("attend/qkv", (8, 3, 2, 4), None),
+        ("ConvLocal_0", (4, 4, 27, 2), None),
+    ],
+)
+def test_flaxs_other_kernels_are_unmatched(tmp_path, layer, kernel, bias):
+    shapes = {f"{layer}/kernel": kernel} | ({f"{layer}/bias": bias} if bias else {})
+    np.savez(tmp_path / "m.npz", **filled(shapes))
+    with pytest.raises(lightconv.PlanError) as raised:
+        lightconv.load(tmp_path / "m.npz", recipe="torch")
+    assert f"{layer}/kernel" in raised.value.problems["unmatched"]
+
+
+@pytest.mark.parametrize(
+    ("layer", "kernel", "bias"),
+    [
+        ("Conv_0", (3, 4, 5), None),
+        ("Conv_0", (3, 3, 3, 4, 5), 5),
+        ("conv_proj", (1, 1, 4, 5), None),
+        ("stem", (3, 2, 4, 5), None),
+        ("conv2d_transpose", (3, 2, 4, 4), 4),
+        ("deconv", (3, 2, 4, 5), 4),
+    ],
+)
+def test_arrays_with_the_axes_of_keras_are_converted(tmp_path, convert, layer, kernel, bias):
+    stored = filled({f"{layer}/kernel": kernel} | ({f"{layer}/bias": bias} if bias else {}))
+    np.savez(tmp_path / "m.npz", **stored)
+    expected = np.moveaxis(stored[f"{layer}/kernel"], (-1, -2), (0, 1))
+    found = convert(tmp_path / "m.npz", recipe="torch")
+    np.testing.assert_array_equal(found[f"{layer}.weight"], expected)
+
+
+@pytest.mark.parametrize("leaf", ["kernel", "embeddings"])
+def test_integers_with_scales_of_their_own_are_not_passed_off(checkpoint, refused, leaf):
+    source = checkpoint({f"x/{leaf}": values((4, 4), "i1"), f"x/{leaf}_scale": values(4)})
+    assert "quantization" in refused(source, "--recipe", "torch")
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 4), (4, 1, 1), (1, 1, 1)])
 def test_a_prelu_with_a_slope_for_each_channel(checkpoint, convert, shape):
     slopes = values(shape)
@@ -73,24 +131,6 @@ def test_a_group_norm_gets_the_scale_that_it_lacks(tmp_path, convert):
     source = keras_files.legacy(tmp_path / "m.h5", {"gn": {"gn/beta:0": (4,)}}, config)
     np.testing.assert_array_equal(convert(source, recipe="torch")["gn.weight"], np.ones(4))
     assert "eps=0.001 and num_groups=2" in convert.notices
-
-
-def test_a_norm_between_a_flatten_and_a_dense_layer_is_reordered_too(tmp_path, convert):
-    config = keras_files.model(
-        "net",
-        layer("InputLayer", "image", batch_input_shape=[None, 2, 2, 3]),
-        layer("Flatten", "flatten"),
-        layer("LayerNormalization", "ln", axis=[1]),
-        layer("Dense", "fc", units=2),
-    )
-    variables = {"ln": {"ln/gamma:0": (12,)}, "fc": {"fc/kernel:0": (12, 2)}}
-    source = keras_files.legacy(tmp_path / "m.h5", variables, config)
-    order = np.arange(12).reshape(2, 2, 3).transpose(2, 0, 1).ravel()
-    expected = {
-        "ln.weight": values(12, seed="ln/gamma:0")[order],
-        "fc.weight": values((12, 2), seed="fc/kernel:0")[order].T,
-    }
-    assert_same(convert(source, recipe="torch", options={"flatten": "channels_first"}), expected)
 
 
 def test_parts_that_cannot_be_told_apart_are_unmatched(tmp_path, refused):

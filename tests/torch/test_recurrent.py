@@ -88,7 +88,8 @@ def test_a_gru_without_a_bias_needs_to_be_told(checkpoint, convert, refused):
 @pytest.mark.parametrize(
     ("cell", "options", "forget_bias"),
     [
-        ("basic_lstm_cell", {}, 1),
+        ("basic_lstm_cell", {"forget_bias": "1"}, 1),
+        ("basic_lstm_cell", {"forget_bias": "default"}, 1),
         ("lstm_fused_cell", {"forget_bias": "0.5"}, 0.5),
         ("lstm_cell", {"forget_bias": "0"}, 0),
         ("cudnn_compatible_lstm_cell", {}, 0),
@@ -102,7 +103,13 @@ def test_a_tf1_lstm(checkpoint, convert, cell, options, forget_bias):
     bias["f"] = bias["f"] + np.float32(forget_bias)
     expected = {cell + name[1:]: array for name, array in twin(blocks, "ifgo").items()}
     assert_same(convert(source, recipe="torch", options=options), expected)
-    assert ("forget_bias" in convert.notices) == (cell == "basic_lstm_cell")
+
+
+def test_a_tf1_lstm_without_a_graph_asks_for_its_forget_bias(checkpoint, refused, convert):
+    source = checkpoint(filled({"lstm_cell/kernel": (5, 8), "lstm_cell/bias": 8, "fc/bias": 2}))
+    message = refused(source, "--recipe", "torch", "--unmatched", "drop")
+    assert "--option forget_bias=1, the usual value" in message
+    assert list(convert(source, recipe="torch", exclude="lstm_cell/*")) == ["fc.bias"]
 
 
 def test_a_cudnn_compatible_gru(checkpoint, convert):
@@ -153,11 +160,16 @@ def configured(folder, class_name, **settings):
     return keras_files.legacy(folder / "model.h5", {"x": shapes}, config)
 
 
-def test_what_the_weights_cannot_carry_is_reported(tmp_path, convert):
-    settings = {"activation": "tanh", "recurrent_activation": "hard_sigmoid", "go_backwards": True}
+def test_what_the_twin_must_do_is_reported(tmp_path, convert):
+    settings = {"activation": "tanh", "recurrent_activation": "sigmoid", "go_backwards": True}
     convert(configured(tmp_path, "LSTM", **settings), recipe="torch")
-    assert "The gates of 'x' use hard_sigmoid" in convert.notices
     assert "go_backwards" in convert.notices
+
+
+def test_a_gru_that_resets_early_is_written_for_a_custom_twin(checkpoint, convert):
+    stored, blocks = keras_cell("x", "zrn", 1)
+    found = convert(checkpoint(stored), recipe="torch", options={"twin": "custom"})
+    assert_same(found, twin(blocks, "rzn"))
 
 
 def test_a_cell_of_another_class_is_unmatched(tmp_path, refused):

@@ -1,8 +1,13 @@
+import json
+
 import numpy as np
 import pytest
+from safetensors import safe_open
 from support import formats
 from support.arrays import assert_same, filled, values
 from support.formats import SUFFIX
+
+import lightconv
 
 
 def test_slim_names(checkpoint, convert):
@@ -39,7 +44,6 @@ def test_slim_names(checkpoint, convert):
         "bn.running_var": t["bn/moving_variance"],
     }
     assert_same(convert(checkpoint(t), recipe="torch"), expected)
-    assert "movedim" in convert.notices
 
 
 @pytest.mark.parametrize(
@@ -59,8 +63,8 @@ def test_unknown_layouts_are_unmatched(checkpoint, refused, recipe, convert, sha
     source = checkpoint(filled({**shapes, "fc2/bias": 1}))
     message = refused(source, "--recipe", "torch")
     assert all(f"\n  {name}  (" in message for name in shapes)
-    suggested = recipe(message.partition("A rule to start from:")[2], extends="torch")
-    assert len(convert(source, recipe=suggested, unmatched="drop")) == 2
+    suggested = recipe(message.partition("to start from:")[2], extends="torch")
+    assert len(convert(source, recipe=suggested)) == len(shapes) + 1
 
 
 @pytest.fixture
@@ -113,30 +117,25 @@ def test_leaves_that_would_share_a_name_fall_back_to_paths(keras, convert):
     assert sorted(convert(source, recipe="torch")) == ["variables.0.weight", "variables.1.weight"]
 
 
-def test_a_weight_only_under_the_optimizer_is_kept_with_a_warning(keras, convert):
+def test_a_weight_only_under_the_optimizer_is_kept(keras, convert):
     source = keras({"opt/_trainable_variables/0": ((2, 3), "net/dense/kernel")})
     assert list(convert(source, recipe="torch")) == ["net.dense.weight"]
-    assert "only through the optimizer" in convert.notices
 
 
-def test_keras_3_depthwise_is_never_guessed_from_sizes(keras, convert):
+def test_keras_3_depthwise_is_never_guessed_from_sizes(keras, convert, refused):
+    kernel = values((3, 3, 4, 2))
     source = keras(
         {
-            "a/kernel": ((3, 3, 4, 2), "depthwise_conv2d_1/kernel"),
-            "b/kernel": ((3, 3, 4, 2), "mine/kernel"),
+            "a/kernel": (kernel.shape, "depthwise_conv2d_1/kernel"),
+            "b/kernel": (kernel.shape, "mine/kernel"),
         }
     )
-    found = convert(source, recipe="torch")
-    assert found["a.weight"].shape == (8, 1, 3, 3)
-    assert found["b.weight"].shape == (2, 4, 3, 3)
-    assert "1 kernel ('b/kernel')" in convert.notices
-    assert convert(source, recipe="torch", options={"depthwise": ["b"]})["b.weight"].shape == (
-        8,
-        1,
-        3,
-        3,
-    )
-    assert not convert.notices
+    assert "--option depthwise=none" in refused(source, "--recipe", "torch")
+    assert "names no layer" in refused(source, "--recipe", "torch", "--option", "depthwise=typo")
+    depthwise = kernel.reshape(3, 3, 1, 8).transpose(3, 2, 0, 1)
+    for layers, expected in [("none", kernel.transpose(3, 2, 0, 1)), ("b", depthwise)]:
+        found = convert(source, recipe="torch", options={"depthwise": layers})
+        assert_same(found, {"a.weight": depthwise, "b.weight": expected})
 
 
 def test_without_a_graph_the_key_is_decoded(checkpoint, convert):
@@ -170,15 +169,12 @@ def test_a_dense_layer_is_not_taken_for_a_table_or_a_cell(checkpoint, convert, l
     )
 
 
-def test_a_depthwise_layer_is_known_by_its_name(keras, convert):
-    source = keras({"model/_operations/1/kernel": ((3, 2, 4, 1), "block_1_depthwise/kernel")})
-    expected = {"block_1_depthwise.weight": values((3, 2, 4, 1)).transpose(2, 3, 0, 1)}
-    assert_same(convert(source, recipe="torch"), expected)
-
-
-def test_a_likely_depthwise_layer_of_another_name_is_unmatched(keras, refused):
-    source = keras({"model/_operations/1/kernel": ((3, 3, 4, 1), "mine/kernel")})
-    assert "--option depthwise=" in refused(source, "--recipe", "torch")
+@pytest.mark.parametrize("name", ["block_1_depthwise", "mine"])
+def test_a_likely_depthwise_layer_gets_the_flag_to_paste(keras, convert, refused, name):
+    source = keras({"model/_operations/1/kernel": ((3, 2, 4, 1), f"{name}/kernel")})
+    assert f"--option depthwise={name}." in refused(source, "--recipe", "torch")
+    expected = {f"{name}.weight": values((3, 2, 4, 1)).transpose(2, 3, 0, 1)}
+    assert_same(convert(source, recipe="torch", options={"depthwise": name}), expected)
 
 
 def test_the_suggested_rule_keeps_the_spatial_axes_in_order(checkpoint, refused):
@@ -200,7 +196,32 @@ def test_a_backward_layer_is_known_by_its_attribute(keras, convert):
 def test_a_default_name_tells_which_normalisation_needs_a_constant(checkpoint, convert):
     names = ["group_normalization/gamma", "layer_normalization/beta", "layer_normalization_1/gamma"]
     source = checkpoint({name: values(3) for name in names})
-    found = convert(source, recipe="torch", options={"layers": "all"})
+    found = convert(source, recipe="torch")
     np.testing.assert_array_equal(found["group_normalization.bias"], np.zeros(3))
     np.testing.assert_array_equal(found["layer_normalization.weight"], np.ones(3))
     assert "layer_normalization_1.bias" not in found
+
+
+@pytest.mark.parametrize("unmatched", ["keep", "drop"])
+def test_only_the_tensors_that_the_error_lists_are_kept_or_dropped(write, convert, unmatched):
+    cell = {"lstm/kernel": (3, 8), "lstm/recurrent_kernel": (2, 8), "act/alpha": 3}
+    source = write(filled(cell | {"odd/w": (2, 2)}))
+    with pytest.raises(lightconv.PlanError) as raised:
+        convert(source, recipe="torch")
+    assert raised.value.problems == {"unmatched": ["odd/w"]}
+    found = convert(source, recipe="torch", unmatched=unmatched)
+    assert found.keys() - {"odd/w"} == {"lstm.weight_ih_l0", "lstm.weight_hh_l0", "act.weight"}
+
+
+def test_an_output_records_every_option_that_was_in_effect(checkpoint, convert, out):
+    convert(
+        checkpoint(filled({"fc/bias": 2})), recipe="torch", options={"flatten": "Channels_Last"}
+    )
+    with safe_open(out, "numpy") as file:
+        settings = json.loads(file.metadata()["lightconv.settings"])
+    assert settings["options"] == {
+        "attention": "packed",
+        "flatten": "channels_last",
+        "twin": "torch",
+    }
+    assert settings["dequantize"] is True

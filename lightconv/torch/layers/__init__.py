@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from lightconv.core.expression import Unfit
+from lightconv.torch import flatten
 from lightconv.torch.layers import attention, evidence, plain, recurrent, tf1_cells
-from lightconv.torch.model import Choices, Left, NoTwin, Outcome, SourceLayer
+from lightconv.torch.model import Choices, Left, NoTwin, Outcome, Parameter, SourceLayer
 
 
 def convert(layer: SourceLayer, choices: Choices) -> list[Outcome]:
     """The parameters of the layer's PyTorch twin, and the weights that have no place in it."""
-    is_plain = evidence.is_surely_plain(layer)
     try:
-        for whole_layers in (recurrent, tf1_cells, attention):
-            if not is_plain and whole_layers.recognises(layer):
-                return list(whole_layers.convert(layer, choices))
-        return list(plain.convert(layer, choices))
+        return [
+            flatten.in_chosen_order(layer, outcome, choices)
+            if isinstance(outcome, Parameter)
+            else outcome
+            for outcome in _outcomes(layer, choices)
+        ]
     except (NoTwin, Unfit) as reason:
-        return [Left(weight=weight, reason=str(reason)) for weight in layer.weights.values()]
+        remedy = reason.remedy if isinstance(reason, NoTwin) else ""
+        weights = layer.weights.values()
+        return [Left(weight=weight, reason=str(reason), remedy=remedy) for weight in weights]
+
+
+def _outcomes(layer: SourceLayer, choices: Choices) -> Iterable[Outcome]:
+    if not evidence.is_surely_plain(layer):
+        for whole_layers in (recurrent, tf1_cells, attention):
+            if whole_layers.recognises(layer):
+                return list(whole_layers.convert(layer, choices))
+    return plain.convert(layer, choices)

@@ -10,7 +10,15 @@ from collections.abc import Iterator
 from math import prod
 
 from lightconv.core.expression import Expr, concat, permute, reshape
-from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight
+from lightconv.torch.model import (
+    DENSE,
+    Choices,
+    NoTwin,
+    Parameter,
+    SourceLayer,
+    Weight,
+    require_module,
+)
 
 _INPUTS = ("query", "key", "value")
 _PROJECTIONS = (*_INPUTS, "output")
@@ -30,7 +38,7 @@ def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     Raises NoTwin if the weights do not fit the one that was chosen.
     """
     _require_usual_weights(layer)
-    return _four_linear_layers(layer) if choices.splits_attention else _one_module(layer)
+    return _four_linear_layers(layer) if choices.splits_attention else _one_module(layer, choices)
 
 
 def _require_usual_weights(layer: SourceLayer) -> None:
@@ -49,14 +57,14 @@ def _require_usual_weights(layer: SourceLayer) -> None:
 
 
 def _four_linear_layers(layer: SourceLayer) -> Iterator[Parameter]:
+    remarks = tuple(f"The twin of {{layers}} needs {setting}." for setting in _differences(layer))
     for part, weight in layer.weights.items():
         leaf = part.replace("/kernel", ".weight").replace("/", ".")
-        yield Parameter(
-            leaf=leaf, value=_as_linear(weight), weights=(weight,), twin="Linear", is_new=True
-        )
+        value = _as_linear(weight)
+        yield Parameter(leaf=leaf, value=value, weights=(weight,), twin=DENSE, remarks=remarks)
 
 
-def _one_module(layer: SourceLayer) -> Iterator[Parameter]:
+def _one_module(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     _require_twin(layer)
     weights = layer.weights
     kernels = [weights[f"{name}/kernel"] for name in _INPUTS]
@@ -71,6 +79,7 @@ def _one_module(layer: SourceLayer) -> Iterator[Parameter]:
 
     heads = kernels[0].shape[1]
     remarks = [f"The twin of {{layers}} needs num_heads={heads}, and batch_first=True."]
+    remarks += require_module("MultiheadAttention", _differences(layer), choices)
     axes = layer.settings.get("attention_axes")
     if axes not in (None, 1, [1], (1,)):
         remarks.append(f"The attention of {{layers}} is over the axes {axes}, not one sequence.")
@@ -80,9 +89,13 @@ def _one_module(layer: SourceLayer) -> Iterator[Parameter]:
             value=concat([_as_linear(part) for part in parts], 0),
             weights=tuple(parts),
             twin="MultiheadAttention",
-            is_new=True,
             remarks=tuple(remarks),
         )
+
+
+def _differences(layer: SourceLayer) -> list[str]:
+    window = layer.settings.get("sliding_window")
+    return [f"sliding_window={window}"] if window else []
 
 
 def _require_twin(layer: SourceLayer) -> None:

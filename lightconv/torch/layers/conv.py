@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from lightconv.core.expression import Expr, flip, permute, reshape
 from lightconv.core.role import Origin, Use
+from lightconv.torch.layers.dense import says_dense
 from lightconv.torch.model import SourceLayer, Weight
 
 DEPTHWISE_PARTS = ("depthwise_kernel", "depthwise_weights")
@@ -15,7 +16,12 @@ POINTWISE_PARTS = ("pointwise_kernel", "pointwise_weights")
 
 _DEFAULT_DEPTHWISE_NAME = re.compile(r"depthwise_conv[12]d(?:_\d+)?")
 _DEPTHWISE_NAME = re.compile(r"depthwise|(?:^|_)dw(?:conv)?\d*(?:_|$)", re.IGNORECASE)
-_OTHER_NAME = re.compile(r"^conv[123]d(?:_\d+)?$|transpose|deconv|pointwise", re.IGNORECASE)
+_DEFAULT_PLAIN_NAME = re.compile(r"conv[123]d(?:_transpose)?(?:_\d+)?")
+_TRANSPOSED_NAME = re.compile(r"transpose|deconv|tconv|convt(?![a-z])|^up|_up", re.IGNORECASE)
+_FLAX_NAME = re.compile(r"(?P<kind>[A-Z][A-Za-z]*)_\d+")
+_STACKED_SCOPE = re.compile(r"(?:^|/)(?:Checkpoint)?(?:Scan|Vmap)[A-Z]")
+_PROJECTION_NAME = re.compile(r"^(?:query|key|value|out|q|k|v|kv|qkv)$")
+_CONV_NAME = re.compile(r"conv", re.IGNORECASE)
 
 
 def is_separable(layer: SourceLayer) -> bool:
@@ -43,11 +49,22 @@ def conv_weight(kernel: Weight, use: Use, layer: SourceLayer) -> Expr:
         value = permute(value, (rank - 1, *range(rank - 1)))
     else:
         value = permute(value, (0, rank - 1, *range(1, rank - 1)))
-    if layer.settings.get("backend") == "theano":
-        # Theano convolves, where TensorFlow and PyTorch correlate.
+    if layer.settings.get("backend") == "theano" and use is not Use.DEPTHWISE:
+        # Theano convolves, where TensorFlow and PyTorch correlate. For a depthwise kernel, Keras
+        # made up for that by flipping it at every call.
         for axis in range(2, rank):
             value = flip(value, axis)
     return value
+
+
+def channels(value: Expr, kernel: Weight, use: Use, layer: SourceLayer) -> tuple[int, int]:
+    """The channels into and out of a convolution whose weight in PyTorch's layout is `value`."""
+    first, second = value.shape[:2]
+    if use is Use.DEPTHWISE:
+        return first if kernel.role.outputs_first else kernel.shape[-2], first
+    bias_fits_second = layer.bias is not None and layer.bias.shape == (second,)
+    is_transposed = use is Use.TRANSPOSED_CONVOLUTION or bias_fits_second
+    return (first, second) if is_transposed else (second, first)
 
 
 def remarks(settings: Mapping[str, object], use: Use) -> Iterator[str]:
@@ -85,14 +102,15 @@ class Signs(Enum):
     DEPTHWISE = auto()
     PROBABLY_PLAIN = auto()
     """Nothing speaks for a depthwise one, but nothing rules it out."""
-    UNKNOWN = auto()
+    PROBABLY_DEPTHWISE = auto()
 
 
 def signs(kernel: Weight, layer: SourceLayer) -> Signs:
     """What kind of convolution has this `kernel` or `weights` of rank 3 to 5.
 
     A depthwise kernel is [k…, channels, multiplier], and its bias has channels * multiplier values.
-    A plain one's bias fits its last axis, and a transposed one's the last but one.
+    A plain one's bias fits its last axis, and a transposed one's the last but one. Of names, only
+    those that Keras derives from its classes settle anything.
     """
     if layer.origin is not Origin.TF1 and layer.is_called(_DEFAULT_DEPTHWISE_NAME):
         return Signs.DEPTHWISE
@@ -106,20 +124,43 @@ def signs(kernel: Weight, layer: SourceLayer) -> Signs:
             return Signs.PLAIN
         if multiplier > 1:
             return Signs.DEPTHWISE
-    if layer.mentions(_OTHER_NAME):
+    if layer.is_called(_DEFAULT_PLAIN_NAME):
         return Signs.PLAIN
     is_pointwise = set(window) == {1}
     if layer.mentions(_DEPTHWISE_NAME) and not is_pointwise:
-        return Signs.DEPTHWISE if multiplier == 1 else Signs.UNKNOWN
+        return Signs.PROBABLY_DEPTHWISE
     if origin is Origin.TF1:
         return Signs.PLAIN
     # A multiplier of 1 is the rule for depthwise layers, and one filter is rare among the others.
-    if multiplier == 1 and (origin is Origin.KERAS_3 or layer.bias is not None):
-        return Signs.UNKNOWN
-    return Signs.PROBABLY_PLAIN
+    is_usual = multiplier == 1 and not layer.mentions(_TRANSPOSED_NAME)
+    return Signs.PROBABLY_DEPTHWISE if is_usual else Signs.PROBABLY_PLAIN
 
 
-def may_not_be_conv1d(kernel: Weight, layer: SourceLayer) -> bool:
-    """Whether only its rank makes it a Conv1D. Without a bias, other layers look just the same."""
-    says_conv = any("conv" in name.lower() for name in layer.own_names)
-    return kernel.rank == 3 and layer.bias is None and not says_conv
+def why_in_doubt(kernel: Weight, layer: SourceLayer) -> str | None:
+    """Why a kernel of rank 3 to 5 that is known only by its leaf may not have Keras's axes."""
+    may_be_flax = layer.may_be_flax and kernel.part == "kernel"
+    if may_be_flax and (reason := _why_flax_differs(kernel, layer)):
+        return reason
+    # A bias rules out Keras's other layers of this rank, but not Flax's DenseGeneral.
+    is_unconfirmed = layer.bias is None or may_be_flax
+    if kernel.rank == 3 and is_unconfirmed and not layer.mentions(_CONV_NAME):
+        return "only its rank suggests a Conv1D; an einsum's kernel or stacked ones look the same"
+    return None
+
+
+def _why_flax_differs(kernel: Weight, layer: SourceLayer) -> str | None:
+    """Flax calls all its kernels `kernel`, and a layer that has no name after its class."""
+    bias, (*_, last_but_one, last) = layer.bias, kernel.shape
+    has_keras_bias = bias is not None and last != last_but_one and bias.shape == (last_but_one,)
+    is_keras = has_keras_bias or layer.is_called(_DEFAULT_PLAIN_NAME)
+    if layer.mentions(_TRANSPOSED_NAME) and not is_keras:
+        return "may be a transposed convolution's, whose axes Flax and Keras store differently"
+    classes = [found["kind"] for found in map(_FLAX_NAME.fullmatch, layer.own_names) if found]
+    if classes and classes[0] != "Conv":
+        return f"a kernel of Flax's {classes[0]} that is no matrix, or several stacked by scan"
+    if _STACKED_SCOPE.search(layer.name) or (bias is None and kernel.rank == 5):
+        return "may be several kernels that Flax's scan has stacked"
+    is_projection = says_dense(layer) or layer.mentions(_PROJECTION_NAME)
+    if bias is None and is_projection and not layer.mentions(_CONV_NAME):
+        return "may be the kernel of Flax's DenseGeneral, or several stacked by scan"
+    return None

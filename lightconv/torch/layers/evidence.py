@@ -27,15 +27,10 @@ _ATTENTION = re.compile(r"query|key|value|attention_output|_(?:query|key|value|o
 _EINSUM = re.compile(r"einsum_dense(?:_\d+)?")
 _LOCALLY_CONNECTED = re.compile(r"locally_connected[12]d(?:_\d+)?")
 _MAYBE_TABLE = "probably an embedding table, which unlike a dense kernel must not be transposed"
-_MAYBE_DEPTHWISE = "may be a depthwise kernel; if it is, name its layer in --option depthwise=NAME"
-_PROBABLY_PLAIN = (
-    "Took {kernels} as plain or transposed convolutions. Keras 3 names depthwise ones alike: "
-    "list any such layer in --option depthwise=NAME,NAME."
-)
-_PROBABLY_CONV1D = (
-    "Took {kernels} as Conv1D's. Without a bias, an EinsumDense or LocallyConnected1D looks the "
-    "same, and needs a rule of its own."
-)
+_DEPTHWISE_DOUBTS = {
+    conv.Signs.PROBABLY_DEPTHWISE: "looks like a depthwise kernel, but the file does not tell",
+    conv.Signs.PROBABLY_PLAIN: "looks like a plain kernel, but Keras 3 stores depthwise ones alike",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +39,6 @@ class Finding:
 
     use: Use
     outputs_first: bool = False
-    remarks: tuple[str, ...] = ()
 
 
 def is_surely_plain(layer: SourceLayer) -> bool:
@@ -101,22 +95,12 @@ def why_no_convolution(layer: SourceLayer) -> str | None:
 
 def find(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | Left:
     """What this weight of rank 2 or more is for, or why that cannot be told."""
-    if by_class := _by_class(weight, layer) or _by_einsum(weight, layer):
-        return by_class
+    told = _by_class(weight, layer) or _by_einsum(weight, layer) or _by_operation(weight)
+    if told:
+        return told
     if weight.key in choices.depthwise_keys and weight.part in KERNELS and 3 <= weight.rank <= 5:
         return Finding(use=Use.DEPTHWISE)
-    by_operation = _by_operation(weight)
-    if by_operation is None:
-        return _by_name(weight, layer)
-    if layer.is_one_operator or not _contradicts_leaf(by_operation, weight):
-        return by_operation
-    what = by_operation.use.value + " with its outputs first" * by_operation.outputs_first
-    remark = (
-        f"The graph reads {{kernels}} as {what}, whatever the name suggests. That was followed."
-    )
-    return Finding(
-        use=by_operation.use, outputs_first=by_operation.outputs_first, remarks=(remark,)
-    )
+    return _by_name(weight, layer, choices)
 
 
 def _by_class(weight: Weight, layer: SourceLayer) -> Finding | None:
@@ -154,17 +138,7 @@ def _use_of_leaf(weight: Weight) -> Use | None:
     return None
 
 
-def _contradicts_leaf(finding: Finding, weight: Weight) -> bool:
-    """Whether the weight's leaf alone would have given it another layout."""
-    suggested = _use_of_leaf(weight)
-    if suggested is None:
-        return False
-    laid_out_alike = (Use.DENSE, *_CONVOLUTIONS)
-    agrees = finding.use is suggested or {finding.use, suggested} <= set(laid_out_alike)
-    return finding.outputs_first or not agrees
-
-
-def _by_name(weight: Weight, layer: SourceLayer) -> Finding | Left:
+def _by_name(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | Left:
     use = _use_of_leaf(weight)
     if use is None:
         return Left(weight=weight, reason="its name does not tell its layout", may_be_kernel=True)
@@ -177,13 +151,19 @@ def _by_name(weight: Weight, layer: SourceLayer) -> Finding | Left:
             return Left(weight=weight, reason=_MAYBE_TABLE, leaf="weight")
         return Finding(use=use)
 
-    match conv.signs(weight, layer):
-        case conv.Signs.UNKNOWN:
-            return Left(weight=weight, reason=_MAYBE_DEPTHWISE, may_be_kernel=True, leaf="weight")
-        case conv.Signs.DEPTHWISE:
-            return Finding(use=Use.DEPTHWISE)
-        case conv.Signs.PROBABLY_PLAIN:
-            return Finding(use=use, remarks=(_PROBABLY_PLAIN,))
-        case conv.Signs.PLAIN:
-            is_doubtful = conv.may_not_be_conv1d(weight, layer)
-            return Finding(use=use, remarks=(_PROBABLY_CONV1D,) if is_doubtful else ())
+    signs = conv.signs(weight, layer)
+    if signs is conv.Signs.DEPTHWISE:
+        return Finding(use=Use.DEPTHWISE)
+    if reason := conv.why_in_doubt(weight, layer):
+        return Left(weight=weight, reason=reason, may_be_kernel=True, leaf="weight")
+    looks_depthwise = signs is conv.Signs.PROBABLY_DEPTHWISE
+    is_settled = choices.rest_is_plain or (choices.lists_depthwise and not looks_depthwise)
+    if signs is conv.Signs.PLAIN or is_settled:
+        return Finding(use=use)
+    return Left(
+        weight=weight,
+        reason=_DEPTHWISE_DOUBTS[signs],
+        may_be_kernel=True,
+        leaf="weight",
+        depthwise=looks_depthwise,
+    )

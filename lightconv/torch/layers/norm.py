@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import fill, reshape
 from lightconv.core.scalars import has_arithmetic
-from lightconv.torch.layers import dense
-from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight
+from lightconv.torch.model import Choices, Parameter, SourceLayer, Weight, require_module
 
 LEAVES = {
     "gamma": "weight",
@@ -17,35 +17,38 @@ LEAVES = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
 }
+_TWINS = {"GroupNormalization": "GroupNorm", "LayerNormalization": "LayerNorm"}
 _GROUP_NORM = re.compile(r"group_normalization(?:_\d+)?")
 _LAYER_NORM = re.compile(r"layer_normalization(?:_\d+)?")
 _PYTORCH_EPSILON = 1e-5
-_KEPT_NAME = (
-    "The vector of {{layers}} keeps the name `{part}`, as in version 0.1.0. "
-    "--option layers=all calls it `weight`, as nn.{twin} does."
-)
 
 
 def convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Parameter | None:
     """The parameter for this weight of a normalisation or a PReLU, or None if it is no such.
 
-    Raises NoTwin for a PReLU with a slope for each position.
+    Raises NoTwin if `torch.nn` has no module that computes the layer.
     """
     if weight.part in LEAVES:
-        return _parameter(LEAVES[weight.part], weight, layer, choices, twin=_twin(layer))
+        twin = _twin(layer)
+        remarks = require_module(twin, _differences(layer), choices)
+        return _parameter(LEAVES[weight.part], weight, layer, twin=twin, remarks=remarks)
     if layer.kind == "Normalization" and weight.part in ("mean", "variance") and weight.rank == 1:
-        return _parameter(weight.part, weight, layer, choices, twin="as stored")
+        return _parameter(weight.part, weight, layer, twin="as stored")
     if _is_scale(weight, layer):
-        return _newly_named(weight, layer, choices, twin="LayerNorm")
+        return _parameter("weight", weight, layer, twin="LayerNorm")
     if weight.part == "alpha" and len(layer.weights) == 1 and layer.name and weight.rank:
         # Keras keeps an axis of size 1 for each one along which the slope is shared.
-        if weight.value.size not in (weight.shape[0], weight.shape[-1]):
-            raise NoTwin("a PReLU's slope for each position, where nn.PReLU has one for a channel")
-        return _newly_named(weight, layer, choices, twin="PReLU")
+        is_vector = weight.value.size in (weight.shape[0], weight.shape[-1])
+        differences = [] if is_vector else ["a slope for each position"]
+        remarks = require_module("PReLU", differences, choices)
+        slope = _parameter("weight", weight, layer, twin="PReLU", remarks=remarks)
+        return (
+            replace(slope, value=reshape(slope.value, (slope.value.size,))) if is_vector else slope
+        )
     return None
 
 
-def constants(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
+def constants(layer: SourceLayer) -> Iterator[Parameter]:
     """Ones for a scale, or zeros for a shift, where the twin has both or neither."""
     gamma, beta = layer.weights.get("gamma"), layer.weights.get("beta")
     present = gamma or beta
@@ -53,7 +56,7 @@ def constants(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
         return
     is_group_norm = _is_of_class(layer, "GroupNormalization", _GROUP_NORM)
     needs_both = is_group_norm or (beta and _is_of_class(layer, "LayerNormalization", _LAYER_NORM))
-    if "moving_mean" in layer.weights or (needs_both and not choices.keeps_released_names):
+    if "moving_mean" in layer.weights or needs_both:
         dtype = present.value.dtype if has_arithmetic(present.value.dtype) else FLOAT32
         yield Parameter(
             leaf="bias" if gamma else "weight",
@@ -75,37 +78,33 @@ def _is_scale(weight: Weight, layer: SourceLayer) -> bool:
     return weight.part == "scale" and weight.rank == 1 and has_usual_parts and bool(layer.name)
 
 
-def _newly_named(weight: Weight, layer: SourceLayer, choices: Choices, twin: str) -> Parameter:
-    """The `weight` of the twin, unless version 0.1.0 wrote it under its own name."""
-    if choices.keeps_released_names and weight.rank == 1:
-        remark = _KEPT_NAME.format(part=weight.part, twin=twin)
-        return _parameter(weight.part, weight, layer, choices, twin=twin, remarks=(remark,))
-    if weight.rank == 1:
-        return _parameter("weight", weight, layer, choices, twin=twin)
-    vector = reshape(weight.value, (weight.value.size,))
-    return Parameter(leaf="weight", value=vector, weights=(weight,), twin=twin, is_new=True)
-
-
 def _parameter(
-    leaf: str,
-    weight: Weight,
-    layer: SourceLayer,
-    choices: Choices,
-    *,
-    twin: str,
-    remarks: tuple[str, ...] = (),
+    leaf: str, weight: Weight, layer: SourceLayer, *, twin: str, remarks: tuple[str, ...] = ()
 ) -> Parameter:
-    value = weight.value
-    if flattened := dense.feature_map(weight, layer, choices):
-        value = dense.channels_first(value, flattened)
-    remarks += tuple(_remarks(weight, layer))
-    return Parameter(leaf=leaf, value=value, weights=(weight,), twin=twin, remarks=remarks)
+    return Parameter(
+        leaf=leaf,
+        value=weight.value,
+        weights=(weight,),
+        twin=twin,
+        spans_inputs=weight.rank == 1,
+        remarks=(*remarks, *_remarks(weight, layer)),
+    )
 
 
 def _twin(layer: SourceLayer) -> str:
     if "moving_mean" in layer.weights:
         return "BatchNorm"
-    return "GroupNorm" if layer.kind == "GroupNormalization" else "normalisation"
+    return _TWINS.get(layer.kind, "normalisation")
+
+
+def _differences(layer: SourceLayer) -> list[str]:
+    # It divides by the deviation from the mean and does not centre, so it is no RMSNorm either.
+    if layer.settings.get("rms_scaling"):
+        return ["rms_scaling"]
+    mean = layer.weights.get("moving_mean")
+    if mean and mean.value.size != max(mean.shape, default=1):
+        return ["statistics over several axes"]
+    return []
 
 
 def _remarks(weight: Weight, layer: SourceLayer) -> Iterator[str]:

@@ -2,45 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 
+from lightconv.core.expression import permute
 from lightconv.core.role import Use
-from lightconv.core.text import examples
-from lightconv.torch.layers import conv, dense, evidence, norm
+from lightconv.torch.layers import conv, evidence, norm
 from lightconv.torch.model import (
     BIASES,
+    CONVOLUTION,
+    DENSE,
     KERNELS,
     Choices,
     Left,
-    NoTwin,
     Outcome,
     Parameter,
     SourceLayer,
     Weight,
 )
 
-DENSE, CONVOLUTION = "Linear", "convolution"
-_RELEASED_KERNELS = (*KERNELS, *conv.DEPTHWISE_PARTS, *conv.POINTWISE_PARTS, "embeddings")
+_MAIN_LEAVES = (*KERNELS, *conv.DEPTHWISE_PARTS, *conv.POINTWISE_PARTS, *evidence.TABLES)
+"""What the frameworks call the tensor that PyTorch calls `weight`."""
+_FOLDED = {
+    "yes": "A batch norm was folded into {layers}, so the twin must have none there, and needs "
+    "a bias.",
+    "perhaps": "TFLite has no batch norms. Any that followed {layers} was folded into the weights, "
+    "so the twin must have none there.",
+}
 
 
 def convert(layer: SourceLayer, choices: Choices) -> Iterator[Outcome]:
     """A parameter or a reason for each weight. Raises NoTwin if the whole layer has no twin."""
-    if any(_has_only_a_position(weight) for weight in layer.weights.values()):
-        raise NoTwin("the file does not tell which of its layer's weights it is")
+    weights = layer.weights.values()
+    if any(weight.role.has_only_a_position for weight in weights):
+        yield from map(_guess, weights)
+        return
     evidence.require_plain_layer(layer)
-    # Version 0.1.0 went by such signs, where a class or a graph has now shown them to be wrong.
-    was_left = evidence.why_no_convolution(layer) is not None
-    for weight in layer.weights.values():
-        outcome = norm.convert(weight, layer, choices) or _convert(weight, layer, choices)
-        if was_left and isinstance(outcome, Parameter):
-            outcome = replace(outcome, is_new=True)
-        yield outcome
-    yield from norm.constants(layer, choices)
+    for weight in weights:
+        yield norm.convert(weight, layer, choices) or _convert(weight, layer, choices)
+    yield from norm.constants(layer)
 
 
-def _has_only_a_position(weight: Weight) -> bool:
-    return weight.role.part.isdigit() and weight.role.variable is None
+def _guess(weight: Weight) -> Left:
+    """A guess is never written, but it makes a better rule to start from."""
+    likely = weight.role.likely_part
+    reason = "the file does not tell which of its layer's weights it is"
+    return Left(
+        weight=weight,
+        reason=f"{reason}; perhaps its {likely}" if likely else reason,
+        may_be_kernel=likely in ("", *KERNELS),
+        leaf="weight" if likely in _MAIN_LEAVES else norm.LEAVES.get(likely, likely),
+    )
 
 
 def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
@@ -53,22 +64,22 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
     finding = evidence.find(weight, layer, choices)
     if isinstance(finding, Left):
         return finding
-    is_new = weight.part not in _RELEASED_KERNELS
-    if is_new and finding.use is not Use.TABLE and not weight.value.dtype.is_float:
-        return Left(weight=weight, reason="a kernel of integers; try --dequantize")
+    if not weight.value.dtype.is_float and (finding.use is not Use.TABLE or _has_scale(layer)):
+        return Left(weight=weight, reason="integers whose quantization the file does not describe")
 
     settings = {**weight.role.settings, **layer.settings}
-    remarks = (*finding.remarks, *_deployment_remarks(settings))
+    folded = _FOLDED.get(str(settings.get("folded_batch_norm")))
+    remarks: tuple[str, ...] = (folded,) if folded else ()
+    features = None
     if finding.use is Use.TABLE:
         twin, value = "Embedding", weight.value
     elif finding.use is Use.DENSE:
-        flattened = dense.feature_map(weight, layer, choices)
         twin = DENSE
-        value = dense.linear_weight(
-            weight.value, outputs_first=finding.outputs_first, flattened=flattened
-        )
+        value = weight.value if finding.outputs_first else permute(weight.value, (1, 0))
+        features = (value.shape[1], value.shape[0])
     else:
         twin, value = CONVOLUTION, conv.conv_weight(weight, finding.use, layer)
+        features = conv.channels(value, weight, finding.use, layer)
         if weight.part not in conv.POINTWISE_PARTS:
             remarks += tuple(conv.remarks(settings, finding.use))
     return Parameter(
@@ -76,32 +87,20 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
         value=value,
         weights=(weight,),
         twin=twin,
-        is_new=is_new,
+        features=features,
+        spans_inputs=twin == DENSE,
         remarks=remarks,
     )
 
 
-def _deployment_remarks(settings: Mapping[str, object]) -> Iterator[str]:
-    """What a converter to TFLite or TensorFlow.js did to the layer."""
-    folded = settings.get("folded_batch_norm")
-    if folded == "yes":
-        yield (
-            "A batch norm was folded into {layers}, so the twin must have none there, and needs "
-            "a bias."
-        )
-    elif folded == "perhaps":
-        yield (
-            "TFLite has no batch norms. Any that followed {layers} was folded into the weights, "
-            "so the twin must have none there."
-        )
-    if isinstance(shared := settings.get("shared"), tuple) and shared:
-        names = examples(shared)
-        yield f"The twin of {{layers}} also needs {names}, stored once for several layers."
+def _has_scale(layer: SourceLayer) -> bool:
+    """Whether a table of integers is quantized, as Keras 3's is, and no table of indices."""
+    return any(part.endswith("_scale") for part in layer.weights)
 
 
 def _kernel_leaf(weight: Weight, layer: SourceLayer, use: Use) -> str:
     """A conventional leaf becomes `weight`. Any other, such as `W1`, stays."""
-    if weight.part not in _RELEASED_KERNELS + evidence.TABLES:
+    if weight.part not in _MAIN_LEAVES:
         return weight.part
     if not conv.is_separable(layer) or use is Use.TABLE:
         return "weight"

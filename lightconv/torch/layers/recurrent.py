@@ -6,19 +6,21 @@ An LSTM's gates are in the same order in both. A GRU's are z, r, h in Keras and 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.expression import Expr, cut, fill, permute, reorder, reshape, sources
-from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight
+from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
 
 _TWINS = {1: "RNN", 3: "GRU", 4: "LSTM"}
 """By the number of gates."""
 _GRU_ORDER = (1, 0, 2)
 _PARTS = {"kernel", "recurrent_kernel", "bias"}
+RELU_REMARK = 'The twin of {layers} needs nonlinearity="relu".'
 _DIRECTIONS = {"forward/": "", "backward/": "_reverse"}
 _CLASSES = {"", "RNN", "Bidirectional", "TimeDistributed", "CuDNNLSTM", "CuDNNGRU"}
 _CLASSES |= {"LSTM", "GRU", "SimpleRNN", "LSTMCell", "GRUCell", "SimpleRNNCell"}
+_CLASSES |= {"StackedRNNCells"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,30 +66,38 @@ def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     forms = {(cell.recurrent_kernel.shape, cell.bias is None) for cell in cells.values()}
     if len(forms) > 1:
         raise NoTwin("part of a Bidirectional layer whose two directions differ")
+    twin = cells[""].twin
+    differences = list(_differences(cells[""], layer, choices))
+    remarks = (*require_module(twin, differences, choices), *_remarks(cells[""], layer.settings))
     for suffix, cell in cells.items():
-        if cell.twin == "GRU":
-            _require_reset_after(cell, layer, choices)
-        remarks = tuple(_remarks(cell, layer.settings))
         for name, value, weight in _values(cell):
+            takes_inputs = weight is cell.kernel
             yield Parameter(
                 leaf=f"{name}_l0{suffix}",
                 value=value,
                 weights=(weight,),
-                twin=cell.twin,
+                twin=twin,
                 is_constant=not sources(value),
-                is_new=True,
+                features=(weight.shape[0], cell.units) if takes_inputs else None,
+                spans_inputs=takes_inputs,
                 remarks=remarks,
             )
 
 
+def _inner_layers(settings: Mapping[str, object]) -> Iterator[tuple[str, Mapping[str, object]]]:
+    """The class and settings of each direction and cell within a layer, at any depth."""
+    stacked = settings.get("cells")
+    held = [settings.get(key) for key in ("layer", "backward_layer", "cell")]
+    for entry in [*held, *(stacked if isinstance(stacked, list) else [])]:
+        match entry:
+            case {"class_name": str(class_name), "config": dict(inner)}:
+                yield class_name, inner
+                yield from _inner_layers(inner)
+
+
 def _require_known_class(layer: SourceLayer) -> None:
     """A cell of another class may compute anything from weights of the usual names."""
-    classes = [layer.kind]
-    for wrapped in ("layer", "backward_layer", "cell"):
-        match layer.settings.get(wrapped):
-            case {"class_name": str(class_name)} if class_name != "StackedRNNCells":
-                classes.append(class_name)
-    for class_name in classes:
+    for class_name in [layer.kind, *(name for name, _ in _inner_layers(layer.settings))]:
         if class_name not in _CLASSES:
             raise NoTwin(f"part of a recurrent {class_name}, which has no twin in PyTorch")
 
@@ -108,23 +118,47 @@ def _cell(weights: Mapping[str, Weight], prefix: str) -> _Cell:
     return cell
 
 
-def _require_reset_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> None:
+def _differences(cell: _Cell, layer: SourceLayer, choices: Choices) -> Iterator[str]:
+    """The settings of the layer, or of either direction, that `torch.nn`'s module lacks."""
+    if cell.twin == "GRU" and not _resets_after(cell, layer, choices):
+        yield "reset_after=False"
+    yield from activation_differences(cell.twin, _all_settings(layer))
+
+
+def activation_differences(twin: str, settings: Sequence[Mapping[str, object]]) -> Iterator[str]:
+    """Of the cells that are to be one module. `nn.RNN` has a relu, for all its cells or none."""
+    activations = _stated(settings, "activation")
+    if twin != "RNN" or activations != ["relu"]:
+        yield from (f"the activation {name}" for name in activations if name != "tanh")
+    gates = _stated(settings, "recurrent_activation")
+    yield from (f"{name} in its gates" for name in gates if name != "sigmoid")
+
+
+def _all_settings(layer: SourceLayer) -> list[Mapping[str, object]]:
+    told = [weight.role.settings for weight in layer.weights.values()]
+    return [layer.settings, *told, *(inner for _, inner in _inner_layers(layer.settings))]
+
+
+def _stated(settings: Sequence[Mapping[str, object]], key: str) -> list[str]:
+    """The distinct activations under this key. Keras serializes any but its own as an object."""
+    values = [entry[key] or "linear" for entry in settings if key in entry]
+    return sorted({value if isinstance(value, str) else "of its own" for value in values})
+
+
+def _resets_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> bool:
     if cell.bias:
         reset_after: object = cell.bias.shape != (cell.width,)
     elif "units" in layer.settings:
         reset_after = layer.settings.get("reset_after", False)  # The setting came with Keras 2.1.5.
     else:
         reset_after = choices.reset_after
-    if reset_after is None:
+    if reset_after is None and not choices.has_custom_twin:
         raise NoTwin(
             "part of a GRU without a bias, so the file does not tell whether it has "
-            "reset_after=True, as PyTorch's does; if it has, pass --option reset_after=true"
+            "reset_after=True, as PyTorch's does and as is usual since TensorFlow 2; if it has, "
+            "pass --option reset_after=true"
         )
-    if not reset_after:
-        raise NoTwin(
-            "part of a GRU with reset_after=False, which applies its reset gate earlier than "
-            "PyTorch's does"
-        )
+    return reset_after is None or bool(reset_after)
 
 
 def _values(cell: _Cell) -> Iterator[tuple[str, Expr, Weight]]:
@@ -139,7 +173,7 @@ def _values(cell: _Cell) -> Iterator[tuple[str, Expr, Weight]]:
         return
     bias = cell.bias.value
     if bias.shape == (cell.width,):
-        yield "bias_ih", bias, cell.bias
+        yield "bias_ih", in_gate_order(bias), cell.bias
         yield "bias_hh", fill(0, bias.dtype, bias.shape), cell.bias
     else:
         both = reshape(bias, (2 * cell.width,))
@@ -163,17 +197,8 @@ def _remarks(cell: _Cell, settings: Mapping[str, object]) -> Iterator[str]:
             "The source does not tell the activations of {layers}. PyTorch's recurrent layers use "
             "tanh and sigmoid, while Keras before 2.3 used hard_sigmoid for the gates by default."
         )
-    activation = settings.get("activation", "tanh")
-    if activation == "relu" and cell.twin == "RNN":
-        yield 'The twin of {layers} needs nonlinearity="relu".'
-    elif activation != "tanh":
-        yield f"The activation of {{layers}} is {activation}, but nn.{cell.twin} uses tanh."
-    gate_activation = settings.get("recurrent_activation", "sigmoid")
-    if gate_activation != "sigmoid":
-        yield (
-            f"The gates of {{layers}} use {gate_activation}, but those of nn.{cell.twin} use "
-            "sigmoid, so its outputs will differ."
-        )
+    if settings.get("activation") == "relu" and cell.twin == "RNN":
+        yield RELU_REMARK
     if settings.get("go_backwards"):
         yield "The input of {layers} is read backwards (go_backwards): flip it in time."
     merge_mode = settings.get("merge_mode", "concat")

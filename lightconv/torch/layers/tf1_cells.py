@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lightconv.core.expression import Expr, combine, concat, cut, fill, permute, reorder, sources
 from lightconv.core.role import Origin, Use
+from lightconv.torch.layers import recurrent
 from lightconv.torch.layers.dense import says_dense
-from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight
+from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
 
 _LSTM_GATES = 4
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": _LSTM_GATES}
 _LSTM_ORDER = (0, 2, 1, 3)
 _DEFAULT_FORGET_BIAS = 1.0
+_CLIPS = ("cell_clip", "proj_clip")
 
 _LSTM_CELL = re.compile(
     r"(?:(?:basic_|cudnn_compatible_)?lstm|lstm_fused|lstm_block)_cell(?:_\d+)?"
@@ -44,6 +48,18 @@ def recognises(layer: SourceLayer) -> bool:
 
 def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     """The parameters of `nn.LSTM`, `nn.GRU` or `nn.RNN`. Raises NoTwin if none of them fits."""
+    parameters = list(_parameters(layer, choices))
+    twin = parameters[0].twin
+    settings = [weight.role.settings for weight in layer.weights.values()]
+    clips = [clip for clip in _CLIPS if any(told.get(clip) for told in settings)]
+    differences = [*recurrent.activation_differences(twin, settings), *clips]
+    remarks = require_module(twin, differences, choices)
+    if twin == "RNN" and any(told.get("activation") == "relu" for told in settings):
+        remarks += (recurrent.RELU_REMARK,)
+    return (replace(parameter, remarks=remarks) for parameter in parameters)
+
+
+def _parameters(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     if "opaque_kernel" in layer.weights:
         raise NoTwin("cuDNN's flat buffer of all the kernels and biases of a recurrent network")
     if "w_f_diag" in layer.weights:
@@ -100,29 +116,24 @@ def _lstm(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     for name, rows in zip(("weight_ih", "weight_hh"), _halves(kernel, state_size), strict=True):
         yield _parameter(name, reorder(rows, 0, _LSTM_ORDER), "LSTM", kernel)
 
-    forget_bias, remarks = _forget_bias(layer, kernel, choices)
+    forget_bias = _forget_bias(layer, kernel, choices)
     gates = [cut(bias.value, 0, gate * units, (gate + 1) * units) for gate in _LSTM_ORDER]
     if forget_bias:
         gates[1] = combine("add", gates[1], forget_bias)
-    yield _parameter("bias_ih", concat(gates, 0), "LSTM", bias, remarks=remarks)
+    bias_ih = _parameter("bias_ih", concat(gates, 0), "LSTM", bias)
+    yield replace(bias_ih, needs_forget_bias=forget_bias is None)
     yield _parameter("bias_hh", fill(0, bias.value.dtype, bias.shape), "LSTM", bias)
 
 
-def _forget_bias(
-    layer: SourceLayer, kernel: Weight, choices: Choices
-) -> tuple[float, tuple[str, ...]]:
-    """What the cell adds to its forget gate, and a remark if that is an assumption."""
+def _forget_bias(layer: SourceLayer, kernel: Weight, choices: Choices) -> float | None:
+    """What the cell adds to its forget gate, if the user or the source tells."""
     if choices.forget_bias is not None:
-        return choices.forget_bias, ()
+        return choices.forget_bias
     if isinstance(in_graph := kernel.role.settings.get("forget_bias"), float):
-        return in_graph, ()
+        return in_graph
     if layer.mentions(_CUDNN_COMPATIBLE):
-        return 0.0, ()
-    remark = (
-        "Added TF1's default forget_bias of 1.0 to the bias of {layers}. If the cells were made "
-        "with another, pass --option forget_bias=NUMBER."
-    )
-    return _DEFAULT_FORGET_BIAS, (remark,)
+        return 0.0
+    return _DEFAULT_FORGET_BIAS if choices.assumes_forget_bias else None
 
 
 def _simple_cell(layer: SourceLayer) -> Iterator[Parameter]:
@@ -179,15 +190,14 @@ def _halves(kernel: Weight, state_size: int) -> tuple[Expr, Expr]:
     return cut(transposed, 1, 0, inputs), cut(transposed, 1, inputs, rows)
 
 
-def _parameter(
-    name: str, value: Expr, twin: str, *weights: Weight, remarks: tuple[str, ...] = ()
-) -> Parameter:
+def _parameter(name: str, value: Expr, twin: str, *weights: Weight) -> Parameter:
+    takes_inputs = name == "weight_ih"
     return Parameter(
         leaf=f"{name}_l0",
         value=value,
         weights=weights,
         twin=twin,
         is_constant=not sources(value),
-        is_new=True,
-        remarks=remarks,
+        features=(value.shape[1], value.shape[0] // _GATES[twin]) if takes_inputs else None,
+        spans_inputs=takes_inputs,
     )

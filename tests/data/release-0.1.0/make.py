@@ -30,8 +30,7 @@ def convert(source, output, **settings):
     lightconv.convert(HERE / "sources" / source, HERE / output, **settings)
 
 
-for folder in ("sources/graphs", "right", "faulty"):
-    (HERE / folder).mkdir(parents=True)
+(HERE / "right").mkdir()
 
 trained = filled({"fc/kernel": (3, 4), "fc/kernel/Adam": (3, 4), "fc/bias": 4, "beta1_power": ()})
 formats.bundle(HERE / "sources/trained/ckpt", trained | {"global_step": np.int64(7)})
@@ -60,22 +59,3 @@ config = {"num_attention_heads": 2, "hidden_act": "gelu"}
 (HERE / "sources/bert/bert_config.json").write_text(json.dumps(config))
 (HERE / "sources/bert/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nhello\n")
 convert("bert", "right/bert", max_shard_size=3000)
-
-scalar = filled({"attn/kernel": (2, 3), "attn/gamma": ()})
-nodes = [formats.constant(name, array) for name, array in scalar.items()]
-nodes += [formats.node(f"{name}/read", "Identity", name) for name in scalar]
-formats.graph_of(HERE / "sources/graphs/scalar.pb", nodes)
-convert("graphs/scalar.pb", "faulty/lost-scalar.safetensors", recipe="weights")
-
-table = filled({"embedding/weights": (7, 3), "fc/weights": (3, 2), "fc/biases": 2})
-formats.bundle(HERE / "sources/table/ckpt", table)
-convert("table", "faulty/transposed-table.safetensors", recipe="torch")
-
-gathered = filled({"lookup/kernel": (4, 4), "fc/kernel": (4, 2)})
-nodes = [formats.constant(name, array) for name, array in gathered.items()]
-nodes += [formats.node(f"{name}/read", "Identity", name) for name in gathered]
-nodes += [formats.node("ids", "Placeholder")]
-nodes += [formats.node("rows", "Gather", "lookup/kernel/read", "ids")]
-nodes += [formats.node("scores", "MatMul", "rows", "fc/kernel/read")]
-formats.graph_of(HERE / "sources/graphs/gather.pb", nodes)
-convert("graphs/gather.pb", "faulty/gathered-table.safetensors", recipe="torch")

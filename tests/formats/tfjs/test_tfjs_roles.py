@@ -104,13 +104,7 @@ def test_operands_are_dropped_even_if_they_are_quantized(tmp_path, convert):
     )
     source = tfjs_files.model(tmp_path, weights, topology=topology)
     assert list(convert(source, recipe="torch")) == ["offset"]
-    assert len(convert(source, recipe="raw")) == 3
-
-
-def test_torch_refuses_quantized_integers(tmp_path, refused):
-    scheme = {"dtype": "uint8", "scale": 0.1, "min": 0}
-    kernel = entry("fc/kernel", values((2, 3), "u1"), dtype="float32", quantization=scheme)
-    assert "--dequantize" in refused(tfjs_files.model(tmp_path, [kernel]), "--recipe", "torch")
+    assert convert(source, recipe="raw").keys() > {"shape", "mul/y", "offset"}
 
 
 def test_weights_are_listed_as_the_operations_read_them(tmp_path):

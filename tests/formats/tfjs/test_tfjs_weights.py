@@ -70,7 +70,8 @@ def test_quantized_weights_are_written_as_stored_or_dequantized(folder, convert)
         for dtype, array in stored.items()
     ]
     source = tfjs_files.model(folder, quantized, shard_size=101)
-    assert_same(convert(source), stored)
+    beside = {f"uint{bits}.{leaf}": np.array(numbers[leaf]) for bits in (8, 16) for leaf in numbers}
+    assert_same(convert(source), stored | beside)
 
     expected = {name: array * numbers["scale"] + numbers["min"] for name, array in stored.items()}
     expected["float16"] = stored["float16"]

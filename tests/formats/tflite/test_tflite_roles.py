@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.arrays import assert_same, values
-from support.tflite_files import Model, int32s, quantization, scalar, sparse
+from support.tflite_files import Model, int32s, scalar, sparse
 
 import lightconv
 
@@ -164,12 +164,6 @@ def test_tensors_are_listed_as_operators_read_them(graph, saved):
     graph.apply("FULLY_CONNECTED", graph.apply("FULLY_CONNECTED", -1, widened[2]), widened[1])
     with lightconv.open(saved()) as checkpoint:
         assert list(checkpoint) == ["a", "b", "unread"]
-
-
-def test_torch_refuses_quantized_integers(graph, saved, refused):
-    kernel = graph.constant("w", values((4, 6), "i1"), quantization=quantization([0.5]))
-    graph.apply("FULLY_CONNECTED", graph.value(), kernel)
-    assert "--dequantize" in refused(saved(), "--recipe", "torch")
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_packed_integers_get_a_byte_each(model, path, convert, dtype, bits, size
     model.subgraph().constant(
         "w", packed(numbers, bits), shape=(size,), dtype=dtype, quantization=scheme
     )
-    assert_same(convert(model.write(path)), {"w": numbers})
+    np.testing.assert_array_equal(convert(model.write(path))["w"], numbers, strict=True)
     assert_same(convert(path, dequantize=True), {"w": numbers.astype("f4") / 2})
 
 

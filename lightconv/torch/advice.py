@@ -1,0 +1,79 @@
+"""What `torch` says beside its outputs: what a twin must do, and how to settle what is left."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from lightconv.core.text import examples, printable
+from lightconv.recipes.mapper import Question
+from lightconv.torch.flatten import Converted
+from lightconv.torch.layers import conv
+from lightconv.torch.model import Left, SourceLayer
+from lightconv.torch.options import NO_DEPTHWISE
+
+
+def remarks(written: Converted) -> Iterator[str]:
+    """Each distinct remark once, with the layers that it is about."""
+    subjects: dict[str, dict[str, None]] = defaultdict(dict)
+    for layer, parameter in written:
+        for remark in parameter.remarks:
+            subjects[remark][layer.name or parameter.weights[0].name] = None
+    for remark, names in subjects.items():
+        yield printable(remark).replace("{layers}", examples(list(names)), 1)
+
+
+def forget_bias_questions(written: Converted) -> Iterator[Question]:
+    """One question for all the TF1 cells that no graph describes."""
+    cells = {
+        parameter.weights[0].key: layer.name
+        for layer, parameter in written
+        if parameter.needs_forget_bias
+    }
+    if cells:
+        yield Question(
+            "forget_bias",
+            f"TF1 does not store the forget_bias of {examples(list(cells.values()))}, and no graph "
+            "tells it. Pass --option forget_bias=1, the usual value, unless the model's code gives "
+            "another, as in --option forget_bias=0. Or put the .meta file beside the checkpoint.",
+            keys=tuple(cells),
+        )
+
+
+def depthwise_remedy(left: Sequence[tuple[SourceLayer, Left]], given: Sequence[str]) -> str:
+    """The flag that settles the kernels in `left` that may be depthwise, beside those `given`."""
+    likely = [layer.name or entry.weight.name for layer, entry in left if entry.depthwise]
+    plain = _depthwise_flag([*given, NO_DEPTHWISE])
+    if not likely:
+        return (
+            f"If none of these kernels is depthwise, as is usual, pass {plain}. "
+            "Otherwise name their layers, as in --option depthwise=NAME,NAME."
+        )
+    return (
+        f"If the kernels that look depthwise are so, as is usual, pass "
+        f"{_depthwise_flag([*given, *likely])}. If none is, pass {plain}."
+    )
+
+
+def _depthwise_flag(names: Sequence[str]) -> str:
+    return "--option " + printable(shlex.quote(f"depthwise={','.join(names)}"))
+
+
+def suggested_rule(left: Left, match: str, target: str) -> str:
+    """A rule to start from, which permutes what may be a plain kernel."""
+    lines = ["[[rule]]", f"match = {_literal(match)}", f"to = {_literal(target)}"]
+    rank = left.weight.rank
+    if left.may_be_kernel and 2 <= rank <= 5:
+        kind = "a dense layer" if rank == 2 else "a plain or transposed convolution"
+        axes = list(conv.torch_order(rank))
+        lines.append(f"permute = {axes}  # Only for TensorFlow's kernel of {kind}.")
+    elif left.leaf == "weight" and rank == 2:
+        lines.append("# That is for an embedding table. A dense kernel needs permute = [1, 0].")
+    return "\n".join(lines)
+
+
+def _literal(text: str) -> str:
+    """A TOML string that a rule takes as exactly this text."""
+    return json.dumps(text.replace("{", "{{").replace("}", "}}"))
