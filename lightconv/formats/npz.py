@@ -12,19 +12,20 @@ from tokenize import TokenError
 from urllib.parse import unquote
 
 from lightconv.core.blob import Blob
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.checksum import CRC32
 from lightconv.core.dtypes import BFLOAT16, BY_NAME, STRING, DType
 from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Box, Span, Tensor, checked_shape, whole
-from lightconv.core.text import examples, quote
+from lightconv.core.text import quote
 from lightconv.locate.folder import Folder
 from lightconv.locate.format import Format, Rank, Sample
 from lightconv.locate.source import Source
 
 _SUFFIX = ".npy"
 _UNNAMED_PAIR = "void16"
-"""NumPy has no bfloat16, so JAX's is saved as two bytes of no type."""
+"""NumPy has no bfloat16, so JAX's is saved as two bytes of no type. No other is."""
+_TIMES = ("datetime", "timedelta")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,29 +44,20 @@ def _sniff(sample: Sample) -> bool:
 def _read(source: Source) -> Catalog:
     catalog = Catalog("npz", source.label, has_checksums=True)
     members = source.unzipped(as_keys=True)
-    unnamed = []
     for member in members.names():
         name = unquote(member).removesuffix(_SUFFIX)
         header = _header(members.head(member), name, source.main)
-        dtype = _dtype(header.type_name)
-        if dtype is None:
-            catalog.skipped[name] = f"an array of {header.type_name}, which is not read"
-        elif dtype.is_numeric:
+        what = f"an array of {header.type_name}"
+        if dtype := _dtype(header.type_name):
             catalog.add(_tensor(name, member, dtype, header, members, source.main), source.main)
+        elif header.type_name == "object":
+            from lightconv.formats.pickle.reader import read_objects  # Seldom needed.
+
+            read_objects(name, members.blob(member), header.length, catalog)
+        elif header.type_name.startswith(_TIMES):
+            catalog.skipped[name] = f"{what}, not of numbers"
         else:
-            catalog.add(Tensor(name, dtype, header.shape), source.main)
-        if header.type_name == _UNNAMED_PAIR:
-            unnamed.append(name)
-    if unnamed:
-        catalog.notices.append(
-            f"Took {examples(unnamed)} for bfloat16. The file says only that each element has two "
-            "bytes, which is how JAX's bfloat16 is saved."
-        )
-    if catalog.skipped:
-        catalog.notices.append(
-            f"Skipped {examples(list(catalog.skipped))}: only plain numbers are read, and nothing "
-            "is unpickled. If they hold weights, save each array under a name of its own."
-        )
+            catalog.unread[name] = Unread(f"{what}, which is not read")
     return catalog
 
 
@@ -105,8 +97,8 @@ def _dtype(type_name: str) -> DType | None:
 def _tensor(
     name: str, member: str, dtype: DType, header: _Header, members: Folder, file: Blob
 ) -> Tensor:
-    length = prod(header.shape) * dtype.size
-    if members.size(member) != header.length + length:
+    length = members.size(member) - header.length
+    if dtype.is_numeric and length != prod(header.shape) * dtype.size:
         raise file.damaged(f"the size of {quote(name)} does not match its shape")
     # Fortran order is the row-major order of the transpose.
     axes = tuple(reversed(range(len(header.shape))))

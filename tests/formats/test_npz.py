@@ -1,5 +1,6 @@
 """NumPy's .npz as a source. NumPy writes the files."""
 
+import argparse
 import io
 import os
 import zipfile
@@ -65,14 +66,44 @@ def test_objects_are_never_unpickled(save, tmp_path, convert):
     source = save({"w": values(2), "objects": objects, "text": np.array(["a"])})
     assert_same(convert(source), {"w": values(2)})
     assert not (tmp_path / "made").exists()
-    assert "Skipped 'objects'" in convert.notices
+    assert {dropped.source for dropped in convert.report.dropped} == {"objects", "text"}
+
+
+def test_arrays_among_objects_are_read(save, convert):
+    a, b = values(2), values(3, "int16")
+    settings = {"rate": 0.1, "arguments": argparse.Namespace(name="run")}
+    saved = {"params": {"fc": {"w": a}}, "layers": np.array([a, b], object), "settings": settings}
+    saved |= {"none": None, "when": np.datetime64("2020-01-01")}
+    assert_same(convert(save(saved)), {"params/fc/w": a, "layers/0": a, "layers/1": b})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.zeros(2, "i4,f4"),
+        np.zeros(2, "V1"),
+        np.array([[0.5], [1.5, 2.5]], object),
+        argparse.Namespace(w=values(2)),
+    ],
+    ids=["records", "untyped", "floats", "object"],
+)
+def test_what_may_hold_weights_must_be_given_up(save, convert, refused, value):
+    source = save({"w": values(2), "odd": value})
+    assert "odd  (" in refused(source)
+    assert_same(convert(source, exclude="odd"), {"w": values(2)})
+
+
+def test_an_array_among_objects_has_its_checksum_checked(tmp_path, refused):
+    source = tmp_path / "m.npz"
+    np.savez(source, params={"w": values(5000), "b": values(3, seed=1)})
+    source.write_bytes(source.read_bytes().replace(values(3, seed=1).tobytes(), bytes(12)))
+    assert "CRC-32" in refused(source)
 
 
 def test_two_bytes_of_no_type_are_bfloat16(save, out):
     bits = values(4, "uint16")
-    report = lightconv.convert(save({"w": bits.view("V2")}), out)
+    lightconv.convert(save({"w": bits.view("V2")}), out)
     assert load_bits(out, "w") == ("BF16", bits.tobytes())
-    assert "for bfloat16" in report.notices[0]
 
 
 def test_a_shape_that_the_member_cannot_hold(tmp_path, refused):

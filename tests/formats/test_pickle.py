@@ -1,13 +1,17 @@
+import argparse
+import array
 import collections
+import fractions
 import pickle
 import pickletools
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
 from support import formats
 from support.arrays import DTYPES, assert_same, values
 
+import lightconv
 from lightconv.formats.pickle import text
 
 ARRAYS = {dtype: values((3, 40), dtype) for dtype in DTYPES}
@@ -63,20 +67,79 @@ def test_other_values_are_reported(tmp_path, convert, protocol):
         "z": 1j,
         "set": {1},
         "raw": b"\xff",
-        "nested": {"w": values(2)},
+        "settings": argparse.Namespace(rate=0.1, sizes=range(3), folder=PurePosixPath("a")),
+        "classes": np.array(["cat", None], object),
+        "dates": np.array(["2020-01-01"], "M8[D]"),
+        "history": {"loss": [0.5, 0.25]},
     }
-    content = {"model": {"w": values(2), "labels": np.array(["a"])}, **others}
+    texts = {"labels": np.array(["a", "模型"]), "word": np.str_(""), "code": np.bytes_(b"x")}
+    content = {"model": {"w": values(2), **texts}, **others}
     assert list(convert(formats.pickled(tmp_path / "m", content, protocol))) == ["w"]
-    assert {dropped.source for dropped in convert.report.dropped} == {*others, "labels"}
-    assert "Arrays inside 'nested'" in convert.notices
+    assert {dropped.source for dropped in convert.report.dropped} == {*others, *texts}
+    assert lightconv.verify(tmp_path / "m").checked == 4
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_nested_arrays_are_named_by_their_paths(tmp_path, convert, protocol):
+    a, b = values(2), values((2, 3))
+    late = [None] * 100 + [{"deep": [[[[(a,)]]]]}]
+    content = {
+        "params": {"fc": {"w": b, "gain": np.float32(2), np.str_("b"): a}},
+        "late": late,
+        "ragged": np.array([a, b[0]], object),
+    }
+    expected = {"params/fc/w": b, "params/fc/gain": np.float32(2), "params/fc/b": a}
+    expected |= {"late/100/deep/0/0/0/0/0": a, "ragged/0": a, "ragged/1": b[0]}
+    assert_same(convert(formats.pickled(tmp_path / "m", content, protocol)), expected)
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.zeros(2, "i4,f4"),
+        np.array([0.5, 1.5], object),
+        np.ma.masked_array([1.0]),
+        array.array("f", [1.0]),
+        argparse.Namespace(w=values(2)),
+        collections.deque([values(2)]),
+        fractions.Fraction(1, 3),
+        pickle.dumps(values(50)),
+    ],
+    ids=["records", "floats", "masked", "array", "namespace", "deque", "foreign", "serialized"],
+)
+def test_what_may_hold_weights_must_be_given_up(tmp_path, convert, refused, protocol, value):
+    source = formats.pickled(tmp_path / "m", {"w": values(2), "odd": {"one": value}}, protocol)
+    assert "odd/one  (" in refused(source)
+    assert_same(convert(source, exclude="odd/*"), {"w": values(2)})
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [pickle.dumps(3) + pickle.dumps({"b": values(2)}), values(9).tobytes()],
+    ids=["pickles", "raw"],
+)
+def test_weights_after_the_first_pickle(tmp_path, convert, refused, rest):
+    (tmp_path / "m").write_bytes(pickle.dumps({"w": values(2)}) + rest)
+    assert "what follows the first pickle" in refused(tmp_path / "m")
+    assert list(convert(tmp_path / "m", exclude="rest-of-file")) == ["w"]
+
+
+@pytest.mark.parametrize("rest", [b"\n", bytes(9), pickle.dumps({"epoch": 3}) + pickle.dumps("a")])
+def test_anything_else_after_it(tmp_path, convert, rest):
+    (tmp_path / "m").write_bytes(pickle.dumps({"w": values(2)}) + rest)
+    assert list(convert(tmp_path / "m")) == ["w"]
+
+
+def test_a_class_with_raw_bytes_after_it_is_no_damage(tmp_path, refused):
+    (tmp_path / "m").write_bytes(b"\x80\x02cjoblib.numpy_pickle\nNumpyArrayWrapper\n)\x81\xff\xff")
+    assert "refers to 'joblib.numpy_pickle.NumpyArrayWrapper'" in refused(tmp_path / "m")
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         ([values(2)], "a list, not of a dict"),
-        ({"w": np.array([None])}, "object dtype"),
-        ({"w": np.zeros(2, "i4,f4")}, "structured dtype"),
         ({("a", 1): values(2)}, "key that is a tuple"),
     ],
 )

@@ -83,22 +83,69 @@ def test_weights_drops_the_optimizer(save, convert):
     assert sorted(found) == ["model/fc.bias", "model/fc.weight"]
 
 
-def test_an_unknown_object_is_reported_and_never_built(save, tmp_path, convert):
+def test_objects_without_weights_are_dropped_and_never_built(save, tmp_path, convert):
     marker = tmp_path / "made"
+    optimizer = Call("my.Adam", (), {"state": {0: values(2)}, "param_groups": []})
     others = {
         "made": Call("os.mkdir", (str(marker),)),
-        "averager": Call("my.Averager", (), {"shadow": values(2)}),
+        "arguments": Call("argparse.Namespace", (), {"rate": 0.1}),
+        "scheduler": Call("my.Scheduler", (), {"optimizer": optimizer}),
     }
     assert_same(convert(save(TENSORS | others)), TENSORS)
     assert not marker.exists()
-    assert "an object of os.mkdir" in convert.report.dropped[0].reason
-    assert "Skipped 'averager', and the tensors inside" in convert.notices
+    assert [dropped.source for dropped in convert.report.dropped] == list(others)
 
 
-def test_a_whole_model_is_refused_with_the_way_out(save, refused):
-    message = refused(save(Call("my.Network", (), {"_parameters": TENSORS})))
-    assert "'my.Network'" in message
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        (Call("my.Averager", (), {"shadow": [values(2)]}), "an object of 'my.Averager'"),
+        (Call("my.Pair", (1, values(2))), "an object of 'my.Pair'"),
+        (Call("torch._utils._rebuild_meta_tensor_no_storage"), "a tensor without values"),
+        (Call("_codecs.encode", ("x" * 999, "latin1")), "bytes"),
+    ],
+)
+def test_what_may_hold_weights_must_be_given_up(save, convert, refused, value, reason):
+    source = save(TENSORS | {"odd": value})
+    assert f"odd  ({reason}" in refused(source)
+    assert_same(convert(source, exclude="odd"), TENSORS)
+    assert_same(convert(source, unmatched="drop"), TENSORS)
+
+
+def module(parameters=None, buffers=None, modules=None, **attributes):
+    registers = {"_parameters": parameters, "_buffers": buffers, "_modules": modules}
+    state = {name: register or {} for name, register in registers.items()}
+    return Call("my.Module", (), {"training": True, **state, **attributes})
+
+
+def test_a_module_is_read_as_its_state_dict(save, convert):
+    weight, mean = values((2, 3)), values(2)
+    buffers = {"mean": mean, "cache": values(1)}
+    norm = module(buffers=buffers, _non_persistent_buffers_set=["cache"])
+    block = module({"weight": weight, "bias": None}, modules={"norm": norm, "relu": module()})
+    network = module(modules={"block": block})
+    expected = {"block.weight": weight, "block.norm.mean": mean}
+    assert_same(convert(save(network)), expected)
+    assert [dropped.source for dropped in convert.report.dropped] == ["block.norm.cache"]
+    nested = {f"model/{name}": array for name, array in expected.items()}
+    assert_same(convert(save({"model": network, "loss": mean})), nested | {"loss": mean})
+
+
+def test_layers_that_a_module_has_not_registered(save, refused):
+    network = module(TENSORS, layers=[module({"weight": values(2)})])
+    assert "layers  (a module's attribute" in refused(save(network))
+
+
+def test_any_other_whole_object_is_refused_with_the_way_out(save, refused):
+    message = refused(save(Call("my.Learner", (), {"weights": TENSORS})))
+    assert "'my.Learner'" in message
     assert "state_dict()" in message
+
+
+def test_a_second_save_in_a_file_of_the_older_layout(tmp_path, refused):
+    source = torch_files.older(tmp_path / "m.pth", TENSORS)
+    source.write_bytes(source.read_bytes() * 2)
+    assert "rest-of-file" in refused(source)
 
 
 def test_a_tensor_past_its_storage(tmp_path, refused):

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 from support import torch_files
 from support.arrays import filled, values
+from torch.nn.utils import prune
 
 import lightconv
 
@@ -44,9 +45,8 @@ def test_a_training_checkpoint(tmp_path, out, as_zip, protocol):
         "counts": collections.Counter(a=1),
         "queue": collections.deque([1]),
         "best": np.float64(0.5),
-        "sparse": matrix.to_sparse(),
-        "conjugate": matrix.to(torch.complex64).conj(),
-        "module": model,
+        "optimizer": torch.optim.SGD(model.parameters()),
+        "generator": np.random.default_rng(),
     }
     torch.save(
         {"model": model.state_dict(), **tensors, **others},
@@ -58,6 +58,99 @@ def test_a_training_checkpoint(tmp_path, out, as_zip, protocol):
     state = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     assert_same_bits(load_file(out), state | tensors)
     assert [dropped.source for dropped in report.dropped] == list(others)
+
+
+def network():
+    shared = torch.nn.Linear(2, 2, bias=False)
+    layers = {
+        "conv": torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1), torch.nn.BatchNorm2d(3)),
+        "cell": torch.nn.LSTM(2, 3),
+        "block": torch.nn.TransformerEncoderLayer(4, 2, 8),
+        "spectral": torch.nn.utils.spectral_norm(torch.nn.Linear(2, 3)),
+        "pruned": prune.random_unstructured(torch.nn.Linear(2, 3), "weight", 0.5),
+        "listed": torch.nn.ParameterList([torch.rand(2)]),
+        "first": shared,
+        "second": shared,
+    }
+    model = torch.nn.ModuleDict(layers)
+    model.register_buffer("cache", torch.rand(2), persistent=False)
+    return model
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("as_zip", [True, False], ids=["zip", "older"])
+@pytest.mark.parametrize("prefix", ["", "model/"])
+def test_a_pickled_module_gives_its_state_dict(tmp_path, out, as_zip, protocol, prefix):
+    model = network()
+    torch.save(
+        {"model": model} if prefix else model,
+        tmp_path / "m.pt",
+        pickle_protocol=protocol,
+        _use_new_zipfile_serialization=as_zip,
+    )
+    lightconv.convert(tmp_path / "m.pt", out)
+    assert_same_bits(load_file(out), model.state_dict(prefix=prefix))
+
+
+class Scaled(torch.Tensor):
+    pass
+
+
+class OnXla:
+    """Reduces as a tensor on a device without storages does."""
+
+    def __init__(self, rebuild, copy):
+        self.reduced = rebuild, (copy, torch.float32, "xla:0", False)
+
+    def __reduce__(self):
+        return self.reduced
+
+
+def test_subclasses_attributes_and_other_devices(tmp_path, out):
+    data, scale = torch.rand(2, 3), torch.rand(2)
+    scaled, parameter = data.as_subclass(Scaled), torch.nn.Parameter(data)
+    scaled.scale = parameter.scale = scale
+    saved = {
+        "scaled": scaled,
+        "parameter": parameter,
+        "xla": OnXla(torch._utils._rebuild_device_tensor_from_cpu_tensor, data),
+        "older_xla": OnXla(torch._utils._rebuild_device_tensor_from_numpy, data.numpy()),
+    }
+    torch.save(saved, tmp_path / "m.pt")
+    lightconv.convert(tmp_path / "m.pt", out)
+    scales = {"scaled/scale": scale, "parameter/scale": scale}
+    assert_same_bits(load_file(out), dict.fromkeys(saved, data) | scales)
+
+
+def quantized_network():
+    return torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(2, 2)))
+
+
+UNREAD = {
+    "sparse": lambda: torch.eye(2).to_sparse(),
+    "compressed": lambda: torch.eye(2).to_sparse_csr(),
+    "quantized": lambda: torch.quantize_per_tensor(torch.rand(2), 0.1, 0, torch.qint8),
+    "quantized module": quantized_network,
+    "packed parameters": lambda: quantized_network().state_dict(),
+    "packed floats": lambda: torch.zeros(2, dtype=torch.uint8).view(torch.float4_e2m1fn_x2),
+    "meta": lambda: torch.nn.Linear(2, 2, device="meta"),
+    "conjugate": lambda: torch.ones(2, dtype=torch.complex64).conj(),
+    "nested": lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
+    "wrapper": lambda: torch.masked.masked_tensor(torch.ones(2), torch.ones(2).bool()),
+    "storage": lambda: torch.ones(2).untyped_storage(),
+    "set": lambda: argparse.Namespace(members={torch.ones(2)}),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", UNREAD)
+def test_what_is_not_read_must_be_given_up(tmp_path, out, kind):
+    torch.save({"w": torch.ones(2), "odd": UNREAD[kind]()}, tmp_path / "m.pt")
+    with pytest.raises(lightconv.PlanError) as raised:
+        lightconv.convert(tmp_path / "m.pt", out)
+    assert list(raised.value.problems) == ["unread"]
+    lightconv.convert(tmp_path / "m.pt", out, exclude="odd*")
+    assert list(load_file(out)) == ["w"]
 
 
 @pytest.mark.parametrize("write", [torch_files.zipped, torch_files.older])

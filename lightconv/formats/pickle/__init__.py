@@ -13,7 +13,7 @@ def _sniff(sample: Sample) -> bool:
 
 
 def _read(source: Source) -> Catalog:
-    from lightconv.formats.pickle.arrays import read
+    from lightconv.formats.pickle.reader import read
 
     return read(source)
 

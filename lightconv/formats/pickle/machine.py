@@ -13,27 +13,28 @@ from typing import NoReturn
 
 from lightconv.core import limits
 from lightconv.core.blob import Handle, chunks
-from lightconv.core.text import quote
 from lightconv.errors import SourceError
 from lightconv.formats.pickle import objects
-from lightconv.formats.pickle.objects import Dict, Malformed
+from lightconv.formats.pickle.objects import Dict, Global, Instance, Malformed
 from lightconv.formats.pickle.text import Spelling, Text
 from lightconv.formats.tensorflow.wire import Walker
 
 _EXTERNAL = (pickle.EXT1, pickle.EXT2, pickle.EXT4, pickle.NEXT_BUFFER)
 _SHORT_LINE = 256
-_REFUSAL = "Only containers, numbers, text and NumPy arrays are read, and nothing in it was run."
+REFUSAL = "Only containers, numbers, text and NumPy arrays are read, and nothing in it was run."
 
 
 class Machine:
-    """Reads pickles of containers and NumPy arrays, and refuses any other class.
+    """Reads pickles of containers and NumPy arrays, and steps over objects of any other class.
 
-    A subclass that knows more overrides the five methods from `look_up` to `external`.
+    A subclass that knows more overrides the four methods from `look_up` to `external`.
     """
 
-    def __init__(self, handle: Handle) -> None:
-        self._handle, self._file, self._walker = handle, handle.file, Walker(handle)
-        self.position = 0
+    def __init__(self, handle: Handle, position: int = 0) -> None:
+        self._handle, self.file, self._walker = handle, handle.file, Walker(handle)
+        self.position = position
+        self.unknown: dict[str, None] = {}
+        """The classes and functions that it has met and does not know."""
         self._stack: list[object] = []
         self._marks: list[int] = []
         self._memo: dict[int, object] = {}
@@ -41,7 +42,7 @@ class Machine:
 
     def run(self) -> object:
         """Return the object that the pickle at `position` describes, as records."""
-        label = self._file.label
+        label = self.file.label
         self._memo.clear()
         while True:
             start = self.position
@@ -51,36 +52,25 @@ class Machine:
                     return self._stack.pop()
                 self._opcodes[code]()
             except (Malformed, LookupError, ValueError):
-                raise self._file.damaged(f"the opcode at byte {start:,} makes no sense") from None
+                raise self.file.damaged(f"the opcode at byte {start:,} makes no sense") from None
             limits.PICKLE_STACK.check(len(self._stack) + len(self._marks), label)
 
-    def look_up(self, module: str, name: str) -> object:
-        """The record for a class or function."""
-        found = objects.look_up(module, name)
+    def look_up(self, name: str) -> Global:
+        """The record for the class or function of this qualified name."""
+        found = objects.look_up(name)
         if found is None:
-            remedy = "load it yourself and save a plain dict of arrays"
-            if module.startswith("torch"):
-                remedy = "load it yourself and save its tensors with torch.save"
-            raise SourceError(
-                f"{self._file.label} is a pickle: it refers to {quote(f'{module}.{name}')}. "
-                f"{_REFUSAL} If you trust it, {remedy}."
-            )
-        return found
+            self.unknown[name] = None
+        return found or Global(name)
 
     def call(self, function: object, arguments: object) -> object:
         """The record for what calling `function` would return."""
-        return objects.call(function, arguments)
+        try:
+            return objects.call(function, arguments)
+        except Malformed:
+            return objects.instance(function, arguments)
 
     def set_state(self, target: object, state: object) -> None:
         objects.set_state(target, state)
-
-    def items_of(self, target: object, kind: type) -> list[object]:
-        """The list to which the items of `target` are added. `kind` is `list` or `Dict`."""
-        if kind is list and isinstance(target, list):
-            return target
-        if kind is Dict and isinstance(target, Dict):
-            return target.items
-        raise Malformed
 
     def external(self, identifier: object) -> object:
         """The record for an object that is kept outside the pickle."""
@@ -89,6 +79,7 @@ class Machine:
     def _actions(self) -> dict[bytes, Callable[[], object]]:
         stack, push, number, line = self._stack, self._stack.append, self._unsigned, self._line
         text, raw, utf8 = self._counted_text, Spelling.RAW, Spelling.UTF8
+        binary = partial(text, spelling=raw, is_bytes=True)
         return {
             pickle.PROTO: partial(self._take, 1),
             pickle.FRAME: partial(self._take, 8),
@@ -114,10 +105,10 @@ class Machine:
             pickle.UNICODE: lambda: push(self._text_line(Spelling.ESCAPED)),
             pickle.SHORT_BINSTRING: partial(text, 1, raw),
             pickle.BINSTRING: partial(text, 4, raw),
-            pickle.SHORT_BINBYTES: partial(text, 1, raw),
-            pickle.BINBYTES: partial(text, 4, raw),
-            pickle.BINBYTES8: partial(text, 8, raw),
-            pickle.BYTEARRAY8: partial(text, 8, raw),
+            pickle.SHORT_BINBYTES: partial(binary, 1),
+            pickle.BINBYTES: partial(binary, 4),
+            pickle.BINBYTES8: partial(binary, 8),
+            pickle.BYTEARRAY8: partial(binary, 8),
             pickle.SHORT_BINUNICODE: partial(text, 1, utf8),
             pickle.BINUNICODE: partial(text, 4, utf8),
             pickle.BINUNICODE8: partial(text, 8, utf8),
@@ -149,11 +140,11 @@ class Machine:
             # Objects.
             pickle.GLOBAL: lambda: push(self._named_global()),
             pickle.INST: lambda: self._construct([self._named_global(), *self._since_mark()]),
-            pickle.STACK_GLOBAL: lambda: push(self.look_up(*map(self.string, self._pop(2)))),
+            pickle.STACK_GLOBAL: lambda: push(self._global(*map(self.string, self._pop(2)))),
             pickle.OBJ: lambda: self._construct(self._since_mark()),
             pickle.REDUCE: lambda: push(self.call(*self._pop(2))),
             pickle.NEWOBJ: lambda: push(self.call(*self._pop(2))),
-            pickle.NEWOBJ_EX: lambda: push(self.call(*self._pop(3)[:2])),
+            pickle.NEWOBJ_EX: lambda: push(self._call_with_keywords(*self._pop(3))),
             pickle.BUILD: lambda: self.set_state(stack[-2], stack.pop()),
             pickle.BINPERSID: lambda: push(self.external(stack.pop())),
             pickle.PERSID: self._refuse_external,
@@ -163,7 +154,7 @@ class Machine:
     def string(self, value: object, limit: limits.Limit = limits.NAME) -> str:
         if not isinstance(value, Text):
             raise Malformed
-        limit.check(value.length, self._file.label)
+        limit.check(value.length, self.file.label)
         return value.string(self._handle)
 
     def _take(self, length: int) -> bytes:
@@ -173,7 +164,7 @@ class Machine:
     def _skip(self, length: int) -> None:
         self.position += length
         if self.position > self._handle.size:
-            raise self._file.truncated(self._handle.size, self.position)
+            raise self.file.truncated(self._handle.size, self.position)
 
     def _unsigned(self, width: int) -> int:
         return int.from_bytes(self._take(width), "little")
@@ -185,9 +176,9 @@ class Machine:
         self._skip(width)
         self._stack.append(0.0)
 
-    def _counted_text(self, width: int, spelling: Spelling) -> None:
+    def _counted_text(self, width: int, spelling: Spelling, is_bytes: bool = False) -> None:
         length = self._unsigned(width)
-        self._stack.append(Text(self.position, length, spelling))
+        self._stack.append(Text(self.position, length, spelling, is_bytes))
         self._skip(length)
 
     def _text_line(self, spelling: Spelling) -> Text:
@@ -200,21 +191,21 @@ class Machine:
             self.position += len(chunk) if end < 0 else end + 1
             if end >= 0:
                 return Text(start, self.position - start - 1, spelling)
-        raise self._file.truncated(size)
+        raise self.file.truncated(size)
 
     def _line(self) -> bytes:
         line = self._text_line(Spelling.RAW)
-        limits.NAME.check(line.length, self._file.label)
+        limits.NAME.check(line.length, self.file.label)
         content = self._walker.read(line.offset, line.length)
         if content.endswith(b"\r"):
             raise SourceError(
-                f"{self._file.label} is a text pickle with Windows line endings. "
+                f"{self.file.label} is a text pickle with Windows line endings. "
                 "Convert them with dos2unix, then try again."
             )
         return content
 
     def _quoted_text(self) -> None:
-        offset, length, spelling = self._text_line(Spelling.QUOTED)
+        offset, length, spelling, _ = self._text_line(Spelling.QUOTED)
         ends = self._walker.read(offset, 1) + self._walker.read(offset + length - 1, 1)
         if length < 2 or ends not in (b"''", b'""'):
             raise Malformed
@@ -232,7 +223,7 @@ class Machine:
         return self._pop(len(self._stack) - self._marks.pop())
 
     def _append(self, items: list[object]) -> None:
-        self.items_of(self._stack[-1], list).extend(items)
+        self._items_on_top(list).extend(items)
 
     def _dict(self) -> None:
         items = self._since_mark()
@@ -242,17 +233,36 @@ class Machine:
     def _set_items(self, items: list[object]) -> None:
         if len(items) % 2:
             raise Malformed
-        self.items_of(self._stack[-1], Dict).extend(items)
+        self._items_on_top(Dict).extend(items)
+
+    def _items_on_top(self, kind: type) -> list[object]:
+        """The list to which the top record's items are added. `kind` is `list` or `Dict`."""
+        target = self._stack[-1]
+        if kind is list and isinstance(target, list):
+            return target
+        if isinstance(target, Instance) or (kind is Dict and isinstance(target, Dict)):
+            return target.items
+        raise Malformed
 
     def _remember(self, slot: int) -> None:
         self._memo[slot] = self._stack[-1]
-        limits.PICKLE_MEMO.check(len(self._memo), self._file.label)
+        limits.PICKLE_MEMO.check(len(self._memo), self.file.label)
 
     def _named_global(self) -> object:
-        return self.look_up(self._line().decode("latin-1"), self._line().decode("latin-1"))
+        return self._global(self._line().decode("latin-1"), self._line().decode("latin-1"))
+
+    def _global(self, module: str, name: str) -> object:
+        module = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+        return self.look_up(f"{module}.{name}")
+
+    def _call_with_keywords(self, function: object, arguments: object, keywords: object) -> object:
+        result = self.call(function, arguments)
+        if isinstance(result, Instance):
+            result.items.append(keywords)
+        return result
 
     def _construct(self, class_and_arguments: list[object]) -> None:
         self._stack.append(self.call(class_and_arguments[0], tuple(class_and_arguments[1:])))
 
     def _refuse_external(self) -> NoReturn:
-        raise SourceError(f"{self._file.label} refers to objects outside the pickle. {_REFUSAL}")
+        raise SourceError(f"{self.file.label} refers to objects outside the pickle. {REFUSAL}")

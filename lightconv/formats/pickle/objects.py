@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from lightconv.core.text import quote
 from lightconv.formats.pickle.text import Spelling, Text
 
 
@@ -36,12 +37,69 @@ class Array:
     """A flag, or the letter of an order."""
     axes: object = None
     """With order "K": how to transpose the stored shape."""
+    is_scalar: bool = False
+    """Whether it is one of NumPy's numbers, such as `float32(1)`, and no `ndarray`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Global:
-    build: Callable[..., object] | None
-    """Makes the record for a call with these arguments."""
+    """A class or function."""
+
+    name: str
+    build: Callable[..., object] | None = None
+    """Makes the record for a call with these arguments, if lightconv knows it."""
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    """What a call would have made, where lightconv does not know that."""
+
+    class_name: str
+    items: list[object] = field(default_factory=list)
+    """All that it was made from or given."""
+    state: object = None
+    """Its attributes, which are among the `items` too."""
+    description: str = ""
+    """What it is, where the name of its class would not tell a user."""
+
+
+def describe(value: object) -> str:
+    """What a record stands for, as in "a list"."""
+    if isinstance(value, Instance):
+        return value.description or f"an object of {quote(value.class_name)}"
+    if isinstance(value, Global):
+        return f"the class or function {quote(value.name)}"
+    if isinstance(value, Text):
+        return "bytes" if value.is_bytes else "text"
+    if isinstance(value, int | float | complex):
+        return "a number"
+    kinds = {Dict: "a dict", Array: "one array", list: "a list", tuple: "a tuple"}
+    return "None" if value is None else kinds.get(type(value), "an object")
+
+
+def elements(value: object) -> Sequence[object] | None:
+    """The items of a list, a tuple or an array of objects. None for any other record."""
+    if isinstance(value, Array):
+        items = value.data
+        is_numeric = value.shape != () and _begins_with_float(items)
+        return items if isinstance(items, list) and not is_numeric else None
+    return value if isinstance(value, list | tuple) and not isinstance(value, Text) else None
+
+
+def _begins_with_float(items: object) -> bool:
+    """An array of Python floats, or of rows of them, is numbers in a type that is not read."""
+    match items:
+        case [float(), *_] | [[float(), *_], *_]:
+            return True
+    return False
+
+
+def unboxed(value: object) -> object:
+    """The one item of an array of objects that has no axes, as NumPy wraps a dict; else `value`."""
+    match value:
+        case Array(data=list([item]), shape=()):
+            return item
+    return value
 
 
 def _ordered_dict(pairs: object = ()) -> Dict:
@@ -58,6 +116,8 @@ def _ordered_dict(pairs: object = ()) -> Dict:
 
 
 def _latin1_bytes(text: object = None, encoding: object = None) -> object:
+    if isinstance(text, Text):
+        return text._replace(is_bytes=True)
     return Text(0, 0, Spelling.RAW) if text is None else text
 
 
@@ -66,8 +126,8 @@ _GLOBALS: dict[str, Callable[..., object] | None] = {
     "numpy.ndarray": None,
     "numpy.dtype": lambda code, *flags: ElementType(code),
     "numpy.core.multiarray._reconstruct": lambda *placeholders: Array(),
-    "numpy.core.multiarray.scalar": lambda dtype, data: Array(data, dtype, ()),
-    "numpy.core.numeric._frombuffer": Array,
+    "numpy.core.multiarray.scalar": lambda dtype, data: Array(data, dtype, (), is_scalar=True),
+    "numpy.core.numeric._frombuffer": lambda *arguments: Array(*arguments[:5]),
     "collections.OrderedDict": _ordered_dict,
     "collections.defaultdict": lambda factory=None: Dict(),
     # These are named as a defaultdict's factory, and not called.
@@ -75,16 +135,15 @@ _GLOBALS: dict[str, Callable[..., object] | None] = {
     "_codecs.encode": _latin1_bytes,
     "builtins.bytes": _latin1_bytes,
     "builtins.bytearray": _latin1_bytes,
-    "builtins.set": lambda *items: [],
-    "builtins.frozenset": lambda *items: [],
+    "builtins.set": lambda items=(): items,
+    "builtins.frozenset": lambda items=(): items,
     "builtins.complex": lambda *parts: 0j,
 }
 
 
-def look_up(module: str, name: str) -> Global | None:
-    module = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
-    qualified = f"{module}.{name}"
-    return Global(_GLOBALS[qualified]) if qualified in _GLOBALS else None
+def look_up(name: str) -> Global | None:
+    """The class or function of this qualified name, if it is one that plain data is made with."""
+    return Global(name, _GLOBALS[name]) if name in _GLOBALS else None
 
 
 def call(function: object, arguments: object) -> object:
@@ -96,14 +155,25 @@ def call(function: object, arguments: object) -> object:
         raise Malformed from None
 
 
+def instance(function: object, arguments: object) -> Instance:
+    """The record for a call that is not known. Before protocol 2, a helper is given the class."""
+    match function, arguments:
+        case Global(helper), (Global(name), *_) if helper.endswith("._reconstructor"):
+            return Instance(name, [arguments])
+        case Global(name), _:
+            return Instance(name, [arguments])
+    return Instance("a class that is not known", [function, arguments])
+
+
 def set_state(target: object, state: object) -> None:
-    if isinstance(target, Dict):
-        return  # The attributes of an OrderedDict are not among its items.
-    if type(state) is not tuple:
-        raise Malformed
-    if isinstance(target, ElementType):
+    if isinstance(target, Instance):
+        target.items.append(state)
         target.state = state
-    elif isinstance(target, Array) and len(state) in (4, 5):
+    elif isinstance(target, Dict):
+        return  # The attributes of an OrderedDict are not among its items.
+    elif isinstance(target, ElementType) and type(state) is tuple:
+        target.state = state
+    elif isinstance(target, Array) and type(state) is tuple and len(state) in (4, 5):
         target.shape, target.dtype, target.fortran, target.data = state[-4:]
     else:
         raise Malformed

@@ -27,6 +27,8 @@ class Text(NamedTuple):
     offset: int
     length: int
     spelling: Spelling
+    is_bytes: bool = False
+    """Whether it is known to be no text. Python 2 had one type for both."""
 
     def string(self, source: Readable) -> str:
         """Python 2 strings are read as Latin-1, as Detectron does."""

@@ -1,99 +1,101 @@
-"""Naming what a checkpoint holds, through any nesting of dicts, lists and tuples."""
+"""What a PyTorch file nests beyond a plain pickle: tensors, modules and optimizers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
-from lightconv.core import limits
+from lightconv.core.tensor import Tensor
+from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import Machine
-from lightconv.formats.pickle.objects import Array, Dict
-from lightconv.formats.pickle.text import Text
-from lightconv.formats.pytorch.records import Instance, Storage, Strided
+from lightconv.formats.pickle.nesting import OPTIMIZER_KEYS, Entries, Leaf, Nesting
+from lightconv.formats.pickle.objects import Array, Dict, Instance
+from lightconv.formats.pytorch.records import Storage, Strided
 
-_OPTIMIZER_KEYS = {"state", "param_groups"}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Leaf:
-    """A tensor, or a value that has no tensor that can be read below it."""
-
-    name: str
-    """Its keys and indexes, joined by slashes."""
-    value: object
-    is_in_optimizer: bool
-    holds_tensors: bool
+_REGISTERS = ("_parameters", "_buffers", "_modules")
+"""The attributes of a module from which `state_dict` is made, in its order."""
+_REFERENCES = ("_hooks", "_flat_weights")
+"""The ends of the names of attributes that only refer to what a module has registered."""
+_ORIGINALS = ("_orig", "_v")
+"""Pruning and the weight and spectral norms compute `weight` from `weight` plus one of these."""
 
 
-class Nesting:
-    """Walks the records of one pickle."""
+class TorchNesting(Nesting):
+    """Opens a pickled module as its state dict. `place` finds the bytes of a named tensor."""
 
-    def __init__(self, machine: Machine, label: str) -> None:
-        self._machine = machine
-        self._label = label
-        self._holds_tensors: dict[int, bool] = {}
-        self._open: set[int] = set()
-        self._visits = 0
+    def __init__(self, machine: Machine, place: Callable[[str, Strided], Tensor]) -> None:
+        super().__init__(machine)
+        self._place = place
+        self._attributes: dict[int, dict[str, object]] = {}
+        self._state_dicts: dict[int, Entries] = {}
 
-    def leaves(self, top: object) -> Iterator[Leaf]:
-        """Yield the leaves in stored order. A lone tensor has no key, and is called `tensor`."""
-        if isinstance(top, Dict | list | tuple):
-            return self._below(top, prefix="", is_in_optimizer=False)
-        return self._visit(top, name="tensor", is_in_optimizer=False)
+    def is_container(self, value: object) -> bool:
+        return self._is_module(value) or super().is_container(value)
 
-    def _visit(self, value: object, name: str, is_in_optimizer: bool) -> Iterator[Leaf]:
-        # One container can stand in many places, so a small pickle can spell very many names.
-        self._visits += 1
-        limits.TENSORS.check(self._visits, self._label)
-        limits.NAME.check(len(name), self._label)
-        holds_tensors = self._search(value, depth=0)
-        if id(value) in self._open:
-            return  # A container that holds itself has been named already.
-        if holds_tensors and isinstance(value, Dict | list | tuple):
-            yield from self._below(value, f"{name}/", is_in_optimizer)
-        else:
-            yield Leaf(
-                name=name, value=value, is_in_optimizer=is_in_optimizer, holds_tensors=holds_tensors
-            )
+    def entries(self, container: object) -> Entries:
+        if not self._is_module(container):
+            return super().entries(container)
+        if id(container) not in self._state_dicts:
+            self._state_dicts[id(container)] = self._module_entries(container)
+        return self._state_dicts[id(container)]
 
-    def _below(
-        self,
-        container: Dict | list[object] | tuple[object, ...],
-        prefix: str,
-        is_in_optimizer: bool,
-    ) -> Iterator[Leaf]:
-        if isinstance(container, Dict):
-            keys = [self._key(key, place) for place, key in enumerate(container.items[::2])]
-            values = container.items[1::2]
-        else:
-            keys = [str(place) for place in range(len(container))]
-            values = list(container)
-        is_in_optimizer = is_in_optimizer or _OPTIMIZER_KEYS.issubset(keys)
-        self._open.add(id(container))
-        limits.OBJECT_DEPTH.check(len(self._open), self._label)
-        for key, value in zip(keys, values, strict=True):
-            yield from self._visit(value, prefix + key, is_in_optimizer)
-        self._open.remove(id(container))
+    def _tensor(self, leaf: Leaf) -> Tensor | None:
+        if isinstance(leaf.value, Strided):
+            return self._place(leaf.name, leaf.value)
+        is_number = isinstance(leaf.value, Array) and leaf.value.is_scalar
+        return None if is_number else super()._tensor(leaf)
 
-    def _key(self, key: object, place: int) -> str:
-        if isinstance(key, Text):
-            return self._machine.string(key)
-        if isinstance(key, int) and key.bit_length() <= 64:
-            return str(key)
-        return f"#{place}"
+    def _describe(self, value: object) -> str:
+        return "a bare storage" if isinstance(value, Storage) else super()._describe(value)
 
-    def _search(self, value: object, depth: int) -> bool:
-        """Whether `value` is a tensor or has one below it. Each container is searched once."""
+    def _verdict(self, value: object) -> bool | None:
         if isinstance(value, Strided | Storage):
             return True
-        if isinstance(value, Array):
-            return value.shape != ()
-        parts = value.items if isinstance(value, Dict | Instance) else value
-        if not isinstance(parts, list | tuple):
+        if OPTIMIZER_KEYS.issubset(self._attributes_of(value)):
             return False
-        if id(value) not in self._holds_tensors:
-            if depth > limits.OBJECT_DEPTH.most:
-                return True  # Naming it will meet the limit, unless it is skipped as an object.
-            self._holds_tensors[id(value)] = False
-            self._holds_tensors[id(value)] = any(self._search(part, depth + 1) for part in parts)
-        return self._holds_tensors[id(value)]
+        return super()._verdict(value)
+
+    def _separator(self, parent: object, value: object) -> str:
+        return "." if self._is_module(parent) and self._is_module(value) else "/"
+
+    def _visit(
+        self, value: object, name: str, parent: object, is_in_optimizer: bool
+    ) -> Iterator[Leaf]:
+        yield from super()._visit(value, name, parent, is_in_optimizer)
+        if isinstance(value, Strided) and self.may_hold_weights(value.attributes):
+            yield from super()._visit(value.attributes, name, value, is_in_optimizer)
+
+    def _attributes_of(self, value: object) -> dict[str, object]:
+        if not (isinstance(value, Instance) and isinstance(value.state, Dict)):
+            return {}
+        if id(value.state) not in self._attributes:
+            self._attributes[id(value.state)] = dict(super().entries(value.state))
+        return self._attributes[id(value.state)]
+
+    def _is_module(self, value: object) -> bool:
+        """A quantized module does not count, since its own code adds to its state dict."""
+        if not isinstance(value, Instance) or ".quantized." in value.class_name:
+            return False
+        return isinstance(self._attributes_of(value).get("_parameters"), Dict)
+
+    def _module_entries(self, module: object) -> Entries:
+        """What it has registered, and a record for each tensor that its state dict would lack."""
+        attributes = dict(self._attributes_of(module))
+        registered: Entries = []
+        for register in _REGISTERS:
+            registered += super().entries(attributes.pop(register, None))
+        listed = objects.elements(attributes.get("_non_persistent_buffers_set")) or ()
+        transient = {self.key(name, place) for place, name in enumerate(listed)}
+        entries: Entries = []
+        for name, value in registered:
+            if name in transient:
+                entries.append((name, Instance("", description="a buffer that is not persistent")))
+            elif self.may_hold_weights(value):
+                entries.append((name, value))
+
+        computed = {name.removesuffix(end) for name, _ in registered for end in _ORIGINALS}
+        for name, value in attributes.items():
+            is_accounted_for = name in computed or name.endswith(_REFERENCES)
+            if not is_accounted_for and self.may_hold_weights(value):
+                what = "a module's attribute that is no parameter or buffer"
+                entries.append((name, Instance("", [value], description=what)))
+        return entries

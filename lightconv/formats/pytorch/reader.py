@@ -14,14 +14,14 @@ from lightconv.core.blob import Blob, Handle
 from lightconv.core.catalog import Catalog
 from lightconv.core.checksum import CRC32
 from lightconv.core.tensor import Span, Tensor
-from lightconv.core.text import examples, quote
-from lightconv.errors import DamagedError, SourceError
-from lightconv.formats.pickle.arrays import array_tensor, describe
-from lightconv.formats.pickle.objects import Array, Malformed
+from lightconv.core.text import quote
+from lightconv.errors import SourceError
+from lightconv.formats.pickle.objects import Instance, Malformed, describe
+from lightconv.formats.pickle.reader import note_rest
 from lightconv.formats.pickle.start import is_old_pytorch
 from lightconv.formats.pytorch import strides
-from lightconv.formats.pytorch.nesting import Leaf, Nesting
-from lightconv.formats.pytorch.records import Instance, Storage, Strided, TorchMachine
+from lightconv.formats.pytorch.nesting import TorchNesting
+from lightconv.formats.pytorch.records import Strided, TorchMachine
 from lightconv.locate import shard_index
 from lightconv.locate.folder import Folder
 from lightconv.locate.source import Source
@@ -35,7 +35,6 @@ class _Contents:
     """One file's pickle, while it is open, and where each of its storages lies."""
 
     file: Blob
-    pickle: Blob
     machine: TorchMachine
     top: object
     storages: Mapping[str, Span]
@@ -88,7 +87,6 @@ def _zip_layout(file: Blob, pickle: Handle, members: Folder, folder: str) -> _Co
     is_big_endian = members.has(order) and members.blob(order).read_all() == b"big"
     return _Contents(
         file=file,
-        pickle=pickle.file,
         machine=machine,
         top=top,
         storages=storages,
@@ -121,52 +119,23 @@ def _older_layout(handle: Handle, catalog: Catalog) -> _Contents:
         position = start + storages[key].length
     if position > handle.size:
         catalog.faults.append(file.truncated(handle.size, position))
-    return _Contents(file=file, pickle=file, machine=machine, top=top, storages=storages)
+    note_rest(handle, position, catalog)
+    return _Contents(file=file, machine=machine, top=top, storages=storages)
 
 
 def _add_tensors(contents: _Contents, catalog: Catalog) -> None:
-    label = contents.file.label
-    if isinstance(contents.top, Instance):
+    def place(name: str, strided: Strided) -> Tensor:
+        storage = contents.storages[strided.storage.key]
+        return strides.place(name, strided, storage, contents.is_big_endian)
+
+    top = contents.top
+    nesting = TorchNesting(contents.machine, place)
+    if nesting.is_container(top):
+        nesting.add_to(catalog, nesting.top_leaves(top))
+    elif isinstance(top, Instance):
         raise SourceError(
-            f"{label} holds an object of {quote(contents.top.class_name)}, such as a whole model, "
-            "and nothing in it was run. If you trust it, load it and save its state_dict()."
+            f"{contents.file.label} holds {describe(top)}, which is not read, and nothing in it "
+            "was run. If you trust it, load it and save its state_dict(), or dense tensors."
         )
-    unread = []
-    for leaf in Nesting(contents.machine, label).leaves(contents.top):
-        if tensor := _tensor(leaf, contents):
-            state = "optimizer state" if leaf.is_in_optimizer else ""
-            catalog.add(tensor._replace(state=state), contents.file)
-            continue
-        catalog.skipped[leaf.name] = _why_skipped(leaf)
-        if leaf.holds_tensors:
-            unread.append(leaf.name)
-    if unread:
-        catalog.notices.append(
-            f"Skipped {examples(unread)}, and the tensors inside. Only dense tensors in dicts, "
-            "lists and tuples are read, and no object of another class is built."
-        )
-
-
-def _tensor(leaf: Leaf, contents: _Contents) -> Tensor | None:
-    value = leaf.value
-    if isinstance(value, Strided):
-        storage = contents.storages[value.storage.key]
-        return strides.place(leaf.name, value, storage, contents.is_big_endian)
-    if not (isinstance(value, Array) and leaf.holds_tensors):
-        return None
-    try:
-        return array_tensor(leaf.name, value, contents.machine, contents.pickle)
-    except DamagedError:
-        raise
-    except (Malformed, SourceError):
-        return None  # An array of objects, say, which must not spoil the tensors beside it.
-
-
-def _why_skipped(leaf: Leaf) -> str:
-    if isinstance(leaf.value, Instance):
-        return f"an object of {leaf.value.class_name}, which is not read"
-    if isinstance(leaf.value, Storage):
-        return "a bare storage, not a tensor"
-    if isinstance(leaf.value, Array):
-        return "a NumPy value, not a tensor"
-    return f"{describe(leaf.value)}, not a tensor"
+    else:
+        nesting.add_to(catalog, nesting.leaves(top, "tensor"))

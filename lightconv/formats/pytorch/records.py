@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from lightconv.core.blob import Handle
 from lightconv.core.dtypes import BY_NAME, DType
+from lightconv.core.text import quote
 from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import Machine
-from lightconv.formats.pickle.objects import Array, Dict, ElementType, Global, Malformed
+from lightconv.formats.pickle.objects import Array, Dict, ElementType, Global, Instance, Malformed
 
 _STORAGE_CLASSES = {
     "Double": "float64",
@@ -25,29 +26,19 @@ _STORAGE_CLASSES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
     "Untyped": "uint8",
-    # Quantized tensors are skipped, but the older layout must know how long their storages are.
+    # Quantized tensors are not read, but the older layout must know how long their storages are.
     "QUInt8": "uint8",
     "QInt8": "int8",
     "QInt32": "int32",
     "QUInt4x2": "uint8",
     "QUInt2x4": "uint8",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Unknown:
-    """A class or function that lightconv does not know."""
-
-    name: str
-
-
-@dataclass(slots=True, eq=False)
-class Instance:
-    """What calling an `Unknown` would have made."""
-
-    class_name: str
-    items: list[object] = field(default_factory=list)
-    """All that it was made from or given, only to tell whether it holds tensors."""
+_UNREAD_TENSORS = {
+    "torch._utils._rebuild_qtensor": "a quantized tensor",
+    "torch._utils._rebuild_sparse_tensor": "a sparse tensor",
+    "torch._utils._rebuild_nested_tensor": "a nested tensor",
+    "torch._utils._rebuild_meta_tensor_no_storage": "a tensor without values, on the meta device",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,44 +61,37 @@ class Strided:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    attributes: object = None
+    """What was set on it, such as the scale that a subclass keeps."""
 
 
 class TorchMachine(Machine):
-    """Knows PyTorch's tensors, and steps over objects of any other class."""
+    """Knows PyTorch's tensors too."""
 
     def __init__(self, handle: Handle) -> None:
         super().__init__(handle)
         self.storages: dict[str, Storage] = {}
 
-    def look_up(self, module: str, name: str) -> object:
-        qualified = f"{module}.{name}"
-        if qualified in _BUILDERS:
-            return Global(_BUILDERS[qualified])
-        return objects.look_up(module, name) or Unknown(qualified)
+    def look_up(self, name: str) -> Global:
+        return Global(name, _BUILDERS[name]) if name in _BUILDERS else super().look_up(name)
 
     def call(self, function: object, arguments: object) -> object:
-        try:
-            return objects.call(function, arguments)
-        except Malformed:
-            is_tensor = isinstance(function, Global) and function.build in _BUILDERS.values()
-            if is_tensor:
-                raise
-        return Instance(_class_name(function, arguments), [arguments])
+        if isinstance(function, Global) and function.name in _BUILDERS:
+            return objects.call(function, arguments)  # A tensor that makes no sense is damage.
+        result = super().call(function, arguments)
+        if isinstance(result, Instance):
+            result.description = _UNREAD_TENSORS.get(result.class_name, "")
+        return result
 
     def set_state(self, target: object, state: object) -> None:
-        if isinstance(target, Instance):
-            target.items.append(state)
-        elif isinstance(target, Array | ElementType):
-            objects.set_state(target, state)
-
-    def items_of(self, target: object, kind: type) -> list[object]:
-        return target.items if isinstance(target, Instance) else super().items_of(target, kind)
+        if isinstance(target, Instance | Array | ElementType):
+            super().set_state(target, state)
 
     def external(self, identifier: object) -> object:
         match identifier:
             case (kind, saved_class, *_) if self.string(kind) == "module":
                 return saved_class  # With its source code, which the older layout kept.
-            case (_, Unknown(name), key, _, int(elements), *view) if elements >= 0:
+            case (_, Global(name), key, _, int(elements), *view) if elements >= 0:
                 storage = Storage(self.string(key), _storage_dtype(name), elements)
             case _:
                 raise Malformed
@@ -118,16 +102,6 @@ class TorchMachine(Machine):
             case [] | [None]:
                 return storage
         raise Malformed
-
-
-def _class_name(function: object, arguments: object) -> str:
-    """What to call the result. Before protocol 2, a helper is called with the class."""
-    if not isinstance(function, Unknown):
-        return "a class that is not known"
-    match arguments:
-        case (Unknown(name), *_) if function.name.endswith("._reconstructor"):
-            return name
-    return function.name
 
 
 def _storage_dtype(class_name: str) -> DType:
@@ -147,7 +121,7 @@ def _tensor(
     if not isinstance(storage, Storage):
         raise Malformed
     if isinstance(flags, Dict) and flags.items:
-        return Instance("torch.Tensor with a pending conjugation or negation", [storage])
+        return _unread_tensor("a tensor with a pending conjugation or negation")
     (first,), sizes, steps = _counts((offset,)), _counts(shape), _counts(strides)
     if len(sizes) != len(steps):
         raise Malformed
@@ -157,27 +131,36 @@ def _tensor(
 def _tensor_of_dtype(*arguments: object) -> Strided | Instance:
     """Newer dtypes have no storage class, so they follow as the seventh argument."""
     match arguments:
-        case (storage, offset, shape, strides, _, _, Unknown(name), *flags):
+        case (storage, offset, shape, strides, _, _, Global(name), *flags):
             tensor = _tensor(storage, offset, shape, strides, None, None, *flags)
         case _:
             raise Malformed
     dtype = BY_NAME.get(name.removeprefix("torch."))
     if dtype is None or dtype.bits or not dtype.is_numeric:
-        return Instance(f"torch.Tensor of {name}", [storage])
+        return _unread_tensor(f"a tensor of {quote(name)}")
     if isinstance(tensor, Instance):
         return tensor
-    return Strided(tensor.storage, dtype, tensor.offset, tensor.shape, tensor.strides)
+    return replace(tensor, dtype=dtype)
 
 
 def _unwrapped(tensor: object, *ignored: object) -> object:
     return tensor
 
 
+def _with_attributes(tensor: object, trained: object, hooks: object, state: object) -> object:
+    return replace(tensor, attributes=state) if isinstance(tensor, Strided) else tensor
+
+
 def _tensor_of_class(build: object, kind: object, arguments: object, state: object) -> object:
-    """A tensor with attributes, or of a subclass."""
+    """A tensor with attributes, or of a subclass. One that only wraps others has no storage."""
     if isinstance(build, Global) and build.build in (_tensor, _tensor_of_dtype):
-        return objects.call(build, arguments)
-    return Instance(_class_name(kind, ()), [arguments, state])
+        return _with_attributes(objects.call(build, arguments), None, None, state)
+    class_name = kind.name if isinstance(kind, Global) else ""
+    return _unread_tensor(f"a tensor of the class {quote(class_name)} that has no plain storage")
+
+
+def _unread_tensor(description: str) -> Instance:
+    return Instance("torch._utils._rebuild_tensor", description=description)
 
 
 def _counts(value: object) -> tuple[int, ...]:
@@ -191,7 +174,11 @@ _BUILDERS: dict[str, Callable[..., object]] = {
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor_v3": _tensor_of_dtype,
     "torch._utils._rebuild_parameter": _unwrapped,
-    "torch._utils._rebuild_parameter_with_state": _unwrapped,
+    "torch._utils._rebuild_parameter_with_state": _with_attributes,
+    # A device without storages, such as XLA, saves a copy on the CPU.
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor": _unwrapped,
+    "torch._utils._rebuild_device_tensor_from_numpy": _unwrapped,
+    "torch._utils._rebuild_xla_tensor": _unwrapped,
     "torch.nn.parameter.Parameter": _unwrapped,
     "torch._tensor._rebuild_from_type": _tensor_of_class,
     "torch._tensor._rebuild_from_type_v2": _tensor_of_class,

@@ -1,0 +1,172 @@
+"""Naming what a pickle holds, through any nesting, and telling where weights may lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from lightconv.core import limits
+from lightconv.core.catalog import Catalog, Unread
+from lightconv.core.tensor import Tensor
+from lightconv.core.text import quote
+from lightconv.formats.pickle import arrays, objects
+from lightconv.formats.pickle.machine import Machine
+from lightconv.formats.pickle.objects import Array, Dict, Instance
+from lightconv.formats.pickle.text import Text
+
+OPTIMIZER_KEYS = {"state", "param_groups"}
+_LONGEST_DIGEST = 128
+"""Bytes that are longer than any digest may be a model that was serialized some other way."""
+_RANDOM_GENERATORS = ("numpy.random.", "torch._C.Generator")
+_OTHER_ARRAYS = ("array.", "numpy.ma.", "torch._utils._rebuild_", "torch.storage.")
+"""What these build is an array, even if it has few bytes or none."""
+
+Entries = list[tuple[str, object]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Leaf:
+    """An array, or a value that is not opened."""
+
+    name: str
+    """Its keys and indexes, joined by slashes."""
+    value: object
+    is_in_optimizer: bool
+    may_hold_weights: bool
+
+
+class Nesting:
+    """Walks the records of one pickle, and opens each container that may hold weights.
+
+    What it cannot open is unread if there is an array anywhere below it, and is skipped otherwise.
+    """
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._label = machine.file.label
+        self._verdicts: dict[int, bool] = {}
+        self._open: set[int] = set()
+        self._visits = 0
+
+    def add_to(self, catalog: Catalog, leaves: Iterable[Leaf]) -> None:
+        """Enter each leaf as a tensor, as unread, or as skipped."""
+        for leaf in leaves:
+            if tensor := self._tensor(leaf):
+                state = "optimizer state" if leaf.is_in_optimizer else ""
+                catalog.add(tensor._replace(state=state), self.machine.file)
+            elif leaf.may_hold_weights and not leaf.is_in_optimizer:
+                catalog.unread[leaf.name] = self._unread(leaf)
+            else:
+                catalog.skipped[leaf.name] = f"{self._describe(leaf.value)}, not a tensor"
+
+    def leaves(self, value: object, name: str) -> Iterator[Leaf]:
+        """Yield the leaves of `value`, which is called `name`, in stored order."""
+        return self._visit(value, name, parent=None, is_in_optimizer=False)
+
+    def top_leaves(self, top: object) -> Iterator[Leaf]:
+        """Likewise for a container that has no name, and is opened whatever it holds."""
+        return self._below(top, prefix="", is_in_optimizer=False)
+
+    def is_container(self, value: object) -> bool:
+        return isinstance(value, Dict) or objects.elements(value) is not None
+
+    def entries(self, container: object) -> Entries:
+        """The keys and values of a container."""
+        if isinstance(container, Dict):
+            keys = [self.key(key, place) for place, key in enumerate(container.items[::2])]
+            return list(zip(keys, container.items[1::2], strict=True))
+        return [(str(place), item) for place, item in enumerate(objects.elements(container) or ())]
+
+    def key(self, key: object, place: int) -> str:
+        """A key as a name. One that is neither text nor an integer is named by its `place`."""
+        if isinstance(key, Text):
+            return self.machine.string(key)
+        if isinstance(key, int) and key.bit_length() <= 64:
+            return str(key)
+        name = arrays.scalar_name(key, self.machine) if isinstance(key, Array) else None
+        return f"#{place}" if name is None else name
+
+    def may_hold_weights(self, value: object, depth: int = 0) -> bool:
+        """Whether `value` is an array or may have one below it. Each record is searched once."""
+        verdict = self._verdict(value)
+        if verdict is not None:
+            return verdict
+        parts = value.items if isinstance(value, Dict | Instance) else objects.elements(value)
+        if not parts:
+            return False
+        if id(value) not in self._verdicts:
+            if depth > limits.OBJECT_DEPTH.most:
+                return True  # Naming it will meet the limit, unless it is left unread.
+            self._verdicts[id(value)] = False
+            self._verdicts[id(value)] = any(
+                self.may_hold_weights(part, depth + 1) for part in parts
+            )
+        return self._verdicts[id(value)]
+
+    def _tensor(self, leaf: Leaf) -> Tensor | None:
+        if not isinstance(leaf.value, Array):
+            return None
+        return arrays.tensor(leaf.name, leaf.value, self.machine)
+
+    def _unread(self, leaf: Leaf) -> Unread:
+        reason = f"{self._describe(leaf.value)}, which is not read"
+        is_one_array = isinstance(leaf.value, Array) or _is_other_array(leaf.value)
+        return Unread(reason, prefix=None if is_one_array else f"{leaf.name}/")
+
+    def _describe(self, value: object) -> str:
+        if isinstance(value, Array):
+            return f"a NumPy value of type {quote(arrays.type_code(value, self.machine))}"
+        return objects.describe(value)
+
+    def _verdict(self, value: object) -> bool | None:
+        """Whether a record counts as weights whatever its parts, or None if they decide."""
+        if isinstance(value, Text):
+            return value.is_bytes and value.length > _LONGEST_DIGEST
+        if isinstance(value, Array):
+            return self._array_verdict(value)
+        if isinstance(value, Instance) and value.class_name.startswith(_RANDOM_GENERATORS):
+            return False
+        return True if _is_other_array(value) else None
+
+    def _array_verdict(self, array: Array) -> bool | None:
+        if objects.elements(array) is not None:
+            return None
+        return not array.is_scalar and arrays.may_be_numeric(array, self.machine)
+
+    def _separator(self, parent: object, value: object) -> str:
+        """What joins the name of the container `value` to the keys in it."""
+        return "/"
+
+    def _visit(
+        self, value: object, name: str, parent: object, is_in_optimizer: bool
+    ) -> Iterator[Leaf]:
+        # One container can stand in many places, so a small pickle can spell very many names.
+        self._visits += 1
+        limits.TENSORS.check(self._visits, self._label)
+        limits.NAME.check(len(name), self._label)
+        value = objects.unboxed(value)
+        if id(value) in self._open:
+            return  # A container that holds itself has been named already.
+        may_hold_weights = self.may_hold_weights(value)
+        if may_hold_weights and self.is_container(value):
+            yield from self._below(value, name + self._separator(parent, value), is_in_optimizer)
+        else:
+            yield Leaf(
+                name=name,
+                value=value,
+                is_in_optimizer=is_in_optimizer,
+                may_hold_weights=may_hold_weights,
+            )
+
+    def _below(self, container: object, prefix: str, is_in_optimizer: bool) -> Iterator[Leaf]:
+        entries = self.entries(container)
+        is_in_optimizer = is_in_optimizer or OPTIMIZER_KEYS.issubset(key for key, _ in entries)
+        self._open.add(id(container))
+        limits.OBJECT_DEPTH.check(len(self._open), self._label)
+        for key, value in entries:
+            yield from self._visit(value, prefix + key, container, is_in_optimizer)
+        self._open.remove(id(container))
+
+
+def _is_other_array(value: object) -> bool:
+    return isinstance(value, Instance) and value.class_name.startswith(_OTHER_ARRAYS)

@@ -1,0 +1,145 @@
+"""A pickled dict of NumPy arrays, as Caffe2 and Detectron save their models."""
+
+from __future__ import annotations
+
+from lightconv.core.blob import Blob, Handle, chunks
+from lightconv.core.catalog import Catalog, Unread
+from lightconv.core.text import quote
+from lightconv.errors import DamagedError, SourceError
+from lightconv.formats.pickle import arrays, objects
+from lightconv.formats.pickle.machine import REFUSAL, Machine
+from lightconv.formats.pickle.nesting import Entries, Nesting
+from lightconv.formats.pickle.objects import Array, Dict, Global, Instance
+from lightconv.formats.pickle.text import Text
+from lightconv.locate.source import Source
+
+_WRAPPERS = ("blobs", "model")
+_REST = "rest-of-file"
+_PADDING = b"\0\r\n "
+_PARTS_OF_SETTINGS = (
+    *("argparse.Namespace", "types.SimpleNamespace", "pathlib.", "ml_dtypes."),
+    *("builtins.range", "builtins.xrange", "collections.Counter", "collections.deque"),
+    *("copy_reg._reconstructor", "copyreg._reconstructor", "builtins.object"),
+)
+"""The classes and functions that may be met without doubt, though lightconv builds none of them."""
+
+
+class _Arrays(Nesting):
+    """Where there are no tensors, NumPy's lone numbers may be weights too."""
+
+    def _array_verdict(self, array: Array) -> bool | None:
+        if array.is_scalar:
+            return arrays.may_be_numeric(array, self.machine)
+        return super()._array_verdict(array)
+
+
+class _PlainData(_Arrays):
+    """Any library's model can be pickled, in any form, so each foreign object may be one."""
+
+    def _verdict(self, value: object) -> bool | None:
+        unknown = self.machine.unknown
+        match value:
+            case Instance(name) | Global(name) if name in unknown and _is_foreign(name):
+                return True
+        return super()._verdict(value)
+
+
+def read(source: Source) -> Catalog:
+    """List the arrays of a pickled dict. Raises SourceError if the pickle is of anything else."""
+    file = source.main
+    catalog = Catalog("pickle", file.label)
+    with file.open() as handle:
+        machine = Machine(handle)
+        try:
+            top = machine.run()
+        except DamagedError:
+            _refuse_foreign(machine)  # joblib puts raw bytes among the opcodes, after its class.
+            raise
+        if not isinstance(top, Dict):
+            _refuse_foreign(machine)
+            raise SourceError(
+                f"{file.label} is a pickle of {objects.describe(top)}, not of a dict of arrays. "
+                "Save the arrays in a dict, under their names."
+            )
+        nesting = _PlainData(machine)
+        for name, value in _unwrapped(top, nesting):
+            nesting.add_to(catalog, nesting.leaves(value, name))
+        if not (catalog.tensors and catalog.unread):
+            _refuse_foreign(machine)  # Or else the objects can be excluded.
+        note_rest(handle, machine.position, catalog)
+    return catalog
+
+
+def read_objects(name: str, member: Blob, start: int, catalog: Catalog) -> None:
+    """Add what the pickle at `start` of an `.npz`'s member holds, below `name`."""
+    with member.open() as handle:
+        machine = Machine(handle, start)
+        try:
+            top = machine.run()
+        except SourceError:
+            catalog.unread[name] = Unread("objects whose pickle cannot be read", f"{name}/")
+            return
+        nesting = _Arrays(machine)
+        nesting.add_to(catalog, nesting.leaves(top, name))
+
+
+def note_rest(handle: Handle, start: int, catalog: Catalog) -> None:
+    """Enter what follows the pickle that ends at `start` as unread, unless it holds no weights."""
+    if not any(chunk.strip(_PADDING) for chunk in chunks(handle, start, handle.size - start)):
+        return
+    what = f"what follows the first pickle, from byte {start:,}"
+    if _may_hold_weights(handle, start):
+        catalog.unread[_REST] = Unread(f"{what}; save each pickle in a file of its own", prefix="")
+    else:
+        catalog.skipped[_REST] = f"{what}, which holds no array"
+
+
+def _may_hold_weights(handle: Handle, start: int) -> bool:
+    """False only if the file consists of sound pickles from `start`, and none has an array."""
+    machine = Machine(handle, start)
+    try:
+        while machine.position < handle.size:
+            if _PlainData(machine).may_hold_weights(machine.run()):
+                return True
+    except SourceError:
+        return True
+    return False
+
+
+def _unwrapped(top: Dict, nesting: Nesting) -> Entries:
+    """The entries of `top`, with those of its wrapper in the wrapper's place."""
+    entries = _named_entries(top, nesting)
+    for wrapper in _WRAPPERS:
+        for name, value in entries:
+            if name == wrapper and isinstance(value, Dict):
+                others = [entry for entry in entries if entry[0] != wrapper]
+                return _named_entries(value, nesting) + others
+    return entries
+
+
+def _named_entries(mapping: Dict, nesting: Nesting) -> Entries:
+    for key in mapping.items[::2]:
+        if not isinstance(key, Text | int | Array):
+            raise SourceError(
+                f"{nesting.machine.file.label} has a key that is {objects.describe(key)}. "
+                "Use names as keys."
+            )
+    return nesting.entries(mapping)
+
+
+def _is_foreign(name: str) -> bool:
+    return not name.startswith(_PARTS_OF_SETTINGS)
+
+
+def _refuse_foreign(machine: Machine) -> None:
+    """Raise SourceError if the pickle refers to a class that is no part of plain data."""
+    name = next(filter(_is_foreign, machine.unknown), None)
+    if name is None:
+        return
+    remedy = "load it yourself and save a plain dict of arrays"
+    if name.startswith("torch"):
+        remedy = "load it yourself and save its tensors with torch.save"
+    raise SourceError(
+        f"{machine.file.label} is a pickle: it refers to {quote(name)}. "
+        f"{REFUSAL} If you trust it, {remedy}."
+    )
