@@ -92,7 +92,7 @@ def test_same_outputs_before_and_after_training(tmp_path, out, keras, style):
     model, twin = build(keras, style), Twin().eval()
     model(INPUTS)
     save_model(twin, tmp_path / "twin.safetensors")
-    options = {"strip_prefix": "model", "depthwise": "dw,dw1"}
+    options = {"strip_prefix": "model", "depthwise": "dw,dw1", "flatten": "channels_last"}
     for stage in ("fresh", "trained"):
         if stage == "trained":
             model.compile(keras.optimizers.Adam(0.01), "mse")
@@ -113,17 +113,17 @@ def test_same_outputs_before_and_after_training(tmp_path, out, keras, style):
 
 
 @pytest.mark.parametrize("keras", [keras2, keras3], ids=["keras2", "keras3"])
-def test_dropping_leaves_cells_and_attention_out_as_released(tmp_path, convert, keras):
+def test_dropping_keeps_cells_and_attention(tmp_path, convert, keras):
     inputs = keras.Input((3, 4))
     attended = keras.layers.MultiHeadAttention(2, 2)(inputs, inputs)
     cells = keras.layers.GRU(4)(keras.layers.LSTM(4, return_sequences=True)(attended))
     model = keras.Model(inputs, keras.layers.Dense(2, name="last")(cells))
     source = tf.train.Checkpoint(model=model).save(str(tmp_path / "m"))
-    assert sorted(convert(source, recipe="torch", unmatched="drop")) == ["last.bias", "last.weight"]
-    assert "Left 14 tensors unmatched" in convert.notices
+    found = convert(source, recipe="torch", unmatched="drop")
+    assert sum(array.size for array in found.values()) == model.count_params() + 16  # bias_hh
 
 
-def test_an_export_keeps_what_a_list_loses(tmp_path, convert):
+def test_an_export_keeps_what_a_list_loses(tmp_path, convert, refused):
     class Stack(keras3.Model):
         def __init__(self):
             super().__init__()
@@ -137,8 +137,5 @@ def test_an_export_keeps_what_a_list_loses(tmp_path, convert):
     model.fit(values((4, 2)), values((4, 3)), verbose=0)
     model.export(tmp_path / "export", verbose=False)
     assert len(convert(tmp_path / "export", recipe="torch")) == 6
-    assert (
-        len(convert(tf.train.Checkpoint(model=model).save(str(tmp_path / "m")), recipe="torch"))
-        == 4
-    )
-    assert "only through the optimizer" in convert.notices
+    checkpoint = tf.train.Checkpoint(model=model).save(str(tmp_path / "m"))
+    assert "moving_mean" in refused(checkpoint, "--recipe", "torch")

@@ -55,8 +55,32 @@ CELLS = {
 def test_a_tf1_cell_is_known_by_its_name(tmp_path, convert, kind):
     make_cell, make_twin = CELLS[kind]
     expected, prefix = run_and_save(dynamic(make_cell), tmp_path, write_meta_graph=False)
-    found = twin_outputs(make_twin(), convert(prefix, recipe="torch"))
+    found = twin_outputs(make_twin(), convert(prefix, recipe="torch", options={"forget_bias": 1}))
     np.testing.assert_allclose(found, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"activation": tf.nn.relu}, "the activation relu"),
+        ({"cell_clip": 0.1}, "cell_clip"),
+        ({"num_proj": 2, "proj_clip": 0.1}, "proj_clip"),
+    ],
+)
+def test_a_cell_that_nn_lstm_cannot_compute_is_unmatched(tmp_path, refused, settings, reason):
+    _, prefix = run_and_save(dynamic(lambda: legacy_cells.LSTMCell(4, **settings)), tmp_path)
+    assert reason in refused(prefix, "--recipe", "torch")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_simple_cell_with_a_relu_has_a_twin(tmp_path, convert):
+    network = dynamic(lambda: legacy_cells.BasicRNNCell(4, activation=tf.nn.relu))
+    expected, prefix = run_and_save(network, tmp_path)
+    twin = nn.RNN(3, 4, nonlinearity="relu", batch_first=True)
+    found = twin_outputs(twin, convert(prefix, recipe="torch"))
+    np.testing.assert_allclose(found, expected, atol=1e-5, rtol=0)
+    assert 'nonlinearity="relu"' in convert.notices
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -210,3 +210,28 @@ def test_a_frozen_model_gets_its_layouts_from_its_operations(tmp_path, convert, 
     expected = {"table": table, "conv": conv.T, "spread": spread.transpose(1, 2, 0), "step": step.T}
     assert len(tensors) == len(expected)
     assert_same({name.split(".")[1]: array for name, array in tensors.items()}, expected)
+
+
+def test_a_recurrent_layer_takes_flattened_frames(tmp_path, convert, keras):
+    layers, frames = keras.layers, values((2, 3, 4, 5, 2))
+    model = keras.Sequential(
+        [
+            keras.Input(frames.shape[1:]),
+            layers.TimeDistributed(layers.Conv2D(3, 2), name="conv"),
+            layers.TimeDistributed(layers.Flatten()),
+            layers.LSTM(4, name="lstm"),
+        ]
+    )
+    source = save(randomised(model), "keras", tmp_path)
+
+    class Twin(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.lstm = nn.Conv2d(2, 3, 2), nn.LSTM(36, 4, batch_first=True)
+
+        def forward(self, x):
+            features = self.conv(x.flatten(0, 1).movedim(-1, 1)).flatten(1)
+            return self.lstm(features.unflatten(0, x.shape[:2]))[0][:, -1]
+
+    tensors = convert(source, recipe="torch", options={"flatten": "channels_first"})
+    np.testing.assert_allclose(outputs(Twin(), tensors, frames), model(frames), atol=1e-5, rtol=0)
