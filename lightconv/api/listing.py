@@ -75,7 +75,8 @@ def list_tensors(
         measured = _measure(catalog, tensors, workspace.folder, progress) if with_statistics else {}
         fitting = recognise(catalog)
         recipe = fitting.pop() if len(fitting) == 1 else None
-        suggested = [*(Relative(family, [""]) for family in fitting), *under_scopes(catalog)]
+        suggested = [Relative(family, [""]) for family in fitting]
+        suggested += [found for found in under_scopes(catalog) if found.family != recipe]
     entries = [
         Entry(
             name=tensor.name,
