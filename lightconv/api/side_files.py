@@ -11,7 +11,7 @@ from lightconv.api import metadata
 from lightconv.api.reading import read_safetensors
 from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
-from lightconv.errors import SourceError
+from lightconv.errors import OutputError, SourceError
 from lightconv.families import family
 from lightconv.families.hub import carrying
 from lightconv.families.hub.carrying import STANDARD_FILES
@@ -26,6 +26,7 @@ from lightconv.writer.replacement import stays_inside
 
 _FOLDER_FORMATS = ("safetensors", "pytorch")
 """Those that a model folder holds its weights in."""
+_OUTRANK_A_VOCABULARY = ("added_tokens.json", "special_tokens_map.json", "tokenizer.json")
 
 
 def wanted() -> list[str]:
@@ -57,11 +58,16 @@ def gather(
     # The model's standard files replace what is there. Any other file there is the user's own.
     replaceable = {*earlier, *(name for name in STANDARD_FILES if name in written)}
     for name in sorted({*STANDARD_FILES, *written} - replaceable):
-        if os.path.lexists(destination.location / name):
-            written.pop(name, None)
-            plan.notices.append(
-                f"Left {quote(destination.path / name)} alone. Check that it suits the new model."
+        if not os.path.lexists(destination.location / name):
+            continue
+        path = quote(destination.path / name)
+        if name in _OUTRANK_A_VOCABULARY and "tokenizer_config.json" in written:
+            raise OutputError(
+                f"{path} is not the new model's, and transformers would build the tokenizer from "
+                "it. Move it away, or choose another folder."
             )
+        written.pop(name, None)
+        plan.notices.append(f"Left {path} alone. Check that it suits the new model.")
     return SideFiles(written=written, earlier=earlier, originals=made.originals)
 
 

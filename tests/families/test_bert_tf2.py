@@ -1,6 +1,7 @@
 """A TF2 BERT is known by its variables' own names, whatever its keys are."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -42,14 +43,15 @@ def encoder():
 
 
 @pytest.fixture
-def module(checkpoint):
-    """Write variables under numbered keys, except for those whose `keys` are given."""
+def module(tmp_path):
+    """Write a SavedModel's variables under numbered keys, or under the given `keys`."""
 
     def write(shapes, keys=()):
         keys = {name: f"variables/{number}" for number, name in enumerate(shapes)} | dict(keys)
         tensors = {keys[name] + formats.SUFFIX: array for name, array in filled(shapes).items()}
         graph = formats.object_graph({key: (name, key) for name, key in keys.items()})
-        return checkpoint(tensors | graph)
+        (tmp_path / "variables").mkdir(exist_ok=True)
+        return formats.bundle(tmp_path / "variables" / "variables", tensors | graph)
 
     return write
 
@@ -127,3 +129,74 @@ def test_norms_before_the_layers_are_refused(tmp_path, module, out, refused):
     (tmp_path / "params.yaml").write_text(PARAMS.format(norm_first="true"))
     message = refused(module(encoder()), "--recipe", "bert-tf2", output=out.with_name("model"))
     assert "sets norm_first" in message
+
+
+def test_a_checkpoint_with_no_config_is_asked_about(tmp_path, module, out, refused, convert):
+    module(encoder())
+    source = (tmp_path / "variables").rename(tmp_path / "run")
+    folder = out.with_name("model")
+    assert "--option hidden_act=gelu --option norm_first=false" in refused(source, output=folder)
+    flags = ["--option", "hidden_act=gelu", "--option", "norm_first=true"]
+    assert "norm_first=True" in refused(source, *flags, output=folder)
+    convert(source)
+    assert config_of(source, out, hidden_act="relu", norm_first=False)["hidden_act"] == "relu"
+
+
+@pytest.mark.parametrize("file", ["keras_metadata.pb", "saved_model.pb"])
+def test_a_saved_model_tells_its_blocks_settings(tmp_path, module, out, refused, file):
+    source = module(encoder())
+    (tmp_path / file).write_text(json.dumps({"inner_activation": "relu", "norm_first": True}))
+    assert "norm_first=True" in refused(source, output=out.with_name("model"))
+    (tmp_path / file).write_text(json.dumps({"inner_activation": "relu", "norm_first": False}))
+    assert config_of(source, out)["hidden_act"] == "relu"
+
+
+def pretrainer():
+    words = dense("cls/predictions/transform/dense", (6, 6), 6)
+    words |= {f"cls/predictions/transform/LayerNorm/{leaf}": 6 for leaf in ("gamma", "beta")}
+    words["cls/predictions/output_bias/bias"] = 9
+    sentences = dense("next_sentence/pooler_dense", (6, 6), 6)
+    return encoder() | words | sentences | dense("next_sentence/logits", (6, 2), 2)
+
+
+HEAD_STYLES = {
+    "brackets": " [{{activation: {activation}, cls_token_idx: {token}, dropout_rate: 0.1,\n"
+    "        inner_dim: {width}, name: next_sentence, num_classes: 2}}]",
+    "dashes": "\n    - activation: {activation}\n      cls_token_idx: {token}\n"
+    "      inner_dim: {width}\n      name: next_sentence",
+}
+
+
+@pytest.fixture(params=HEAD_STYLES)
+def pretrained(request, tmp_path, module):
+    def write(words="relu", activation="tanh", token=0, width=6):
+        heads = HEAD_STYLES[request.param].format(activation=activation, token=token, width=width)
+        text = PARAMS.format(norm_first="false").replace(
+            "    encoder:", f"    cls_heads:{heads}\n    encoder:"
+        )
+        (tmp_path / "params.yaml").write_text(f"{text}    mlm_activation: {words}\n")
+        return module(pretrainer())
+
+    return write
+
+
+def test_heads_that_transformers_has_are_taken(pretrained, out):
+    assert config_of(pretrained(), out)["architectures"] == ["BertForPreTraining"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause", "without"),
+    [
+        ({"words": "gelu"}, "mlm_activation", "BertForNextSentencePrediction"),
+        ({"activation": "relu"}, "a head's activation", "BertForMaskedLM"),
+        ({"activation": "null"}, "a head's activation", "BertForMaskedLM"),
+        ({"token": 1}, "a head's cls_token_idx", "BertForMaskedLM"),
+        ({"width": 0}, "a head's inner_dim", "BertForMaskedLM"),
+    ],
+)
+def test_other_heads_are_refused_until_left_out(pretrained, out, refused, settings, cause, without):
+    source, folder = pretrained(**settings), out.with_name("model")
+    message = refused(source, output=folder)
+    assert f"sets {cause}" in message
+    lightconv.convert(source, folder, exclude=re.search(r"--exclude '(.*?)'", message)[1])
+    assert json.loads((folder / "config.json").read_text())["architectures"] == [without]

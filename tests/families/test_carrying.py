@@ -52,6 +52,12 @@ def test_the_config_is_not_crowded_out(source, out, monkeypatch):
     assert (out.with_name("model") / "config.json").exists()
 
 
+def test_a_tokenizer_past_the_limit_is_an_error(source, out, monkeypatch, refused):
+    monkeypatch.setattr(limits, "SIDE_FILE", replace(limits.SIDE_FILE, most=1000))
+    (source / "tokenizer.json").write_text("{}".ljust(1001))
+    assert "tokenizer.json belongs to the model" in refused(source, output=out.with_name("model"))
+
+
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_subfolders_come_out_of_an_archive(source, tmp_path, out, kind):
     (source.parent / "beside.txt").write_text("not the model's")

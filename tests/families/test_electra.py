@@ -106,6 +106,15 @@ def test_without_a_config_there_is_one_head_for_every_64(checkpoint, out):
         return tuple(128 if size == 8 else size for size in np.atleast_1d(shape))
 
     shapes = {name: widened(shape) for name, shape in network("electra").items()}
-    config, notices = config_of(checkpoint(filled(shapes)), out)
+    config, _ = config_of(checkpoint(filled(shapes)), out)
     assert config["num_attention_heads"] == 2
-    assert "num_attention_heads=2" in notices
+
+
+def test_a_folder_asks_what_a_task_of_ones_own_labels(tmp_path, checkpoint, out, refused):
+    (tmp_path / "config.json").write_text('{"num_attention_heads": 2}')
+    source = checkpoint(filled(network("electra") | task("ner", dense=3)))
+    message = refused(source, output=out.with_name("model"))
+    assert "--option architecture=ElectraForTokenClassification" in message
+
+    source = checkpoint(filled(network("electra") | task("mnli", dense=3)))
+    assert config_of(source, out)[0]["architectures"] == ["ElectraForSequenceClassification"]

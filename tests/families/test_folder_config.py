@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from support import formats, models
 from support.arrays import filled
@@ -18,7 +19,7 @@ def folder(out):
 @pytest.fixture
 def bert(tmp_path, checkpoint):
     (tmp_path / "bert_config.json").write_text(json.dumps(CONFIG))
-    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n<S>\nhello\n")
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nhello\n")
     return lambda heads={}: checkpoint(filled(models.bert() | heads))
 
 
@@ -66,7 +67,7 @@ def test_side_files_come_out_of_an_archive(bert, tmp_path, tmp_path_factory, fol
 def test_what_the_tensors_cannot_tell_is_asked_for(checkpoint, folder, refused):
     source = checkpoint(filled(models.albert()))
     assert (
-        "--option num_attention_heads=... --option hidden_act=... --option num_hidden_layers=..."
+        "--option num_attention_heads=N --option hidden_act=gelu --option num_hidden_layers=N"
         in refused(source, output=folder)
     )
     options = {"num_attention_heads": 2, "hidden_act": "gelu", "num_hidden_layers": 12}
@@ -87,6 +88,7 @@ def test_what_the_tensors_cannot_tell_is_asked_for(checkpoint, folder, refused):
         ),
         ("bert_config.json", json.dumps(CONFIG | {"num_attention_heads": 3}), "must divide"),
         ("bert_config.json", "{", "not valid JSON"),
+        ("vocab.txt", "[UNK]\n[CLS]\nx\n", "has no [SEP]"),
         ("vocab.txt", "x\n" * 13, "13 tokens"),
         ("vocab.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
@@ -102,11 +104,12 @@ def test_a_wrong_side_file(bert, tmp_path, folder, refused, name, content, cause
 )
 def test_case_comes_from_the_vocabulary(bert, tmp_path, folder, word, options, lower):
     (tmp_path / "vocab.txt").write_bytes(
-        f"\ufeff[PAD]\r\n[UNK]\r\n<T>\r\n\u2028\r\n{word}\r\n".encode()
+        f"\ufeff[PAD]\r\n[UNK]\r\n[CLS]\r\n[SEP]\r\n<T>\r\n\u2028\r\n{word}\r\n".encode()
     )
     lightconv.convert(bert(), folder, options=options)
     assert read(folder, "tokenizer_config.json")["do_lower_case"] is lower
-    assert (folder / "vocab.txt").read_bytes() == f"[PAD]\n[UNK]\n<T>\n\u2028\n{word}\n".encode()
+    expected = f"[PAD]\n[UNK]\n[CLS]\n[SEP]\n<T>\n\u2028\n{word}\n"
+    assert (folder / "vocab.txt").read_bytes() == expected.encode()
 
 
 @pytest.mark.parametrize(("first_release", "activation"), [(True, "relu"), (False, "gated-gelu")])
@@ -118,18 +121,22 @@ def test_t5_generations(tmp_path, folder, first_release, activation):
 
 @pytest.mark.parametrize(
     "variant",
-    [{"use_relative_position": True}, {"ln_type": "preln"}, {"position_embedding_type": "rotary"}],
+    [
+        {"use_relative_position": True},
+        {"ln_type": "preln"},
+        {"position_embedding_type": "rotary"},
+        {"residual_attention_scores": True},
+    ],
 )
 def test_a_variant_that_transformers_lacks_is_refused(bert, tmp_path, folder, refused, variant):
     (tmp_path / "bert_config.json").write_text(json.dumps(CONFIG | variant))
     assert f"sets {next(iter(variant))} to" in refused(bert(), output=folder)
 
 
-def test_keys_left_out_and_defaults_are_named(bert, tmp_path, folder):
+def test_keys_left_out_are_named(bert, tmp_path, folder):
     (tmp_path / "bert_config.json").write_text(json.dumps(CONFIG | {"directionality": "bidi"}))
     notices = "\n".join(lightconv.convert(bert(), folder).notices)
     assert "'directionality'" in notices
-    assert "layer_norm_eps=1e-12" in notices
 
 
 def test_t5_takes_its_activation_from_the_gin_file(checkpoint, tmp_path, folder):
@@ -181,8 +188,8 @@ def test_special_tokens_are_spelt_as_in_the_vocabulary(bert, tmp_path, folder, s
     assert (folder / "vocab.txt").read_text().splitlines() == tokens
 
 
-def write_pieces(path, pieces):
-    encoded = [piece.encode() for piece in ("<pad>", "</s>", "<unk>", *pieces)]
+def write_pieces(path, pieces, first=("<pad>", "</s>", "<unk>")):
+    encoded = [piece.encode() for piece in (*first, *pieces)]
     path.write_bytes(b"".join(bytes([10, len(text) + 2, 10, len(text)]) + text for text in encoded))
 
 
@@ -195,3 +202,73 @@ def test_t5_sentinels_are_not_added_twice(checkpoint, tmp_path, folder):
 def test_more_pieces_than_embeddings_are_refused(checkpoint, tmp_path, folder, refused):
     write_pieces(tmp_path / "spiece.model", "abcdefghij")
     assert "13 tokens" in refused(checkpoint(filled(models.t5(True))), output=folder)
+
+
+def test_the_usual_number_of_heads_is_offered(checkpoint, folder, refused):
+    shapes = {
+        name: tuple(128 if size == 8 else size for size in np.atleast_1d(shape))
+        for name, shape in models.bert(1).items()
+    }
+    message = refused(checkpoint(filled(shapes)), output=folder)
+    assert "--option num_attention_heads=2 --option hidden_act=gelu" in message
+
+
+BYTE_PAIRS = bytes([18, 2, 24, 2])  # The field `trainer_spec`, with the `model_type` BPE.
+
+
+@pytest.mark.parametrize(
+    ("shapes", "ending", "cause"),
+    [(models.t5(True), BYTE_PAIRS, "not a unigram model"), (models.albert(), b"", "<unk> at 2")],
+)
+def test_a_tokenizer_that_would_give_other_ids_must_be_given_up(
+    checkpoint, tmp_path, folder, refused, shapes, ending, cause
+):
+    (tmp_path / "albert_config.json").write_text(json.dumps(CONFIG))
+    pieces = tmp_path / "spiece.model"
+    write_pieces(pieces, ["[CLS]", "[SEP]"])
+    pieces.write_bytes(pieces.read_bytes() + ending)
+    source = checkpoint(filled(shapes))
+    message = refused(source, output=folder)
+    assert cause in message
+    assert "--option tokenizer=none" in message
+    lightconv.convert(source, folder, options={"tokenizer": "none"})
+    assert names(folder) == ["config.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize(("word", "lower"), [("▁cat", True), ("▁Cat", False)])
+def test_case_comes_from_the_pieces(checkpoint, tmp_path, folder, word, lower):
+    (tmp_path / "albert_config.json").write_text(json.dumps(CONFIG))
+    write_pieces(tmp_path / "spiece.model", ["[CLS]", "[SEP]", word], first=("<pad>", "<unk>"))
+    lightconv.convert(checkpoint(filled(models.albert())), folder)
+    assert read(folder, "tokenizer_config.json")["do_lower_case"] is lower
+
+
+@pytest.mark.parametrize(
+    ("has_trained_pooler", "architecture"),
+    [(True, "BertForSequenceClassification"), (False, "BertForTokenClassification")],
+)
+def test_adams_slots_tell_what_the_head_labels(bert, folder, has_trained_pooler, architecture):
+    head = models.head("", 3)
+    slots = {
+        f"{name}/adam_m": shape
+        for name, shape in (models.bert() | head).items()
+        if has_trained_pooler or "pooler" not in name
+    }
+    lightconv.convert(bert(head | slots), folder)
+    assert read(folder)["architectures"] == [architecture]
+
+
+def test_a_folder_is_not_left_with_random_weights(bert, folder, refused):
+    message = refused(bert(models.head("", 3)), "--exclude", "*pooler*", output=folder)
+    assert "random values: 'bert.pooler.dense.weight'" in message
+
+
+def test_the_bare_encoder_can_do_without_its_pooler(bert, folder):
+    report = lightconv.convert(bert(), folder, exclude="*pooler*")
+    assert "add_pooling_layer=False" in "".join(report.notices)
+
+
+def test_another_models_tokenizer_may_not_outrank_the_vocabulary(bert, folder, refused):
+    lightconv.convert(bert(), folder)
+    (folder / "tokenizer.json").write_text("{}")
+    assert "Move it away" in refused(bert(), "--force", output=folder)

@@ -93,7 +93,8 @@ def test_an_excluded_classifier_leaves_the_bare_model(config_of):
 
 
 def test_grey_images_have_one_mean(config_of):
-    assert config_of(model(channels=1), file="preprocessor_config.json")["image_mean"] == [0.5]
+    settings = {"file": "preprocessor_config.json", "options": {"image_size": 96}}
+    assert config_of(model(channels=1), **settings)["image_mean"] == [0.5]
 
 
 def test_the_image_size_is_read_from_a_released_name(config_of):
@@ -106,8 +107,9 @@ def test_the_option_overrules_the_name(config_of):
     assert config["image_size"] == 160
 
 
-def test_an_assumed_image_size_gets_a_notice(config_of):
-    assert config_of(model(), name="model.ckpt-128")["image_size"] == 224
+def test_an_unknown_image_size_is_not_guessed(tmp_path, config_of):
+    assert "image_size" not in config_of(model(), name="model.ckpt-128")
+    assert not (tmp_path / "folder" / "preprocessor_config.json").exists()
     assert "image_size" in config_of.notices
 
 

@@ -1,4 +1,4 @@
-"""Tiny random models of the families that `auto` only suggests, from checkpoint to equal outputs.
+"""Tiny random models of ELECTRA, XLNet and their like, from checkpoint to equal outputs.
 
 Each model is written under its original names by the inverse below, which shares nothing with the
 recipes. The manifests hold the names that the original code gave.
@@ -148,6 +148,10 @@ def run(model):
 def test_from_the_checkpoint_to_equal_outputs(tmp_path, out, name):
     original = release(name, tmp_path)
     options = {"part": "generator"} if name.endswith("generator") else {}
+    if name == "xlnet-classifier":
+        with pytest.raises(lightconv.PlanError, match='"summary_type": "last"'):
+            load(tmp_path, out, "auto")
+        options = {"summary_type": "last"}
     loaded = load(tmp_path, out, original.config.model_type, **options)
     assert type(loaded) is type(original)
     torch.testing.assert_close(loaded.state_dict(), original.state_dict(), rtol=0, atol=1e-7)
@@ -172,7 +176,8 @@ def test_word_piece_tokenizers(tmp_path, out, name):
     assert tokenizer("Hello 中文").input_ids == [2, 5, 6, 7, 3]
 
 
-def test_the_xlnet_tokenizer(tmp_path, out):
+@pytest.mark.parametrize("unknown", [0, 2])
+def test_the_xlnet_tokenizer(tmp_path, out, unknown):
     release("xlnet", tmp_path)
     with open(tmp_path / "spiece.model", "wb") as file:
         sentencepiece.SentencePieceTrainer.train(
@@ -180,6 +185,8 @@ def test_the_xlnet_tokenizer(tmp_path, out):
             model_writer=file,
             vocab_size=30,
             hard_vocab_limit=False,
+            unk_id=unknown,
+            eos_id=2 - unknown,
             control_symbols=["<cls>", "<sep>", "<pad>", "<mask>", "<eod>"],
             minloglevel=2,
         )
@@ -188,6 +195,7 @@ def test_the_xlnet_tokenizer(tmp_path, out):
     tokenizer = hf.AutoTokenizer.from_pretrained(out.with_name("model"))
     assert tokenizer("Hello world").input_ids == [*pieces.encode("Hello world"), 4, 3]
     assert tokenizer("Hello world").token_type_ids[-2:] == [0, 2]
+    assert tokenizer("Hello 中").input_ids[:-2] == pieces.encode("Hello 中")
     assert len(tokenizer) == len(pieces)
 
 
@@ -223,5 +231,6 @@ def test_a_tf2_bert_gives_tensorflows_logits(tmp_path, out, container):
     else:  # TF Hub's keys are only numbers.
         tf.saved_model.save(tf.train.Checkpoint(variables=model.variables), str(tmp_path))
     expected = model([IDS, np.arange(IDS.size)[None], IDS % 2]).numpy()
-    found = run(load(tmp_path, out, "bert-tf2"))["logits"]
+    options = {"hidden_act": "gelu", "norm_first": False} if container == "checkpoint" else {}
+    found = run(load(tmp_path, out, "auto", **options))["logits"]
     np.testing.assert_allclose(found, expected, atol=1e-5)

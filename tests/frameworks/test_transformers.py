@@ -95,6 +95,7 @@ def test_word_piece_tokenizers(tmp_path, out, name, word, ids):
 @pytest.mark.parametrize("name", ["albert", "t5"])
 def test_sentencepiece_tokenizers(tmp_path, out, name):
     release(name, tmp_path)
+    unknown = 1 if name == "albert" else 2
     with open(tmp_path / "30k-clean.model", "wb") as file:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(["hello world", "the whole model"] * 9),
@@ -102,8 +103,8 @@ def test_sentencepiece_tokenizers(tmp_path, out, name):
             vocab_size=20,
             hard_vocab_limit=False,
             pad_id=0,
-            eos_id=1,
-            unk_id=2,
+            eos_id=3 - unknown,
+            unk_id=unknown,
             bos_id=-1,
             control_symbols=["[CLS]", "[SEP]", "[MASK]"],
             minloglevel=2,
@@ -118,6 +119,18 @@ def test_sentencepiece_tokenizers(tmp_path, out, name):
         )
         == expected
     )
+
+
+@pytest.mark.parametrize("name", ["bert", "albert", "gpt2", "t5"])
+def test_no_tokenizer_loads_from_a_folder_without_a_vocabulary(tmp_path, out, name):
+    release(name, tmp_path)
+    folder = out.with_name("model")
+    lightconv.convert(tmp_path, folder)
+    with pytest.raises(ValueError, match="tokenizer"):
+        hf.AutoTokenizer.from_pretrained(folder)
+
+    hf.BertTokenizer(vocab={"[UNK]": 0, "hello": 1}).save_pretrained(folder)
+    assert hf.AutoTokenizer.from_pretrained(folder).tokenize("hello") == ["hello"]
 
 
 def test_the_gpt2_tokenizer(tmp_path, out):

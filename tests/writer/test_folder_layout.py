@@ -19,7 +19,7 @@ def folder(out):
 @pytest.fixture
 def bert(tmp_path, checkpoint):
     (tmp_path / "bert_config.json").write_text(json.dumps(CONFIG))
-    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n<S>\nhello\n")
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nhello\n")
     return lambda heads={}: checkpoint(filled(models.bert() | heads))
 
 

@@ -9,9 +9,11 @@ from lightconv.families.hub.heads import Architecture
 from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import layer_norm, linear
-from lightconv.families.hub.vocabulary import special_tokens
+from lightconv.families.hub.vocabulary import is_uncased, special_tokens
 
 _GROUPS = "albert.encoder.albert_layer_groups"
+_RELEASES = {768: (12, 12), 1024: (16, 24), 2048: (16, 24), 4096: (64, 12)}
+"""By width, the numbers of heads and of layers in Google's second release."""
 
 
 def files(facts: Facts) -> FolderFiles:
@@ -20,8 +22,9 @@ def files(facts: Facts) -> FolderFiles:
     config: Config = _sizes(facts)
     original.require_sizes(config)
 
+    heads_released, layers_released = _RELEASES.get(config["hidden_size"], (None, None))
     head_count, activation, layers = original.require(
-        "num_attention_heads", "hidden_act", "num_hidden_layers"
+        num_attention_heads=heads_released, hidden_act="gelu", num_hidden_layers=layers_released
     )
     activation = encoder.with_tanh_gelu(activation)
     config["num_hidden_layers"] = positive("num_hidden_layers", layers)
@@ -29,7 +32,7 @@ def files(facts: Facts) -> FolderFiles:
         original, heads=head_count, activation=activation, width=config["hidden_size"], dropout=0.0
     )
     config |= original.carry_if_set({"classifier_dropout_prob": float})
-    architecture = heads.choose(facts, _architectures(facts, config))
+    architecture = heads.choose_pooled(facts, _architectures(facts, config))
     config |= heads.settings(architecture, original)
     tokenizer = _tokenizer(facts, config, original)
     original.report()
@@ -37,7 +40,7 @@ def files(facts: Facts) -> FolderFiles:
         facts,
         model_type="albert",
         config=config,
-        shapes=_shapes(config, architecture),
+        shapes=_shapes(facts, config, architecture),
         tokenizer=tokenizer,
         vocabulary_files="a SentencePiece .model or vocab.txt",
     )
@@ -70,7 +73,7 @@ def _architectures(facts: Facts, config: Config) -> list[Architecture]:
     return heads.architectures(facts, "Albert", width=hidden, pretraining=pretraining)
 
 
-def _shapes(config: Config, architecture: Architecture) -> Shapes:
+def _shapes(facts: Facts, config: Config, architecture: Architecture) -> Shapes:
     hidden = config["hidden_size"]
     embedding = config["embedding_size"]
     shapes = encoder.embedding_shapes(config, "albert.embeddings", width=embedding)
@@ -78,7 +81,7 @@ def _shapes(config: Config, architecture: Architecture) -> Shapes:
     for group in range(config["num_hidden_groups"]):
         for inner in range(config["inner_group_num"]):
             shapes |= _layer_shapes(config, f"{_GROUPS}.{group}.albert_layers.{inner}")
-    if architecture.has_pooler:
+    if heads.needs_pooler(facts, architecture, "albert.pooler"):
         shapes |= linear("albert.pooler", inputs=hidden, outputs=hidden)
     return shapes | architecture.head
 
@@ -95,20 +98,16 @@ def _layer_shapes(config: Config, layer: str) -> Shapes:
 
 
 def _tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokenizer | None:
-    model = sentence_piece.find(facts, embeddings=config["vocab_size"], unknown_id=1)
+    model = sentence_piece.find(facts, embeddings=config["vocab_size"])
     if model is None:
         return word_piece.tokenizer(facts, config, original)
-    if not facts.option("do_lower_case"):
-        facts.notices.append(
-            "The tokenizer lower-cases, as those of Google's ALBERT releases do. For a cased "
-            "model, pass --option do_lower_case=false."
-        )
+    model.require_unknown_at(1)
     # AlbertTokenizer puts these two around every text, whatever its settings say.
     model.vocabulary.require("[CLS]", "[SEP]")
-    special = special_tokens(facts, model.vocabulary, optional=("pad", "mask"))
+    special = special_tokens(model.vocabulary, optional=("pad", "mask"))
     settings = {
         "tokenizer_class": "AlbertTokenizer",
-        "do_lower_case": facts.option("do_lower_case") != "false",
+        "do_lower_case": is_uncased(facts, model.vocabulary),
         "model_max_length": config["max_position_embeddings"],
         **special,
     }

@@ -17,12 +17,14 @@ def files(facts: Facts) -> FolderFiles:
     config = sizes(facts)
     original.require_sizes(config)
 
-    head_count, activation = original.require("num_attention_heads", "hidden_act")
+    head_count, activation = original.require(
+        num_attention_heads=encoder.usual_heads(config["hidden_size"]), hidden_act="gelu"
+    )
     config |= encoder.settings(
         original, heads=head_count, activation=activation, width=config["hidden_size"], dropout=0.1
     )
     config |= original.carry_if_set({"classifier_dropout": float, "is_decoder": bool})
-    architecture = heads.choose(facts, architectures(facts, config))
+    architecture = heads.choose_pooled(facts, architectures(facts, config))
     config |= heads.settings(architecture, original)
     tokenizer = word_piece.tokenizer(facts, config, original)
     original.report()
@@ -30,7 +32,7 @@ def files(facts: Facts) -> FolderFiles:
         facts,
         model_type="bert",
         config=config,
-        shapes=shapes(config, architecture),
+        shapes=shapes(facts, config, architecture),
         tokenizer=tokenizer,
         vocabulary_files="vocab.txt",
     )
@@ -50,11 +52,11 @@ def architectures(facts: Facts, config: Config) -> list[Architecture]:
     return heads.architectures(facts, "Bert", width=config["hidden_size"], pretraining=pretraining)
 
 
-def shapes(config: Config, architecture: Architecture) -> Shapes:
+def shapes(facts: Facts, config: Config, architecture: Architecture) -> Shapes:
     """The tensors of this class."""
     hidden = config["hidden_size"]
     tensors = encoder.embedding_shapes(config, "bert.embeddings", width=hidden)
     tensors |= encoder.layer_shapes(config, "bert.encoder.layer")
-    if architecture.has_pooler:
+    if heads.needs_pooler(facts, architecture, "bert.pooler.dense"):
         tensors |= linear("bert.pooler.dense", inputs=hidden, outputs=hidden)
     return tensors | architecture.head

@@ -8,11 +8,11 @@ from lightconv.core.blob import Blob
 from lightconv.errors import PlanError
 from lightconv.families.bert import folder as bert
 from lightconv.families.bert_tf2 import heads as garden_heads
-from lightconv.families.bert_tf2 import params
+from lightconv.families.bert_tf2 import params, saved_model
 from lightconv.families.bert_tf2.variables import Variable, identify
 from lightconv.families.hub import encoder, heads, word_piece
 from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import Facts
+from lightconv.families.hub.facts import SINGLE_FILE, Facts
 from lightconv.families.hub.model import Config, FolderFiles
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shipped import read_json_object
@@ -26,16 +26,12 @@ def files(facts: Facts) -> FolderFiles:
     variables = identify(facts.catalog, facts.written_sources)
     config = bert.sizes(facts)
     original.require_sizes(config | {"embedding_size": config["hidden_size"]})
-    original.require_supported({"encoder_type": "bert", "norm_first": False})
-    if not original.is_shipped:
-        facts.notices.append(
-            "No config is shipped, so the norms are taken to follow their layers, as in BERT. A "
-            "model that was built with norm_first=True would load, and give wrong results."
-        )
+    if original.get("encoder_type") not in (None, "bert", "bert_v2"):
+        raise original.unsupported("encoder_type")
     config |= encoder.settings(
         original,
-        heads=_head_count(facts, original, variables),
-        activation=encoder.with_tanh_gelu(original.chosen_or_usual("hidden_act", "gelu_new")),
+        heads=_head_count(facts, original, variables, config["hidden_size"]),
+        activation=encoder.with_tanh_gelu(_activation(facts, original)),
         width=config["hidden_size"],
         dropout=0.1,
     )
@@ -43,8 +39,8 @@ def files(facts: Facts) -> FolderFiles:
         facts,
         bert.architectures(facts, config),
         known=garden_heads.architecture(facts.catalog, variables, facts.options),
-        doubtful_head=None,
     )
+    garden_heads.require_supported(facts, original, architecture, config["hidden_act"])
     config |= heads.settings(architecture, original)
     tokenizer = word_piece.tokenizer(facts, config, original)
     original.report()
@@ -52,7 +48,7 @@ def files(facts: Facts) -> FolderFiles:
         facts,
         model_type="bert",
         config=config,
-        shapes=bert.shapes(config, architecture),
+        shapes=bert.shapes(facts, config, architecture),
         tokenizer=tokenizer,
         vocabulary_files="vocab.txt",
     )
@@ -62,7 +58,26 @@ def _read_settings(file: Blob) -> Config:
     return params.read(file) if file.label.endswith("params.yaml") else read_json_object(file)
 
 
-def _head_count(facts: Facts, original: OriginalConfig, variables: Mapping[str, Variable]) -> str:
+def _activation(facts: Facts, original: OriginalConfig) -> str:
+    """The blocks' activation. Raises PlanError unless their norms are known to come last."""
+    if original.is_shipped:
+        blocks = saved_model.BlockSettings()
+    elif facts.source.path.parent.name == "variables":
+        blocks = saved_model.block_settings(facts.source)
+    else:  # The Model Garden ships a config with each checkpoint, so this one is the user's own.
+        original.require(hidden_act="gelu", norm_first="false")
+        blocks = saved_model.BlockSettings()
+    if blocks.norm_first or facts.option("norm_first") == "true":
+        raise PlanError(
+            "the model was built with norm_first=True, which BERT in transformers cannot do. For "
+            f"a model class of your own, {SINGLE_FILE}."
+        )
+    return original.chosen_or("hidden_act", blocks.activation)
+
+
+def _head_count(
+    facts: Facts, original: OriginalConfig, variables: Mapping[str, Variable], width: int
+) -> str:
     """The middle axis of a query's kernel, or for the first modules a setting."""
     key = "num_attention_heads"
     shapes = [
@@ -72,7 +87,7 @@ def _head_count(facts: Facts, original: OriginalConfig, variables: Mapping[str, 
     ]
     counts = {shape[1] for shape in shapes if len(shape) == 3}
     if not counts:
-        return original.require(key)[0]
+        return original.require(num_attention_heads=encoder.usual_heads(width))[0]
     count = max(counts)
     original.require_sizes({key: count})
     if len(counts) > 1 or facts.option(key) not in (None, str(count)):

@@ -1,13 +1,21 @@
-"""Telling apart the Model Garden's heads whose last layer is `predictions/transform/logits`."""
+"""Which class has a Model Garden head, and whether that class can compute it."""
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import without_suffix
+from lightconv.core.text import printable, quote
 from lightconv.errors import PlanError
+from lightconv.families.bert_tf2 import params
 from lightconv.families.bert_tf2.variables import LOGITS, Variable
+from lightconv.families.hub.encoder import with_tanh_gelu
+from lightconv.families.hub.facts import SINGLE_FILE, Facts
+from lightconv.families.hub.heads import Architecture
+from lightconv.families.hub.model import Config
+from lightconv.families.hub.original import OriginalConfig
 from lightconv.recipes.mapper import Options
 
 _SPANS = "BertForQuestionAnswering"
@@ -20,6 +28,7 @@ _LAYER_OF = {
     _TOKENS: "classifier",
     "BertForMultipleChoice": "classifier",
 }
+_POOLER_SETTINGS = {"activation": "tanh", "cls_token_idx": 0}
 
 
 def architecture(
@@ -47,11 +56,52 @@ def architecture(
     if is_network and catalog.tensors[logits[0]].shape[-1:] != (2,):
         return _SEQUENCES
     raise PlanError(
-        f"nothing in {catalog.label} tells what its head predicts. Pass --option architecture=... "
-        f"with {_SEQUENCES}, {_SPANS} or {_TOKENS}."
+        f"nothing in {catalog.label} tells what its head predicts. Pass --option architecture="
+        f"{_SEQUENCES}, which is the usual one, or that option with {_SPANS} or {_TOKENS}.",
+        {"options": ["architecture"]},
     )
 
 
 def logits_layer(architecture: str | None) -> str:
     """The name that the head's last layer has in this class."""
     return _LAYER_OF.get(architecture or "", "cls.seq_relationship")
+
+
+def require_supported(
+    facts: Facts, original: OriginalConfig, architecture: Architecture, activation: str
+) -> None:
+    """Raise PlanError if a head that the class loads has settings that transformers lacks.
+
+    There, the masked language model has the blocks' `activation`, and a pooler is always the same.
+    """
+    for_words = original.get("mlm_activation")
+    has_words = "cls.predictions.bias" in architecture.head
+    if has_words and for_words and with_tanh_gelu(str(for_words)).lower() != activation:
+        raise _unsupported(original, "mlm_activation", for_words, "'*cls/predictions/*'")
+    heads = _written_heads(facts, original)
+    for head in heads if architecture.has_pooler else ():
+        wrong = [key for key, value in _POOLER_SETTINGS.items() if head.get(key, value) != value]
+        if head.get("inner_dim") == 0:  # Such a head has no pooler, and scores every token.
+            wrong.append("inner_dim")
+        if wrong:
+            glob = printable(shlex.quote(f"*{head.get('name') or 'sentence'}*"))
+            raise _unsupported(original, f"a head's {wrong[0]}", head[wrong[0]], glob)
+
+
+def _written_heads(facts: Facts, original: OriginalConfig) -> list[Config]:
+    """The configured heads whose last layer is among the outputs."""
+    listed = original.get(params.HEADS)
+    graph = facts.catalog.object_graph()
+    if not graph or not isinstance(listed, list):
+        return []
+    names = (graph.full_names.get(key, "") for key in facts.written_sources)
+    owners = [name.split("/")[-3] for name in names if name.endswith("/logits/kernel")]
+    heads = [head for head in listed if isinstance(head, dict)]
+    return [head for head in heads if owners and head.get("name") in (None, *owners)]
+
+
+def _unsupported(original: OriginalConfig, setting: str, value: object, glob: str) -> PlanError:
+    return PlanError(
+        f"{original.label} sets {setting} to {quote(value)}, which that head in transformers "
+        f"cannot do. Leave the head out with --exclude {glob}, or {SINGLE_FILE}."
+    )

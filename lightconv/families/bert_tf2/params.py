@@ -1,4 +1,4 @@
-"""Reading the encoder's settings from the `params.yaml` that the Model Garden's trainer writes."""
+"""Reading a model's settings from the `params.yaml` that the Model Garden's trainer writes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,12 @@ from lightconv.errors import SourceError
 from lightconv.families.hub.model import Config
 from lightconv.families.hub.shipped import read_text
 
-_ENTRY = re.compile(r"(?P<indent> *)(?P<key>\w+):(?: +(?P<value>.*))?")
+HEADS = "cls_heads"
+"""The key of the list of classification heads, each of which is a dict."""
+
+_ENTRY = re.compile(r"(?P<indent> *)(?P<dash>- +)?(?P<key>\w+):(?: +(?P<value>.*))?")
+_HEAD_IN_BRACES = re.compile(r"\{([^{}]*)\}")
+_PAIR = re.compile(r"\b(\w+):\s+([^\s,]+)")
 _AS_IN_BERT_CONFIG = {
     "attention_dropout_rate": "attention_probs_dropout_prob",
     "dropout_rate": "hidden_dropout_prob",
@@ -20,34 +25,48 @@ _AS_IN_BERT_CONFIG = {
 
 
 def read(file: Blob) -> Config:
-    """The scalars in the section `encoder: bert:`, under the keys of `bert_config.json`.
+    """The section `encoder: bert:` under the keys of `bert_config.json`, and the heads' settings.
 
-    Only YAML's block style is read, which is what the trainer writes. Raises SourceError if there
-    is no such section.
+    Raises SourceError if there is no such section.
     """
-    settings: Config = {}
+    text = "\n".join(line.partition("#")[0].rstrip() for line in read_text(file).splitlines())
+    heads = _heads_in_brackets(text)
+    encoder: Config = {}
+    others: Config = {"mlm_activation": "gelu"}  # The task's default, whatever the encoder has.
     open_sections: list[tuple[int, str]] = []
-    for line in read_text(file).splitlines():
-        entry = _ENTRY.fullmatch(line.partition("#")[0].rstrip())
-        if entry is None:
-            continue
-        depth = len(entry["indent"])
+    for entry in filter(None, map(_ENTRY.fullmatch, text.splitlines())):
+        depth = entry.start("key")
         while open_sections and open_sections[-1][0] >= depth:
             open_sections.pop()
         inside = [key for _, key in open_sections[-2:]]
         key = entry["key"]
         if entry["value"] is None:
             open_sections.append((depth, key))
-        elif inside == ["encoder", "bert"]:
-            settings[_AS_IN_BERT_CONFIG.get(key, key)] = _scalar(entry["value"])
+            continue
+        value = _scalar(entry["value"])
+        if inside == ["encoder", "bert"]:
+            encoder[_AS_IN_BERT_CONFIG.get(key, key)] = value
         elif inside[-1:] == ["encoder"] and key == "type":
-            settings["encoder_type"] = _scalar(entry["value"])
-    if not settings:
+            others["encoder_type"] = value
+        elif key == "mlm_activation":
+            others[key] = value
+        elif inside[-1:] == [HEADS] and entry["dash"]:
+            heads.append({key: value})
+        elif inside[-1:] == [HEADS] and heads:
+            heads[-1][key] = value
+    if not encoder:
         raise SourceError(
             f"{file.label} has no section `encoder: bert:`. Put the model's bert_config.json "
             "beside the checkpoint, or move this file away."
         )
-    return settings
+    return {**encoder, **others, HEADS: heads}
+
+
+def _heads_in_brackets(text: str) -> list[Config]:
+    """The trainer writes a list as `[{key: value}]`, wrapped over several lines."""
+    listed = text.partition(f"{HEADS}: [")[2].partition("]")[0]
+    heads = _HEAD_IN_BRACES.findall(listed)
+    return [{key: _scalar(value) for key, value in _PAIR.findall(head)} for head in heads]
 
 
 def _scalar(text: str) -> object:

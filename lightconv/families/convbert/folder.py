@@ -29,7 +29,7 @@ def files(facts: Facts) -> FolderFiles:
     config |= encoder.settings(
         original,
         heads=head_count,
-        activation=original.chosen_or_usual("hidden_act", "gelu"),
+        activation=original.chosen_or("hidden_act", "gelu"),
         width=config["hidden_size"],
         dropout=0.1,
     )

@@ -11,8 +11,6 @@ from lightconv.families.hub.model import FolderFiles
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import linear
 
-_HEAD_WIDTH = 64
-
 
 def files(facts: Facts) -> FolderFiles:
     """The folder's files. Raises PlanError if a setting is unknown, wrong or unsupported."""
@@ -22,7 +20,7 @@ def files(facts: Facts) -> FolderFiles:
     config |= encoder.settings(
         original,
         heads=_head_count(original, hidden),
-        activation=original.chosen_or_usual("hidden_act", "gelu"),
+        activation=original.chosen_or("hidden_act", "gelu"),
         width=hidden,
         dropout=0.1,
     )
@@ -54,6 +52,6 @@ def files(facts: Facts) -> FolderFiles:
 
 def _head_count(original: OriginalConfig, hidden: int) -> str:
     """The releases ship no config, since their code derives the count from the width."""
-    if hidden % _HEAD_WIDTH:
-        return original.require("num_attention_heads")[0]
-    return original.chosen_or_usual("num_attention_heads", hidden // _HEAD_WIDTH)
+    if derived := encoder.usual_heads(hidden):
+        return original.chosen_or("num_attention_heads", derived)
+    return original.require(num_attention_heads=None)[0]

@@ -14,9 +14,18 @@ from lightconv.recipes.mapper import Decision, Misfit, Missing, Output, Weights
 KEPT_HEAD = "task_specific."
 """What the names of a head begin with, if transformers has no class for it."""
 
-_LAYER = re.compile(r"(?P<task>.*task_specific/[^/]+/)(?P<layer>\w+)/(?:kernel|bias)")
+SEQUENCE_TASKS = ("cola", "mnli", "mrpc", "qnli", "qqp", "rte", "sst", "sts")
+"""The script's own tasks that label a whole sequence."""
+
+_LAYER = re.compile(r"(?P<task>.*task_specific/(?P<name>[^/]+)/)(?P<layer>\w+)/(?:kernel|bias)")
 _TAGGING_TASKS = ("/chunk/",)
 _ORIGIN = "electra: fine-tuned head"
+
+
+def task_of(key: str) -> str | None:
+    """The name of the task whose head this tensor belongs to, if it belongs to one."""
+    found = _LAYER.fullmatch(key)
+    return found["name"] if found else None
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from lightconv.core.blob import Blob
+from lightconv.core.text import quote
 from lightconv.errors import PlanError
-from lightconv.families.electra.mapper import KEPT_HEAD
+from lightconv.families.electra.mapper import KEPT_HEAD, SEQUENCE_TASKS, task_of
 from lightconv.families.hub import encoder, heads
 from lightconv.families.hub.facts import SINGLE_FILE, Facts
 from lightconv.families.hub.heads import Architecture
@@ -88,10 +89,24 @@ def choose_architecture(
     candidates = heads.poolerless_architectures(
         facts, classes, width=hidden, pretraining=[*pretraining, generator]
     )
-    architecture = heads.choose(facts, candidates, doubtful_head="the task's dense layer")
+    architecture = heads.choose(facts, candidates)
+    if "ForSequence" in architecture.name and not facts.option("architecture"):
+        _require_sequence_task(facts, classes)
     _require_activation(architecture.name, config["hidden_act"])
     heads.note_kept(facts, architecture, KEPT_HEAD)
     return architecture
+
+
+def _require_sequence_task(facts: Facts, classes: str) -> None:
+    """Raise PlanError for a task of the user's own, whose one dense layer may as well tag words."""
+    tasks = {task_of(name) for name in facts.written_sources} - {None, *SEQUENCE_TASKS}
+    if tasks:
+        raise PlanError(
+            f"nothing tells whether the task {quote(tasks.pop())} labels sequences or tokens. Pass "
+            f"--option architecture={classes}ForSequenceClassification, which is the usual one, or "
+            f"--option architecture={classes}ForTokenClassification.",
+            {"options": ["architecture"]},
+        )
 
 
 def _require_activation(architecture: str, activation: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lightconv.errors import SourceError
 from lightconv.families.hub.assembly import assemble
+from lightconv.families.hub.encoder import usual_heads
 from lightconv.families.hub.facts import Facts, positive
 from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
@@ -35,7 +36,7 @@ def files(facts: Facts) -> FolderFiles:
     openai_names = {"n_vocab": config["vocab_size"], "n_ctx": config["n_positions"]}
     original.require_sizes(openai_names | config)
 
-    (head_count,) = original.require("n_head")
+    (head_count,) = original.require(n_head=usual_heads(config["n_embd"]))
     config["n_head"] = positive("n_head", head_count, divides=config["n_embd"])
     config["architectures"] = ["GPT2LMHeadModel"]
     config |= original.carry({"activation_function": "gelu_new", "layer_norm_epsilon": 1e-5})
@@ -73,8 +74,8 @@ def _conv1d(name: str, *, inputs: int, outputs: int) -> Shapes:
 
 
 def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
-    encoder = facts.file("encoder.json", "vocab.json")
-    merges = facts.file("vocab.bpe", "merges.txt")
+    encoder = facts.vocabulary_file("encoder.json", "vocab.json")
+    merges = facts.vocabulary_file("vocab.bpe", "merges.txt")
     if encoder is None or merges is None:
         return None
     ids = read_json_object(encoder)
@@ -89,10 +90,6 @@ def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
     if end_id is None:
         # Otherwise the tokenizer would add it, with an id that the model never saw.
         settings |= dict.fromkeys(("bos_token", "eos_token", "unk_token"))
-        facts.notices.append(
-            f"{encoder.label} has no {_END_OF_TEXT}, so the tokenizer has no token that ends a "
-            "text."
-        )
     return Tokenizer(
         files={"vocab.json": read_text(encoder).encode(), "merges.txt": read_text(merges).encode()},
         settings=settings,

@@ -8,6 +8,8 @@ from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.shapes import check_shapes
 
+_NEEDS_ITS_FILES = "PreTrainedTokenizerFast"
+
 
 def assemble(
     facts: Facts,
@@ -27,10 +29,9 @@ def assemble(
     check_shapes(facts, shapes)
     config = {"model_type": model_type, **config}
     if tokenizer is None:
-        notice = (
-            f"No vocabulary ({vocabulary_files}) is beside the checkpoint, so the folder has no "
-            "tokenizer. AutoTokenizer may still load from it, and make every word unknown."
-        )
+        notice = f"No vocabulary ({vocabulary_files}) was read, so the folder has no tokenizer."
+        # The model's own class would load from no files, and make every word unknown.
+        config["tokenizer_class"] = _NEEDS_ITS_FILES
         return FolderFiles(
             files={"config.json": json_file(config)}, notices=[notice, *facts.notices]
         )

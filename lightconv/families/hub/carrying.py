@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
-from lightconv.core.text import byte_size, examples
+from lightconv.core.text import byte_size, examples, printable
+from lightconv.errors import SourceError
 from lightconv.families.hub.model import FolderFiles
 from lightconv.families.hub.shipped import read_json_object
 from lightconv.locate.source import Source
@@ -58,6 +59,7 @@ def carry(source: Source, *, output: Path, dtype: str | None) -> FolderFiles:
     """Read every small file beside the weights and below them, and name those that are left.
 
     `config.json` is given the `dtype`, if there is one. The `output` may lie inside the folder.
+    Raises SourceError if a config or a tokenizer's file would be left.
     """
     is_model_folder = not _MODEL_FOLDER_MARKS.isdisjoint(source.neighbours)
     chosen: dict[str, PurePath] = {}
@@ -69,6 +71,11 @@ def carry(source: Source, *, output: Path, dtype: str | None) -> FolderFiles:
         reason = _reason_to_leave(source, name, path, is_model_folder)
         if not reason and (len(chosen) == most_files or source.store.size(path) > room):
             reason = f"past {most_files:,} files or {byte_size(limits.CARRIED_SIZE.most)} in all"
+        if reason and name in STANDARD_FILES:
+            raise SourceError(
+                f"{printable(path)} belongs to the model, and cannot be carried over ({reason}). "
+                "Write a single .safetensors file, and copy the other files yourself."
+            )
         if reason:
             left[reason].append(name)
         else:

@@ -24,13 +24,17 @@ _ACTIVATIONS = (
 
 # Forks of BERT change the computation through these keys, and keep every tensor's name and shape.
 _SUPPORTED = {
+    "hierarchical_position": False,
     "ln_type": "postln",
+    "norm_first": False,
     "position_embedding_type": "absolute",
     "pre_layer_norm": False,
     "pre_ln": False,
     "relative_attention": False,
+    "residual_attention_scores": False,
     "use_relative_position": False,
 }
+_USUAL_HEAD_WIDTH = 64
 
 
 def embedding_sizes(facts: Facts, scope: str, *, width_key: str) -> dict[str, int]:
@@ -44,6 +48,11 @@ def embedding_sizes(facts: Facts, scope: str, *, width_key: str) -> dict[str, in
     }
 
 
+def usual_heads(width: int) -> int | None:
+    """The number of attention heads that most models of this width have, if any is usual."""
+    return None if width % _USUAL_HEAD_WIDTH else width // _USUAL_HEAD_WIDTH
+
+
 def settings(
     original: OriginalConfig, *, heads: str, activation: str, width: int, dropout: float
 ) -> Config:
@@ -54,7 +63,8 @@ def settings(
     original.require_supported(_SUPPORTED)
     if activation.lower() not in _ACTIVATIONS:
         raise PlanError(
-            f"hidden_act is {quote(activation)}. Correct it with --option hidden_act=..."
+            f"hidden_act is {quote(activation)}, which transformers does not have. If it is "
+            "another name for the usual one, pass --option hidden_act=gelu."
         )
     defaults = {
         "layer_norm_eps": 1e-12,

@@ -78,6 +78,10 @@ class Facts:
         """The shipped file that matches the earliest glob. Raises SourceError if several do."""
         return shipped.find(self.source.side_files, globs, unless=unless)
 
+    def vocabulary_file(self, *globs: str) -> Blob | None:
+        """As `file`, but None if the user asked for no tokenizer."""
+        return None if self.option("tokenizer") == "none" else self.file(*globs)
+
 
 def positive(key: str, text: str, divides: int = 0) -> int:
     """Return `text` as a number. Raises PlanError unless it is above zero and divides `divides`."""

@@ -105,34 +105,51 @@ def poolerless_architectures(
 
 
 def choose(
-    facts: Facts,
-    candidates: Sequence[Architecture],
-    *,
-    known: str | None = None,
-    doubtful_head: str | None = "output_weights",
+    facts: Facts, candidates: Sequence[Architecture], *, known: str | None = None
 ) -> Architecture:
     """The class that the option `architecture` names, or the `known` one, or the first that fits.
 
-    `doubtful_head` names a head that looks the same whether it labels sequences or tokens. Raises
-    PlanError if the checkpoint lacks the head of the named class.
+    Raises PlanError if the checkpoint lacks the head of the named class.
     """
     possible = {candidate.name: candidate for candidate in candidates if candidate.fits(facts)}
-    wanted = facts.option("architecture") or known
-    if wanted in possible:
-        return possible[wanted]
-    if wanted:
+    wanted = facts.option("architecture") or known or next(iter(possible))
+    if wanted not in possible:
         raise PlanError(
             f"the checkpoint lacks a head that {quote(wanted)} needs. "
             f"It can be {', '.join(possible)}."
         )
-    chosen = next(iter(possible.values()))
-    if doubtful_head and "ForSequence" in chosen.name:
-        other = chosen.name.replace("ForSequence", "ForToken")
+    return possible[wanted]
+
+
+def choose_pooled(facts: Facts, candidates: Sequence[Architecture]) -> Architecture:
+    """As `choose`, where `output_weights` may label sequences, through the pooler, or tokens.
+
+    Both classes have the same tensors, so either loads the folder and is right.
+    """
+    chosen = choose(facts, candidates)
+    if facts.option("architecture") or "ForSequence" not in chosen.name:
+        return chosen
+    for_tokens = chosen.name.replace("ForSequence", "ForToken")
+    # Adam keeps slots only for the variables that the loss depends on.
+    trained = [name for name in facts.catalog.tensors if name.endswith("/adam_m")]
+    if not any(name.endswith("output_weights/adam_m") for name in trained):
         facts.notices.append(
-            f"Took {doubtful_head} for a sequence classification head ({chosen.name}). If it "
-            f"labels tokens, pass --option architecture={other}."
+            f"config.json names {chosen.name}. If output_weights labels tokens, load the folder "
+            f"with {for_tokens}, or pass --option architecture={for_tokens}."
         )
+        return chosen
+    is_encoder_trained = any("/encoder/" in name for name in trained)
+    if is_encoder_trained and not any("/pooler/" in name for name in trained):
+        return choose(facts, candidates, known=for_tokens)
     return chosen
+
+
+def needs_pooler(facts: Facts, architecture: Architecture, pooler: str) -> bool:
+    """Whether the class needs the layer `pooler`. The bare encoder can be built without it."""
+    if architecture.head or facts.has(f"{pooler}.weight"):
+        return architecture.has_pooler
+    facts.notices.append("The model has no pooler, so load it with add_pooling_layer=False.")
+    return False
 
 
 def note_kept(facts: Facts, architecture: Architecture, *prefixes: str) -> None:

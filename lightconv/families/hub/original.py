@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +17,7 @@ from lightconv.families.hub.shipped import read_json_object
 class OriginalConfig:
     """The settings in a shipped config file, or none if there is no such file.
 
-    It remembers which keys were read and which defaults were assumed, for `report`.
+    It remembers which keys were read, for `report`.
     """
 
     def __init__(
@@ -34,8 +33,6 @@ class OriginalConfig:
         self._file = facts.file(*globs, unless=unless)
         self._values = read(self._file) if self._file else {}
         self._unread = set(self._values)
-        self._ignored: set[str] = set()
-        self._assumed: Config = {}
 
     @property
     def label(self) -> str:
@@ -56,10 +53,10 @@ class OriginalConfig:
         self._unread.update(keys)
 
     def ignore(self, *keys: str) -> None:
-        """Go on as if the file lacked these keys. The report names those that it has."""
+        """Go on as if the file lacked these keys, which have no bearing on this model."""
         for key in keys:
-            if self._values.pop(key, None) is not None:
-                self._ignored.add(key)
+            self._values.pop(key, None)
+            self._unread.discard(key)
 
     def require_sizes(self, sizes: Mapping[str, int]) -> None:
         """Raise PlanError if the file contradicts these sizes, which the tensors have."""
@@ -88,12 +85,13 @@ class OriginalConfig:
             f"own, {SINGLE_FILE}."
         )
 
-    def require(self, *keys: str) -> list[str]:
+    def require(self, **usual: str | int | None) -> list[str]:
         """The values of keys that no tensor can tell, each from an option or else from the file.
 
         Raises PlanError if neither has one, since a wrong guess would load without a warning.
+        The message offers the `usual` value of each key, where there is one.
         """
-        values = {key: self.chosen(key, self.get(key)) for key in keys}
+        values = {key: self.chosen(key, self.get(key)) for key in usual}
         unknown = [key for key, value in values.items() if value is None]
         if not unknown:
             return [str(value) for value in values.values()]
@@ -101,58 +99,38 @@ class OriginalConfig:
             nor = f"nor does {self.label}"
         else:
             nor = f"and there is no {self._usual_name} beside the checkpoint"
-        flags = " ".join(f"--option {key}=..." for key in unknown)
+        flags = " ".join(f"--option {key}={usual[key] or 'N'}" for key in unknown)
+        advice = "if the model was trained as usual, or else its own values"
+        if not all(usual[key] for key in unknown):
+            advice = f"{advice}. No number is usual for N at this size"
         raise PlanError(
-            f"config.json needs {' and '.join(unknown)}, which the tensors do not tell, {nor}. "
-            f"Pass {flags}."
+            f"config.json needs {', '.join(unknown)}, which the tensors do not tell, {nor}. "
+            f"Pass {flags} {advice}.",
+            {"options": unknown},
         )
 
     def chosen(self, key: str, shipped: object) -> str | None:
         """The option `key` if it is given, or else the `shipped` value, if there is one."""
-        option = self._facts.option(key)
-        if shipped is None:
-            return option
-        if option and option != str(shipped):
-            self._facts.notices.append(
-                f"--option {key} overrides {quote(shipped)} in {self.label}."
-            )
-        return option or str(shipped)
+        return self._facts.option(key) or (None if shipped is None else str(shipped))
 
-    def chosen_or_usual(self, key: str, usual: str | int) -> str:
-        """The option `key`, or else the file's value, or else `usual`, which is reported."""
-        return self.chosen(key, self.get(key)) or str(self.assume(key, usual))
+    def chosen_or(self, key: str, released: str | int) -> str:
+        """The option `key`, or else the file's value, or else the one that every release has."""
+        return self.chosen(key, self.get(key)) or str(released)
 
-    def carry(self, defaults: Mapping[str, float | bool | str]) -> Config:
-        """The file's values for these keys. An absent key gets its default, which is reported."""
-        carried = {}
-        for key, default in defaults.items():
-            if self.get(key) is None:
-                carried[key] = self.assume(key, default)
-            else:
-                carried[key] = self._typed(key, type(default))
-        return carried
+    def carry(self, fixed: Mapping[str, float | bool | str]) -> Config:
+        """The file's values for these keys. An absent one gets the original code's `fixed` one."""
+        return {**fixed, **self.carry_if_set({key: type(value) for key, value in fixed.items()})}
 
     def carry_if_set(self, types: Mapping[str, type]) -> Config:
         """The file's values for those of these keys that it has."""
         present = [key for key in types if self.get(key) is not None]
         return {key: self._typed(key, types[key]) for key in present}
 
-    def assume(self, key: str, default: Any) -> Any:
-        """Return `default`, and note for the report that nothing confirmed it."""
-        self._assumed[key] = default
-        return default
-
     def report(self) -> None:
-        """Add notices of the keys that were left out and of the defaults that were assumed."""
-        if left_out := self._unread | self._ignored:
-            keys = examples(sorted(left_out), MOST_LISTED)
+        """Add a notice of the keys that were left out."""
+        if self._unread:
+            keys = examples(sorted(self._unread), MOST_LISTED)
             self._facts.notices.append(f"Left out of config.json, from {self.label}: {keys}.")
-        if self._assumed:
-            settings = [f"{key}={json.dumps(value)}" for key, value in self._assumed.items()]
-            self._facts.notices.append(
-                f"Assumed the usual {', '.join(settings)}. If this model was trained otherwise, "
-                "correct config.json."
-            )
 
     def _typed(self, key: str, wanted: type) -> object:
         value = self.get(key)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from lightconv.core.blob import Blob, Block
 from lightconv.core.text import decode_name
-from lightconv.errors import DamagedError, SourceError
+from lightconv.errors import DamagedError, PlanError, SourceError
 from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.shipped import read_bytes
-from lightconv.families.hub.vocabulary import Vocabulary
+from lightconv.families.hub.vocabulary import NO_TOKENIZER, Vocabulary
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
 
 # Numbers in sentencepiece_model.proto.
@@ -19,6 +19,8 @@ _PIECE_TEXT = 1
 _TRAINER_MODEL_TYPE = 3
 _UNIGRAM = 1
 
+_REMEDY = f"Tokenize with the sentencepiece package, and {NO_TOKENIZER}."
+
 
 @dataclass(frozen=True, kw_only=True)
 class SentencePieceModel:
@@ -26,30 +28,27 @@ class SentencePieceModel:
 
     content: bytes
     vocabulary: Vocabulary
-    is_unigram: bool
+
+    def require_unknown_at(self, number: int) -> None:
+        """Raise PlanError unless `<unk>` has the id that the family's tokenizer is built with."""
+        found = self.vocabulary.id_of("<unk>")
+        if found not in (number, None):
+            raise PlanError(
+                f"{self.vocabulary.label} has <unk> at {found}, and transformers would give "
+                f"unknown characters the id {number}. {_REMEDY}"
+            )
 
 
-def find(facts: Facts, *, embeddings: int, unknown_id: int) -> SentencePieceModel | None:
-    """Return the shipped model, or None. Raises PlanError if it has more pieces than `embeddings`.
+def find(facts: Facts, *, embeddings: int) -> SentencePieceModel | None:
+    """Return the shipped model, or None.
 
-    The family's tokenizer in transformers takes any model for a unigram one whose unknown piece is
-    number `unknown_id`. There is a notice for a model that differs.
+    Raises PlanError if it has more pieces than `embeddings`, or is not a unigram model.
     """
-    file = facts.file("spiece.model", "*.model")
+    file = facts.vocabulary_file("spiece.model", "*.model")
     if file is None:
         return None
     model = _read(file, embeddings)
     model.vocabulary.require_fit()
-    if not model.is_unigram:
-        facts.notices.append(
-            f"{file.label} is not a unigram model, but transformers splits words as if it were. "
-            "Tokenize with the sentencepiece package."
-        )
-    if model.vocabulary.id_of("<unk>") not in (unknown_id, None):
-        facts.notices.append(
-            f"transformers gives unknown characters the id {unknown_id}, which is not <unk> in "
-            f"{file.label}. Tokenize with the sentencepiece package if your text has any."
-        )
     return model
 
 
@@ -58,7 +57,7 @@ def _read(file: Blob, embeddings: int) -> SentencePieceModel:
     walker = Walker(Block(file, content))
     not_a_model = SourceError(
         f"{file.label} is not a SentencePiece model, or is truncated. Replace it with the model's "
-        "own, or move it away."
+        f"own, or {NO_TOKENIZER}."
     )
     pieces = []
     is_unigram = True
@@ -72,9 +71,14 @@ def _read(file: Blob, embeddings: int) -> SentencePieceModel:
         raise not_a_model from None
     if not pieces:
         raise not_a_model
+    if not is_unigram:
+        raise PlanError(
+            f"{file.label} is not a unigram model, but transformers would split words as if it "
+            f"were. {_REMEDY}"
+        )
     ids = {piece: number for number, piece in enumerate(pieces)}
     vocabulary = Vocabulary(label=file.label, ids=ids, embeddings=embeddings)
-    return SentencePieceModel(content=content, vocabulary=vocabulary, is_unigram=is_unigram)
+    return SentencePieceModel(content=content, vocabulary=vocabulary)
 
 
 def _model_type(walker: Walker, trainer_spec: Field) -> int:

@@ -19,7 +19,7 @@ def layer_norm(name: str, width: int) -> Shapes:
 
 
 def check_shapes(facts: Facts, expected: Shapes) -> None:
-    """Raise PlanError if a tensor has another shape than the model's, and note absent ones.
+    """Raise PlanError if a tensor has another shape than the model's, or is absent.
 
     A tensor that the model does not have is allowed, since `from_pretrained` passes over it.
     """
@@ -36,7 +36,8 @@ def check_shapes(facts: Facts, expected: Shapes) -> None:
         )
     absent = [name for name in expected if not facts.has(name)]
     if absent:
-        facts.notices.append(
-            f"The model in config.json has {count(len(absent), 'tensor')} that the folder lacks "
-            f"and transformers will initialise afresh: {examples(absent)}."
+        raise PlanError(
+            f"the model in config.json has {count(len(absent), 'tensor')} that the folder would "
+            f"lack, and to which transformers would give random values: {examples(absent)}. Keep "
+            f"them, or {SINGLE_FILE}."
         )

@@ -12,7 +12,10 @@ from lightconv.families.hub.model import Config
 WITH_SEGMENTS: Config = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
 """The setting for a tokenizer class that would otherwise leave the segments out."""
 
-_REMEDY = "Put the right vocabulary beside the checkpoint, or move this one away."
+NO_TOKENIZER = "pass --option tokenizer=none for a folder without a tokenizer"
+"""The way out of any trouble with a vocabulary, for the end of a message."""
+
+_REMEDY = f"Put the right vocabulary beside the checkpoint, or {NO_TOKENIZER}."
 
 # For each role, the spellings in use, with BERT's first.
 _SPELLINGS = {
@@ -61,32 +64,33 @@ class Vocabulary:
 
 
 def special_tokens(
-    facts: Facts, vocabulary: Vocabulary, *, framing: Sequence[str] = (), optional: Sequence[str]
+    vocabulary: Vocabulary, *, framing: Sequence[str] = (), optional: Sequence[str]
 ) -> dict[str, str | None]:
     """Return the settings for `unk_token` and these roles, as the vocabulary spells them.
 
-    transformers appends any special token that a vocabulary lacks. An absent `optional` token is
-    therefore set to None. A `framing` token goes around every text and cannot be left out, so it
-    must at least get an embedding. Raises PlanError if it cannot, or if there is no unknown token.
+    transformers appends any special token that a vocabulary lacks, with an id that the model never
+    saw. An absent `optional` token is therefore set to None. Raises PlanError for any other.
     """
-    found = {role: _spelling(vocabulary, role) for role in ("unk", *framing, *optional)}
-    if found["unk"] is None:
-        vocabulary.require(_SPELLINGS["unk"][0])
+    needed = ("unk", *framing)
+    found = {role: _spelling(vocabulary, role) for role in (*needed, *optional)}
+    vocabulary.require(*(_SPELLINGS[role][0] for role in needed if found[role] is None))
+    return {f"{role}_token": token for role, token in found.items()}
 
-    appended = {role: _SPELLINGS[role][0] for role in framing if found[role] is None}
-    if len(appended) > vocabulary.spare_ids:
-        vocabulary.require(*appended.values())
-    if appended:
-        facts.notices.append(
-            f"{vocabulary.label} has no {' and no '.join(appended.values())}. The tokenizer will "
-            "put ids around each text that the model may never have seen."
+
+def is_uncased(facts: Facts, vocabulary: Vocabulary) -> bool:
+    """Whether text is to be lower-cased: as the option says, or else as the tokens show."""
+    if chosen := facts.option("do_lower_case"):
+        return chosen == "true"
+    words = [token for token in vocabulary.ids if token[:1] + token[-1:] not in ("[]", "<>")]
+    capitalised = sum(word != word.lower() for word in words)
+    if 0 < capitalised < min(100, len(words) / 100):
+        raise PlanError(
+            f"{vocabulary.label} has capitals in only {capitalised} tokens, so it may be cased or "
+            "not. Pass --option do_lower_case=true, which is usual with so few, or --option "
+            "do_lower_case=false.",
+            {"options": ["do_lower_case"]},
         )
-    absent = [f"{role}_token" for role in optional if found[role] is None]
-    if absent:
-        facts.notices.append(
-            f"The tokenizer has no {' and no '.join(absent)}, as {vocabulary.label} holds none."
-        )
-    return {f"{role}_token": token for role, token in (found | appended).items()}
+    return capitalised == 0
 
 
 def _spelling(vocabulary: Vocabulary, role: str) -> str | None:

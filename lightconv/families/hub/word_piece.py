@@ -10,7 +10,7 @@ from lightconv.families.hub.facts import Facts
 from lightconv.families.hub.model import Config, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shipped import read_text
-from lightconv.families.hub.vocabulary import Vocabulary, special_tokens
+from lightconv.families.hub.vocabulary import NO_TOKENIZER, Vocabulary, is_uncased, special_tokens
 
 _SCORE = re.compile(r"(?m)[\t ]-?[0-9][0-9.eE+-]{0,30}$")
 
@@ -20,7 +20,7 @@ def tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokeniz
 
     Raises PlanError if the vocabulary does not fit the model or would not give a working one.
     """
-    file = facts.file("vocab.txt", "vocab*.txt")
+    file = facts.vocabulary_file("vocab.txt", "vocab*.txt")
     if file is None:
         return None
     text = _without_scores(read_text(file))
@@ -30,10 +30,10 @@ def tokenizer(facts: Facts, config: Config, original: OriginalConfig) -> Tokeniz
     vocabulary.require_fit()
     _refuse_sentence_pieces(file, tokens)
 
-    special = special_tokens(facts, vocabulary, framing=("cls", "sep"), optional=("pad", "mask"))
+    special = special_tokens(vocabulary, framing=("cls", "sep"), optional=("pad", "mask"))
     settings = {
         "tokenizer_class": "BertTokenizer",
-        "do_lower_case": _is_uncased(facts, original, file, tokens),
+        "do_lower_case": _lowers_case(facts, original, vocabulary),
         "model_max_length": config["max_position_embeddings"],
         **special,
     }
@@ -63,24 +63,12 @@ def _refuse_sentence_pieces(file: Blob, tokens: list[str]) -> None:
     if beginnings > continuations:
         raise PlanError(
             f"{file.label} lists SentencePiece pieces, from which a WordPiece tokenizer would "
-            "give wrong ids. Move it away, and tokenize with the SentencePiece .model file."
+            f"give wrong ids. Tokenize with the SentencePiece .model file, and {NO_TOKENIZER}."
         )
 
 
-def _is_uncased(facts: Facts, original: OriginalConfig, file: Blob, tokens: list[str]) -> bool:
-    if chosen := facts.option("do_lower_case"):
-        return chosen == "true"
-    if stated := original.carry_if_set({"do_lower_case": bool}):
+def _lowers_case(facts: Facts, original: OriginalConfig, vocabulary: Vocabulary) -> bool:
+    stated = original.carry_if_set({"do_lower_case": bool})
+    if stated and not facts.option("do_lower_case"):
         return bool(stated["do_lower_case"])
-    words = [token for token in tokens if not _is_bracketed(token)]
-    capitalised = sum(word != word.lower() for word in words)
-    if 0 < capitalised < min(100, len(words) / 100):
-        raise PlanError(
-            f"{file.label} has capitals in only {capitalised} tokens, so it may be cased or not. "
-            "Pass --option do_lower_case=true or --option do_lower_case=false."
-        )
-    return capitalised == 0
-
-
-def _is_bracketed(token: str) -> bool:
-    return token[:1] + token[-1:] in ("[]", "<>")
+    return is_uncased(facts, vocabulary)

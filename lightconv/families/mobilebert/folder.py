@@ -26,7 +26,7 @@ def files(facts: Facts) -> FolderFiles:
     original.require_sizes(config)
     config |= _bottleneck(facts, original, config)
 
-    head_count, activation = original.require("num_attention_heads", "hidden_act")
+    head_count, activation = original.require(num_attention_heads=4, hidden_act="relu")
     config |= encoder.settings(
         original,
         heads=head_count,
@@ -36,7 +36,7 @@ def files(facts: Facts) -> FolderFiles:
     )
     config["normalization_type"] = _normalization(facts, original)
     config |= original.carry_if_set({"classifier_dropout": float})
-    architecture = heads.choose(facts, _architectures(facts, config))
+    architecture = heads.choose_pooled(facts, _architectures(facts, config))
     config |= heads.settings(architecture, original)
     config["classifier_activation"] = _has_pooler(facts, original, architecture)
     tokenizer = word_piece.tokenizer(facts, config, original)
@@ -92,11 +92,6 @@ def _normalization(facts: Facts, original: OriginalConfig) -> str:
     is_fake = any("bert/embeddings/FakeLayerNorm/" in key for key in _student_keys(facts))
     kind = "no_norm" if is_fake else "layer_norm"
     original.require_supported({"normalization_type": kind})
-    if not is_fake:
-        facts.notices.append(
-            "transformers' MobileBERT has an epsilon of 1e-5 in some layer norms, whatever the "
-            "config says, and the original has 1e-12. Outputs will differ slightly."
-        )
     return kind
 
 
@@ -133,8 +128,9 @@ def _shapes(config: Config, architecture: Architecture) -> Shapes:
     embedding = config["embedding_size"]
     shapes = encoder.embedding_shapes(config, _EMBEDDINGS, width=hidden)
     shapes[f"{_EMBEDDINGS}.word_embeddings.weight"] = (config["vocab_size"], embedding)
-    tokens_read = 3 if config["trigram_input"] else 1
-    shapes |= linear(_TRANSFORMATION, inputs=tokens_read * embedding, outputs=hidden)
+    width_read = 3 * embedding if config["trigram_input"] else embedding
+    if width_read != hidden or config["trigram_input"]:  # Otherwise the layer is never called.
+        shapes |= linear(_TRANSFORMATION, inputs=width_read, outputs=hidden)
     for number in range(config["num_hidden_layers"]):
         shapes |= _layer_shapes(config, f"{_LAYERS}.{number}")
     if architecture.has_pooler and config["classifier_activation"]:

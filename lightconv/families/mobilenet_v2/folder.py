@@ -11,7 +11,6 @@ from lightconv.families.hub.model import Config, FolderFiles
 from lightconv.families.hub.shapes import check_shapes, linear
 from lightconv.families.mobilenet_v2.widths import FIRST_KERNEL, WIDEST_BLOCK_KERNEL, best_fit
 
-_USUAL_IMAGE_SIZE = 224
 _SIZE_IN_NAME = re.compile(r"mobilenet_v2_\d\.\d+_([1-9]\d{1,3})(?!\d)")
 _CENTRAL_FRACTION = 0.875
 _BILINEAR = 2
@@ -22,13 +21,11 @@ def files(facts: Facts) -> FolderFiles:
     channels = facts.shape(FIRST_KERNEL, rank=4)[1]
     widest_block = facts.shape(WIDEST_BLOCK_KERNEL, rank=4)[0]
     widths = best_fit(facts.shapes, channels=channels, widest_block=widest_block)
-    image_size = _image_size(facts)
     shapes = widths.shapes(channels)
     config: Config = {
         "model_type": "mobilenet_v2",
         "architectures": ["MobileNetV2Model"],
         "num_channels": channels,
-        "image_size": image_size,
         "depth_multiplier": widths.depth_multiplier,
         "finegrained_output": widths.finegrained_output,
         "hidden_act": "relu6",
@@ -49,24 +46,24 @@ def files(facts: Facts) -> FolderFiles:
             "input to its output. transformers never does, so the folder would compute other "
             f"outputs. For a model class of your own, {SINGLE_FILE}."
         )
-    contents = {
-        "config.json": json_file(config),
-        "preprocessor_config.json": json_file(_image_processor(image_size, channels)),
-    }
-    return FolderFiles(files=contents, notices=facts.notices)
+    contents = {}
+    if image_size := _image_size(facts):
+        config["image_size"] = image_size
+        contents["preprocessor_config.json"] = json_file(_image_processor(image_size, channels))
+    else:
+        facts.notices.append(
+            "Nothing tells the size of the images, so the folder has no image processor. For one, "
+            "pass --option image_size=224, which is the usual size, or the model's own."
+        )
+    return FolderFiles(files={"config.json": json_file(config), **contents}, notices=facts.notices)
 
 
-def _image_size(facts: Facts) -> int:
+def _image_size(facts: Facts) -> int | None:
     """No tensor depends on it, but the released files are named as mobilenet_v2_1.0_224."""
     if given := facts.option("image_size"):
         return positive("image_size", given)
-    if named := _SIZE_IN_NAME.search(facts.source.stem):
-        return int(named[1])
-    facts.notices.append(
-        f"The weights do not tell the size of the images, so the folder says {_USUAL_IMAGE_SIZE}. "
-        "If the model was trained on another, pass --option image_size=N."
-    )
-    return _USUAL_IMAGE_SIZE
+    sizes = _SIZE_IN_NAME.findall(facts.source.label)
+    return int(sizes[-1]) if sizes else None
 
 
 def _image_processor(image_size: int, channels: int) -> Config:

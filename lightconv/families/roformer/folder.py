@@ -30,14 +30,16 @@ def files(facts: Facts) -> FolderFiles:
         config["is_decoder"] = True
     original.require_sizes(config)
 
-    head_count, activation = original.require("num_attention_heads", "hidden_act")
+    head_count, activation = original.require(
+        num_attention_heads=encoder.usual_heads(config["hidden_size"]), hidden_act="gelu"
+    )
     config |= encoder.settings(
         original, heads=head_count, activation=activation, width=config["hidden_size"], dropout=0.1
     )
     key = "max_position_embeddings"
-    config[key] = positive(key, original.chosen_or_usual(key, positions.USUAL_LENGTH))
+    config[key] = positive(key, original.chosen_or(key, positions.USUAL_LENGTH))
     config |= original.carry_if_set({"rotary_value": bool})
-    architecture = heads.choose(facts, _architectures(facts, config), doubtful_head=None)
+    architecture = heads.choose(facts, _architectures(facts, config))
     heads.note_kept(facts, architecture, "roformer.pooler.", "classifier.", "cls.seq_relationship.")
     config |= heads.settings(architecture, original)
     tokenizer = _tokenizer(facts, config, original)

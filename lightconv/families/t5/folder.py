@@ -95,15 +95,16 @@ def _feed_forward_shapes(config: Config, layer: str, is_gated: bool) -> Shapes:
 
 
 def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
-    model = sentence_piece.find(facts, embeddings=config["vocab_size"], unknown_id=2)
+    model = sentence_piece.find(facts, embeddings=config["vocab_size"])
     if model is None:
         return None
+    model.require_unknown_at(2)
     # T5Tokenizer ends every text with this, whatever its settings say.
     model.vocabulary.require("</s>")
-    special = special_tokens(facts, model.vocabulary, optional=("pad",))
+    special = special_tokens(model.vocabulary, optional=("pad",))
     settings = {
         "tokenizer_class": "T5Tokenizer",
-        "extra_ids": _sentinels_to_add(facts, model.vocabulary),
+        "extra_ids": _sentinels_to_add(model.vocabulary),
         **special,
     }
     token_ids = {"eos_token_id": model.vocabulary.id_of("</s>")}
@@ -112,14 +113,8 @@ def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
     return Tokenizer(files={"spiece.model": model.content}, settings=settings, token_ids=token_ids)
 
 
-def _sentinels_to_add(facts: Facts, vocabulary: Vocabulary) -> int:
+def _sentinels_to_add(vocabulary: Vocabulary) -> int:
     """How many `<extra_id_N>` the tokenizer is to append to the vocabulary."""
-    if any(map(_SENTINEL.fullmatch, vocabulary.ids)):
-        return 0
-    if vocabulary.spare_ids >= _USUAL_SENTINELS:
-        return _USUAL_SENTINELS
-    facts.notices.append(
-        f"The embeddings have no room for T5's {_USUAL_SENTINELS} <extra_id_N> tokens after those "
-        f"of {vocabulary.label}, so the tokenizer has none."
-    )
-    return 0
+    has_its_own = any(map(_SENTINEL.fullmatch, vocabulary.ids))
+    has_room = vocabulary.spare_ids >= _USUAL_SENTINELS
+    return _USUAL_SENTINELS if has_room and not has_its_own else 0

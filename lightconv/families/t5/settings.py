@@ -52,7 +52,7 @@ _GATED = {
 
 
 def read(facts: Facts, *, sizes: Config, is_gated: bool) -> Config:
-    """Return the config's entries beside the `sizes`, assuming the releases' where none is given.
+    """Return the config's entries beside the `sizes`, with the releases' where none is given.
 
     Raises PlanError if the file contradicts the tensors, or sets what transformers cannot do.
     """
@@ -63,14 +63,14 @@ def read(facts: Facts, *, sizes: Config, is_gated: bool) -> Config:
         _require_norm_first(original, f"{stack}/LayerStack.sublayers_per_layer")
 
     distance_key = "relative_attention_max_distance"
-    distance = facts.option(distance_key) or original.assume(distance_key, 128)
+    distance = facts.option(distance_key) or 128
     epsilon = _number(original, "LayerStack.norm_epsilon", "sublayer_rms_norm.epsilon")
     dropout = _number(original, "DenseReluDense.dropout_rate")
     config = {
         "feed_forward_proj": _activation(original, is_gated),
         distance_key: positive(distance_key, str(distance)),
-        "layer_norm_epsilon": epsilon or original.assume("layer_norm_epsilon", 1e-6),
-        "dropout_rate": original.assume("dropout_rate", 0.1) if dropout is None else dropout,
+        "layer_norm_epsilon": epsilon or 1e-6,
+        "dropout_rate": 0.1 if dropout is None else dropout,
     }
     original.report()
     return config
@@ -112,14 +112,13 @@ def _number(original: OriginalConfig, *parameters: str) -> float | None:
 
 def _activation(original: OriginalConfig, is_gated: bool) -> str:
     key = "feed_forward_proj"
-    activation = original.chosen(key, _shipped_activation(original))
-    if activation is None:
-        activation = str(original.assume(key, "gated-gelu" if is_gated else "relu"))
+    released = "gated-gelu" if is_gated else "relu"
+    activation = original.chosen(key, _shipped_activation(original)) or released
     if activation.startswith("gated-") != is_gated:
         layers = "gated" if is_gated else "not gated"
         raise PlanError(
             f"{key}={activation} contradicts the checkpoint, whose layers are {layers}. "
-            f"Correct it with --option {key}=..."
+            f"The usual one for those is --option {key}={released}."
         )
     return activation
 

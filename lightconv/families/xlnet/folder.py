@@ -11,7 +11,7 @@ from lightconv.families.hub.heads import Architecture
 from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
 from lightconv.families.hub.original import OriginalConfig
 from lightconv.families.hub.shapes import layer_norm, linear
-from lightconv.families.hub.vocabulary import WITH_SEGMENTS, special_tokens
+from lightconv.families.hub.vocabulary import WITH_SEGMENTS, is_uncased, special_tokens
 
 # XLNet's gelu is the tanh approximation.
 _ACTIVATIONS = {"gelu": "gelu_new", "gelu_new": "gelu_new", "relu": "relu"}
@@ -26,20 +26,21 @@ def files(facts: Facts) -> FolderFiles:
     original.require_sizes({"n_token": config["vocab_size"], **config})
     original.get("untie_r")  # The tensors tell it, and each layer has been given its own.
 
-    (activation,) = original.require("ff_activation")
+    (activation,) = original.require(ff_activation="gelu")
     if activation not in _ACTIVATIONS:
         raise PlanError(
-            f"ff_activation is {quote(activation)}. Correct it with --option ff_activation=..."
+            f"ff_activation is {quote(activation)}, which XLNet does not have. The usual one is "
+            "--option ff_activation=gelu."
         )
     config["ff_activation"] = _ACTIVATIONS[activation]
     config["tie_word_embeddings"] = not facts.has("lm_loss.weight")
     config |= original.carry({"clamp_len": -1, "dropout": 0.1, "layer_norm_eps": 1e-12})
     config |= original.carry_if_set({"attn_type": str, "mem_len": int, "same_length": bool})
 
-    architecture = heads.choose(facts, _architectures(facts, config), doubtful_head=None)
+    architecture = heads.choose(facts, _architectures(facts, config))
     config |= heads.settings(architecture, original)
     if _SCORES in architecture.head:
-        config["summary_type"] = original.chosen_or_usual("summary_type", "last")
+        config["summary_type"] = original.require(summary_type="last")[0]
         config["summary_use_proj"] = facts.has(f"{_SUMMARY}.weight")
         config["summary_activation"] = "tanh" if config["summary_use_proj"] else "linear"
     original.report()
@@ -118,17 +119,18 @@ def _shapes(config: Config) -> Shapes:
 
 
 def _tokenizer(facts: Facts, config: Config) -> Tokenizer | None:
-    model = sentence_piece.find(facts, embeddings=config["vocab_size"], unknown_id=0)
+    model = sentence_piece.find(facts, embeddings=config["vocab_size"])
     if model is None:
         return None
     vocabulary = model.vocabulary
-    special = special_tokens(facts, vocabulary, framing=("cls", "sep"), optional=("pad", "mask"))
+    special = special_tokens(vocabulary, framing=("cls", "sep"), optional=("pad", "mask"))
     # transformers would append any of these that the vocabulary lacks.
     ends = {"bos_token": "<s>", "eos_token": "</s>"}
     special |= {role: token if token in vocabulary.ids else None for role, token in ends.items()}
     settings = {
         "tokenizer_class": "XLNetTokenizer",
-        "do_lower_case": facts.option("do_lower_case") == "true",
+        "do_lower_case": is_uncased(facts, vocabulary),
+        "unk_id": vocabulary.id_of(special["unk_token"]),
         "additional_special_tokens": sorted({"<eod>", "<eop>"} & vocabulary.ids.keys()),
         **special,
         **WITH_SEGMENTS,

@@ -20,7 +20,7 @@ import tensorflow as tf
 import tensorflow_probability.python.distributions  # noqa: F401 (TAPAS fails if it comes later)
 import transformers
 from inputs import BATCH, inputs_for
-from settings import INERT_SWITCHES, MAIN_HEADS, SETTINGS, SIZES, VARIANTS
+from settings import INERT_SWITCHES, MAIN_HEADS, OTHER_VALUES, SETTINGS, SIZES, STRAY, VARIANTS
 
 # transformers 5 has no EfficientFormer or Transformer-XL, RAG needs a retriever, and the rest are
 # parts of models.
@@ -45,8 +45,9 @@ def cases():
         for variant, settings in VARIANTS.get(head, {}).items():
             yield f"{name}.{variant}", model_class, settings
         if model_class is main_class(model_class.config_class, classes):
-            for switch, value in flipped_switches(model_class).items():
-                yield f"{name}.{switch}={value}", model_class, {switch: value}
+            for key, value in (flipped_switches(model_class) | other_values(model_class)).items():
+                yield f"{name}.{key}={value}", model_class, {key: value}
+            yield f"{name}.stray", model_class, STRAY
             yield f"{name}.reloaded", model_class, {}
             if "vocab_size" in inspect.signature(model_class.config_class.__init__).parameters:
                 yield f"{name}.resized", model_class, {}
@@ -69,6 +70,18 @@ def flipped_switches(model_class):
         for key in keys
         if isinstance(getattr(config, key, None), bool)
         and not key.startswith(tuple(INERT_SWITCHES.split()))
+    }
+
+
+def other_values(model_class):
+    """Returns those of `OTHER_VALUES` that the config has, and that the plain case lacks."""
+    config = tiny_config(model_class.config_class, {})
+    keys = inspect.signature(type(config).__init__).parameters
+    return {
+        key: value
+        for value, names in OTHER_VALUES.items()
+        for key in names.split()
+        if key in keys and getattr(config, key, None) != value
     }
 
 

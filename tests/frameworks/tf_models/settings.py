@@ -161,6 +161,7 @@ VARIANTS = {
     "DebertaV2Model": {
         "plain": dict(relative_attention=False, pos_att_type=None, norm_rel_ebd="none"),
         "conv": dict(conv_kernel_size=3, conv_act="gelu"),
+        "grouped": dict(conv_kernel_size=3, conv_groups=2),
         "projected": dict(
             share_att_key=False, type_vocab_size=2, position_biased_input=True
         ),
@@ -196,7 +197,7 @@ VARIANTS = {
         "single": dict(num_feedforward_networks=1),
     },
     "MT5ForConditionalGeneration": {"deep": dict(num_decoder_layers=3, feed_forward_proj="relu")},
-    "MistralModel": {"window": dict(sliding_window=3, rope_theta=500.0)},
+    "MistralModel": {"window": dict(sliding_window=3, rope_theta=500.0), "heads": dict(head_dim=8)},
     "OPTForCausalLM": {"projected": dict(word_embed_proj_dim=16, do_layer_norm_before=False)},
     "RegNetModel": {"x": dict(layer_type="x")},
     "ResNetModel": {
@@ -219,12 +220,26 @@ VARIANTS = {
     },
     "VisionTextDualEncoderModel": {
         "assembled": {},
-        "blip_vision_model": _VISION,
-    "clip": dict(vision_config=dict(_VISION, model_type="clip_vision_model"))
+        "clip": dict(vision_config=dict(_VISION, model_type="clip_vision_model"))
     },
     "Wav2Vec2ForCTC": {"stable": _STABLE},
     "Wav2Vec2ForSequenceClassification": {"weighted": dict(use_weighted_layer_sum=True)},
+    "BertForTokenClassification": {"decoder": dict(is_decoder=True)},
+    "ConvBertModel": {"decoder": dict(is_decoder=True)},
+    "ElectraModel": {"decoder": dict(is_decoder=True)},
+    "LayoutLMModel": {"decoder": dict(is_decoder=True)},
+    "RemBertModel": {"decoder": dict(is_decoder=True)},
+    "RoFormerForCausalLM": {"decoder": dict(is_decoder=True)},
+    "TapasModel": {"decoder": dict(is_decoder=True)},
+    "DebertaForSequenceClassification": {"pooler": dict(pooler_hidden_act="tanh")},
+    "ElectraForMultipleChoice": {"mean": dict(summary_type="mean", summary_activation="relu")},
+    "ElectraForSequenceClassification": {"silu": dict(hidden_act="silu")},
+    "ConvBertForSequenceClassification": {"silu": dict(hidden_act="silu")},
+    "RoFormerForSequenceClassification": {"silu": dict(hidden_act="silu")},
+    "XLNetForSequenceClassification": {"mean": dict(summary_type="mean")},
+    "XLMForSequenceClassification": {"mean": dict(summary_type="mean", summary_activation="tanh")},
     "FlaubertModel": {"monolingual": dict(n_langs=1)},
+    "ViTModel": {"pooler": dict(pooler_act="relu", head_dim=5)},
     "XLMModel": {"monolingual": dict(n_langs=1)},
 }
 """Further cases of a class, with settings that add, remove or rearrange weights."""
@@ -234,6 +249,21 @@ MAIN_HEADS = (
     "ImageClassification", "CTC", "PreTraining", "Model",
 )
 """The first of these that a model type has is also built with each switch of its config flipped."""
+
+OTHER_VALUES = {
+    "silu": "activation activation_function hidden_act ff_activation feat_extract_activation",
+    0.05: "layer_norm_eps layer_norm_epsilon rms_norm_eps batch_norm_eps",
+    3: "pad_token_id pad_index",
+    4: "relative_attention_max_distance",
+    "relative_key": "position_embedding_type",
+}
+"""A value, and the settings that the main class of a type is also built with it for."""
+
+STRAY = dict(
+    is_causal=False, rope_scaling=dict(rope_type="linear", factor=4.0), rope_theta=50.0,
+    partial_rotary_factor=0.5,
+)
+"""Settings that any config can hold, and that PyTorch's classes may be alone in reading."""
 
 INERT_SWITCHES = (
     "use_cache is_encoder_decoder is_decoder is_encoder is_folding_model apply_spec_augment "
