@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping
-from math import prod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from lightconv.api import arguments
 from lightconv.api.listing import is_readable, select
 from lightconv.api.reading import read_source
-from lightconv.api.reports import Changed, Diff
+from lightconv.api.reports import Changed, Diff, NotCompared
 from lightconv.api.spelling import respell, respelling_errors
+from lightconv.api.tensor_pair import TensorPair
+from lightconv.core.blob import chunks
 from lightconv.core.catalog import Catalog
-from lightconv.core.expression import stored
+from lightconv.core.dtypes import STRING
 from lightconv.core.folding import natural_key
-from lightconv.core.tensor import Tensor
+from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import count, examples
-from lightconv.engine.comparison import Comparison, Tolerance
+from lightconv.engine.comparison import Tolerance
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import SourceError
+from lightconv.plan.filters import Filter
+from lightconv.plan.settings import Settings
 from lightconv.writer.workspace import Workspace
 
 Tensors = Mapping[str, Tensor]
+
+_STRUCTURE = ("_CHECKPOINTABLE_OBJECT_GRAPH", "/OBJECT_CONFIG_JSON")
+"""The texts in which TensorFlow describes a model. Equal weights may come with other ones."""
 
 
 @respelling_errors
@@ -38,65 +46,147 @@ def diff(
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Diff:
-    """Compare the numeric tensors of two sources of any formats, in bounded memory.
+    """Compare the tensors of two sources of any formats, in bounded memory.
 
     Two values agree if `abs(a - b) <= atol + rtol * abs(b)`, and NaN agrees with NaN. Two dtypes
-    are a difference unless a tolerance is given. Differences are returned, not raised.
+    are a difference unless a tolerance is given. Quantized integers count as the values that they
+    stand for. Differences are returned, not raised, and so is what could not be compared.
     """
     tolerance = Tolerance(
         atol=arguments.tolerance(atol, "--atol"), rtol=arguments.tolerance(rtol, "--rtol")
     )
     budget = Budget.of(*arguments.resources(max_memory, threads))
+    filters = Settings().overridden(include=include, exclude=exclude)
     with arguments.system_errors(), Workspace() as workspace:
         catalogs = [read_source(source, workspace.folder)[1] for source in (first, second)]
         for catalog in catalogs:
             catalog.require_data()
         selected, idle_globs = select(catalogs, include, exclude)
-        left, left_notices = _numeric(catalogs[0], selected[0])
-        right, right_notices = _numeric(catalogs[1], selected[1])
-        if not left and not right:
+        wanted = Filter(filters.include, filters.exclude)
+        left = _Side(catalogs[0], selected[0], wanted)
+        right = _Side(catalogs[1], selected[1], wanted)
+        if not (left.numbers or right.numbers or left.unread or right.unread):
             raise SourceError(
                 "there is no numeric tensor to compare. Check the sources and filters."
             )
-        partners = _partners(left, right)
-        comparisons = {
-            name: Comparison(stored(left[name]), stored(right[partner]), tolerance)
+        partners = _partners(left.numbers, right.numbers)
+        pairs = [
+            TensorPair(left.numbers[name], right.numbers[partner], catalogs, tolerance)
             for name, partner in partners.items()
-            if left[name].shape == right[partner].shape
-        }
-        total = sum(left[name].nbytes for name in comparisons)
+        ]
+        jobs = [comparison.job for pair in pairs for comparison in pair.comparisons]
+        total = sum(job.expression.nbytes for job in jobs)
         engine = Engine(catalogs, budget, workspace.folder, total=total, progress=progress)
-        engine.run(comparison.job for comparison in comparisons.values())
+        engine.run(jobs)
         engine.finish()
+        texts = _compare_texts(left, right)
 
-    changes = [
-        _change(left[name], right[partner], comparisons.get(name), tolerance)
-        for name, partner in partners.items()
-    ]
-    different = [change for change in changes if change]
-    notices = list(dict.fromkeys([*left_notices, *right_notices, *idle_globs]))
+    result = _outcome(left, right, pairs, texts)
+    notices = [*catalogs[0].notices, *catalogs[1].notices, *idle_globs]
+    if others := [value.name for value in result.not_compared if not value.is_weight]:
+        notices.append(f"Did not compare what is no weight: {examples(others)}.")
     if moved := [name for name, partner in partners.items() if name != partner]:
         notices.append(
             f"Paired {count(len(moved), 'tensor')} by layer name, since the stored names differ: "
             f"{examples(moved, 1)}."
         )
+    return replace(result, notices=[respell(notice) for notice in dict.fromkeys(notices)])
+
+
+class _Side:
+    """What the filters admit of one source, by what can be done with it."""
+
+    def __init__(self, catalog: Catalog, tensors: list[Tensor], wanted: Filter) -> None:
+        self.label, self.format = catalog.label, catalog.format
+        self.numbers: dict[str, Tensor] = {}
+        self.texts: dict[str, Tensor] = {}
+        self.unread = {
+            name: unread.reason
+            for name, unread in catalog.unread.items()
+            if wanted.wants(name, unread)
+        }
+        """Weights whose values cannot be had, with the reason."""
+        self.others = {name: catalog.skipped[name] for name in wanted.admitted(catalog.skipped)}
+        """All that is no weight, `texts` included, with what it is."""
+        for tensor in tensors:
+            name, dtype = tensor.name, tensor.dtype
+            if is_readable(tensor):
+                self.numbers[name] = tensor
+            elif dtype.is_numeric:
+                self.unread[name] = f"{dtype.name}, whose elements share bytes and are not read"
+            else:
+                self.others[name] = f"{dtype.name}, not a number"
+                if _has_text(tensor) and not name.endswith(_STRUCTURE):
+                    self.texts[name] = tensor
+
+
+def _outcome(
+    left: _Side, right: _Side, pairs: list[TensorPair], texts: Mapping[str, Changed | None]
+) -> Diff:
+    """Sort every name into its list, once the pairs have been compared."""
+    changes = {pair.first.name: pair.change() for pair in pairs} | dict(texts)
+    different = [change for name in _in_order(changes) if (change := changes[name])]
+    doubts = {
+        pair.first.name: pair.doubt for pair in pairs if pair.doubt and not changes[pair.first.name]
+    }
+    weights = right.unread | left.unread | doubts
+    others = right.others | left.others
+    not_compared = [
+        NotCompared(name=name, reason=weights.get(name) or others[name], is_weight=name in weights)
+        for name in _in_order({*weights, *others} - texts.keys())
+    ]
+
+    accounted_for = {*weights, *(name for pair in pairs for name in pair.scales)}
+    lone_left = left.numbers.keys() - {pair.first.name for pair in pairs}
+    lone_right = right.numbers.keys() - {pair.second.name for pair in pairs}
     return Diff(
-        first=catalogs[0].label,
-        second=catalogs[1].label,
-        only_in_first=[name for name in left if name not in partners],
-        only_in_second=sorted(right.keys() - partners.values(), key=natural_key),
+        first=left.label,
+        second=right.label,
+        only_in_first=_in_order(lone_left - accounted_for),
+        only_in_second=_in_order(lone_right - accounted_for),
         different=different,
-        same=len(partners) - len(different),
-        notices=[respell(notice) for notice in notices],
+        not_compared=not_compared,
+        same=len(changes) - len(different) - len(doubts),
+        notices=[],
     )
 
 
-def _numeric(catalog: Catalog, tensors: list[Tensor]) -> tuple[Tensors, list[str]]:
-    """The tensors to compare, and what the user should know of this source."""
-    notices = list(catalog.notices)
-    if unread := [tensor.name for tensor in tensors if not is_readable(tensor)]:
-        notices.append(f"Did not compare {examples(unread)}: only plain numbers are compared.")
-    return {tensor.name: tensor for tensor in tensors if is_readable(tensor)}, notices
+def _has_text(tensor: Tensor) -> bool:
+    """Whether it is of strings whose bytes its format gives. Some give no box, or an empty one."""
+    payloads = [box.payload for box in tensor.boxes]
+    has_bytes = any(not isinstance(payload, Span) or payload.length for payload in payloads)
+    return tensor.dtype == STRING and has_bytes
+
+
+def _compare_texts(left: _Side, right: _Side) -> dict[str, Changed | None]:
+    """How each text that both have differs. Each format spells it in its own way."""
+    changes: dict[str, Changed | None] = {}
+    if left.format != right.format:
+        return changes
+    for name in left.texts.keys() & right.texts.keys():
+        first, second = left.texts[name], right.texts[name]
+        is_same = first.shape == second.shape and _digest(first) == _digest(second)
+        change = Changed(name=name, reason="other text", largest=None, aliases=first.aliases)
+        changes[name] = None if is_same else change
+    return changes
+
+
+def _digest(text: Tensor) -> bytes:
+    digest = hashlib.sha256()
+    for box in text.boxes:
+        payload = box.payload
+        for chunk in _bytes_of(payload) if isinstance(payload, Span) else payload():
+            digest.update(chunk)
+    return digest.digest()
+
+
+def _bytes_of(span: Span) -> Iterator[bytes]:
+    with span.file.open() as handle:
+        yield from chunks(handle, span.offset, span.length)
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=natural_key)
 
 
 def _partners(left: Tensors, right: Tensors) -> dict[str, str]:
@@ -115,23 +205,3 @@ def _by_layer_name(tensors: list[Tensor]) -> dict[str, str]:
     named = [(tensor.aliases[0], tensor.name) for tensor in tensors if tensor.aliases]
     uses = Counter(layer for layer, _ in named)
     return {layer: name for layer, name in named if uses[layer] == 1}
-
-
-def _change(
-    first: Tensor, second: Tensor, comparison: Comparison | None, tolerance: Tolerance
-) -> Changed | None:
-    reasons = []
-    if first.dtype != second.dtype and tolerance == Tolerance():
-        reasons.append(f"dtype {first.dtype.name} against {second.dtype.name}")
-    if comparison is None:
-        reasons.append(f"shape {list(first.shape)} against {list(second.shape)}")
-    elif comparison.differing:
-        reasons.append(f"{comparison.differing:,} of {prod(first.shape):,} values")
-    if not reasons:
-        return None
-    return Changed(
-        name=first.name,
-        reason="; ".join(reasons),
-        largest=comparison.largest if comparison else None,
-        aliases=first.aliases,
-    )

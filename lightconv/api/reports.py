@@ -88,6 +88,16 @@ class Changed:
     aliases: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NotCompared:
+    """A value of either source that could not be compared."""
+
+    name: str
+    reason: str
+    is_weight: bool
+    """False for text and settings, which leave no doubt about the weights."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Diff:
     """How two sources differ. Names are as stored, in natural order."""
@@ -97,18 +107,22 @@ class Diff:
     only_in_first: list[str]
     only_in_second: list[str]
     different: list[Changed]
+    not_compared: list[NotCompared]
     same: int
     notices: list[str]
 
     @property
     def differs(self) -> bool:
-        return bool(self.only_in_first or self.only_in_second or self.different)
+        """False only if every weight was compared, and nothing was found to differ."""
+        is_in_doubt = any(value.is_weight for value in self.not_compared)
+        return bool(self.only_in_first or self.only_in_second or self.different or is_in_doubt)
 
     def __repr__(self) -> str:
         return (
             f"<Diff {self.first!r} and {self.second!r}: {self.same:,} same, "
             f"{len(self.different):,} different, {len(self.only_in_first):,} only in the first, "
-            f"{len(self.only_in_second):,} only in the second>"
+            f"{len(self.only_in_second):,} only in the second, "
+            f"{len(self.not_compared):,} not compared>"
         )
 
 

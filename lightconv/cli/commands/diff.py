@@ -33,6 +33,8 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
         ("only in first", f"{len(result.only_in_first):,} ({result.first})"),
         ("only in second", f"{len(result.only_in_second):,} ({result.second})"),
     ]
+    if result.not_compared:
+        summary.append(("not compared", f"{len(result.not_compared):,}"))
     return Result(
         data=vars(result) | {"different": different},
         details=_details(result),
@@ -63,13 +65,15 @@ def _details(result: lightconv.Diff) -> Iterator[str]:
     )
     yield from (f"- {pattern}" for pattern in fold(result.only_in_first))
     yield from (f"+ {pattern}" for pattern in fold(result.only_in_second))
+    weights = [value for value in result.not_compared if value.is_weight]
+    yield from table((f"? {weight.name}", weight.reason) for weight in weights)
     if result.differs:
         yield ""
 
 
 COMMAND = Command(
     name="diff",
-    summary="compare two sources of any formats; the exit status is 1 if they differ",
+    summary="compare two sources of any formats; the exit status is 1 if they may differ",
     examples=[
         ("diff pretrained/ finetuned/", "which layers did fine-tuning change?"),
         ("diff full.safetensors half.safetensors --rtol 1e-3", "is the cast within rounding?"),
