@@ -5,7 +5,7 @@ Weights load whichever order they expect, and only the user knows how their mode
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
@@ -18,7 +18,8 @@ from lightconv.torch.model import CONVOLUTION, DENSE, Choices, Parameter, Source
 
 Converted = Sequence[tuple[SourceLayer, Parameter]]
 
-_CHANNELS_LAST = "--option flatten=channels_last if it calls x.movedim(1, -1) before flattening"
+Step = tuple[int, int]
+"""The features or channels into a layer, and out of it."""
 
 
 def feature_map(layer: SourceLayer, parameter: Parameter) -> Shape | None:
@@ -49,49 +50,55 @@ def in_chosen_order(layer: SourceLayer, parameter: Parameter, choices: Choices) 
 def questions(model: Converted, written: Converted, choices: Choices) -> Iterator[Question]:
     """What must be settled before these parameters of the `model` are written."""
     known = [pair for pair in written if feature_map(*pair)]
-    suspects = suspected(model, written)
+    sizes = _likely_map_sizes([parameter for _, parameter in model])
+    suspects = [
+        (layer, parameter)
+        for layer, parameter in written
+        if parameter.features
+        and parameter.features[0] in sizes
+        and feature_map(layer, parameter) is None
+    ]
     if suspects and choices.flatten != "channels_last":
         yield Question(
             "flatten",
-            f"A Flatten may feed {_names(suspects)} a feature map, which TensorFlow flattens with "
-            f"its channels last. Make your model do so too, and pass {_CHANNELS_LAST}, or has no "
-            "such Flatten. The usual x.flatten(1) needs --option flatten=channels_first, and that "
-            "needs a file whose config or graph shows the map, which this one does not.",
+            f"A Flatten may feed {_names(suspects)}, and TensorFlow flattens with channels last. "
+            "Pass --option flatten=channels_last, the usual answer for such a file, and if there "
+            "is a Flatten, call x.movedim(1, -1) before yours. For x.flatten(1) alone, --option "
+            "flatten=channels_first needs a config or a graph that shows the feature map.",
             keys=_keys(suspects),
         )
     elif known and not choices.flatten:
         yield Question(
             "flatten",
-            f"A Flatten feeds {_names(known)} a feature map, which TensorFlow flattens with its "
-            "channels last. Pass --option flatten=channels_first if your model calls x.flatten(1), "
-            f"as is usual, or {_CHANNELS_LAST}.",
+            f"A Flatten feeds {_names(known)}, and TensorFlow flattens with channels last. Pass "
+            "--option flatten=channels_first if your model calls x.flatten(1), as is usual, or "
+            "--option flatten=channels_last if it calls x.movedim(1, -1) before that.",
             keys=_keys(known),
         )
 
 
-def suspected(model: Converted, written: Converted) -> Converted:
-    """Those whose inputs no graph tells of, and could be two or more positions of a map."""
-    convolutions = [p.features for _, p in model if p.features and p.twin == CONVOLUTION]
-    last = _last_channels(convolutions)
-    if max(last, default=1) == 1:
-        return []
-    smallest_map = 2 * min(channels for channels in last if channels > 1)
-    steps = {step for _, parameter in model for step in _steps(parameter)}
-    explained = last | _sizes_after_pooling(last, steps)
-    found = [
-        (layer, parameter)
-        for layer, parameter in written
-        if parameter.features
-        and feature_map(layer, parameter) is None
-        and parameter.features[0] >= smallest_map
-        and parameter.features[0] not in explained
-    ]
-    # Of a run of such layers, the first is the one to name.
-    fed = {outputs for inputs, outputs in steps if inputs != outputs}
-    return sorted(found, key=lambda pair: pair[1].value.shape[-1] in fed)
+def _likely_map_sizes(model: Sequence[Parameter]) -> set[int]:
+    """The numbers of inputs that could be two or more positions of the last feature map."""
+    layers = [(parameter.twin, parameter.features) for parameter in model if parameter.features]
+    channels = _last_channels([step for twin, step in layers if twin == CONVOLUTION]) - {1}
+    if not channels:
+        return set()
+    steps = [step for twin, step in layers if twin != CONVOLUTION]
+    taken = Counter(inputs for inputs, _ in steps)
+    # A recurrent layer gives twice as much if it has two directions.
+    recurrent = [step for twin, step in layers if twin not in (CONVOLUTION, DENSE)]
+    steps += [(inputs, 2 * outputs) for inputs, outputs in recurrent]
+    given = Counter(outputs for _, outputs in steps)
+
+    large = {size for size in taken if size >= 2 * min(channels)} - channels
+    # What a wider layer gives may be an autoencoder's code, though it has the channels' size.
+    pooled = channels - {outputs for inputs, outputs in steps if inputs >= 2 * outputs}
+    large -= _reached(pooled, steps)
+    unfed = {size for size in large if taken[size] > given[size]}
+    return unfed | (large - _reached(unfed, steps))
 
 
-def _last_channels(convolutions: Sequence[tuple[int, int]]) -> set[int]:
+def _last_channels(convolutions: Sequence[Step]) -> set[int]:
     """The numbers of channels that more convolutions give than take. A file may have no order."""
     given = Counter(outputs for _, outputs in convolutions)
     taken = Counter(inputs for inputs, _ in convolutions)
@@ -99,26 +106,14 @@ def _last_channels(convolutions: Sequence[tuple[int, int]]) -> set[int]:
     return set(given - taken) or set(sorted(given)[:1])
 
 
-def _steps(parameter: Parameter) -> Iterator[tuple[int, int]]:
-    """The features into and out of a dense or recurrent layer, which may have two directions."""
-    if parameter.features and parameter.twin != CONVOLUTION:
-        inputs, outputs = parameter.features
-        yield inputs, outputs
-        if parameter.twin != DENSE:
-            yield inputs, 2 * outputs
-
-
-def _sizes_after_pooling(channels: Collection[int], steps: Collection[tuple[int, int]]) -> set[int]:
-    """The numbers of features that layers lead to from one position of the last feature map."""
-    following: dict[int, list[int]] = {}
+def _reached(starts: Collection[int], steps: Sequence[Step]) -> set[int]:
+    """The numbers of features that a run of layers leads to from any of `starts`."""
+    following = defaultdict(set)
     for inputs, outputs in steps:
-        following.setdefault(inputs, []).append(outputs)
-    # A size that a larger layer gives may be an autoencoder's code, and no pooled map.
-    codes = {outputs for inputs, outputs in steps if inputs >= 2 * outputs}
-    pending = [size for size in channels if size not in codes]
-    reached = set(pending)
+        following[inputs].add(outputs)
+    reached, pending = set(starts), list(starts)
     while pending:
-        fresh = set(following.get(pending.pop(), ())) - reached
+        fresh = following[pending.pop()] - reached
         reached |= fresh
         pending += fresh
     return reached

@@ -138,4 +138,4 @@ def test_an_export_keeps_what_a_list_loses(tmp_path, convert, refused):
     model.export(tmp_path / "export", verbose=False)
     assert len(convert(tmp_path / "export", recipe="torch")) == 6
     checkpoint = tf.train.Checkpoint(model=model).save(str(tmp_path / "m"))
-    assert "moving_mean" in refused(checkpoint, "--recipe", "torch")
+    assert "moving_mean" in refused(checkpoint, "--recipe", "torch", "--force")

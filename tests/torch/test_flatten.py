@@ -149,6 +149,12 @@ def test_sizes_that_show_no_map_raise_none(checkpoint, convert, channels, sizes,
     assert "fc0.weight" in convert(source, recipe="torch", options=options)
 
 
+def test_only_the_first_of_a_run_of_layers_is_suspected(checkpoint, convert, refused):
+    source = without_a_graph(checkpoint, [1, 4], (64, 8), (8, 2))
+    assert "may feed 'fc0', and" in refused(source, "--recipe", "torch")
+    assert list(convert(source, recipe="torch", include="fc1/*")) == ["fc1.weight"]
+
+
 def test_a_recurrent_layer_may_take_a_map_or_explain_a_size(checkpoint, convert, refused):
     source = without_a_graph(checkpoint, [1, 4], (8, 2), kernel=(4, 32), recurrent_kernel=(8, 32))
     assert "fc0.weight" in convert(source, recipe="torch")
