@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lightconv.core.folding import fold, natural_key
-from lightconv.core.text import count, examples, listing, printable
+from lightconv.core.text import count, examples, listing, printable, quote
 from lightconv.plan.lists import Entry, paragraph
 from lightconv.plan.problems import RESERVED_NAME, Mismatch, Problems
 from lightconv.recipes.mapper import Doubt
 
 DRAFT = "`lightconv draft` writes a recipe that fills a target model."
 _MOST_DOUBTS = 100
+_MOST_FLAGS = 4
 _MOST_RULES = 8
 _MOST_SHARERS = 20
 _MOST_UNFOLDED_SHARERS = 4
@@ -35,12 +36,12 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
         (
             [entry(name, reason) for name, reason in problems.unread.items()],
             "absent or unreadable",
-            "To convert the rest without them, --exclude them or pass --unmatched drop.",
+            f"To convert the rest, pass {_exclusions(problems.unread)} or --unmatched drop.",
         ),
         (
             [entry(name, reason) for name, reason in problems.quantized.items()],
             "quantized, whose integers alone would mean nothing",
-            "To convert the rest without them, --exclude them.",
+            f"To convert the rest, pass {_exclusions(problems.quantized)}.",
         ),
         (
             [entry(name, origin) for name, origin in operands.items()],
@@ -90,6 +91,12 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
     yield from (question.text for question in problems.questions)
     if problems.doubts:
         yield _doubts(problems.doubts)
+
+
+def _exclusions(names: Collection[str]) -> str:
+    if len(names) > _MOST_FLAGS:
+        return "--exclude with a glob for them"
+    return " ".join(f"--exclude {quote(name)}" for name in names)
 
 
 def _doubts(doubts: Sequence[Doubt]) -> str:

@@ -30,7 +30,9 @@ def convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Parameter |
     """
     if weight.part in LEAVES:
         twin = _twin(layer)
-        remarks = require_module(twin, _differences(layer), choices)
+        # This divides by the deviation from the mean and does not centre, so it is no RMSNorm.
+        differences = ["rms_scaling"] if layer.settings.get("rms_scaling") else []
+        remarks = require_module(twin, differences, choices)
         return _parameter(LEAVES[weight.part], weight, layer, twin=twin, remarks=remarks)
     if layer.kind == "Normalization" and weight.part in ("mean", "variance") and weight.rank == 1:
         return _parameter(weight.part, weight, layer, twin="as stored")
@@ -95,16 +97,6 @@ def _twin(layer: SourceLayer) -> str:
     if "moving_mean" in layer.weights:
         return "BatchNorm"
     return _TWINS.get(layer.kind, "normalisation")
-
-
-def _differences(layer: SourceLayer) -> list[str]:
-    # It divides by the deviation from the mean and does not centre, so it is no RMSNorm either.
-    if layer.settings.get("rms_scaling"):
-        return ["rms_scaling"]
-    mean = layer.weights.get("moving_mean")
-    if mean and mean.value.size != max(mean.shape, default=1):
-        return ["statistics over several axes"]
-    return []
 
 
 def _remarks(weight: Weight, layer: SourceLayer) -> Iterator[str]:
