@@ -12,7 +12,8 @@ from lightconv.locate.candidates import Candidates, visible
 from lightconv.locate.diagnosis import diagnose
 from lightconv.locate.format import Finder, Format, Found, Table
 from lightconv.locate.sample import Sample
-from lightconv.storage.signatures import has_tar_checksum
+from lightconv.storage.opening import open_archive
+from lightconv.storage.signatures import has_tar_checksum, is_zip
 from lightconv.storage.store import Scratch, Store
 
 
@@ -151,7 +152,18 @@ class Search:
         entries = visible(self.store, folder)
         if len(entries) == 1:  # A wrapper.
             entries = visible(self.store, entries[0]) or entries
-        diagnoses = {path: self.diagnosis(path) for path in entries if self.store.is_file(path)}
+        files = list(filter(self.store.is_file, entries))
+        for file in files:
+            self._raise_if_damaged_zip(file)
+        diagnoses = {file: self.diagnosis(file) for file in files}
         clues = [f"{path.name} {diagnosis}" for path, diagnosis in diagnoses.items() if diagnosis]
         advice = self.store.why_absent(folder) or "Pass the folder or file that holds the weights."
         return SourceError(f"found no checkpoint in {quote(folder)}. {advice}{listing(clues, 5)}")
+
+    def _raise_if_damaged_zip(self, file: PurePath) -> None:
+        """A zip is known by its members' names, so damage can hide that it is a model."""
+        if not (is_zip(self.store.head(file)) and self.store.is_in_place(file)):
+            return
+        blob = self.store.blob(file)
+        if blob.seeks_cheaply:
+            open_archive(blob, file, self.scratch)

@@ -70,7 +70,7 @@ def _shard_count(name: str) -> int:
     totals = [
         int(match["total"])
         for match in _NUMBER.finditer(name)
-        if match["word"].casefold() not in _COUNTED_RUNS
+        if not match["word"].casefold().endswith(_COUNTED_RUNS)
     ]
     return totals[-1] if totals else 1
 

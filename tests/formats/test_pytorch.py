@@ -171,6 +171,15 @@ def test_a_cut_file_of_the_older_layout_is_still_listed(tmp_path, refused):
     assert sorted(lightconv.open(source)) == sorted(TENSORS)
 
 
+def test_deep_nesting_below_deep_nesting_meets_the_limit(save, refused):
+    depth = 250
+    inner = pickle.NONE + pickle.TUPLE1 * 300
+    array = Call("array.array")
+    # At each level an array comes first, so what follows it is not searched until it is named.
+    parts = [part for _ in range(depth) for part in (pickle.MARK, array)]
+    assert "depth" in refused(save((*parts, inner, pickle.TUPLE * depth)))
+
+
 def test_a_list_that_holds_itself(save, convert):
     looped = pickle.EMPTY_LIST + pickle.BINPUT + b"\1" + pickle.BINGET + b"\1" + pickle.APPEND
     assert_same(convert(save(TENSORS | {"loop": looped})), TENSORS)

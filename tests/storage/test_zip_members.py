@@ -97,6 +97,13 @@ def test_any_flipped_bit_in_a_name_of_the_directory_is_damage(tmp_path, writer):
                 lightconv.open(path)
 
 
+def test_a_model_that_damage_has_disguised_is_named_in_its_folder(tmp_path, refused):
+    path = npz_file(tmp_path / "model")
+    before, _, after = path.read_bytes().rpartition(b".npy")
+    path.write_bytes(before + b".npx" + after)
+    assert "model.npz is damaged" in refused(tmp_path)
+
+
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 @pytest.mark.parametrize("name", ["m", "./m"])
 def test_two_members_of_one_name_must_be_equal(tmp_path, convert, refused, name):

@@ -57,7 +57,7 @@ class Nesting:
             elif leaf.may_hold_weights and not leaf.is_in_optimizer:
                 catalog.unread[leaf.name] = self._unread(leaf)
             else:
-                catalog.skipped[leaf.name] = f"{self._describe(leaf.value)}, not a tensor"
+                catalog.skipped[leaf.name] = f"{self._describe(leaf.value)}, which holds no weights"
 
     def leaves(self, value: object, name: str) -> Iterator[Leaf]:
         """Yield the leaves of `value`, which is called `name`, in stored order."""
@@ -95,7 +95,7 @@ class Nesting:
         if not parts:
             return False
         if id(value) not in self._verdicts:
-            if depth > limits.OBJECT_DEPTH.most:
+            if len(self._open) + depth > limits.OBJECT_DEPTH.most:
                 return True  # Naming it will meet the limit, unless it is left unread.
             self._verdicts[id(value)] = False
             self._verdicts[id(value)] = any(
