@@ -64,7 +64,7 @@ def trace_constants(catalog: Catalog, file: Blob) -> None:
     """Give the constants of a frozen graph the roles that its operations imply."""
     with _if_it_parses(catalog), file.open() as handle:
         walker = Walker(handle)
-        tracer = Tracer(GraphFile(walker, saved_model.whole_file(walker)))
+        tracer = Tracer(GraphFile(walker, saved_model.whole_file(walker)), catalog.tensors)
         readings = {}
         for function in [None, *tracer.functions.values()]:
             scope = f"{function.name}/" if function else ""
@@ -85,16 +85,19 @@ def _if_it_parses(catalog: Catalog) -> Iterator[None]:
 
 
 def _needs_operations(catalog: Catalog) -> bool:
-    """Whether any matrix or kernel, other than an optimizer's, is of no class that explains it."""
+    """Whether any matrix or kernel, other than an optimizer's, has no config that explains it."""
     for key, tensor in catalog.tensors.items():
         is_slot = "/.OPTIMIZER_SLOT/" in key or "optimizer/_variables/" in key
         layer = tensor.role.layer if tensor.role else None
-        is_explained = (
-            layer is not None and layer.settings and _SELF_EXPLANATORY.fullmatch(layer.kind)
-        )
-        if len(tensor.shape) > 1 and not is_slot and not is_explained:
+        if len(tensor.shape) > 1 and not is_slot and not (layer and _is_explained(layer)):
             return True
     return False
+
+
+def _is_explained(layer: Layer) -> bool:
+    may_follow_a_flatten = layer.kind == "Dense" and layer.flattened is None
+    is_known = layer.settings and _SELF_EXPLANATORY.fullmatch(layer.kind)
+    return bool(is_known) and not may_follow_a_flatten
 
 
 def _trace_variables(catalog: Catalog, walker: Walker, meta_graph: Field) -> None:
@@ -102,7 +105,7 @@ def _trace_variables(catalog: Catalog, walker: Walker, meta_graph: Field) -> Non
     graph = saved_model.graph_of(walker, meta_graph)
     if graph is None:
         return
-    tracer = Tracer(GraphFile(walker, graph))
+    tracer = Tracer(GraphFile(walker, graph), catalog.tensors)
     body = tracer.body()
     readings: dict[str, Readings] = defaultdict(list)
     for name, node in body.nodes.items():

@@ -35,7 +35,6 @@ USES: dict[str, dict[int, Use]] = {
 """By operation and input."""
 
 _CONCATENATIONS = ("Concat", "ConcatV2")
-_KEEP_AXES = (*graph_cells.ADDITIONS, *graph_cells.ACTIVATIONS, "Identity", "Cast", "LRN")
 _GATHER_AXIS = 2
 _MOST_STEPS_BACK = 8
 
@@ -94,8 +93,7 @@ def _matrix(graph: GraphFile, body: Body, node: Node, position: int) -> Role | N
             return Role(use=Use.LSTM, settings=lstm)
         settings = {"joins_inputs": True, **graph_cells.tf1_simple_cell(graph, body, node)}
         return Role(use=Use.DENSE, settings=settings)
-    flattened = _feature_map(graph, body, data) if data.op == "Reshape" else None
-    return Role(use=Use.DENSE, outputs_first=outputs_first, flattened=flattened)
+    return Role(use=Use.DENSE, outputs_first=outputs_first)
 
 
 def _behind(body: Body, name: str, through: tuple[str, ...]) -> Node | None:
@@ -111,13 +109,3 @@ def _behind(body: Body, name: str, through: tuple[str, ...]) -> Node | None:
 def _is_one_hot(body: Body, data: Node) -> bool:
     source = _behind(body, data.name, through=("Identity", "Cast", "Reshape"))
     return source is not None and source.op == "OneHot"
-
-
-def _feature_map(graph: GraphFile, body: Body, reshape: Node) -> tuple[int, ...] | None:
-    """The shape that `reshape` flattens, if the graph records it."""
-    source = body.nodes.get(reshape.source(0))
-    earlier = _behind(body, reshape.source(0), through=_KEEP_AXES)
-    if source is None or (earlier and earlier.op == "Transpose") or source.op == "Reshape":
-        return None  # The order of its axes is then the author's own.
-    shape = graph.attributes(source).output_shape()[1:]
-    return tuple(shape) if len(shape) >= 2 and min(shape) > 0 else None

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from math import prod
 
 from lightconv.core.layout import Shape
 from lightconv.core.role import Role, Use
+from lightconv.core.tensor import Tensor
 from lightconv.core.text import decode_name
+from lightconv.formats.operators import feature_maps
+from lightconv.formats.operators.feature_maps import FeatureMaps
 from lightconv.formats.tensorflow import graph_cells, graph_readers
 from lightconv.formats.tensorflow.graph_nodes import Body, Function, GraphFile, Node
+from lightconv.formats.tensorflow.graph_steps import TELLING_OPS, Steps
 from lightconv.formats.tensorflow.wire import Field
 
 Readings = list[Role]
@@ -37,7 +40,7 @@ _CALLS = {
 _GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
 _DEEPEST_CALL = 64
-_MOST_READINGS = 16
+_MOST_READINGS, _MOST_MAPS = 16, 3
 _REARRANGED_PRODUCT = Role(use=Use.EINSUM)
 _CONVOLUTIONS = (Use.CONVOLUTION, Use.TRANSPOSED_CONVOLUTION)
 
@@ -64,27 +67,38 @@ class _Form(Enum):
         return _REARRANGED_PRODUCT if role.settings.get("is_batched") else None
 
 
+@dataclass(kw_only=True)
+class TracedBody(Body):
+    """A body, with what has been found of its feature maps."""
+
+    maps: FeatureMaps[str]
+
+
 class Tracer:
     """Follows values through a graph and its functions.
 
     A function is read only when a weight reaches it, and then only once. Of the main graph and
     of the functions being read, the nodes are kept without their attributes.
+    `weights` are by the names of their nodes, and tell the channels where no shapes are recorded.
     """
 
-    def __init__(self, graph: GraphFile) -> None:
+    def __init__(self, graph: GraphFile, weights: Mapping[str, Tensor] | None = None) -> None:
         self._graph = graph
+        self._weights = weights or {}
         self.functions = {function.name: function for function in graph.functions()}
         self._arguments: dict[str, Sequence[Readings]] = {}
         self._calls: dict[Field, Sequence[str]] = {}
         self._depth = 0
-        self._has_channels_first = False
+        self._ops: dict[str, set[str]] = {}
 
-    def body(self, function: Function | None = None) -> Body:
+    def body(self, function: Function | None = None) -> TracedBody:
         """The nodes of a function, or else of the main graph, without those of gradients."""
         nodes = (node for node in self._graph.nodes(function) if not _GRADIENT.search(node.name))
-        return Body.of(nodes, self._graph.walker.file.label)
+        body = Body.of(nodes, self._graph.walker.file.label)
+        steps = Steps(self._graph, body, {} if function else self._weights, self._ops_within)
+        return TracedBody(body.nodes, body.readers, maps=FeatureMaps(steps))
 
-    def readings(self, body: Body, name: str) -> Readings:
+    def readings(self, body: TracedBody, name: str) -> Readings:
         """What the operations make of the value that the node or argument `name` gives."""
         found: Readings = []
         if as_keras_cell := graph_cells.keras_cell(self._graph, body, name):
@@ -125,12 +139,14 @@ class Tracer:
         if len({_layout(role) for role in roles}) != 1:
             return None
         role = roles[0]
-        inputs = shape[role.outputs_first] if len(shape) == 2 else None
-        if role.flattened and (self._has_channels_first or prod(role.flattened) != inputs):
-            return replace(role, flattened=None)
+        if len(shape) == 2:
+            inputs = shape[role.outputs_first]
+            # Of a layer's own function the input is unknown, but its model's may show it.
+            maps = {feature_maps.flattened(role.flattened, inputs) for role in roles} - {None}
+            return replace(role, flattened=maps.pop() if len(maps) == 1 else None)
         if len(shape) == 3 and "strides" in role.settings:
             return replace(role, settings=_without_height(role))
-        return role
+        return replace(role, flattened=None)
 
     def _carries(self, body: Body, node: Node) -> _Form | None:
         """The form in which `node` gives its first input back, or None if it does not give it."""
@@ -147,9 +163,10 @@ class Tracer:
             return _Form.TRANSPOSED
         return _Form.SAME if operand and operand == sorted(operand) else _Form.REARRANGED
 
-    def _read_by(self, body: Body, node: Node, position: int) -> Iterator[Role]:
+    def _read_by(self, body: TracedBody, node: Node, position: int) -> Iterator[Role]:
         if role := graph_readers.reading(self._graph, body, node, position):
-            self._has_channels_first |= role.settings.get("data_format") == "channels_first"
+            if role.use in (Use.DENSE, Use.EINSUM) and position == 1:
+                role = replace(role, flattened=body.maps.behind(node.source(0)))
             yield role
         # A conditional's first input is its condition.
         argument = position - node.op.endswith("If")
@@ -157,6 +174,17 @@ class Tracer:
             arguments = self.of_arguments(function_name)
             if 0 <= argument < len(arguments):
                 yield from arguments[argument]
+
+    def _ops_within(self, node: Node, depth: int = 0) -> set[str]:
+        """The operations of the functions that a node calls, and of those that they call."""
+        ops: set[str] = set()
+        for name in self._called_by(node) if depth < _DEEPEST_CALL else ():
+            if name in self.functions and name not in self._ops:
+                within = self._ops[name] = set()
+                for member in self._graph.nodes(self.functions[name]):
+                    within.update([member.op], self._ops_within(member, depth + 1))
+            ops |= self._ops.get(name, set()) & TELLING_OPS
+        return ops
 
     def _called_by(self, node: Node) -> Sequence[str]:
         if node.op not in _CALLS:
@@ -178,8 +206,9 @@ def _add(readings: Readings, role: Role | None) -> None:
     """Keep a few readings, among them one of every layout. An unrolled cell has thousands."""
     if role is None:
         return
-    is_new_layout = all(_layout(role) != _layout(known) for known in readings)
-    if is_new_layout and len(readings) < _MOST_READINGS:
+    alike = [known.flattened for known in readings if _layout(known) == _layout(role)]
+    is_new = not alike or (role.flattened not in alike and len(alike) < _MOST_MAPS)
+    if is_new and len(readings) < _MOST_READINGS:
         readings.append(role)
 
 

@@ -28,8 +28,8 @@ def layers_by_key(metadata: Iterable[tuple[int, bytes]], graph: Graph) -> dict[s
     for node, model in described.items():
         flattened = {member.name: member.layer.flattened for member in model.children}
         for child in graph.children(node).values() if flattened else ():
-            if child in layers and (feature_map := flattened.get(described[child].name)):
-                layers[child] = replace(layers[child], flattened=feature_map)
+            if child in layers and described[child].name in flattened:
+                layers[child] = replace(layers[child], flattened=flattened[described[child].name])
 
     by_key: dict[str, Layer] = {}
     for node, layer in layers.items():  # Outer layers come first.
