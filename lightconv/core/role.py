@@ -94,6 +94,8 @@ class Role:
     flattened: tuple[int, ...] | None = None
     """As `Layer.flattened`, where a graph tells it."""
     variable: Variable | None = None
+    others: tuple[Role, ...] = ()
+    """Its further places, where a converter merged equal weights. Each gets a copy of it."""
 
     @property
     def has_only_a_position(self) -> bool:

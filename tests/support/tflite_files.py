@@ -22,15 +22,24 @@ TYPES = {
 }
 OPERATORS = {
     "ADD": 0,
+    "CONCATENATION": 2,
     "CONV_2D": 3,
     "DEPTHWISE_CONV_2D": 4,
     "DEQUANTIZE": 6,
     "EMBEDDING_LOOKUP": 7,
     "FULLY_CONNECTED": 9,
+    "LSTM": 16,
+    "MAX_POOL_2D": 17,
     "MUL": 18,
     "RESHAPE": 22,
+    "RNN": 24,
+    "SVDF": 27,
     "PAD": 34,
+    "UNIDIRECTIONAL_SEQUENCE_RNN": 35,
     "GATHER": 36,
+    "TRANSPOSE": 39,
+    "MEAN": 40,
+    "CAST": 53,
     "PRELU": 54,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": 44,
     "TRANSPOSE_CONV": 67,
@@ -152,6 +161,7 @@ class Subgraph:
     model: "Model"
     tensors: list = field(default_factory=list)
     operators: list = field(default_factory=list)
+    inputs: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
 
     def value(self, name="", shape=(), dtype="float32"):
@@ -208,7 +218,12 @@ class Model:
 
     def _serialised(self, buffers):
         subgraphs = [
-            {0: graph.tensors, 1: int32s([]), 2: int32s(graph.outputs), 3: graph.operators}
+            {
+                0: graph.tensors,
+                1: int32s(graph.inputs),
+                2: int32s(graph.outputs),
+                3: graph.operators,
+            }
             for graph in self.subgraphs
         ]
         codes = [self._code(kind) for kind in self.kinds]

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
+from lightconv.core import limits
+from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
 from lightconv.core.layout import Shape
 from lightconv.core.role import Layer, Role, Use
 from lightconv.formats.operators import names
@@ -37,6 +41,8 @@ class Reading(Generic[Key]):
     result_name: str
     settings: Mapping[str, object] = field(default_factory=dict)
     flattened: Shape | None = None
+    bias_addition: str | None = None
+    """The `result_name` of the operator that adds its bias, if another one does."""
 
 
 def roles(
@@ -44,25 +50,46 @@ def roles(
 ) -> dict[Key, Role]:
     """The role of each weight, with the layer of the first operator that reads it.
 
+    Where equal weights were merged, their other layers are in `Role.others`.
     `has_batch_norms` is whether the format could hold one that was not folded into a kernel.
     """
-    kept = _with_shifts_joined(_with_own_weights(list(readings)), stored_names)
-    clues = [_clues(reading, stored_names) for reading in kept]
-    layer_names = names.distinct(names.without_model(list(map(_name, kept, clues))))
+    named = _with_shifts_joined(_with_clues(_of_layers(list(readings)), stored_names))
+    layer_names = names.distinct(names.without_model([_name(*pair) for pair in named]))
 
-    result: dict[Key, Role] = {}
-    for reading, its_clues, name in zip(kept, clues, layer_names, strict=True):
+    places: dict[Key, list[Role]] = defaultdict(list)
+    for (reading, clues), name in zip(named, layer_names, strict=True):
         settings = {**reading.settings, "operator": reading.operator}
-        if shared := [full_name(result[key]) for key in reading.roles if key in result]:
-            settings["shared"] = tuple(shared)
-        if _shows_folding(reading, its_clues):
+        if _shows_folding(reading, clues):
             settings["folded_batch_norm"] = "yes"
-        elif not has_batch_norms and _may_hide_folding(reading, its_clues):
+        elif not has_batch_norms and _may_hide_folding(reading, clues):
             settings["folded_batch_norm"] = "perhaps"
         layer = Layer(name=name, settings=settings, flattened=reading.flattened)
-        for key, role in reading.roles.items():
-            result.setdefault(key, replace(role, layer=layer, settings=settings))
-    return result
+        for key, first in reading.roles.items():
+            for role in (first, *first.others):
+                places[key].append(replace(role, layer=layer, settings=settings, others=()))
+    return {key: replace(first, others=tuple(others)) for key, (first, *others) in places.items()}
+
+
+def add_copies(catalog: Catalog, file: Blob) -> None:
+    """List a merged weight again for each further place, so that every layer has its own."""
+    copied_bytes = 0
+    for tensor in list(catalog.tensors.values()):
+        for role in tensor.role.others if tensor.role else ():
+            copied_bytes += tensor.nbytes
+            limits.FILL.check(copied_bytes, file.label)
+            alias = full_name(role)
+            copy = tensor._replace(name=f"{alias}#copy", role=role, aliases=(alias,))
+            catalog.add(copy, file)
+            catalog.order.append(copy.name)
+
+
+def with_roles(known: Mapping[Key, Role], further: Mapping[Key, Role]) -> dict[Key, Role]:
+    """The roles of both. A weight may have several in one layer, such as three biases of zeros."""
+    joined = dict(known)
+    for key, role in further.items():
+        first = joined.get(key)
+        joined[key] = replace(first, others=(*first.others, role)) if first else role
+    return joined
 
 
 def full_name(role: Role) -> str:
@@ -70,45 +97,57 @@ def full_name(role: Role) -> str:
     return f"{role.layer.name}/{role.part}" if role.layer and role.layer.name else role.part
 
 
-def _with_own_weights(readings: list[Reading[Key]]) -> list[Reading[Key]]:
-    """Those that bring a new weight. An unrolled cell, say, reads the same ones at each step."""
+def _of_layers(readings: list[Reading[Key]]) -> list[Reading[Key]]:
+    """One for each layer. An unrolled cell, say, reads the same weights at each step."""
     # A table may be tied to the output's kernel, and then stays a table.
     tables = {key for reading in readings if reading.use is Use.TABLE for key in reading.roles}
-    claimed: set[Key] = set()
+    additions = {
+        (reading.bias_addition, key) for reading in readings for key in list(reading.roles)[1:]
+    }
+    scopes: dict[Key, set[str]] = defaultdict(set)
     kept = []
     for reading in readings:
         is_table = reading.use is Use.TABLE
-        own = {key for key in reading.roles if is_table or key not in tables}
-        if not claimed.issuperset(own):
-            claimed |= own
-            roles = {key: role for key, role in reading.roles.items() if key in own}
-            kept.append(replace(reading, roles=roles))
+        own = {key: role for key, role in reading.roles.items() if is_table or key not in tables}
+        if reading.use is Use.BIAS and any((reading.result_name, key) in additions for key in own):
+            continue
+        scope = names.scope_of_call(reading.use, reading.result_name)
+        if not all(names.is_called_again(scope, scopes[key]) for key in own):
+            kept.append(replace(reading, roles=own))
+            for key in own:
+                scopes[key].add(scope)
     return kept
 
 
+def _with_clues(
+    readings: Iterable[Reading[Key]], stored_names: Mapping[Key, str]
+) -> Iterator[tuple[Reading[Key], names.Clues]]:
+    """A merged weight's name is a clue only to the first layer that has it."""
+    seen: set[Key] = set()
+    for reading in readings:
+        weights = ["" if key in seen else stored_names[key] for key in reading.roles]
+        seen.update(reading.roles)
+        yield reading, names.Clues(use=reading.use, weights=weights, result=reading.result_name)
+
+
 def _with_shifts_joined(
-    readings: list[Reading[Key]], stored_names: Mapping[Key, str]
-) -> list[Reading[Key]]:
+    readings: Iterable[tuple[Reading[Key], names.Clues]],
+) -> list[tuple[Reading[Key], names.Clues]]:
     """A scale and the next vector that is added are one layer, if the file names them alike.
 
     A layer norm does other arithmetic between the two, so the graph does not show them as a pair.
     """
-    joined: list[Reading[Key]] = []
-    for reading in readings:
-        last = joined[-1] if joined else None
-        if last and last.use is Use.SCALE and len(last.roles) == 1 and reading.use is Use.BIAS:
-            scale, shift = (_clues(part, stored_names) for part in (last, reading))
-            name = names.layer_name(scale)
-            if name and name == names.layer_name(shift):
-                joined[-1] = replace(last, roles={**last.roles, **reading.roles})
+    joined: list[tuple[Reading[Key], names.Clues]] = []
+    for reading, clues in readings:
+        if joined and reading.use is Use.BIAS:
+            last, last_clues = joined[-1]
+            name = names.layer_name(last_clues)
+            is_lone_scale = last.use is Use.SCALE and len(last.roles) == 1
+            if is_lone_scale and name and name == names.layer_name(clues):
+                joined[-1] = replace(last, roles=with_roles(last.roles, reading.roles)), last_clues
                 continue
-        joined.append(reading)
+        joined.append((reading, clues))
     return joined
-
-
-def _clues(reading: Reading[Key], stored_names: Mapping[Key, str]) -> names.Clues:
-    weights = [stored_names[key] for key in reading.roles]
-    return names.Clues(use=reading.use, weights=weights, result=reading.result_name)
 
 
 def _name(reading: Reading[Key], clues: names.Clues) -> str:

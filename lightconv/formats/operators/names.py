@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.role import Use
@@ -34,6 +34,9 @@ _VARIABLE = re.compile(r"([^;]+)/(?:kernel|(?:depthwise_)?weights(?:_quant)?|emb
 _PLUMBING = re.compile(
     r"(?:Stateful)?PartitionedCall(?:_\d+)?|ReadVariableOp\w*|resource\w*|read|FakeQuant\w+|transpose"
 )
+_NUMBERED_STEP = re.compile(r"(?<![^/])(?P<stem>[^/]{1,200})_\d+(?![^/])")
+_STEP_OF_CELL = re.compile(r"(?<=_cell)(?:_\d+)+")
+_DEFAULT_NAME = re.compile(r"dense|embedding|p_re_lu|\w*conv\dd(?:_transpose)?|\w+_normalization")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,25 @@ def by_operation(clues: Clues) -> str:
                 return f"{scope.removesuffix(_SEPARABLE)}depthwise"
             return scope.removesuffix("/Tensordot").removesuffix("/einsum")
     return ""
+
+
+def scope_of_call(use: Use | None, result: str) -> str:
+    """The scope that an operator ran in, whatever its weights are called. A cell's has no step."""
+    return _STEP_OF_CELL.sub("", layer_name(Clues(use=use, weights=[""], result=result)))
+
+
+def is_called_again(scope: str, earlier: Collection[str]) -> bool:
+    """Whether an operator in this scope is another call of a layer in one of the earlier scopes.
+
+    Keras 3 numbers a layer's further calls as it numbers the layers that were given no name.
+    Of those the file cannot tell, and each counts as a layer.
+    """
+    unnumbered = [
+        scope[: step.end("stem")] + scope[step.end() :]
+        for step in _NUMBERED_STEP.finditer(scope)
+        if not _DEFAULT_NAME.fullmatch(step["stem"])
+    ]
+    return any(name in earlier for name in (scope, *unnumbered))
 
 
 def without_model(names: Sequence[str]) -> list[str]:

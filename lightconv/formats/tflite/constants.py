@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -18,10 +19,13 @@ from lightconv.core.text import quote
 from lightconv.errors import SourceError
 from lightconv.formats.tflite import schema
 from lightconv.formats.tflite.flatbuffer import FlatBuffer, Table
+from lightconv.formats.tflite.graph import Graph
 from lightconv.formats.tflite.schema import BufferField, ModelField, QuantizationField, TensorField
 
 _PLACEHOLDER_OFFSET = 1
 """The writer's mark for a buffer past the FlatBuffer whose place it has not filled in."""
+_HYBRID = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP", *schema.RECURRENT)
+"""The operators that compute floats from weights of the type uint8."""
 
 
 class Constants:
@@ -34,12 +38,7 @@ class Constants:
         self._densified_bytes = 0
 
     def tensor(self, record: Table) -> Tensor | None:
-        """The tensor under its stored name, or None if it only gets a value as the model runs."""
-        if record.integer(TensorField.EXTERNAL_BUFFER, "I"):
-            raise SourceError(
-                f"{self._file.label} keeps {quote(record.text(TensorField.NAME))} in an external "
-                "file, which is not read. Export the model with its weights inside it."
-            )
+        """The tensor under its stored name, or None if the file holds no value for it."""
         data = self._data(record)
         sparsity = record.table(TensorField.SPARSITY)
         # A sparse tensor of zeros stores no value, and is a constant all the same.
@@ -93,6 +92,20 @@ class Constants:
         if data.length != (bits + 7) // 8:
             raise self._file.damaged(f"the size of {quote(tensor.name)} does not match its shape")
         return partial(_unpack, data, tensor.dtype.bits, elements) if tensor.dtype.bits else data
+
+
+def as_interpreted(tensor: Tensor, index: int, graph: Graph) -> Tensor:
+    """The constant, as int8 if its type says uint8 and an operator on floats reads it directly.
+
+    TensorFlow 1 stored such weights signed and symmetric, before the format had a type for that.
+    """
+    scheme = tensor.quantization
+    if tensor.dtype.name != "uint8" or not isinstance(scheme, ZeroPoint) or index in graph.carried:
+        return tensor
+    readers = graph.readers.get(index, [])
+    if not any(reader.kind in _HYBRID and graph.is_float32(reader.output) for reader in readers):
+        return tensor
+    return tensor._replace(dtype=BY_NAME["int8"], quantization=replace(scheme, zero_points=(0,)))
 
 
 def _unpack(data: Span, bits: int, elements: int) -> Iterator[bytes]:

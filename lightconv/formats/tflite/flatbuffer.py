@@ -94,6 +94,10 @@ class Table:
         position = self._position_of(field)
         return default if position is None else self._buffer.integer(position, code)
 
+    def number(self, field: int) -> float:
+        """A float32."""
+        return float(struct.unpack("<f", struct.pack("<I", self.integer(field, "I")))[0])
+
     def table(self, field: int) -> Table | None:
         position = self._position_of(field)
         return None if position is None else Table(self._buffer, self._buffer.follow(position))

@@ -10,6 +10,7 @@ from lightconv.core import limits
 from lightconv.core.layout import Shape
 from lightconv.formats.tflite.flatbuffer import Table
 from lightconv.formats.tflite.schema import (
+    FLOAT32_TYPE,
     OPERATORS,
     OperatorCodeField,
     OperatorField,
@@ -34,6 +35,7 @@ class Operator:
     inputs: tuple[int, ...]
     """Tensor indexes. What comes out of DEQUANTIZE and its like counts as what went in."""
     output: int
+    """The first of its results."""
     record: Table
 
     def input(self, position: int | None) -> int:
@@ -65,8 +67,12 @@ class Graph:
         self.tensors = list(record.tables(SubgraphField.TENSORS))
         self.operators: list[Operator] = []
         """In the order in which they run, without those that only pass a value on."""
+        self.inputs = set(record.integers(SubgraphField.INPUTS, limits.TFLITE_LIST))
         self.producers: dict[int, Operator] = {}
         self.readers: dict[int, list[Operator]] = defaultdict(list)
+        self.kinds: set[str] = set()
+        self.carried: set[int] = set()
+        """The tensors that DEQUANTIZE or its like reads."""
         self._origins: dict[int, int] = {}
         for operator in record.tables(SubgraphField.OPERATORS):
             self._add(operator, kinds)
@@ -80,6 +86,11 @@ class Graph:
     def shape(self, index: int) -> Shape:
         return (
             () if index == ABSENT else self.tensors[index].integers(TensorField.SHAPE, limits.RANK)
+        )
+
+    def is_float32(self, index: int) -> bool:
+        return (
+            index != ABSENT and self.tensors[index].integer(TensorField.TYPE, "b") == FLOAT32_TYPE
         )
 
     def _add(self, record: Table, kinds: Sequence[str]) -> None:
@@ -96,9 +107,11 @@ class Graph:
         )
         if operator.kind in _CARRIERS and operator.output != ABSENT:
             self._origins[operator.output] = operator.input(0)
+            self.carried.add(operator.input(0))
             return
         self.operators.append(operator)
-        self.producers[operator.output] = operator
+        self.kinds.add(operator.kind)
+        self.producers.update(dict.fromkeys(outputs, operator))
         for index in dict.fromkeys(operator.inputs):
             self.readers[index].append(operator)
 

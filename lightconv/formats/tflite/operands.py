@@ -14,12 +14,18 @@ _TAKES_SETTINGS = {"PADV2", "FILL", "RANGE", "ONE_HOT"}
 _TAKES_SETTINGS |= {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
 # What TensorFlow calls a number in the code, such as the 2 in `x * 2`.
 _LITERAL = re.compile(r"(?:^|/)(?:x|y|Const|constant_values)(?:_?\d+)?$")
+_VARIABLE = re.compile(r"/(?:ReadVariableOp|resource|read)(?:_?\d+)?(?:;|$)")
+"""What is left in its name of a variable that was frozen."""
 
 
 def is_operand(tensor: Tensor, index: int, graph: Graph) -> bool:
     """Whether the constant with this index is only a shape, an axis, a padding or a literal."""
     readers = graph.readers.get(index, [])
     if not readers or any(_keeps_as_data(reader, index) for reader in readers):
+        return False
+    if _VARIABLE.search(tensor.name):
+        return False
+    if index in graph.carried and len(tensor.shape) > 1:  # It is cast to numbers to compute with.
         return False
     if tensor.dtype.name in _INDEX_DTYPES and tensor.quantization is None:
         return True

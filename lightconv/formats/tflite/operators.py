@@ -5,14 +5,19 @@ from __future__ import annotations
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
 
-from lightconv.core.layout import Shape
 from lightconv.core.role import Role, Use
 from lightconv.core.tensor import Tensor
-from lightconv.formats.operators.layers import Reading
+from lightconv.formats.operators.feature_maps import FeatureMaps, flattened
+from lightconv.formats.operators.layers import Reading, with_roles
 from lightconv.formats.tflite.graph import ABSENT, Graph, Operator, Place
-from lightconv.formats.tflite.schema import PADDINGS, OperatorField
+from lightconv.formats.tflite.schema import (
+    ACTIVATIONS,
+    LSTMS,
+    MEDIAPIPE_TRANSPOSED,
+    PADDINGS,
+    OperatorField,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +35,6 @@ class _Signature:
     dilations: tuple[int, ...] = ()
 
 
-_MEDIAPIPE_TRANSPOSED = "Convolution2DTransposeBias"
 _TABLE_RANKS = (2, 3, 4)
 _SIGNATURES = {
     "CONV_2D": _Signature(
@@ -42,7 +46,7 @@ _SIGNATURES = {
     "TRANSPOSE_CONV": _Signature(
         use=Use.TRANSPOSED_CONVOLUTION, bias=3, activation=3, strides=(2, 1)
     ),
-    _MEDIAPIPE_TRANSPOSED: _Signature(use=Use.TRANSPOSED_CONVOLUTION, bias=2),
+    MEDIAPIPE_TRANSPOSED: _Signature(use=Use.TRANSPOSED_CONVOLUTION, bias=2),
     # The three-dimensional kernels keep TensorFlow's layout.
     **{
         kind: _Signature(
@@ -87,13 +91,27 @@ _LSTM_INPUTS = (
     "projection_bias",
 )
 """What a fused LSTM reads after its data."""
+_LSTM_ACTIVATION, _LSTM_CLIPS = 0, {"cell_clip": 1, "proj_clip": 2}
+"""Fields of its options."""
+
+
+def weight_inputs(operator: Operator) -> list[int]:
+    """The tensors that it reads as a kernel, a table or a bias."""
+    signature = _SIGNATURES.get(operator.kind)
+    if _is_fused_lstm(operator):
+        indexes = operator.inputs[1 : len(_LSTM_INPUTS) + 1]
+    elif signature and signature.part in ("kernel", "embeddings"):
+        indexes = (operator.input(signature.weight), operator.input(signature.bias))
+    else:
+        indexes = ()
+    return [index for index in indexes if index != ABSENT]
 
 
 def reading(
-    graph: Graph, operator: Operator, constants: Mapping[int, Tensor]
+    graph: Graph, operator: Operator, constants: Mapping[int, Tensor], maps: FeatureMaps[int]
 ) -> Reading[Place] | None:
     """What `operator` tells of its constants, or None if it reads no weight in a known layout."""
-    if operator.kind.endswith("LSTM") and len(operator.inputs) > len(_LSTM_INPUTS):
+    if _is_fused_lstm(operator):
         return _lstm(graph, operator, constants)
     signature = _SIGNATURES.get(operator.kind)
     if signature is None or _has_other_layout(operator):
@@ -109,19 +127,23 @@ def reading(
     roles = {index: Role(part=signature.part, use=signature.use, outputs_first=outputs_first)}
 
     bias = operator.input(signature.bias)
-    if bias == ABSENT and (addition := _bias_addition(graph, operator, signature, constants)):
+    addition = _bias_addition(graph, operator, signature, constants) if bias == ABSENT else None
+    if addition:
         bias = addition.input(1)
     if bias in constants:
-        roles.setdefault(bias, Role(part="bias", use=Use.BIAS))
+        roles = with_roles(roles, {bias: Role(part="bias", use=Use.BIAS)})
 
-    is_dense = operator.kind == "FULLY_CONNECTED"
+    feature_map = None
+    if signature.use is Use.DENSE:
+        feature_map = flattened(maps.behind(operator.input(0)), weight.shape[outputs_first])
     return Reading(
         operator=operator.kind,
         use=signature.use,
         roles={(graph.number, index): role for index, role in roles.items()},
         result_name=graph.name(operator.output),
         settings=_window(operator, signature),
-        flattened=_feature_map(graph, operator, inputs=weight.shape[1]) if is_dense else None,
+        flattened=feature_map,
+        bias_addition=graph.name(addition.output) if addition else None,
     )
 
 
@@ -152,7 +174,7 @@ def _bias_addition(
 
 def _window(operator: Operator, signature: _Signature) -> dict[str, object]:
     """A convolution's settings, in Keras's words."""
-    if operator.kind == _MEDIAPIPE_TRANSPOSED:
+    if operator.kind == MEDIAPIPE_TRANSPOSED:
         options = operator.record.content(OperatorField.CUSTOM_OPTIONS, "B")
         if len(options) < _MEDIAPIPE_OPTIONS.size:
             return {}
@@ -167,28 +189,34 @@ def _window(operator: Operator, signature: _Signature) -> dict[str, object]:
     }
 
 
-def _feature_map(graph: Graph, dense: Operator, inputs: int) -> Shape | None:
-    """The feature map that is flattened for a dense layer, by a RESHAPE or by the layer itself."""
-    index = dense.input(0)
-    producer = graph.producers.get(index)
-    if producer and producer.kind == "RESHAPE":
-        index = producer.input(0)
-        producer = graph.producers.get(index)
-    if producer and producer.kind in ("RESHAPE", "TRANSPOSE"):
-        return None  # The order of its axes is then the author's own.
-    shape = graph.shape(index)[1:]
-    is_whole = len(shape) >= 2 and min(shape) > 0 and prod(shape) == inputs
-    return shape if is_whole and shape[-1] != inputs else None
+def _is_fused_lstm(operator: Operator) -> bool:
+    return operator.kind in LSTMS and len(operator.inputs) > len(_LSTM_INPUTS)
 
 
 def _lstm(
     graph: Graph, operator: Operator, constants: Mapping[int, Tensor]
 ) -> Reading[Place] | None:
-    roles = {}
+    roles: dict[Place, Role] = {}
     for index, part in zip(operator.inputs[1:], _LSTM_INPUTS, strict=False):
         if index in constants:
             is_matrix = len(constants[index].shape) == 2
-            roles[graph.number, index] = Role(
-                part=part, use=Use.DENSE if is_matrix else None, outputs_first=is_matrix
-            )
-    return Reading(operator="LSTM", use=None, roles=roles, result_name=graph.name(operator.output))
+            role = Role(part=part, use=Use.DENSE if is_matrix else None, outputs_first=is_matrix)
+            roles = with_roles(roles, {(graph.number, index): role})
+    if not roles:
+        return None
+    return Reading(
+        operator="LSTM",
+        use=None,
+        roles=roles,
+        result_name=graph.name(operator.output),
+        settings=_lstm_settings(operator),
+    )
+
+
+def _lstm_settings(operator: Operator) -> dict[str, object]:
+    options = operator.record.table(OperatorField.BUILTIN_OPTIONS)
+    if options is None:
+        return {}
+    activation = ACTIVATIONS.get(options.integer(_LSTM_ACTIVATION, "b"), "custom")
+    bounds = {name: options.number(field) for name, field in _LSTM_CLIPS.items()}
+    return {"activation": activation} | {name: bound for name, bound in bounds.items() if bound > 0}

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from lightconv.core import limits
 from lightconv.core.blob import Readable
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.role import Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.operators import layers
-from lightconv.formats.tflite.constants import Constants
+from lightconv.formats.operators.feature_maps import FeatureMaps
+from lightconv.formats.tflite.absent import absent_weights
+from lightconv.formats.tflite.constants import Constants, as_interpreted
 from lightconv.formats.tflite.flatbuffer import FlatBuffer
 from lightconv.formats.tflite.graph import Graph, Place, operator_kind
 from lightconv.formats.tflite.operands import is_operand
 from lightconv.formats.tflite.operators import reading
 from lightconv.formats.tflite.schema import ModelField
+from lightconv.formats.tflite.steps import step
 from lightconv.locate.source import Source
 
 _UNEXPLAINED = Role(outputs_first=True)
@@ -25,17 +29,23 @@ _UNEXPLAINED = Role(outputs_first=True)
 
 def read(source: Source) -> Catalog:
     """List each tensor that has data, with its role. None of that data is read."""
+    catalog = Catalog("tflite", source.label)
     tensors: dict[Place, Tensor] = {}
     readings: list[layers.Reading[Place]] = []
     with source.main.open() as handle:
-        for graph, constants in _subgraphs(handle):
+        subgraphs = list(_subgraphs(handle))
+        graphs = [graph for graph, _ in subgraphs]
+        for graph, constants in subgraphs:
             tensors.update(_in_reading_order(graph, constants))
-            found = (reading(graph, operator, constants) for operator in graph.operators)
+            maps = FeatureMaps(partial(step, graphs, graph, constants))
+            found = (reading(graph, operator, constants, maps) for operator in graph.operators)
             readings += filter(None, found)
+            for index, reason in absent_weights(graph, constants):
+                name = graph.name(index) or f"#{graph.number}.{index}"
+                catalog.unread[name] = Unread(reason)
     stored_names = {place: tensor.name for place, tensor in tensors.items()}
     roles = layers.roles(readings, stored_names, has_batch_norms=False)
 
-    catalog = Catalog("tflite", source.label)
     namesakes = Counter(stored_names.values())
     for (number, index), tensor in tensors.items():
         if not tensor.name or namesakes[tensor.name] > 1:
@@ -46,6 +56,7 @@ def read(source: Source) -> Catalog:
             tensor = tensor._replace(role=_UNEXPLAINED)
         catalog.add(tensor, source.main)
     catalog.order = list(catalog.tensors)
+    catalog.trace = partial(layers.add_copies, catalog, source.main)
     return catalog
 
 
@@ -64,7 +75,10 @@ def _subgraphs(handle: Readable) -> Iterator[tuple[Graph, dict[int, Tensor]]]:
         tensors += len(graph.tensors)
         limits.TENSORS.check(tensors, handle.file.label)
         found = enumerate(map(constants.tensor, graph.tensors))
-        yield graph, {index: tensor for index, tensor in found if tensor}
+        yield (
+            graph,
+            {index: as_interpreted(tensor, index, graph) for index, tensor in found if tensor},
+        )
 
 
 def _in_reading_order(graph: Graph, constants: Mapping[int, Tensor]) -> dict[Place, Tensor]:

@@ -32,13 +32,33 @@ def path(tmp_path):
         ({1: scalar("b", 99)}, "unknown type 99"),
         ({2: scalar("I", 2)}, "a buffer that the model does not list"),
         ({3: "x" * 5000}, "past the limit"),
-        ({10: scalar("I", 1)}, "external file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_impossible_tensor(graph, path, refused, fields, cause):
     graph.tensors[graph.constant("w", values(4))] |= fields
     assert cause in refused(graph.model.write(path))
+
+
+@pytest.mark.parametrize("cause", ["external file", "not in the file", "custom operator"])
+def test_weights_that_are_not_read_must_be_given_up(graph, path, refused, convert, cause):
+    graph.constant("kept", DENSE)
+    if cause == "custom operator":
+        graph.apply("Compiled", graph.value(), name="lost", custom=np.zeros(5000, "u1"))
+    else:
+        kernel = graph.value("lost", (2, 3))
+        graph.apply("FULLY_CONNECTED", graph.value(), kernel)
+    if cause == "external file":
+        graph.tensors[kernel][10] = scalar("I", 1)
+    assert cause in refused(graph.model.write(path))
+    assert list(convert(path, exclude="lost")) == ["kept"]
+
+
+def test_a_kernel_that_is_an_input_or_a_result_is_not_missed(graph, path, convert):
+    graph.inputs.append(graph.value())
+    graph.apply("FULLY_CONNECTED", graph.constant("kept", DENSE), graph.inputs[0])
+    graph.apply("BATCH_MATMUL", graph.value(), graph.apply("Small", custom=np.zeros(99, "u1")))
+    assert list(convert(graph.model.write(path))) == ["kept"]
 
 
 def test_a_buffer_past_the_end_of_the_file(graph, path, refused):

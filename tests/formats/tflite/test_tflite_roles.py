@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from support.arrays import assert_same, values
+from support.roles import settings_of
 from support.tflite_files import Model, int32s, scalar, sparse
 
 import lightconv
 
 KERNEL, BIAS = values((4, 3, 2, 5)), values(4, seed=1)
 MATRIX = values((4, 6))
+BIASES = {"first.bias": BIAS, "second.bias": BIAS}
 STRIDES = {1: scalar("i", 3), 2: scalar("i", 2)}
 
 
@@ -144,7 +146,7 @@ def test_shuffled_weights_are_given_no_layout(graph, saved, refused):
 
 
 def test_a_flattened_feature_map_can_be_reordered(graph, twin):
-    flat = graph.apply("RESHAPE", graph.value(shape=(1, 2, 1, 3)))
+    flat = graph.apply("RESHAPE", graph.apply("MAX_POOL_2D", graph.value(), shape=(1, 2, 1, 3)))
     layer(graph, "FULLY_CONNECTED", MATRIX, data=flat)
     expected = MATRIX.reshape(4, 2, 3).transpose(0, 2, 1).reshape(4, 6)
     assert_same(twin(options={"flatten": "channels_first"}), {"dense.weight": expected})
@@ -188,12 +190,55 @@ def test_names_may_show_that_no_batch_norm_was_folded(graph, twin, convert):
     assert "whatever the name suggests" not in convert.notices
 
 
-def test_a_bias_that_layers_share_is_reported(graph, twin, convert):
-    bias = graph.constant("zeros", np.zeros(4, "f4"))
+def test_a_merged_bias_is_written_for_each_layer(graph, twin, saved, convert):
+    bias = graph.constant("first/BiasAdd;second/BiasAdd", BIAS)
     for name in ("first", "second"):
         graph.apply("CONV_2D", graph.value(), graph.constant(f"{name}/Conv2D", KERNEL), bias)
-    assert sorted(twin()) == ["first.bias", "first.weight", "second.weight"]
-    assert "'second' also needs 'first/bias'" in convert.notices
+    found = twin()
+    assert_same({name: found[name] for name in ("first.bias", "second.bias")}, BIASES)
+    assert sorted(twin(exclude="first/*")) == ["second.bias", "second.weight"]
+    assert len(convert(saved(), recipe="raw")) == 3
+
+
+@pytest.mark.parametrize(
+    ("scopes", "layers"),
+    [
+        (["first", "second"], ["first", "second"]),
+        (["dense", "dense_1"], ["dense", "dense_1"]),
+        (["fc_1", "fc_2"], ["fc_1", "fc_2"]),
+        (["shared", "shared"], ["shared"]),
+        (["shared", "shared_1"], ["shared"]),
+        (["gru_cell_1", "gru_cell_2"], ["gru_cell_1"]),
+    ],
+)
+def test_a_merged_kernel_is_told_from_a_layer_that_is_called_twice(graph, twin, scopes, layers):
+    kernel, bias = graph.constant(f"{scopes[0]}/MatMul", MATRIX), graph.constant("b", BIAS)
+    for scope in scopes:
+        product = graph.apply("FULLY_CONNECTED", -1, kernel, shape=(1, 4), name=f"{scope}/MatMul")
+        graph.apply("ADD", product, bias, name=f"after_{scope}/Relu")
+    leaves = {"weight": MATRIX, "bias": BIAS}
+    assert_same(twin(), {f"{name}.{leaf}": leaves[leaf] for name in layers for leaf in leaves})
+
+
+def test_the_gates_of_a_fused_lstm_each_get_a_merged_bias(graph, twin):
+    inputs = [-1] * 20
+    inputs[12] = inputs[15] = graph.constant("zeros", BIAS)
+    graph.apply("UNIDIRECTIONAL_SEQUENCE_LSTM", *inputs)
+    assert_same(twin(), {"lstm.input_gate_bias": BIAS, "lstm.output_gate_bias": BIAS})
+
+
+def test_a_fused_lstm_tells_its_activation_and_clipping(graph, saved):
+    options = {0: scalar("b", 1), 1: scalar("f", 10)}
+    graph.apply("LSTM", -1, graph.constant("w", MATRIX), *[-1] * 18, options=options)
+    (settings,) = settings_of(saved(), "w")
+    assert settings == {"activation": "relu", "cell_clip": 10.0, "operator": "LSTM"}
+
+
+def test_a_frozen_variable_or_a_mask_of_weights_is_no_operand(graph, saved, convert):
+    graph.apply("ADD", graph.value(), graph.constant("shift/add/ReadVariableOp", int32s([4, 5])))
+    graph.apply("MUL", graph.value(), graph.constant("gain/ReadVariableOp;mul/y", values(())))
+    graph.apply("MUL", graph.value(), graph.apply("CAST", graph.constant("mask", MATRIX > 0)))
+    assert len(convert(saved(), recipe="weights")) == 3
 
 
 @pytest.mark.parametrize("scope", ["norm", "other"])

@@ -162,3 +162,14 @@ def test_the_models_of_a_task_are_named_and_read(tmp_path, path, convert, refuse
 def test_content_decides_the_format(tmp_path):
     with lightconv.open(tflite_files.of_arrays(tmp_path / "model.bin", TENSORS)) as checkpoint:
         assert checkpoint.format == "tflite"
+
+
+@pytest.mark.parametrize("reader", ["floats", "integers", "dequantize"])
+def test_uint8_is_signed_only_where_an_operator_on_floats_reads_it(tmp_path, convert, reader):
+    graph = Model().subgraph()
+    kernel = graph.constant("w", np.uint8([[129, 3]]), quantization=quantization([0.5], [0]))
+    if reader == "dequantize":
+        kernel = graph.apply("DEQUANTIZE", kernel)
+    graph.apply("FULLY_CONNECTED", -1, kernel, dtype="uint8" if reader == "integers" else "float32")
+    found = convert(graph.model.write(tmp_path / "model.tflite"), dequantize=True)
+    assert_same(found, {"w": np.float32([[-63.5 if reader == "floats" else 64.5, 1.5]])})
