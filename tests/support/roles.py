@@ -1,9 +1,11 @@
 """What a reader says of a source's tensors, before any recipe acts on it."""
 
 import re
+from math import prod
 from pathlib import Path
 
 from lightconv.api.reading import read_source
+from lightconv.core.role import Use
 
 
 def described(source):
@@ -24,3 +26,16 @@ def roles_of(source, ending):
 
 def settings_of(source, ending):
     return [role.settings for role in roles_of(source, ending)]
+
+
+def maps_of_dense_layers(source):
+    """By its number of outputs, the positions and channels that each dense layer takes flat."""
+    found = {}
+    for tensor in described(source).tensors.values():
+        role = tensor.role
+        if role and role.use is Use.DENSE:
+            told = [role.flattened, role.layer and role.layer.flattened]
+            shape = next((shape for shape in told if shape is not None), None)
+            outputs = tensor.shape[not role.outputs_first]
+            found[outputs] = shape and (prod(shape[:-1]), shape[-1])
+    return found

@@ -101,13 +101,11 @@ def test_a_bias_may_carry_the_axis_of_its_depthwise_kernel(model, path, convert)
     assert_same(convert(model.write(path), dequantize=True), {"bias": np.float32([5, 10])})
 
 
-def test_blockwise_quantization_is_written_as_stored_and_never_guessed(
-    model, path, convert, refused
-):
+def test_blockwise_quantization_is_never_guessed(model, path, refused):
     stored = values((2, 64), "i1")
     model.subgraph().constant("w", stored, quantization={4: scalar("B", 2), 5: {}})
     assert "blockwise" in refused(model.write(path), "--dequantize")
-    assert_same(convert(path), {"w": stored})
+    assert "its scales cannot be read" in refused(path)
 
 
 @pytest.mark.parametrize(
