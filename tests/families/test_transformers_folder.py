@@ -13,9 +13,17 @@ from support.server import serving
 from support.tf_models import bert_classifier, convert
 
 import lightconv
+from lightconv.families.transformers.mapping import map_model
 from lightconv.families.transformers.proven import inventories
 
 PAGE = Path(__file__).parents[2] / "docs" / "families" / "transformers.md"
+POSITIONS_FROM_PADDING = [
+    "camembert",
+    "longformer",
+    "roberta",
+    "roberta-prelayernorm",
+    "xlm-roberta",
+]
 
 
 def test_the_tokenizer_is_carried_over_and_the_old_weights_are_not(tmp_path):
@@ -52,6 +60,28 @@ def test_a_setting_that_tensorflow_ignored_is_corrected(tmp_path):
     converted = convert(model.write(tmp_path / "saved"))
     assert converted.config["tie_word_embeddings"] is True
     assert "ignored tie_word_embeddings = false" in converted.notices
+
+
+@pytest.mark.parametrize(
+    ("model_type", "stated", "expected"),
+    [
+        *((name, {"pad_token_id": 0}, {"pad_token_id": 1}) for name in POSITIONS_FROM_PADDING),
+        ("bert", {"pad_token_id": 0, "is_causal": True}, {"pad_token_id": 0}),
+        ("roformer", {"is_decoder": True}, {"is_decoder": False}),
+        ("deberta-v2", {"conv_groups": 2}, {"conv_groups": 1}),
+        ("mistral", {"rope_scaling": {"factor": 2}, "rope_theta": 5.0}, {"rope_theta": 5.0}),
+        ("idefics", {"rope_theta": 5.0}, {}),
+        ("clip", {"text_config": {"is_causal": False}}, {"text_config": {}}),
+    ],
+)
+def test_the_config_is_that_of_the_model_that_ran(model_type, stated, expected):
+    config = {"model_type": model_type, "architectures": ["Model"]}
+    _, corrected = map_model({}, config | stated, sharded=False, insist=True)
+    assert corrected == config | expected
+
+
+def test_a_classifier_is_given_its_number_of_labels(tmp_path):
+    assert convert(bert_classifier().write(tmp_path / "saved")).config["num_labels"] == 3
 
 
 @pytest.mark.parametrize(("dtype", "expected"), [(None, "float32"), ("float16", "float16")])

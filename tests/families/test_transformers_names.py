@@ -16,6 +16,8 @@ from support.tf_models import (
 import lightconv
 
 INSIST = {"unproven": "convert"}
+FRAGMENT = {"options": INSIST, "include": "*:0"}
+"""For a few variables of a model. The filter takes them all, and does without the rest."""
 TABLE = np.arange(TOKENS * WIDTH, dtype=np.float32).reshape(TOKENS, WIDTH)
 
 
@@ -82,7 +84,7 @@ def test_the_output_table_of_esm_is_not_taken_for_a_copy(tmp_path):
     name = "esm/embeddings/word_embeddings/embeddings"
     model = Saved("tf_esm_for_masked_lm", {name: TABLE}, {"model_type": "esm"})
     source = model.write(tmp_path / "saved", also={f"lm_head/{model.scope}/{name}:0": -TABLE})
-    converted = convert(source, options=INSIST)
+    converted = convert(source, **FRAGMENT)
     assert_array_equal(converted.tensors["esm.embeddings.word_embeddings.weight"], TABLE)
     assert_array_equal(converted.tensors["lm_head.decoder.weight"], -TABLE)
     assert converted.config["tie_word_embeddings"] is False
@@ -118,13 +120,13 @@ def same(values):
 )
 def test_each_kind_of_tensor_gets_its_layout(tmp_path, model_type, variable, shape, name, arrange):
     model = Saved("tf_part", random_values({variable: shape}), {"model_type": model_type})
-    tensors = convert(model.write(tmp_path / "saved"), options=INSIST).tensors
+    tensors = convert(model.write(tmp_path / "saved"), **FRAGMENT).tensors
     assert_array_equal(tensors[name], arrange(model.variables[variable]), strict=True)
 
 
 def test_a_batch_norm_gets_its_counter(tmp_path):
     model = Saved("tf_part", random_values({"a/moving_mean": (3,)}), {"model_type": "resnet"})
-    tensors = convert(model.write(tmp_path / "saved"), options=INSIST).tensors
+    tensors = convert(model.write(tmp_path / "saved"), **FRAGMENT).tensors
     assert_array_equal(tensors["a.num_batches_tracked"], np.int64(0), strict=True)
 
 
@@ -143,7 +145,7 @@ def test_each_part_of_a_composite_follows_its_own_model_type(tmp_path):
     source = Saved("tf_encoder_decoder_model", variables, config).write(tmp_path / "saved")
     kernel, bias = variables.values()
     assert_equal(
-        convert(source, options=INSIST).tensors,
+        convert(source, **FRAGMENT).tensors,
         {"encoder.pooler.dense.weight": kernel.T, "decoder.transformer.h.0.mlp.c_fc.bias": bias[0]},
     )
 

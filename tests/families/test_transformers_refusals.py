@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.tf_models import TOKENS, WIDTH, bert_classifier, convert, t5
+from support.tf_models import INNER, TOKENS, WIDTH, bert_classifier, convert, t5
 
+import lightconv
 from lightconv import PlanError, SourceError
+from lightconv.families.transformers import sizes
+from lightconv.families.transformers.exceptions import EXCEPTIONS
 
 INSIST = {"unproven": "convert"}
 SHARED = {"shared/shared/shared/embeddings:0": np.ones((TOKENS, WIDTH), np.float32)}
@@ -43,12 +46,13 @@ def test_an_unproven_class_is_refused(tmp_path):
         ("bert/encoder/layer_._0/", "gap"),
     ],
 )
-def test_missing_weights_are_an_error(tmp_path, removed, message):
+@pytest.mark.parametrize("options", [{}, INSIST])
+def test_missing_weights_are_an_error(tmp_path, removed, message, options):
     model = bert_classifier()
     for name in [name for name in model.variables if name.startswith(removed)]:
         del model.variables[name]
     with pytest.raises(PlanError, match=message):
-        convert(model.write(tmp_path / "saved"))
+        convert(model.write(tmp_path / "saved"), options=options)
 
 
 def test_a_base_model_may_lack_its_pooler(tmp_path):
@@ -89,10 +93,54 @@ def test_the_head_of_another_class_is_unmatched(tmp_path):
         convert(model.write_shards(tmp_path / "saved"))
 
 
-def test_an_unknown_tensor_inside_the_model_is_named(tmp_path):
+def test_an_unknown_tensor_inside_the_model_is_converted_only_on_request(tmp_path):
     model = bert_classifier()
     model.variables["bert/adapter/kernel"] = np.ones((WIDTH, 2), np.float32)
-    assert "bert.adapter.weight" in convert(model.write(tmp_path / "saved")).notices
+    source = model.write(tmp_path / "saved")
+    with pytest.raises(PlanError, match="adapter/kernel"):
+        convert(source)
+    assert "bert.adapter.weight" in convert(source, options=INSIST).tensors
+
+
+@pytest.mark.parametrize(
+    ("key", "right", "wrong"),
+    [
+        ("vocab_size", TOKENS, TOKENS + 1),
+        ("hidden_size", WIDTH, 8),
+        ("intermediate_size", INNER, 8),
+        ("max_position_embeddings", WIDTH, 512),
+        ("type_vocab_size", 2, 1),
+        ("id2label", dict(enumerate("abc")), dict(enumerate("ab"))),
+    ],
+)
+def test_a_size_that_the_weights_contradict_stops_only_a_folder(tmp_path, out, key, right, wrong):
+    model = bert_classifier()
+    model.config[key] = right
+    convert(model.write(tmp_path / "right"))
+
+    model.config[key] = wrong
+    source = model.write(tmp_path / "wrong")
+    with pytest.raises(PlanError, match="Correct the config"):
+        convert(source)
+    lightconv.convert(source, out)
+    lightconv.verify(source, out)
+
+
+@pytest.mark.parametrize(("side", "is_wrong"), [(8, False), (12, True)])
+def test_the_image_size_must_fit_the_positions(side, is_wrong):
+    config = {"model_type": "clip", "vision_config": {"image_size": side, "patch_size": 4}}
+    shapes = {"vision_model.embeddings.position_embedding.weight": (5, WIDTH)}
+    assert any(sizes.contradictions(config, shapes)) == is_wrong
+
+
+def test_a_setting_that_pytorch_obeys_otherwise_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(EXCEPTIONS, "bert", EXCEPTIONS["lxmert"])
+    model = bert_classifier()
+    model.config["layer_norm_eps"] = 0.01
+    source = model.write(tmp_path / "saved")
+    with pytest.raises(PlanError, match=r"layer_norm_eps.*unproven"):
+        convert(source)
+    assert convert(source, options=INSIST).config["layer_norm_eps"] == 0.01
 
 
 def test_two_variables_cannot_share_a_name(tmp_path):

@@ -5,7 +5,7 @@ Patterns are regular expressions, searched for in the dotted name that the conve
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from lightconv.families.transformers import convention
@@ -24,6 +24,10 @@ class Exceptions:
     """Tensors that PyTorch has no place for, and why."""
     ignored_settings: Mapping[str, object] = field(default_factory=dict)
     """Settings that only PyTorch obeys, with the value that describes what TensorFlow did."""
+    unknown_settings: Collection[str] = ()
+    """Settings that only PyTorch obeys, and whose absence describes what TensorFlow did."""
+    proven_settings: Mapping[str, Collection[object]] = field(default_factory=dict)
+    """Settings that the two obey in different ways, with the values for which they agree."""
     ties: bool | None = True
     """Whether TensorFlow tied the output layer to the embeddings. None: as the config says."""
     scales_tied_output: bool = False
@@ -45,13 +49,16 @@ _BART = Exceptions(renames={_SHARED_TABLE: "model.shared.weight"})
 _CONV1D_BIASES = {r"\.(c_attn|q_attn|c_proj|c_fc)\.bias$": convention.vector}
 _ENCODER_DECODER = Exceptions(parts={"encoder": "encoder", "decoder": "decoder"}, ties=None)
 _LOGIT_SCALE = {r"logit_scale$": convention.scalar}
-_DEBERTA = Exceptions(ignored_settings={"legacy": True})
+_DEBERTA = Exceptions(ignored_settings={"conv_groups": 1, "legacy": True})
+_ROBERTA = Exceptions(ignored_settings={"pad_token_id": 1})  # Positions are counted from it.
+_ROTATIONS = ("head_dim", "partial_rotary_factor", "rope_parameters", "rope_scaling")
+_SPEECH_EPSILON = {"layer_norm_eps": [1e-5]}
 _T5 = Exceptions(
     renames={_SHARED_TABLE: "shared.weight"},
     drops={r"EncDecAttention\.relative_attention_bias": "transformers has not used it since 4.0"},
     ties=None,
 )
-_VIT = Exceptions(ignored_settings={"qkv_bias": True})
+_VIT = Exceptions(ignored_settings={"qkv_bias": True}, unknown_settings=["head_dim"])
 _WEIGHT_NORM = {r"\.weight_g$": convention.kernel}
 
 EXCEPTIONS = {
@@ -62,10 +69,16 @@ EXCEPTIONS = {
     "bart": _BART,
     "blenderbot": _BART,
     "blenderbot-small": _BART,
+    "camembert": _ROBERTA,
     "clip": Exceptions(layouts=_LOGIT_SCALE),
-    "convbert": Exceptions(layouts={r"key_conv_attn_layer\.bias$": convention.column}),
+    "convbert": Exceptions(
+        layouts={r"key_conv_attn_layer\.bias$": convention.column},
+        ignored_settings={"add_cross_attention": False},
+    ),
     "ctrl": Exceptions(
-        renames={r"^bias$": "lm_head.bias"}, layouts={r"^lm_head\.bias$": convention.vector}
+        renames={r"^bias$": "lm_head.bias"},
+        layouts={r"^lm_head\.bias$": convention.vector},
+        proven_settings={"layer_norm_epsilon": [1e-6]},
     ),
     "data2vec-vision": Exceptions(
         renames={
@@ -81,7 +94,12 @@ EXCEPTIONS = {
     ),
     "deit": _VIT,
     "encoder-decoder": _ENCODER_DECODER,
-    "esm": Exceptions(own_copies={"lm_head": "lm_head.decoder.weight"}, ties=False),
+    "esm": Exceptions(
+        own_copies={"lm_head": "lm_head.decoder.weight"},
+        unknown_settings=["head_dim", "rope_theta"],
+        proven_settings={"position_embedding_type": ["absolute", "rotary"]},
+        ties=False,
+    ),
     "gpt2": Exceptions(
         layouts=_CONV1D_BIASES,
         ignored_settings={"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False},
@@ -91,14 +109,22 @@ EXCEPTIONS = {
     "hubert": Exceptions(
         layouts=_WEIGHT_NORM,
         ignored_settings={"conv_pos_batch_norm": False, "feat_proj_layer_norm": True},
+        unknown_settings=["adapter_attn_dim"],
+        proven_settings=_SPEECH_EPSILON,
     ),
-    "idefics": Exceptions(ties=None),
+    "idefics": Exceptions(unknown_settings=[*_ROTATIONS, "rope_theta"], ties=None),
     "led": Exceptions(renames={_SHARED_TABLE: "led.shared.weight"}),
+    "longformer": _ROBERTA,
+    "lxmert": Exceptions(proven_settings={"layer_norm_eps": [1e-12]}),
     "marian": Exceptions(
         renames=_BART.renames, ignored_settings={"share_encoder_decoder_embeddings": True}
     ),
     "mbart": _BART,
-    "mistral": Exceptions(ignored_settings={"sliding_window": None}, ties=False),
+    "mistral": Exceptions(
+        ignored_settings={"sliding_window": None},
+        unknown_settings=[*_ROTATIONS, "layer_types"],
+        ties=False,
+    ),
     "mt5": replace(_T5, scales_tied_output=True),
     "openai-gpt": Exceptions(layouts=_CONV1D_BIASES),
     "opt": Exceptions(
@@ -106,7 +132,13 @@ EXCEPTIONS = {
     ),
     "pegasus": _BART,
     "rembert": Exceptions(ties=False),
-    "resnet": Exceptions(ignored_settings={"downsample_in_bottleneck": False}),
+    "resnet": Exceptions(
+        ignored_settings={"downsample_in_bottleneck": False},
+        proven_settings={"hidden_act": ["relu"]},
+    ),
+    "roberta": _ROBERTA,
+    "roberta-prelayernorm": _ROBERTA,
+    "roformer": Exceptions(ignored_settings={"add_cross_attention": False, "is_decoder": False}),
     "sam_vision_model": Exceptions(keeps_main_layer=True),
     "speech_to_text": Exceptions(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
     "swiftformer": Exceptions(layouts={r"\.layer_scale(_\d)?$": convention.per_channel}),
@@ -118,6 +150,12 @@ EXCEPTIONS = {
     ),
     "vit": _VIT,
     "vit_mae": _VIT,
-    "wav2vec2": Exceptions(layouts=_WEIGHT_NORM, ignored_settings={"add_adapter": False}),
+    "wav2vec2": Exceptions(
+        layouts=_WEIGHT_NORM,
+        ignored_settings={"add_adapter": False},
+        unknown_settings=["adapter_attn_dim"],
+        proven_settings=_SPEECH_EPSILON,
+    ),
     "xglm": Exceptions(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
+    "xlm-roberta": _ROBERTA,
 }

@@ -5,17 +5,23 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
+from lightconv.errors import PlanError
 from lightconv.families.hub import carrying
-from lightconv.families.hub.facts import Facts
+from lightconv.families.hub.facts import SINGLE_FILE, Facts
 from lightconv.families.hub.model import FolderFiles
 from lightconv.families.transformers.mapper import map_catalog
 
 
 def files(facts: Facts) -> FolderFiles:
-    """Returns the source's small files, with a config that describes the converted weights."""
+    """Returns the source's small files, with a config that describes the converted weights.
+
+    Raises PlanError if the config contradicts them, or PyTorch would obey it in another way.
+    """
     carried = carrying.carry(facts.source, output=facts.output, dtype=facts.dtype or _dtype(facts))
     stated = json.loads(carried.files["config.json"])
-    _, config = map_catalog(facts.catalog, stated, facts.options)
+    translation, config = map_catalog(facts.catalog, stated, facts.options)
+    if translation.config_problems:
+        raise PlanError("\n".join([*translation.config_problems, f"Or {SINGLE_FILE}."]))
     text = json.dumps(config, indent=2) + "\n"
     return replace(carried, files={**carried.files, "config.json": text.encode()})
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from lightconv.core.text import examples, quote
-from lightconv.families.transformers import proven, settings
+from lightconv.families.transformers import proven, settings, sizes
 from lightconv.families.transformers.convention import Shape
 from lightconv.families.transformers.exceptions import EXCEPTIONS, Exceptions
 from lightconv.families.transformers.proven import Inventory
@@ -63,7 +63,7 @@ class _Mapper:
             self._note_missing(result, inventory, head)
             self._note_strangers(result, inventory, head)
             result.problems += proven.wrong_depths(result.targets, config)
-            result.problems += settings.wrong_vocabulary(config, result.targets)
+            result.config_problems += self._config_problems(result, config, exceptions, head)
         if exceptions.ties is None and head and head.endswith("ForConditionalGeneration"):
             _provide_output_matrix(result, config, exceptions)
         result.notices += settings.correct_settings(config, exceptions, result.targets)
@@ -87,6 +87,16 @@ class _Mapper:
         heads = inventory.heads if inventory else ["Model", "ForCausalLM"]
         return self.model(inner, config, next(filter(suits, heads), None))
 
+    def _config_problems(
+        self, result: Translation, config: Config, exceptions: Exceptions, head: str | None
+    ) -> Iterator[str]:
+        shapes = {name: target.arrangement.shape for name, target in result.targets.items()}
+        yield from sizes.contradictions(config, shapes)
+        if head and head.endswith("Classification"):
+            yield from sizes.settle_labels(config, shapes)
+        if not self.insist:
+            yield from (f"{it} {_INSIST}" for it in settings.unproven_settings(config, exceptions))
+
     def _note_missing(self, result: Translation, inventory: Inventory, head: str | None) -> None:
         missing = inventory.missing(result.targets, head)
         if _is_base_class(head) and _lacks_only_pooler(missing, result):
@@ -94,29 +104,21 @@ class _Mapper:
                 "The model was saved without its pooler. Load it with add_pooling_layer=False, "
                 "or `pooler_output` is random."
             )
-        elif missing and self.insist:
-            result.notices.append(
-                f"The weights lack {examples(missing)}. transformers gives random values to what "
-                "it needs and does not find."
-            )
         else:
             result.missing += missing
 
     def _note_strangers(self, result: Translation, inventory: Inventory, head: str | None) -> None:
-        """A foreign module is unmatched. Within the class's own, a setting may explain a tensor."""
-        modules = inventory.modules(head)
-        written = []
-        for name in inventory.strangers(result.targets, head):
-            if self.insist or name.partition(".")[0] in modules:
-                written.append(name)
-            else:
-                reason = f"{head} has no place for it; --option unproven=convert writes it anyway"
-                result.unmatched[result.targets.pop(name).path] = reason
-        if written:
+        """PyTorch would pass over a tensor that its class lacks, and compute something else."""
+        strangers = inventory.strangers(result.targets, head)
+        if strangers and self.insist:
             result.notices.append(
-                f"No proven model of this class has {examples(written)}. The usual convention was "
-                "applied, but transformers may not use the result."
+                f"No proven model of this class has {examples(strangers)}. The usual convention "
+                "was applied, but transformers may not use the result."
             )
+            return
+        for name in strangers:
+            reason = f"{head} has no place for it; --option unproven=convert writes it anyway"
+            result.unmatched[result.targets.pop(name).path] = reason
 
 
 def _doubt(model_type: str, inventory: Inventory | None, head: str | None) -> str | None:

@@ -56,10 +56,6 @@ class Inventory:
         known = self.body.union(self.optional, self.irregular, pooler, self._head(head))
         return [name for name in names if template_of(name) not in known]
 
-    def modules(self, head: str | None) -> set[str]:
-        """Returns the top-level modules of the class."""
-        return {template.partition(".")[0] for template in self.body | self._head(head)}
-
     def missing(self, names: Collection[str], head: str | None) -> list[str]:
         """Returns the names, or else the templates, that the class needs and does not find."""
         chosen = self.optional.intersection(map(template_of, names))

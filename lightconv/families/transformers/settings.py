@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from lightconv.core.text import quote
 from lightconv.families.transformers.exceptions import Exceptions
-from lightconv.families.transformers.translation import Target
 from lightconv.families.transformers.variables import Variable, is_scope_of
 
 Config = dict[str, Any]
 
 TIE = "tie_word_embeddings"
+TOWERS = {
+    "text_config": ("text_model", "text_encoder", "text_decoder"),
+    "vision_config": ("vision_model", "vision_encoder"),
+}
+"""The sections of a config for the two halves of a model, with the modules that they describe."""
+
+_UNKNOWN_TO_ALL = ("is_causal", "per_layer_config", "quantization_config")
 _OUTPUT_MATRICES = {"lm_head.weight", "lm_head.decoder.weight", "cls.predictions.decoder.weight"}
 
 
@@ -37,20 +44,15 @@ def saved_class(config: Config, variables: Iterable[Variable], known: Iterable[s
     return next(in_scope, stated)
 
 
-def wrong_vocabulary(config: Config, targets: Mapping[str, Target]) -> Iterator[str]:
-    """Yields a sentence if the output layer scores another number of tokens than the config has."""
-    size = config.get("vocab_size")
-    for name in _OUTPUT_MATRICES & targets.keys():
-        shape = targets[name].arrangement.shape
-        if isinstance(size, int) and shape[:1] != (size,):
-            yield (
-                f"{name} has the shape {list(shape)}, but config.json has "
-                f"vocab_size = {size}. The embeddings may have been resized without it."
-            )
+def unproven_settings(config: Config, exceptions: Exceptions) -> Iterator[str]:
+    """Yields a sentence for each setting with which PyTorch computes something else."""
+    for key, values in exceptions.proven_settings.items():
+        if key in config and config[key] not in values:
+            yield f"With {key} = {quote(config[key])}, PyTorch's outputs are not TensorFlow's."
 
 
 def correct_settings(config: Config, exceptions: Exceptions, names: Collection[str]) -> list[str]:
-    """Changes the settings that TensorFlow ignored, and returns a notice for each."""
+    """Changes or removes the settings that TensorFlow ignored. Returns a notice for each change."""
     actual = {key: value for key, value in exceptions.ignored_settings.items() if key in config}
     if exceptions.ties and TIE in config:
         actual[TIE] = True
@@ -64,4 +66,10 @@ def correct_settings(config: Config, exceptions: Exceptions, names: Collection[s
         if config.get(key, value) != value
     ]
     config.update(actual)
+
+    unknown = [*_UNKNOWN_TO_ALL, *exceptions.unknown_settings]
+    sections = [config, *(config[key] for key in TOWERS if isinstance(config.get(key), dict))]
+    for section in sections:
+        for key in unknown:
+            section.pop(key, None)
     return notices

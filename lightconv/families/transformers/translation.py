@@ -36,6 +36,8 @@ class Translation:
     missing: list[str] = field(default_factory=list)
     """Names that the PyTorch class needs."""
     problems: list[str] = field(default_factory=list)
+    config_problems: list[str] = field(default_factory=list)
+    """Those that concern only a folder, since the tensors are right."""
     notices: list[str] = field(default_factory=list)
     is_refused: bool = False
     """Whether the model, or a part of it, is unknown or not proven."""
@@ -47,6 +49,7 @@ class Translation:
         self.unmatched |= part.unmatched
         self.missing += [f"{module}.{name}" for name in part.missing]
         self.problems += part.problems
+        self.config_problems += part.config_problems
         self.notices += part.notices
         self.is_refused |= part.is_refused
 

@@ -3,8 +3,8 @@
 Usage: build.py CASES [PATTERN...]
 Needs TensorFlow, tf-keras, tensorflow-probability and transformers 4.57.
 
-Each case is a folder, CASES/MODEL_TYPE.CLASS[.VARIANT], which holds the model saved `whole/` and
-`sharded/`, and `expected.npz`. A case that is already there is not built again.
+Each case is a folder, CASES/MODEL_TYPE.CLASS[.VARIANT], which holds the model saved `whole/`,
+`sharded/` and as `safetensors/`, and `expected.npz`. A case that is there is not built again.
 """
 
 import copy
@@ -167,6 +167,7 @@ def build(folder, model_class, variant):
     names = {weight.name for weight in model.weights if weight.shape.rank}
     if len(names) == len(model.weights):
         model.save_pretrained(folder / "sharded", max_shard_size=model.num_parameters() * 2)
+        model.save_pretrained(folder / "safetensors", safe_serialization=True)
     expected = {f"input.{name}": array for name, array in inputs.items()}
     expected |= {
         f"output.{name}": value.numpy() for name, value in outputs.items() if tf.is_tensor(value)

@@ -31,6 +31,12 @@ NEVER_CALLED = re.compile(r"\.pooler\.|\.rel_pos_[hw]$")
 REFUSED = {
     "data2vec-vision.*Segmentation": "TensorFlow fed each level of the pooling pyramid to the next",
     "deit.*MaskedImageModeling": "transformers 5 reconstructs the image from other tokens",
+    "esm.*=relative_key": "transformers 5 has no relative positions",
+    "ctrl.*.layer_norm_epsilon=*": "PyTorch has a fixed epsilon in some norms",
+    "hubert.*.layer_norm_eps=*": "PyTorch has a fixed epsilon in some norms",
+    "lxmert.*.layer_norm_eps=*": "PyTorch has a fixed epsilon in some norms",
+    "wav2vec2.*.layer_norm_eps=*": "PyTorch has a fixed epsilon in some norms",
+    "resnet.*.hidden_act=*": "TensorFlow pads with zeros before pooling, which shows without ReLU",
     "gptj.*.resized": "TensorFlow did not resize the output layer",
     "openai-gpt.*": "TensorFlow's GELU is exact, and transformers 5 only offers the approximation",
 }
