@@ -89,7 +89,8 @@ def _folder_files(
         with auto.offering_raw(plan.recipe):
             made: FolderFiles = family.named(plan.recipe.model_type).module("folder").files(facts)
         return made
-    if catalog.format not in _FOLDER_FORMATS:
+    # The config of TensorFlow's or Flax's weights would build a model that cannot load them.
+    if catalog.format not in _FOLDER_FORMATS or catalog.metadata.get("format") in ("tf", "flax"):
         return FolderFiles(files={})
     if plan.recipe.keeps_unmatched:
         return carrying.carry(source, output=output, dtype=dtype)

@@ -24,6 +24,7 @@ def t5(tmp_path, checkpoint):
         "encoder/SelfAttention.relative_attention_type = 'contextual'",
         "decoder/SelfAttention.fold_scaling_into_initializer = False",
         "SelfAttention.attention_func = @synthetic_attention",
+        "decoder/EncDecAttention.fold_scaling_into_initializer = False",
         "Unitransformer.positional_embedding = True",
         "VocabEmbedding.scale_variable_like_classifier_weights = True",
         "unit_scaling_convention.value = True",

@@ -127,6 +127,12 @@ def test_a_model_that_is_unknown_does_not_fit(tmp_path, out, config):
     assert "near the family transformers" in report.notices[0]
 
 
+def test_weights_that_stay_tensorflows_get_no_config(tmp_path):
+    model = replace(bert_classifier(), config={"model_type": "novel"})
+    lightconv.convert(model.write_safetensors(tmp_path / "saved"), tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["model.safetensors"]
+
+
 def test_a_damaged_config_is_not_passed_over(tmp_path, refused):
     source = bert_classifier().write(tmp_path / "saved")
     (source / "config.json").write_text("{")

@@ -32,6 +32,8 @@ _SIZES = {
     "Unitransformer.d_model": "d_model",
 }
 _SUPPORTED = {
+    "EncDecAttention.attention_func": None,
+    "EncDecAttention.fold_scaling_into_initializer": True,
     "SelfAttention.attention_func": None,
     "SelfAttention.fold_scaling_into_initializer": True,
     "SelfAttention.relative_attention_type": "bias_shared",
