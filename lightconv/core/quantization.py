@@ -6,9 +6,11 @@ same roundings as the format's own runtime, so the results agree bit for bit.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+
+from lightconv.core.dtypes import DType
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +53,22 @@ class ScaleAndMinimum(Quantization):
 
     scale: float
     minimum: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Divisor(Quantization):
+    """Keras's `float32(q) / float32(scale)`, whose scales are the stored tensor in `inputs`.
+
+    They may differ along several axes, and `axis` is the first of those.
+    """
+
+    scale_axes: tuple[int, ...]
+    """The quantized tensor's axes in the order in which the stored scales run over them."""
+    sizes: tuple[int, ...]
+    """Along each of `scale_axes`."""
+    dtype: DType
+    read: Callable[[], bytes]
+    """Gives the scales as they are stored. A listing does not need them."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,8 +9,16 @@ import numpy as np
 
 from lightconv.core.layout import Shape
 from lightconv.core.nodes import Dequantize
-from lightconv.core.quantization import Mode, Quantization, Range, ScaleAndMinimum, ZeroPoint
+from lightconv.core.quantization import (
+    Divisor,
+    Mode,
+    Quantization,
+    Range,
+    ScaleAndMinimum,
+    ZeroPoint,
+)
 from lightconv.engine.buffers import Array, Buffers
+from lightconv.engine.floats import as_numbers
 
 _EXACT_IN_FLOAT32 = 1 << 23
 
@@ -25,19 +33,21 @@ class _Formula:
     scale: Array
     zero_point: Array | None = None
     offset: Array | None = None
+    divides: bool = False
+    """Whether it divides by `scale` instead."""
 
 
 def dequantize(node: Dequantize, values: Array, start: Shape, buffers: Buffers) -> Array:
     """The float32 values of a region of the node's source, which begins at `start`."""
     formula = _formula(node.quantization, values.dtype.str)
-    axis = node.quantization.axis
+    axes = _channel_axes(node.quantization, values.ndim)
 
     def for_region(numbers: Array) -> Array:
-        if axis is None or len(numbers) == 1:
+        if not axes or numbers.size == 1:
             return numbers.reshape(())
-        shape = [1] * values.ndim
-        shape[axis] = values.shape[axis]
-        return numbers[start[axis] : start[axis] + shape[axis]].reshape(shape)
+        region = tuple(slice(start[axis], start[axis] + values.shape[axis]) for axis in axes)
+        shape = [size if axis in axes else 1 for axis, size in enumerate(values.shape)]
+        return numbers[region].reshape(shape)
 
     result = buffers.like("float32", values, "<f4")
     is_double = formula.scale.dtype == np.float64
@@ -48,12 +58,20 @@ def dequantize(node: Dequantize, values: Array, start: Shape, buffers: Buffers) 
         else:
             zero_point = for_region(formula.zero_point)
             np.subtract(values, zero_point, out=work, dtype=zero_point.dtype, casting="unsafe")
-        work *= for_region(formula.scale)
+        scaling = np.divide if formula.divides else np.multiply
+        scaling(work, for_region(formula.scale), out=work)
         if formula.offset is not None:
             work += for_region(formula.offset)
         if is_double:
             result[...] = work
     return result
+
+
+def _channel_axes(quantization: Quantization, rank: int) -> list[int]:
+    """The axes along which the numbers of its formula differ, in rising order."""
+    if isinstance(quantization, Divisor):
+        return sorted(quantization.scale_axes)
+    return [] if quantization.axis is None else [quantization.axis % rank]
 
 
 @lru_cache(maxsize=8)
@@ -64,6 +82,8 @@ def _formula(quantization: Quantization, storage: str) -> _Formula:
                 return _tflite_formula(quantization, storage)
             case ScaleAndMinimum(scale=scale, minimum=minimum):
                 return _Formula(scale=np.array([scale], "f8"), offset=np.array([minimum], "f8"))
+            case Divisor():
+                return _keras_formula(quantization)
             case Range():
                 return _tensorflow_formula(quantization, storage)
     raise AssertionError(f"no formula for {quantization}")
@@ -78,6 +98,12 @@ def _tflite_formula(quantization: ZeroPoint, storage: str) -> _Formula:
     if is_narrow and -_EXACT_IN_FLOAT32 < zero_point.min() <= zero_point.max() < _EXACT_IN_FLOAT32:
         zero_point = zero_point.astype("f4")  # The same differences, several times faster.
     return _Formula(scale=scale, zero_point=zero_point)
+
+
+def _keras_formula(quantization: Divisor) -> _Formula:
+    stored = np.frombuffer(quantization.read(), quantization.dtype.storage)
+    scale = as_numbers(stored, quantization.dtype).astype("f4").reshape(quantization.sizes)
+    return _Formula(scale=scale.transpose(np.argsort(quantization.scale_axes)), divides=True)
 
 
 def _tensorflow_formula(quantization: Range, storage: str) -> _Formula:

@@ -1,4 +1,4 @@
-"""Datasets that are not one plain range of the file: chunked, compact or never written.
+"""Datasets that are not one plain range of the file: chunked, compact or narrow.
 
 h5py reads them in tiles of whole chunks, so that each chunk is decoded once. It holds a filtered
 chunk in memory, so large deflated ones are inflated here instead, as streams.
@@ -50,12 +50,12 @@ class Dataset:
     def chunk_count(self) -> int:
         return prod(_counts(self.shape, self.chunk_shape))
 
-    def boxes(self, is_complete: bool) -> tuple[Box, ...]:
-        """Its data, none of which is read yet. `is_complete` says that every chunk was written."""
+    def boxes(self) -> tuple[Box, ...]:
+        """Its data, none of which is read yet."""
         if self.absent_filters:
             why = f"is compressed with filter {self.absent_filters[0]}, which h5py lacks"
             return whole(self.shape, partial(self._refuse, why))
-        if self.filters and self.chunk_size > TILE_SIZE and is_complete and self._is_deflated():
+        if self.filters and self.chunk_size > TILE_SIZE and self._is_deflated():
             return self._boxes_of(self.chunk_shape, self._inflate)
         if self.filters and self.chunk_size > LARGEST_CHUNK_IN_MEMORY:
             why = f"has chunks of {self.chunk_size:,} bytes, which would each be decoded in memory"

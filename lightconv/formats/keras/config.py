@@ -29,6 +29,8 @@ class Node:
     class_name: str
     """As written. `layer.kind` differs for a wrapper, which stands for what it wraps."""
     children: tuple[Node, ...] = ()
+    compiled_with: object = None
+    """The `compile_config` of a model in a `.keras`, unchecked."""
 
     def descendants(self) -> Iterator[Node]:
         """Every layer and model within, depth first."""
@@ -82,6 +84,7 @@ def _node(entry: Entry, name: str, flattened: Mapping[str, Shape], depth: int) -
         name=entry.name,
         class_name=entry.class_name,
         children=tuple(children),
+        compiled_with=entry.fields.get("compile_config"),
     )
 
 

@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from lightconv.core.blob import Blob
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.text import quote
 from lightconv.locate.folder import Folder
+from lightconv.locate.shard_index import OTHER_SHARDS
 from lightconv.locate.source import Source
 from lightconv.storage.signatures import is_zip
+
+if TYPE_CHECKING:
+    from lightconv.formats.keras.hdf5 import Groups
 
 CONFIG, METADATA = "config.json", "metadata.json"
 WEIGHTS = ("model.weights.h5", "model.weights.json")
 """What a `.keras` calls its weights: one file, or the index of several."""
+KERAS_SHARD = re.compile(r"(?P<stem>.*)_(?P<number>\d{5})\.weights\.h5")
+"""Keras names the shards of `model.weights.json` `model_00000.weights.h5` and so on."""
 
 
 def read_hdf5(source: Source) -> Catalog:
+    from lightconv.formats.keras import legacy
+
     catalog = Catalog("hdf5", source.label)
-    _read_files(catalog, [source.main])
+    groups = _read_files(catalog, [source.main])
+    numbered = KERAS_SHARD.fullmatch(source.path.name)
+    # Later shards lack the model's own group. A file that has it is numbered by its epoch.
+    is_keras_shard = numbered and (numbered["number"] == "00000" or "vars" not in groups)
+    if is_keras_shard or legacy.is_shard(catalog, groups):
+        reason = f"{quote(source.path.name)} is one shard, and no index beside it lists it"
+        catalog.unread[OTHER_SHARDS] = Unread(reason, prefix="")
     return catalog
 
 
@@ -44,17 +60,21 @@ def read_keras(source: Source) -> Catalog:
     return catalog
 
 
-def _read_files(catalog: Catalog, files: Sequence[Blob], config_text: bytes = b"") -> set[str]:
+def _read_files(
+    catalog: Catalog, files: Sequence[Blob], config_text: bytes | None = None
+) -> Groups:
     from lightconv.formats.keras import weights  # Every command imports this module, but not that.
 
     return weights.read_into(catalog, files, config_text)
 
 
-def _read_shards(catalog: Catalog, index: Blob, folder: Folder, config_text: bytes = b"") -> None:
+def _read_shards(
+    catalog: Catalog, index: Blob, folder: Folder, config_text: bytes | None = None
+) -> None:
     homes = _weight_map(index)
     shards = folder.require(sorted({name for names in homes.values() for name in names}))
     groups = _read_files(catalog, list(shards.values()), config_text)
-    present = groups | catalog.tensors.keys()
+    present = {*groups, *catalog.tensors, *catalog.unread}
     for key in homes:
         # Keras lists `/layers/dense/vars`. transformers has the model's name before the slash.
         if key not in present and key.partition("/")[2] not in present:

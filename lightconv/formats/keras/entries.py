@@ -47,7 +47,8 @@ def read(value: object) -> Entry | None:
             return Entry(class_name=class_name, settings={"layers": layers}, fields=fields)
         case {"class_name": str(class_name), "config": dict(settings)}:
             package = str(fields.get("module", "keras")).partition(".")[0]
-            if package not in _OWN_PACKAGES and ">" not in class_name:
+            is_custom = package not in _OWN_PACKAGES or ">" in str(fields.get("registered_name"))
+            if is_custom and ">" not in class_name:
                 # Many projects have a `MultiHeadAttention` of their own, with other weights.
                 class_name = f"Custom>{class_name}"
             class_name = _KERAS_1_CLASSES.get(class_name, class_name)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
-from lightconv.core.text import quote
 from lightconv.formats.keras import containers
-from lightconv.formats.keras.containers import CONFIG, METADATA, WEIGHTS
+from lightconv.formats.keras.containers import CONFIG, KERAS_SHARD, METADATA, WEIGHTS
 from lightconv.locate import shard_index
 from lightconv.locate.format import Format, Found, Rank, Sample
 from lightconv.locate.search import Search
@@ -19,7 +17,6 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SMALLEST_USER_BLOCK = 512
 _SUFFIX = ".h5"
 _TRANSFORMERS_INDEX = "tf_model.h5.index.json"
-_KERAS_SHARD = re.compile(r"(.*)_\d{5}\.weights\.h5")
 
 
 def _signature_offsets(size: int) -> Iterator[int]:
@@ -50,9 +47,8 @@ def _with_config(search: Search, found: Found) -> Found:
 
 
 def _keras_index(shard: PurePath) -> PurePath | None:
-    """Keras names the shards of `model.weights.json` `model_00000.weights.h5` and so on."""
-    match = _KERAS_SHARD.fullmatch(shard.name)
-    return shard.with_name(f"{match[1]}.weights.json") if match else None
+    match = KERAS_SHARD.fullmatch(shard.name)
+    return shard.with_name(f"{match['stem']}.weights.json") if match else None
 
 
 class _IndexFinder(shard_index.IndexFinder):
@@ -66,16 +62,7 @@ class _FileFinder(shard_index.ShardFinder):
         if index is None:
             is_keras_member = found.path.name in WEIGHTS
             return _with_config(search, found) if is_keras_member else super().whole(search, found)
-        if search.store.is_file(index):
-            return Found(INDEX, index)
-        first_shard = _KERAS_SHARD.sub(r"\1_00000.weights.h5", found.path.name)
-        if not search.store.is_file(found.path.with_name(first_shard)):
-            return found  # The number is probably an epoch's.
-        notice = (
-            f"{quote(found.path)} is named like one shard of a model, but {quote(index.name)} "
-            "is missing, so only this file is read."
-        )
-        return replace(found, notices=(notice,))
+        return Found(INDEX, index) if search.store.is_file(index) else found
 
     def in_folder(self, search: Search, folder: PurePath, sniffed: list[Found]) -> list[Found]:
         unlisted = []

@@ -8,11 +8,10 @@ from math import prod
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.dtypes import BFLOAT16, BY_NAME, DType
 from lightconv.core.tensor import Box, Span, Tensor, checked_shape, whole
-from lightconv.core.text import decode_name, examples, quote
-from lightconv.errors import SourceError
+from lightconv.core.text import decode_name, quote
 from lightconv.formats.keras.chunks import Dataset
 from lightconv.formats.keras.hdf5_library import Entry, Library
 
@@ -22,10 +21,14 @@ Groups = dict[str, Attributes]
 
 _KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 _OPAQUE_PAIR = "|V2"
+_MOST_LINKS_IN_A_ROW = 16  # As in the HDF5 library.
 
 
 def read_into(catalog: Catalog, blob: Blob, library: Library) -> Groups:
-    """Add the datasets of `blob` to `catalog`, under their paths, and return its groups."""
+    """Add the datasets of `blob` to `catalog`, under their paths, and return its groups.
+
+    One that was not written in full is among both the tensors and the unread.
+    """
     listing = _Listing(catalog, blob, library)
     library.list_entries(blob, listing.take)
     listing.finish()
@@ -41,7 +44,7 @@ class _Listing:
         self._attribute_bytes = 0
         self._bytes_not_stored = 0
         self._ranges: list[tuple[int, int, str]] = []
-        self._unwritten: list[str] = []
+        self._links: dict[str, str] = {}
         self._is_keras = False
 
     def take(self, entry: Entry) -> None:
@@ -54,24 +57,40 @@ class _Listing:
                 self._take_dataset(name, entry)
             case "link":
                 target = posixpath.join("/", posixpath.dirname(name), _readable(entry["target"]))
-                self._catalog.skipped[name] = f"a link to {quote(posixpath.normpath(target))}"
-            case "other":
+                self._links[name] = posixpath.normpath(target).lstrip("/")
+            case "no numbers":
                 self._catalog.skipped[name] = entry["what"]
+            case "other":
+                self._catalog.unread[name] = Unread(f"{entry['what']}, which is not read")
             case _:
-                raise SourceError(
-                    f"{self._blob.label}: {quote(name)} is {entry['what']}, and other files are "
-                    "not followed. If you trust them, copy the data into one file with h5py."
-                )
+                reason = f"{entry['what']}, and other files are not followed"
+                self._catalog.unread[name] = Unread(reason, prefix=name)
 
     def finish(self) -> None:
         for (_, end, first), (start, _, second) in pairwise(sorted(self._ranges)):
             if start < end:
                 raise self._blob.damaged(f"{quote(first)} and {quote(second)} overlap")
-        if self._unwritten:
-            self._catalog.notices.append(
-                f"In {self._blob.label}, these were not written in full, and have their fill "
-                f"value elsewhere: {examples(self._unwritten)}."
-            )
+        for name in self._links:
+            self._follow(name)
+
+    def _follow(self, name: str) -> None:
+        """A link to a dataset is one more name for it."""
+        catalog, target = self._catalog, name
+        for _ in range(_MOST_LINKS_IN_A_ROW):
+            target = self._links.get(target, target)
+        link = f"a link to {quote('/' + target)}"
+        if target in catalog.unread:
+            catalog.unread[name] = catalog.unread[target]._replace(prefix=name)
+        elif tensor := catalog.tensors.get(target):
+            self._claim(tensor.nbytes)
+            catalog.add(tensor._replace(name=name), self._blob)
+        elif target in catalog.skipped or f"/{name}".startswith(posixpath.join("/", target, "")):
+            catalog.skipped[name] = link
+        elif target in self.groups:
+            reason = f"{link}, whose datasets are read only under that name"
+            catalog.unread[name] = Unread(reason, prefix=f"{name}/")
+        else:
+            catalog.unread[name] = Unread(f"{link}, where no dataset lies", prefix=name)
 
     def _check_limits(self, name: str) -> None:
         label = self._blob.label
@@ -96,7 +115,8 @@ class _Listing:
     def _take_dataset(self, name: str, entry: Entry) -> None:
         dtype = self._dtype(entry)
         if dtype is None:
-            self._catalog.skipped[name] = f"a dataset of NumPy's type {entry['numpy_type']}"
+            reason = f"a dataset of NumPy's type {entry['numpy_type']}, which is not read"
+            self._catalog.unread[name] = Unread(reason)
             return
         if self._is_keras and entry["needs_conversion"]:
             raise self._blob.damaged(f"{quote(name)} has a type that Keras does not write")
@@ -143,17 +163,13 @@ class _Listing:
             absent_filters=tuple(entry["absent_filters"]),
             needs_conversion=entry["needs_conversion"],
         )
-        if chunk_shape:
-            unwritten_chunks = max(0, dataset.chunk_count - entry["chunks_written"])
-            unwritten = min(size, unwritten_chunks * dataset.chunk_size)
-        else:
-            unwritten = 0 if entry["stored_size"] else size
         if entry["stored_size"] > blob.size:
             raise blob.damaged(f"{quote(name)} claims more bytes than the file has")
-        if unwritten:
-            self._claim(unwritten)
-            self._unwritten.append(name)
-        return dataset.boxes(is_complete=not unwritten)
+        if not entry["stored_size"]:
+            self._catalog.unread[name] = Unread("its values were never written")
+        elif chunk_shape and entry["chunks_written"] < dataset.chunk_count:
+            self._catalog.unread[name] = Unread("only some of its values were written")
+        return () if name in self._catalog.unread else dataset.boxes()
 
     def _span(self, name: str, entry: Entry, size: int) -> Span:
         offset = entry["offset"]

@@ -170,9 +170,9 @@ def _describe(dataset: Any) -> dict[str, Any]:
         return {"type": "outside", "what": "stored in another file"}
     shape, stored_type = dataset.shape, dataset.get_type()
     if shape is None:
-        return {"type": "other", "what": "a dataset without a shape"}
+        return {"type": "no numbers", "what": "a dataset without a shape"}
     if stored_type.get_class() == h5py.h5t.STRING:
-        return {"type": "other", "what": "text"}
+        return {"type": "no numbers", "what": "text"}
     dtype = stored_type.dtype
     if dtype.kind not in "biufcV" or dtype.names or dtype.subdtype:
         return {"type": "other", "what": "a dataset of records, sequences or references"}

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from itertools import count, takewhile
+from itertools import accumulate, count, takewhile
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
@@ -39,6 +38,12 @@ def layers_group(groups: Groups) -> str | None:
     return None
 
 
+def is_shard(catalog: Catalog, groups: Groups) -> bool:
+    """Whether it is a shard of transformers, which lists its variables in place of layers."""
+    names = _listed(groups[""], "layer_names") if layers_group(groups) == "" else []
+    return bool(names) and all(_path("", name) in catalog.tensors for name in names)
+
+
 def findings(
     catalog: Catalog, groups: Groups, root: str, model: Node | None, blob: Blob
 ) -> Iterator[Finding]:
@@ -48,11 +53,9 @@ def findings(
     """
     nodes = {node.name: node for node in model.children} if model else {}
     version = str(groups[root].get("keras_version", "1"))
-    is_theano = groups[root].get("backend") == "theano"
     owners = _listed(groups[root], "layer_names")
-    if owners and all(_path(root, owner) in catalog.tensors for owner in owners):
-        # A shard of transformers lists its variables where others list their layers.
-        for variable, role in named.roles(owners, owner=None).items():
+    if is_shard(catalog, groups):
+        for variable, role in named.as_written_by(named.roles(owners, owner=None), "2").items():
             yield _path(root, variable), role
         return
     if posixpath.join(root, _OWN_WEIGHTS) in groups:
@@ -66,8 +69,7 @@ def findings(
             or (keras1.roles(weights, node, name) if version.startswith("1") else None)
             or named.roles(weights, node, name)
         )
-        if is_theano:
-            roles = _marked_as_theano(roles)
+        roles = named.as_written_by(roles, version, groups[root].get("backend"))
         metrics = _metrics(weights)
         for variable, tensor in weights.items():
             yield tensor.name, METRIC if variable in metrics else roles[variable]
@@ -100,16 +102,22 @@ def _path(group: str, name: str) -> str:
 
 def _weights(catalog: Catalog, groups: Groups, group: str, blob: Blob) -> dict[str, Tensor]:
     """The tensors of a layer's group, by the names of their variables."""
-    if group not in groups and group not in catalog.skipped:
+    if group not in groups and not _is_set_aside(group, catalog):
         raise blob.damaged(f"it lists the layer {quote(group)}, which is not there")
     weights = {}
     for variable in _listed(groups.get(group, {}), "weight_names"):
         path = _path("" if variable.startswith("/") else group, variable)
         if path in catalog.tensors:
             weights[variable] = catalog.tensors[path]
-        elif path not in catalog.skipped:
+        elif not _is_set_aside(path, catalog):
             raise blob.damaged(f"it lists the weight {quote(path)}, which is not there")
     return weights
+
+
+def _is_set_aside(path: str, catalog: Catalog) -> bool:
+    """Whether the catalog accounts for it without a tensor, or for a link that leads to it."""
+    outer = accumulate(path.split("/"), posixpath.join)
+    return path in catalog.skipped or any(name in catalog.unread for name in outer)
 
 
 def _numbered_roles(
@@ -124,19 +132,6 @@ def _numbered_roles(
     return {
         variable: Role(layer=layer, part=known[position] if known else str(position))
         for position, variable in enumerate(weights)
-    }
-
-
-def _marked_as_theano(roles: Mapping[str, Role]) -> dict[str, Role]:
-    """Theano convolves where the others correlate, so its kernels are flipped in space."""
-    marked = {
-        role.layer: replace(role.layer, settings={**role.layer.settings, "backend": "theano"})
-        for role in roles.values()
-        if role.layer
-    }
-    return {
-        name: replace(role, layer=marked[role.layer]) if role.layer else role
-        for name, role in roles.items()
     }
 
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from lightconv.core.role import Layer, Role
+from lightconv.core.role import Layer, Origin, Role
 from lightconv.formats.keras.config import Node
 from lightconv.formats.keras.entries import joined
 from lightconv.formats.keras.parts import COMPOSITES, PARTS, without_number
@@ -23,6 +23,8 @@ _PROJECTIONS = {"query": "query", "key": "key", "value": "value", "attention_out
 _CELL = re.compile(r"\w*cell(_\d+)*")
 _DIRECTION = re.compile(r"(forward|backward)_.+")
 _MOST_SLASHES_IN_A_NAME = 8
+_ORIGINS = {"1": Origin.PLAIN, "2": Origin.PLAIN, "tfjs-layers": Origin.PLAIN, "3": Origin.KERAS_3}
+"""By the start of `keras_version`."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,21 @@ def roles(names: Collection[str], owner: Node | None, owner_name: str = "") -> d
     return {
         name: replace(role, part=_bare(name)) if role.layer in crowded else role
         for name, role in found.items()
+    }
+
+
+def as_written_by(roles: Mapping[str, Role], version: str, backend: object = "") -> dict[str, Role]:
+    """The same roles, in layers that know which Keras wrote them. `version` may be empty."""
+    origin = _ORIGINS.get(re.split(r"[. ]", version)[0], Origin.KERAS)
+    # Theano convolves where the others correlate, so its kernels are flipped in space.
+    marks = {"backend": "theano"} if backend == "theano" else {}
+    marked = {
+        layer: replace(layer, origin=origin, settings={**layer.settings, **marks})
+        for layer in {role.layer for role in roles.values() if role.layer}
+    }
+    return {
+        name: replace(role, layer=marked[role.layer]) if role.layer else role
+        for name, role in roles.items()
     }
 
 

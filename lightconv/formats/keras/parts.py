@@ -44,6 +44,20 @@ COMPOSITES = ("Bidirectional", "MultiHeadAttention")
 
 _SWITCHES = {"bias": "use_bias", "gamma": "scale", "beta": "center"}
 
+FLOAT8_STATE = tuple(
+    f"{subject}_{statistic}"
+    for subject in ("inputs", "kernel", "outputs_grad")
+    for statistic in ("scale", "amax_history")
+)
+"""What follows the weights of a layer that computes in float8. Its kernel keeps its precision."""
+_QUANTIZABLE = ("Dense", "EinsumDense", "Embedding")
+_CODE_TYPES = ("int8", "uint8")
+_BESIDE_CODES = {
+    1: ("{}_scale",),
+    3: ("{}_scale", "{}_zero", "g_idx"),
+    4: ("{}_scale", "{}_zero", "awq_scales", "g_idx"),
+}
+
 # The last word of a name says what a layer is: `embedding_proj` is a dense layer.
 _TABLE_NAME = re.compile(r"(?:^|_)(?:emb|embed|embeddings?)(?:_?\d+)*$")
 _NORM_NAME = re.compile(r"norm|(?:^|_)[lg]n(?:_?\d+)*$")
@@ -69,24 +83,57 @@ def without_number(name: str) -> str:
     return re.sub(r"_\d+$", "", name)
 
 
-def by_position(layer: Layer, weights: Sequence[Tensor]) -> Sequence[str] | None:
-    """The parts that a layer's numbered weights are, or None if they cannot be told."""
-    parts = [
+def expected(layer: Layer, *, unless_stated: bool) -> list[str]:
+    """The parts that a layer has. `unless_stated` counts for those that a setting can turn off."""
+    if layer.settings.get("rms_scaling"):
+        return ["gamma"]
+    return [
         part
         for part in PARTS.get(layer.kind, ())
-        if layer.settings.get(_SWITCHES.get(part, ""), True)
+        if part not in _SWITCHES or layer.settings.get(_SWITCHES[part], unless_stated)
     ]
-    if layer.settings.get("rms_scaling"):
-        parts = ["gamma"]
-    elif len(weights) == len(parts) - 1 and "use_bias" not in layer.settings:
+
+
+def by_position(layer: Layer, weights: Sequence[Tensor]) -> Sequence[str] | None:
+    """The parts that a layer's numbered weights are, or None if they cannot be told."""
+    if layer.kind in _QUANTIZABLE and any(map(holds_codes, weights[:2])):
+        return _of_quantized(layer, weights)
+    parts = expected(layer, unless_stated=True)
+    if layer.kind in _QUANTIZABLE and len(weights) > len(FLOAT8_STATE):
+        parts += FLOAT8_STATE
+    if len(weights) == len(parts) - 1 and "use_bias" not in layer.settings:
         parts = [part for part in parts if part != "bias"]
     elif len(weights) == 2 and "moving_mean" in parts and not layer.settings:
         parts = ["moving_mean", "moving_variance"]
     if len(parts) != len(weights):
         return None
-    # A quantized layer keeps integers and their scales in the same places.
     pairs = zip(parts, weights, strict=True)
-    return parts if all(w.dtype.is_float or part == "count" for part, w in pairs) else None
+    return parts if all(_is_real(w) or part == "count" for part, w in pairs) else None
+
+
+def holds_codes(weight: Tensor) -> bool:
+    """Whether it has the type and the rank of a quantized kernel or table."""
+    return not _is_real(weight) and weight.dtype.name in _CODE_TYPES and len(weight.shape) > 1
+
+
+def _is_real(weight: Tensor) -> bool:
+    """Whether it was of floats in Keras. TensorFlow.js may have quantized it since."""
+    return weight.dtype.is_float or weight.quantization is not None
+
+
+def _of_quantized(layer: Layer, weights: Sequence[Tensor]) -> Sequence[str] | None:
+    """The bias comes before the codes under GPTQ and AWQ, and else between them and the scales."""
+    main = PARTS[layer.kind][0]
+    if not holds_codes(weights[0]):
+        parts = ["bias", main]
+    elif len(weights) > 2 and weights[2].dtype.is_float:
+        parts = [main, "bias"]
+    else:
+        parts = [main]
+    others = _BESIDE_CODES.get(len(weights) - len(parts))
+    if others is None or (layer.settings.get("use_bias") and "bias" not in parts):
+        return None
+    return [*parts, *(other.format(main) for other in others)]
 
 
 def gate_count(weights: Sequence[Tensor]) -> int:
@@ -107,7 +154,7 @@ def likely(names: Sequence[str], weights: Sequence[Tensor]) -> Sequence[str] | N
     `names` are what its author called it, such as `fc1`, `layernorm` or `token_emb`.
     """
     names = [snake_case(name) for name in names]
-    if not all(weight.dtype.is_float for weight in weights):
+    if not all(map(_is_real, weights)):
         return None
     for name in names:
         if by_name := by_position(Layer(name=name, kind=kind_named(name)), weights):

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
@@ -30,7 +30,8 @@ _DIRECTIONS = {"forward_layer": "forward/", "backward_layer": "backward/"}
 _PROJECTIONS = {f"{name}_dense": f"{name}/" for name in ("query", "key", "value", "output")}
 _OWN_CELLS = {"lstm_cell": 4, "gru_cell": 3, "simple_rnn_cell": 1, "conv_lstm_cell": 4}
 """What Keras 3's recurrent layers call their cells, with the number of gates."""
-_METRICS = re.compile(r"(.*_)?(metrics?|trackers?)(_.*)?")
+_OPTIMIZERS = re.compile(r"opt|adam|sgd|rms_?prop|adagrad|adadelta|adafactor|ftrl|lion|lamb|muon")
+_METRICS = re.compile(r"(.*_)?(metrics?|trackers?|acc|accuracy)(_.*)?")
 
 
 @dataclass
@@ -40,6 +41,7 @@ class _Group:
     """It has `vars`. A group without is a list or a dict of objects."""
     name: str = ""
     weights: dict[int, Tensor] = field(default_factory=dict)
+    lacks_a_weight: bool = False
 
     def at(self, keys: Iterable[str]) -> _Group:
         group = self
@@ -49,6 +51,10 @@ class _Group:
 
     def own_weights(self) -> list[Tensor]:
         return [self.weights[position] for position in sorted(self.weights)]
+
+    def parts_as(self, layer: Layer) -> Sequence[str] | None:
+        """What its own weights are if it is such a layer, or None if that cannot be told."""
+        return None if self.lacks_a_weight else parts.by_position(layer, self.own_weights())
 
     def all_weights(self) -> Iterator[Tensor]:
         yield from self.own_weights()
@@ -65,41 +71,80 @@ def object_names(groups: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     }
 
 
+def place_of(name: str) -> tuple[tuple[str, ...], int] | None:
+    """The keys that lead to a weight's object, and its position there. None for other names."""
+    match _SEPARATOR.split(name):
+        case [*keys, "vars", position] if re.fullmatch("[0-9]{1,9}", position):
+            return tuple(keys), int(position)
+    return None
+
+
+def gaps(names: Iterable[str]) -> Iterator[str]:
+    """For each object among these weights whose positions have a gap, the first absent name."""
+    positions = defaultdict(set)
+    for keys, position in filter(None, map(place_of, names)):
+        positions[keys].add(position)
+    for keys, present in positions.items():
+        if absent := set(range(len(present))) - present:
+            yield "/".join([*keys, "vars", str(min(absent))])
+
+
 def findings(
-    tensors: Iterable[Tensor], names: Mapping[str, str], model: Node | None
+    tensors: Iterable[Tensor],
+    unread: Collection[str],
+    names: Mapping[str, str] | None,
+    model: Node | None,
 ) -> Iterator[Finding]:
-    """The role or the state of each of `tensors` that is an object's weight."""
+    """The role or the state of each of `tensors` that is an object's weight.
+
+    `names` is from `object_names`, or None if the file has no groups, but only its weights' paths.
+    """
     root = _Group()
-    for path, name in names.items():
+    for path, name in (names or {}).items():
         group = root.at(_SEPARATOR.split(path)[:-1])
         group.is_object, group.name = True, name or group.name
     for tensor in tensors:
-        match _SEPARATOR.split(tensor.name):
-            case [*keys, "vars", position] if re.fullmatch("[0-9]{1,9}", position):
-                root.at(keys).weights[int(position)] = tensor
-    return _Walk(model).visit(root, Layer(name=""), model, key="")
+        if place := place_of(tensor.name):
+            root.at(place[0]).weights[place[1]] = tensor
+    for keys, position in filter(None, map(place_of, unread)):
+        group = root.at(keys)
+        group.lacks_a_weight |= position not in group.weights
+    if names is None:
+        _infer_objects(root)
+    walk = _Walk(root, model, has_every_layer=names is not None)
+    return walk.visit(root, model.layer if model else Layer(name=""), model, key="")
+
+
+def _infer_objects(group: _Group) -> None:
+    """Take all for objects but Keras's own lists. A key in any other could be an attribute."""
+    for key, member in group.members.items():
+        member.is_object = bool(member.weights) or key not in (*_LISTS_OF_LAYERS, "cells")
+        _infer_objects(member)
 
 
 class _Walk:
-    def __init__(self, model: Node | None) -> None:
+    def __init__(self, root: _Group, model: Node | None, *, has_every_layer: bool) -> None:
+        """`has_every_layer` says that layers without weights have groups too."""
         nodes = list(model.descendants()) if model else []
         self._repeats = set(_repeats(nodes))
         self._custom_keys = {_key_of(node) for node in nodes if ">" in node.class_name}
+        self._has_every_layer = has_every_layer
+        self._shapes = set(_shapes_of_layers(root))
 
     def visit(self, group: _Group, layer: Layer, node: Node | None, key: str) -> Iterator[Finding]:
         """The weights of the object `group`, which is `layer`, and of all objects within."""
         weights = group.own_weights()
-        if known := parts.by_position(layer, weights):
+        if known := group.parts_as(layer):
             yield from _assigned(weights, layer, known)
         else:
             yield from _by_position_alone(group, layer, parts.likely([key, group.name], weights))
 
         configs = held_layers(layer)
         for member_key, member in group.members.items():
-            if state := _state(member_key, member):
+            if state := self._state(member_key, member):
                 yield from ((tensor.name, state) for tensor in member.all_weights())
             elif not member.is_object:
-                yield from self._visit_list(member_key, member, layer, node)
+                yield from self._visit_list(member_key, member, layer, node, configs)
             elif member_key == "layer" and layer.kind == "TimeDistributed":
                 yield from self.visit(member, replace(layer, kind=""), node, group.name)
             elif member_key == "layer" and node and node.class_name == "TimeDistributed":
@@ -113,15 +158,17 @@ class _Walk:
                 yield from self.visit(member, Layer(name=name), None, member_key)
 
     def _visit_list(
-        self, key: str, group: _Group, outer: Layer, model: Node | None
+        self, key: str, group: _Group, outer: Layer, model: Node | None, held: Mapping[str, Node]
     ) -> Iterator[Finding]:
         holds_layers = key in _LISTS_OF_LAYERS
         nodes = self._pair(group.members, model.children) if model and holds_layers else {}
         for member_key, member in group.members.items():
-            if node := nodes.get(member_key):
+            if not holds_layers and _is_optimizer(member_key, member):
+                yield from ((tensor.name, OPTIMIZER) for tensor in member.all_weights())
+            elif node := nodes.get(member_key) or held.get(member.name):
                 yield from self.visit(member, node.layer, node, member_key)
             elif not member.is_object:
-                yield from self._visit_list(f"{key}/{member_key}", member, outer, None)
+                yield from self._visit_list(f"{key}/{member_key}", member, outer, None, held)
             else:
                 place = joined("" if holds_layers else key, _name_by_place(member_key))
                 may_be_custom = parts.without_number(member_key) in self._custom_keys
@@ -142,8 +189,17 @@ class _Walk:
             by_class[_key_of(node)].append(node)
         for stem, alike in by_class.items():
             numberings = self._numberings(stem, alike, nameless[stem])
-            paired |= next((one for one in numberings if one.keys() == nameless[stem].keys()), {})
+            paired |= next((one for one in numberings if self._fits(one, nameless[stem])), {})
         return paired
+
+    def _fits(self, numbering: Mapping[str, Node], groups: Mapping[str, _Group]) -> bool:
+        absent = [node for key, node in numbering.items() if key not in groups]
+        may_be_absent = not self._has_every_layer and all(map(self._may_be_weightless, absent))
+        return groups.keys() <= numbering.keys() and (not absent or may_be_absent)
+
+    def _may_be_weightless(self, node: Node) -> bool:
+        kinds = {inner.layer.kind for inner in (node, *node.descendants())}
+        return node not in self._repeats and kinds.isdisjoint([*parts.PARTS, *parts.COMPOSITES])
 
     def _numberings(
         self, stem: str, nodes: list[Node], groups: Mapping[str, _Group]
@@ -168,6 +224,38 @@ class _Walk:
                 doubled[keys[number]] = node
             number += 1 if group and not any(group.all_weights()) else 2
         yield doubled
+
+    def _state(self, key: str, group: _Group) -> str:
+        """What kind of training state the attribute `key` holds, if it holds any."""
+        if key == "optimizer" or _is_optimizer(key, group) or self._holds_slots(group):
+            return OPTIMIZER
+        if key in ("metrics", "_metrics", "_compile_metrics", "compiled_metrics", "compiled_loss"):
+            return METRIC
+        if _METRICS.fullmatch(key) and not any(weight.shape for weight in group.all_weights()):
+            return METRIC
+        return ""
+
+    def _holds_slots(self, group: _Group) -> bool:
+        """Whether it counts steps, and has several arrays, all shaped as layers' weights."""
+        slots = [weight.shape for weight in group.own_weights() if weight.shape]
+        return _counts_steps(group) and len(slots) > 1 and self._shapes.issuperset(slots)
+
+
+def _shapes_of_layers(group: _Group) -> Iterator[tuple[int, ...]]:
+    if not _counts_steps(group):
+        yield from (weight.shape for weight in group.weights.values())
+    for member in group.members.values():
+        yield from _shapes_of_layers(member)
+
+
+def _is_optimizer(key: str, group: _Group) -> bool:
+    return _counts_steps(group) and bool(_OPTIMIZERS.search(f"{key} {group.name}".lower()))
+
+
+def _counts_steps(group: _Group) -> bool:
+    """A layer's trainable weights come first, so one that begins with a counter has none."""
+    first = group.weights.get(0)
+    return first is not None and not first.shape and "int" in first.dtype.name
 
 
 def _key_of(node: Node) -> str:
@@ -202,7 +290,7 @@ def _inner_weights(key: str, outer: _Group, layer: Layer) -> list[Finding]:
         prefix = _DIRECTIONS.get(key, "")
     elif key.lstrip("_") in _PROJECTIONS and _is_attention(outer, layer):
         holder = inner
-        names = parts.by_position(Layer(name="", kind="EinsumDense"), inner.own_weights())
+        names = inner.parts_as(Layer(name="", kind="EinsumDense"))
         prefix = _PROJECTIONS[key.lstrip("_")]
     else:
         return []
@@ -217,7 +305,7 @@ def _cell_parts(cell: _Group, recurrent: Layer) -> Sequence[str] | None:
     weights = cell.own_weights()
     if recurrent.kind:
         has_own_cell = "recurrent_kernel" in parts.PARTS.get(recurrent.kind, ())
-        return parts.by_position(recurrent, weights) if has_own_cell else None
+        return cell.parts_as(recurrent) if has_own_cell else None
     gates = parts.gate_count(weights)
     is_own = gates == _OWN_CELLS.get(cell.name) if cell.name else gates > 1
     return parts.PARTS["LSTM"][: len(weights)] if is_own else None
@@ -242,16 +330,3 @@ def _by_position_alone(
     for position, guess in zip_longest(sorted(group.weights), guesses or (), fillvalue=""):
         role = Role(layer=layer, part=str(position), likely_part=guess)
         yield group.weights[int(position)].name, role
-
-
-def _state(key: str, group: _Group) -> str:
-    """What kind of training state the attribute `key` holds, if it holds any."""
-    first = group.weights.get(0)
-    counts_steps = first is not None and not first.shape and "int" in first.dtype.name
-    if key == "optimizer" or ("opt" in key and counts_steps):
-        return OPTIMIZER
-    if key in ("metrics", "_metrics", "_compile_metrics", "compiled_metrics", "compiled_loss"):
-        return METRIC
-    if _METRICS.fullmatch(key) and not any(weight.shape for weight in group.all_weights()):
-        return METRIC
-    return ""

@@ -2,25 +2,53 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import count, islice
 
 from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras.config import Node
-from lightconv.formats.keras.parts import COMPOSITES, PARTS
+from lightconv.formats.keras.parts import COMPOSITES, FLOAT8_STATE, PARTS, without_number
 
 OPTIMIZER, METRIC, AVERAGE = "optimizer slot", "metric", "EMA shadow"
 
 Finding = tuple[str, Role | str]
 """A tensor's name, with its role or with the kind of training state that it is."""
 
+_SEED = "random seed"
+_STATE_PARTS = {
+    "seed_generator_state": _SEED,
+    "StateVar": _SEED,
+    "rnn_state": "recurrent state",
+    **dict.fromkeys(["true_positives", "true_negatives", "total_confusion_matrix"], METRIC),
+    **dict.fromkeys(["false_positives", "false_negatives"], METRIC),
+}
+_RANDOM_CLASS = re.compile(r"Random(?!Fourier)\w+|\w*Dropout(\dD)?|GaussianNoise")
 _NOT_TRAINED = ("moving_mean", "moving_variance", "mean", "variance", "count")
 _INNER_LAYERS = ["", "forward", "backward", "query", "key", "value", "output"]
+_INNER_OPTIMIZER = "optimizer/inner_optimizer"
 _KERAS_2_AVERAGE = re.compile(r"optimizer_weights/(?:[^/]+/)?average/(.+)")
-_KERAS_3_AVERAGE = re.compile(r"optimizer_weights/(?:[^/]+/)?([^/]+)_average")
+_KERAS_3_AVERAGE = re.compile(r"optimizer_weights/(?:[^/]+/){0,2}([^/]+)_average")
+
+
+def among_weights(roles: Mapping[str, Role], tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """The state that Keras saves as if it were a layer's weights, by name, with what kind."""
+    scopes: dict[tuple[Layer | None, str], dict[str, str]] = defaultdict(dict)
+    found = {}
+    for name, role in roles.items():
+        scope, _, leaf = role.part.rpartition("/")
+        scopes[role.layer, scope][leaf] = name
+        is_random = role.layer is not None and _RANDOM_CLASS.fullmatch(role.layer.kind)
+        if kind := _STATE_PARTS.get(without_number(leaf)):
+            found[name] = kind
+        elif is_random and not tensors[name].dtype.is_float:
+            found[name] = _SEED
+    for names in scopes.values():
+        if all(leaf in names for leaf in FLOAT8_STATE):
+            found |= {names[leaf]: "float8 scaling" for leaf in FLOAT8_STATE}
+    return found
 
 
 def averages_by_name(tensors: Mapping[str, Tensor], variables: Mapping[str, str]) -> dict[str, str]:
@@ -41,37 +69,44 @@ def averages_by_name(tensors: Mapping[str, Tensor], variables: Mapping[str, str]
     return averages
 
 
-def uses_averages(config_text: str | bytes) -> bool:
-    """Whether a `.keras` file's config, which must parse, has an optimizer with `use_ema`."""
-    match json.loads(config_text):
-        case {"compile_config": {"optimizer": {"config": {"use_ema": True}}}}:
-            return True
-    return False
-
-
 def averages_by_position(tensors: Mapping[str, Tensor], model: Node) -> dict[str, str]:
-    """Each average in a `.keras` file that uses them, as `averages_by_name` gives them.
+    """Each average in a `.keras` file, as `averages_by_name` gives them.
 
     After its step count, and perhaps its learning rate, the optimizer has one average for each
     trainable weight, in the model's order.
     """
-    is_all_known = all(_is_known(tensor.role) for tensor in tensors.values() if tensor.role)
+    if not _uses_averages(model):
+        return {}
+    slots = {name.replace("\\", "/"): tensor for name, tensor in tensors.items() if tensor.state}
+    # Under mixed precision, the optimizer is within one that scales the loss.
+    group = _INNER_OPTIMIZER if f"{_INNER_OPTIMIZER}/vars/0" in slots else "optimizer"
+    layers = {node.layer for node in model.descendants()}
+    roles = [tensor.role for tensor in tensors.values() if tensor.role]
+    is_all_known = all(role.layer in layers and _is_known(role) for role in roles)
     trained = list(_trained_weights(tensors, model)) if is_all_known else []
-    second = tensors.get("optimizer/vars/1")
+    second = slots.get(f"{group}/vars/1")
     has_learning_rate = second is not None and not second.shape
-    first = 2 if has_learning_rate else 1
-    names = [f"optimizer/vars/{first + position}" for position in range(len(trained))]
-    shapes = [tensors[name].shape for name in names if name in tensors]
-    if trained and shapes == [weight.shape for weight in trained]:
-        return {name: weight.name for name, weight in zip(names, trained, strict=True)}
-    first_name = f"optimizer/vars/{first}"
-    return {first_name: ""} if first_name in tensors else {}
+    positions = count(2 if has_learning_rate else 1)
+    in_order = (slots.get(f"{group}/vars/{position}") for position in positions)
+    averages = list(filter(None, islice(in_order, len(trained) or 1)))
+    if [average.shape for average in averages] == [weight.shape for weight in trained]:
+        return {one.name: weight.name for one, weight in zip(averages, trained, strict=True)}
+    return {average.name: "" for average in averages[:1]}
+
+
+def _uses_averages(model: Node) -> bool:
+    match model.compiled_with:
+        case {"optimizer": {"config": {"use_ema": True}}}:
+            return True
+        case {"optimizer": {"config": {"inner_optimizer": {"config": {"use_ema": True}}}}}:
+            return True
+    return False
 
 
 def _is_known(role: Role) -> bool:
     if role.layer is None or role.part.isdigit():
         return False
-    return bool(role.layer.settings) and (role.layer.kind in PARTS or role.layer.kind in COMPOSITES)
+    return role.layer.kind in PARTS or role.layer.kind in COMPOSITES
 
 
 def _trained_weights(tensors: Mapping[str, Tensor], model: Node) -> Iterator[Tensor]:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
+from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
-from lightconv.core.role import Role
 from lightconv.errors import DamagedError
-from lightconv.formats.keras import config, named
+from lightconv.formats.keras import config, named, positional, recording
 from lightconv.formats.operators.layers import full_name
 from lightconv.formats.tfjs import manifest, shards
 from lightconv.formats.tfjs.manifest import Manifest
@@ -21,7 +19,9 @@ def read(source: Source) -> Catalog:
     model = manifest.parse(file)
     present = [path for group in model.groups for path in group.paths if folder.has(path)]
     if not source.listing_only:
-        folder.fetch(present)  # An archive is then unpacked in one pass.
+        for shard in folder.fetch(present).values():  # An archive is unpacked in one pass.
+            with shard.open():
+                pass  # From now on, it is an error if the shard changes.
 
     catalog = Catalog("tfjs", source.label)
     for group in model.groups:
@@ -33,14 +33,22 @@ def read(source: Source) -> Catalog:
     match model.topology:
         case {"node": _} as graph:
             _describe_graph(catalog, graph, model, file)
-        case {"model_config": keras_model} | ({"class_name": _} as keras_model):
-            _describe_layers(catalog, keras_model)
+        case {"model_config": keras_model, **others} | ({"class_name": _, **others} as keras_model):
+            _describe_layers(catalog, keras_model, str(others.get("keras_version", "")))
     return catalog
 
 
-def _describe_layers(catalog: Catalog, keras_model: object) -> None:
+def _describe_layers(catalog: Catalog, keras_model: object, version: str) -> None:
+    model = config.parse(keras_model)
     weights = [name for name, tensor in catalog.tensors.items() if not tensor.state]
-    _set_roles(catalog, named.roles(weights, config.parse(keras_model)))
+    places = list(map(positional.place_of, weights))
+    if places and all(places):  # It was converted from a `.keras`, and keeps that file's paths.
+        depth = max(len(keys) for keys, _ in filter(None, places))
+        limits.OBJECT_DEPTH.check(depth, catalog.label)
+        recording.record_positional(catalog, None, model)
+    else:
+        roles = named.as_written_by(named.roles(weights, model), version)
+        recording.record(catalog, roles.items(), model)
 
 
 def _describe_graph(catalog: Catalog, topology: object, model: Manifest, file: Blob) -> None:
@@ -55,19 +63,16 @@ def _describe_graph(catalog: Catalog, topology: object, model: Manifest, file: B
     }
     try:
         graph = GraphModel(graph_of(topology, file), constants, file.label)
-    except DamagedError as error:
-        catalog.notices.append(f"Layouts go by names alone where the graph cannot be read: {error}")
+    except DamagedError:
+        reason = "the graph, which tells the layouts of the weights and is damaged"
+        recording.record_unreadable(catalog, "modelTopology", reason)
         return
     catalog.order = graph.order()
     catalog.tensors = {
         name: catalog.tensors[name]._replace(is_operand=name in graph.operands)
         for name in catalog.order
     }
-    _set_roles(catalog, graph.roles())
-
-
-def _set_roles(catalog: Catalog, roles: Mapping[str, Role]) -> None:
-    for name, role in roles.items():
+    for name, role in graph.roles().items():
         alias = full_name(role)
         aliases = (alias,) if alias and alias != name else ()
         catalog.tensors[name] = catalog.tensors[name]._replace(role=role, aliases=aliases)

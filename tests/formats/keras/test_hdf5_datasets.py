@@ -98,14 +98,16 @@ def test_compact_and_narrow_datasets(tmp_path, convert):
     assert_same(convert(path, recipe="raw"), keras_files.datasets(path))
 
 
-def test_what_was_never_written_has_the_fill_value_and_a_notice(tmp_path, convert):
+def test_what_was_never_written_is_not_filled_in(tmp_path, convert, refused):
     path = tmp_path / "a.h5"
     with h5py.File(path, "w", userblock_size=512) as file:
+        file["w"] = values((2,))
         file.create_dataset("never", (3, 4), "f4", fillvalue=1.5)
         file.create_dataset("partly", (6, 4), "i2", chunks=(2, 2), fillvalue=-1)[0, 0] = 9
-    assert_same(convert(path, recipe="raw"), keras_files.datasets(path))
-    assert "not written in full" in convert.notices
-    assert "'never', 'partly'" in convert.notices
+    message = refused(path, "--recipe", "raw")
+    assert "never written" in message
+    assert "only some of its values" in message
+    assert_same(convert(path, recipe="raw", exclude=["never", "partly"]), {"w": values((2,))})
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": (2,)}])
@@ -118,29 +120,31 @@ def test_opaque_pairs_in_a_keras_file_are_bfloat16(tmp_path, out, options):
     assert load_bits(out, "layers/dense/vars/0") == ("BF16", bits.tobytes())
 
 
-def test_what_is_no_array_of_numbers_is_listed_as_skipped(tmp_path):
-    others = {"text": "words", "records": np.zeros(2, "i4,f4"), "opaque": np.zeros(2, "V2")}
-    others["nothing"] = h5py.Empty("f4")
-    path = keras_files.plain(tmp_path / "a.h5", {"w": values((2,)), **others})
+def test_only_what_holds_no_numbers_is_skipped(tmp_path):
+    skipped = {"text": "words", "nothing": h5py.Empty("f4")}
+    unread = {"records": np.zeros(2, "i4,f4"), "opaque": np.zeros(2, "V2")}
+    path = keras_files.plain(tmp_path / "a.h5", {"w": values((2,)), **skipped, **unread})
     catalog = keras_files.catalog_of(path)
     assert list(catalog.tensors) == ["w"]
-    assert catalog.skipped.keys() == others.keys()
+    assert catalog.skipped.keys() == skipped.keys()
+    assert catalog.unread.keys() == unread.keys()
 
 
-def test_links_within_the_file_end_and_are_accounted_for(tmp_path):
+def test_links_within_the_file_end_and_are_accounted_for(tmp_path, convert):
     path = keras_files.plain(tmp_path / "a.h5", {"a/w": values((2,))})
     with h5py.File(path, "a") as file:
         file["a/cycle"] = file["a"]
         file["a/root"] = file["/"]
-        file["soft"] = h5py.SoftLink("/soft")
+        file["a/soft"] = h5py.SoftLink("w")
+        file["chain"] = h5py.SoftLink("/a/soft")
         file["tied"] = file["a/w"]
+        file["endless"] = h5py.SoftLink("/endless")
+        file["group"] = h5py.SoftLink("/a")
     catalog = keras_files.catalog_of(path)
-    assert list(catalog.tensors) == ["a/w", "tied"]
-    assert catalog.skipped == {
-        "a/cycle": "a link to '/a'",
-        "a/root": "a link to '/'",
-        "soft": "a link to '/soft'",
-    }
+    assert catalog.skipped == {"a/cycle": "a link to '/a'", "a/root": "a link to '/'"}
+    assert catalog.unread.keys() == {"endless", "group"}
+    expected = dict.fromkeys(["a/w", "tied", "a/soft", "chain"], values((2,)))
+    assert_same(convert(path, recipe="raw", unmatched="drop"), expected)
 
 
 def test_another_programs_layer_names_are_not_taken_for_kerass(tmp_path, convert):

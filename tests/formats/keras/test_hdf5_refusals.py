@@ -42,15 +42,15 @@ def test_other_files_are_not_followed(tmp_path, refused, lead_outside):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         lead_outside(file, other)
     message = refused(tmp_path / "a.h5", "--recipe", "raw")
-    assert "'x'" in message
     assert "other files are not followed" in message
+    assert list(keras_files.catalog_of(tmp_path / "a.h5").unread) == ["x"]
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": (1, 1024), "compression": "gzip"}])
 def test_a_small_file_cannot_claim_terabytes(tmp_path, refused, options):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("w", (1 << 20, 1 << 20), "f4", **options)
-    assert "past the limit" in refused(tmp_path / "a.h5", "--recipe", "raw")
+    assert "never written" in refused(tmp_path / "a.h5", "--recipe", "raw")
 
 
 def test_groups_cannot_nest_without_end(tmp_path, refused):

@@ -90,10 +90,11 @@ def test_a_cut_archive_is_refused(folder, refused):
     assert "truncated" in refused(path, "--recipe", "raw")
 
 
-def test_a_config_that_does_not_parse_costs_only_the_names(folder, convert):
+def test_a_config_that_does_not_parse_stops_only_what_needs_it(folder, convert, refused):
     (folder / "config.json").write_text('{"class_name": "Sequential", "con')
-    assert len(convert(keras_files.zipped(folder), recipe="raw")) == 3
-    assert "does not parse" in convert.notices
+    assert "JSON is damaged" in refused(folder, "--recipe", "torch")
+    assert len(convert(folder, recipe="raw")) == 3
+    assert "dense_at_1.weight" in convert(folder, recipe="torch", exclude=["config.json"])
 
 
 @pytest.mark.parametrize("name", ["", "model.weights.json", "model_00001.weights.h5"])
@@ -122,9 +123,23 @@ def test_a_shard_of_another_model_is_noticed(transformers_shards, refused):
 
 
 @pytest.mark.parametrize("pieces", ["sharded", "transformers_shards"])
-def test_a_shard_without_its_index_is_not_taken_for_a_model(request, convert, pieces):
+def test_a_shard_without_its_index_is_not_taken_for_a_model(request, convert, refused, pieces):
     folder = request.getfixturevalue(pieces)
     for file in folder.glob("*.json"):
         file.unlink()
-    convert(min(folder.glob("*.h5")), recipe="raw")
-    assert "one shard" in convert.notices
+    shard = min(folder.glob("*.h5"))
+    assert "index" in refused(shard, "--recipe", "raw")
+    assert_same(convert(shard, recipe="raw", unmatched="drop"), keras_files.datasets(shard))
+
+
+def test_a_later_shard_is_told_from_an_epochs_file(tmp_path, convert, refused):
+    path = keras_files.positional(tmp_path / "model_00002.weights.h5", OBJECTS)
+    assert len(convert(path, recipe="raw")) == 3
+    with h5py.File(path, "a") as file:
+        del file["vars"]
+    assert "is one shard" in refused(path, "--recipe", "raw")
+
+
+def test_a_shard_of_transformers_is_known_under_any_name(transformers_shards, refused):
+    shard = min(transformers_shards.glob("*.h5"))
+    assert "is one shard" in refused(shard.rename(shard.with_name("a.h5")), "--recipe", "raw")

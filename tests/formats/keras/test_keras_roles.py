@@ -9,6 +9,7 @@ from support import keras_files
 from support.arrays import assert_same
 from support.keras_files import catalog_of, layer, model, roles_of
 
+from lightconv.core.role import Origin
 from lightconv.formats.keras import config, named
 
 STEP = np.int64(7)
@@ -173,21 +174,47 @@ def test_a_shared_layer_does_not_shift_the_names_after_it(tmp_path, last_key):
 def test_optimizers_and_metrics_under_any_attribute_are_state(tmp_path):
     state = {"optimizer": [STEP], "d_optimizer": [STEP, (2,)], "metrics/mean": [(), ()]}
     state["loss_tracker"] = [(), ()]
+    state |= {"trainer": [STEP, (2, 2), (2, 2)], "steppers/sgd": [STEP], "val_acc": [(), ()]}
     weights = {"optics": [(2, 2)], "metric_head": [(2, 2)]}
+    weights |= {name: [STEP, (5, 2), (5, 2)] for name in ("queue", "other_queue")}
     tensors = catalog_of(keras_files.positional(tmp_path / "a.h5", state | weights)).tensors
     kept = {name.partition("/vars/")[0] for name, tensor in tensors.items() if not tensor.state}
     assert kept == weights.keys()
 
 
-def test_averages_follow_the_trainable_weights(tmp_path):
+def test_state_among_a_layers_variables(tmp_path):
+    layers = {
+        "flip": {"flip/StateVar:0": (3,), "flip/seed_generator/seed_generator_state": (2,)},
+        "lstm": {"lstm/rnn_state": (2, 2), "lstm/kernel": (2, 8)},
+        "auc": {"true_positives:0": (9,), "false_negatives_1:0": (9,)},
+    }
+    tensors = catalog_of(keras_files.legacy(tmp_path / "a.h5", layers)).tensors
+    assert [name for name, tensor in tensors.items() if not tensor.state] == ["lstm/lstm/kernel"]
+
+
+@pytest.mark.parametrize(
+    ("version", "origin"),
+    [(None, Origin.PLAIN), ("2.2.4-tf", Origin.PLAIN), ("3.9.2", Origin.KERAS_3)],
+)
+def test_a_layer_knows_which_keras_wrote_it(tmp_path, version, origin):
+    layers = {"block": {"block/spatial/kernel": (3, 3, 4, 1)}}
+    path = keras_files.legacy(tmp_path / "a.h5", layers, version=version)
+    assert [layer.origin for layer in parts_of(path, "layer")] == [origin]
+
+
+@pytest.mark.parametrize("group", ["optimizer", "optimizer/inner_optimizer"])
+def test_averages_follow_the_trainable_weights(tmp_path, group):
     entry = model("net", layer("Dense", "frozen", trainable=False), layer("Dense", "d"))
-    entry["compile_config"] = {"optimizer": layer("SGD", "sgd", use_ema=True)}
+    optimizer = layer("SGD", "sgd", use_ema=True)
+    if group != "optimizer":
+        optimizer = layer("LossScaleOptimizer", "scaler", inner_optimizer=optimizer)
+    entry["compile_config"] = {"optimizer": optimizer}
     objects = {"layers/dense": [(2, 2), (2,)], "layers/dense_1": [(2, 2), (2,)]}
-    objects["optimizer"] = [STEP, (), (2, 2), (2,), (2, 2), (2,)]
+    objects[group] = [STEP, (), (2, 2), (2,), (2, 2), (2,)]
     tensors = catalog_of(keras_files.keras_folder(tmp_path / "m", objects, entry)).tensors
     assert {name: tensor.average_of for name, tensor in tensors.items() if tensor.average_of} == {
-        "optimizer/vars/2": "layers/dense_1/vars/0",
-        "optimizer/vars/3": "layers/dense_1/vars/1",
+        f"{group}/vars/2": "layers/dense_1/vars/0",
+        f"{group}/vars/3": "layers/dense_1/vars/1",
     }
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from support import tfjs_files
 from support.arrays import assert_same, filled, values
+from support.keras_files import layer, model
 from support.tfjs_files import entries, entry, graph_topology, keras_topology, node
 
 import lightconv
@@ -114,8 +115,33 @@ def test_weights_are_listed_as_the_operations_read_them(tmp_path):
         assert list(checkpoint) == ["first", "second", "unread"]
 
 
-def test_a_graph_that_does_not_parse_costs_only_the_roles(tmp_path, convert):
+def test_a_graph_that_does_not_parse_stops_only_what_needs_it(tmp_path, convert, refused):
     arrays = filled({"fc/kernel": (2, 3)})
-    source = tfjs_files.model(tmp_path, entries(arrays), topology={"node": [{"op": 3}]})
-    assert_same(convert(source, recipe="torch"), {"fc.weight": arrays["fc/kernel"].T})
-    assert "the graph cannot be read" in convert.notices
+    source = tfjs_files.model(tmp_path / "m", entries(arrays), topology={"node": [{"op": 3}]})
+    assert "modelTopology" in refused(source, "--recipe", "torch")
+    assert_same(convert(source, recipe="raw"), arrays)
+    found = convert(source, recipe="torch", exclude=["modelTopology"])
+    assert_same(found, {"fc.weight": arrays["fc/kernel"].T})
+
+
+def test_a_model_from_a_keras_file_has_its_weights_by_position(tmp_path, convert):
+    """The converter leaves out the groups that have no weights, such as the first model's."""
+    cell, head = "layers/simple_rnn/cell/vars", "layers/sequential_1/layers/dense/vars"
+    arrays = filled({f"{cell}/0": (3, 2), f"{cell}/1": (2, 2), "optimizer/vars/0": ()})
+    codes = values((2, 4), "u1")
+    quantization = {"dtype": "uint8", "scale": 0.5, "min": -2.0}
+    kernel = entry(f"{head}/0", codes, dtype="float32", quantization=quantization)
+    config = model(
+        "net",
+        model("augment", layer("Dropout", "drop")),
+        layer("SimpleRNN", "rnn", use_bias=False),
+        model("head", layer("Dense", "fc", use_bias=False)),
+    )
+    weights = [*entries(arrays), kernel]
+    source = tfjs_files.model(tmp_path, weights, topology={"model_config": config})
+    expected = {
+        "rnn.weight_ih_l0": arrays[f"{cell}/0"].T,
+        "rnn.weight_hh_l0": arrays[f"{cell}/1"].T,
+        "head.fc.weight": (codes * np.float32(0.5) - 2).T,
+    }
+    assert_same(convert(source, recipe="torch", dequantize=True), expected)

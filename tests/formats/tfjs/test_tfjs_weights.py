@@ -179,3 +179,14 @@ def test_an_impossible_weight_is_refused(folder, refused, fields, cause):
 def test_a_topology_without_weights_is_explained(tmp_path, refused):
     (tmp_path / "model.json").write_text('{"modelTopology": {}}')
     assert "no weightsManifest" in refused(tmp_path / "model.json")
+
+
+def test_a_shard_that_is_replaced_before_its_turn_is_an_error(tmp_path):
+    source = tfjs_files.model(tmp_path / "m", entries(filled({"a": 4, "b": 4})), shard_size=16)
+    newer = tmp_path / "newer.bin"
+    newer.write_bytes(bytes(16))
+    with lightconv.open(source) as checkpoint:
+        checkpoint["a"].numpy()
+        newer.replace(source.with_name("group1-shard2of2.bin"))
+        with pytest.raises(lightconv.SourceError, match="changed while it was being read"):
+            checkpoint["b"].numpy()
