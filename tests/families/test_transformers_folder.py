@@ -17,6 +17,7 @@ from lightconv.families.transformers.mapping import map_model
 from lightconv.families.transformers.proven import inventories
 
 PAGE = Path(__file__).parents[2] / "docs" / "families" / "transformers.md"
+POSITIONS = "position_embedding_type"
 POSITIONS_FROM_PADDING = [
     "camembert",
     "longformer",
@@ -67,6 +68,8 @@ def test_a_setting_that_tensorflow_ignored_is_corrected(tmp_path):
     [
         *((name, {"pad_token_id": 0}, {"pad_token_id": 1}) for name in POSITIONS_FROM_PADDING),
         ("bert", {"pad_token_id": 0, "is_causal": True}, {"pad_token_id": 0}),
+        ("bert", {POSITIONS: "relative_key"}, {POSITIONS: "absolute"}),
+        ("esm", {POSITIONS: "rotary"}, {POSITIONS: "rotary"}),
         ("roformer", {"is_decoder": True}, {"is_decoder": False}),
         ("deberta-v2", {"conv_groups": 2}, {"conv_groups": 1}),
         ("mistral", {"rope_scaling": {"factor": 2}, "rope_theta": 5.0}, {"rope_theta": 5.0}),

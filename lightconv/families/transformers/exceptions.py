@@ -69,6 +69,7 @@ EXCEPTIONS = {
     "bart": _BART,
     "blenderbot": _BART,
     "blenderbot-small": _BART,
+    "blip_text_model": Exceptions(proven_settings={"position_embedding_type": ["absolute"]}),
     "camembert": _ROBERTA,
     "clip": Exceptions(layouts=_LOGIT_SCALE),
     "convbert": Exceptions(

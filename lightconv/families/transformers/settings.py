@@ -19,6 +19,7 @@ TOWERS = {
 }
 """The sections of a config for the two halves of a model, with the modules that they describe."""
 
+_POSITIONS = "position_embedding_type"
 _UNKNOWN_TO_ALL = ("is_causal", "per_layer_config", "quantization_config")
 _OUTPUT_MATRICES = {"lm_head.weight", "lm_head.decoder.weight", "cls.predictions.decoder.weight"}
 
@@ -54,6 +55,8 @@ def unproven_settings(config: Config, exceptions: Exceptions) -> Iterator[str]:
 def correct_settings(config: Config, exceptions: Exceptions, names: Collection[str]) -> list[str]:
     """Changes or removes the settings that TensorFlow ignored. Returns a notice for each change."""
     actual = {key: value for key, value in exceptions.ignored_settings.items() if key in config}
+    if _POSITIONS in config and _POSITIONS not in exceptions.proven_settings:
+        actual[_POSITIONS] = "absolute"
     if exceptions.ties and TIE in config:
         actual[TIE] = True
     if exceptions.ties is False and not _OUTPUT_MATRICES.isdisjoint(names):
