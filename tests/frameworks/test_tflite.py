@@ -106,7 +106,9 @@ def export(request, tmp_path_factory):
 def test_the_tensors_are_the_interpreters(export, convert):
     path, _, _ = export
     stored, dequantized = constants(path)
-    assert_same(convert(path), stored)
+    found = convert(path)
+    assert_same({name: found.pop(name) for name in stored}, stored)
+    assert all(name.endswith((".scale", ".zero_point")) for name in found)
     assert_same(convert(path, dequantize=True), dequantized)
 
 
@@ -152,3 +154,40 @@ def test_the_interpreter_densifies_and_unpacks_alike(tmp_path, convert, outside)
     interpreter.invoke()
     expected = {name: interpreter.get_tensor(index) for name, index in results.items()}
     assert_same(convert(path, dequantize=True), expected)
+
+
+@pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "EMBEDDING_LOOKUP"])
+def test_old_uint8_weights_are_the_interpreters(tmp_path, convert, kind):
+    graph = tflite_files.Model().subgraph()
+    stored = np.int8([[-127, 64, -1], [5, -6, 7], [0, 127, -90]]).view("u1")
+    weight = graph.constant("w", stored, quantization=tflite_files.quantization([0.01], [0]))
+    rows = np.eye(3, dtype="f4") if kind == "FULLY_CONNECTED" else np.arange(3, dtype="i4")
+    graph.outputs.append(graph.apply(kind, graph.constant("rows", rows), weight, shape=(3, 3)))
+    path = graph.model.write(tmp_path / "model.tflite")
+
+    interpreter = interpreter_of(path)
+    interpreter.allocate_tensors()
+    interpreter.invoke()
+    result = interpreter.get_tensor(graph.outputs[0])
+    expected = result.T if kind == "FULLY_CONNECTED" else result
+    np.testing.assert_allclose(convert(path, dequantize=True)["w"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("keras", [keras2, keras3], ids=["keras2", "keras3"])
+def test_layers_with_equal_weights_each_get_them(tmp_path, convert, keras):
+    def dense(name, seed):
+        kernel = keras.initializers.RandomNormal(seed=seed)
+        return keras.layers.Dense(
+            4, "tanh", kernel_initializer=kernel, bias_initializer="ones", name=name
+        )
+
+    first, equal, twice, last = map(dense, ["first", "equal", "twice", "last"], [1, 1, 2, 3])
+    inputs = keras.Input((4,), batch_size=1)
+    model = keras.Model(inputs, last(twice(twice(equal(first(inputs))))))
+    path = tmp_path / "model.tflite"
+    path.write_bytes(exported(model, "float32"))
+    expected = {}
+    for layer in (first, equal, twice, last):
+        kernel, bias = layer.get_weights()
+        expected |= {f"{layer.name}.weight": kernel.T, f"{layer.name}.bias": bias}
+    assert_same(convert(path, recipe="torch"), expected)

@@ -22,7 +22,6 @@ TYPES = {
 }
 OPERATORS = {
     "ADD": 0,
-    "CONCATENATION": 2,
     "CONV_2D": 3,
     "DEPTHWISE_CONV_2D": 4,
     "DEQUANTIZE": 6,
@@ -32,10 +31,7 @@ OPERATORS = {
     "MAX_POOL_2D": 17,
     "MUL": 18,
     "RESHAPE": 22,
-    "RNN": 24,
-    "SVDF": 27,
     "PAD": 34,
-    "UNIDIRECTIONAL_SEQUENCE_RNN": 35,
     "GATHER": 36,
     "TRANSPOSE": 39,
     "MEAN": 40,
@@ -47,6 +43,7 @@ OPERATORS = {
     "DENSIFY": 124,
     "BATCH_MATMUL": 126,
     "CONV_3D": 132,
+    "ASSIGN_VARIABLE": 144,
 }
 CUSTOM = 32
 ALIGNMENT = 16

@@ -20,12 +20,18 @@ def absent_weights(graph: Graph, constants: Collection[int]) -> Iterator[tuple[i
         if operator.output != ABSENT and _may_hold_weights(operator):
             yield operator.output, "the result of a custom operator, whose own data is not read"
         for index in weight_inputs(operator):
-            has_value = index in constants or index in graph.producers or index in graph.inputs
-            if not has_value:
+            if index not in constants and _needs_stored_values(graph, index):
                 yield index, "a weight whose values are not in the file"
     for index, record in enumerate(graph.tensors):
         if record.integer(TensorField.EXTERNAL_BUFFER, "I"):
             yield index, "kept in an external file, which is not read"
+
+
+def _needs_stored_values(graph: Graph, index: int) -> bool:
+    """Old converters give an optional input that is left out a tensor of no elements."""
+    is_variable = graph.tensors[index].integer(TensorField.IS_VARIABLE, "B")
+    is_computed = index in graph.producers or index in graph.inputs or is_variable
+    return not is_computed and 0 not in graph.shape(index)
 
 
 def _may_hold_weights(operator: Operator) -> bool:

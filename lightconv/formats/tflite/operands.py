@@ -16,6 +16,7 @@ _TAKES_SETTINGS |= {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
 _LITERAL = re.compile(r"(?:^|/)(?:x|y|Const|constant_values)(?:_?\d+)?$")
 _VARIABLE = re.compile(r"/(?:ReadVariableOp|resource|read)(?:_?\d+)?(?:;|$)")
 """What is left in its name of a variable that was frozen."""
+_STATE = re.compile(r"(?:^|/)(?:states|rnn_state)(?:_?\d+)?(?:;|$)")
 
 
 def is_operand(tensor: Tensor, index: int, graph: Graph) -> bool:
@@ -33,6 +34,15 @@ def is_operand(tensor: Tensor, index: int, graph: Graph) -> bool:
     is_literal = any(map(_LITERAL.search, tensor.name.split(";")))
     is_epsilon = all(_adds_before_a_root(reader, graph) for reader in readers)
     return prod(tensor.shape) == 1 and (is_setting or is_literal or is_epsilon)
+
+
+def is_initial_state(index: int, graph: Graph) -> bool:
+    """Whether the constant only fills the variables that a stateful layer keeps between calls."""
+    readers = graph.readers.get(index, [])
+    return bool(readers) and all(
+        reader.kind == "ASSIGN_VARIABLE" and _STATE.search(graph.name(reader.input(0)))
+        for reader in readers
+    )
 
 
 def _adds_before_a_root(operator: Operator, graph: Graph) -> bool:

@@ -17,7 +17,7 @@ from lightconv.formats.tflite.absent import absent_weights
 from lightconv.formats.tflite.constants import Constants, as_interpreted
 from lightconv.formats.tflite.flatbuffer import FlatBuffer
 from lightconv.formats.tflite.graph import Graph, Place, operator_kind
-from lightconv.formats.tflite.operands import is_operand
+from lightconv.formats.tflite.operands import is_initial_state, is_operand
 from lightconv.formats.tflite.operators import reading
 from lightconv.formats.tflite.schema import ModelField
 from lightconv.formats.tflite.steps import step
@@ -87,6 +87,8 @@ def _in_reading_order(graph: Graph, constants: Mapping[int, Tensor]) -> dict[Pla
     ordered = {}
     for index in dict.fromkeys([*inputs, *constants]):
         if tensor := constants.get(index):
-            is_only_operand = is_operand(tensor, index, graph)
-            ordered[graph.number, index] = tensor._replace(is_operand=is_only_operand)
+            ordered[graph.number, index] = tensor._replace(
+                is_operand=is_operand(tensor, index, graph),
+                state="state of a stateful layer" if is_initial_state(index, graph) else "",
+            )
     return ordered

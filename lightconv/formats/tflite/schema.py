@@ -29,6 +29,7 @@ class TensorField(IntEnum):
     BUFFER = 2
     NAME = 3
     QUANTIZATION = 4
+    IS_VARIABLE = 5
     SPARSITY = 6
     EXTERNAL_BUFFER = 10
 

@@ -56,7 +56,9 @@ def test_weights_that_are_not_read_must_be_given_up(graph, path, refused, conver
 
 def test_a_kernel_that_is_an_input_or_a_result_is_not_missed(graph, path, convert):
     graph.inputs.append(graph.value())
-    graph.apply("FULLY_CONNECTED", graph.constant("kept", DENSE), graph.inputs[0])
+    graph.apply(
+        "FULLY_CONNECTED", graph.constant("kept", DENSE), graph.inputs[0], graph.value(shape=(0,))
+    )
     graph.apply("BATCH_MATMUL", graph.value(), graph.apply("Small", custom=np.zeros(99, "u1")))
     assert list(convert(graph.model.write(path))) == ["kept"]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.arrays import assert_same, values
-from support.roles import settings_of
+from support.roles import maps_of_dense_layers, settings_of
 from support.tflite_files import Model, int32s, scalar, sparse
 
 import lightconv
@@ -253,3 +253,25 @@ def test_a_normalisations_epsilon_is_an_operand(graph, saved, convert):
     graph.apply("RSQRT", graph.apply("ADD", graph.value(), graph.constant("a", values(()))))
     graph.apply("ADD", graph.value(), graph.constant("offset", values(())))
     assert list(convert(saved(), recipe="weights")) == ["offset"]
+
+
+def test_the_first_state_of_a_stateful_layer_is_no_weight(graph, saved, convert):
+    for variable in ("stream/states1", "dense/kernel"):
+        graph.apply("ASSIGN_VARIABLE", graph.value(variable), graph.constant(variable[0], MATRIX))
+    assert list(convert(saved(), recipe="weights")) == ["d"]
+
+
+@pytest.mark.parametrize(
+    ("between", "shape", "expected"),
+    [
+        ("MUL", (1, 2, 1, 3), (2, 3)),
+        ("TRANSPOSE", (1, 1, 2, 3), None),
+        ("MEAN", (1, 1, 1, 3), ()),
+        ("FULLY_CONNECTED", (1, 2, 3), ()),
+    ],
+)
+def test_what_a_dense_layer_takes(graph, saved, between, shape, expected):
+    feature_map = layer(graph, "CONV_2D", KERNEL, shape=(1, 2, 1, 3))
+    flat = graph.apply("RESHAPE", graph.apply(between, feature_map, shape=shape), shape=(1, 6))
+    layer(graph, "FULLY_CONNECTED", MATRIX, data=flat)
+    assert maps_of_dense_layers(saved()) == {4: expected}
