@@ -13,9 +13,15 @@ from lightconv.errors import SourceError
 
 
 class ObjectGraph(Protocol):
-    """What a TF2 checkpoint says of its variables, by their keys."""
+    """What a TensorFlow checkpoint's graph says of its variables, by their keys."""
 
     full_names: dict[str, str]
+
+    def __len__(self) -> int:
+        """The number of objects. A checkpoint of TF1 has none."""
+
+    def training_state(self, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+        """Those of `tensors` that it shows to be no weights, each with what it is."""
 
     def paths(self, keys: Collection[str], avoiding: str) -> dict[str, str]:
         """Each variable's shortest chain of attribute names that does not include `avoiding`.

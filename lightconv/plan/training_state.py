@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from lightconv.core.catalog import ObjectGraph
@@ -29,11 +30,23 @@ _FACTORED_SLOT_SUFFIXES = ("_slot_vr", "_slot_vc")
 _COUNTER_LEAF = re.compile(
     r"global_step|beta[12]_power(?:_\d+)?|current_loss_scale|good_steps|bad_steps"
 )
+_OWN_COUNTER = re.compile(
+    r"(?:train(?:ing)?_)?steps?|epochs?|iterations?|global_?step", re.IGNORECASE
+)
+"""What a training script calls an integer that it saves beside the model."""
+# TF1 calls a slot after its optimizer's class. These are other things below a variable's name.
+_CLASS_LEAF = re.compile(r"(?!Variable|EMA|\w*Average)([A-Z][A-Za-z0-9]{2,})(?:_\d+)?")
+_TFLEARN_STEP = "Training_step"
+_TFLEARN_SCALAR = re.compile(
+    r"Training_step|Global_Step|is_training|val_(?:acc|loss)|.+/moving_avg"
+)
 _DEBIAS_LEAF = re.compile(r"(?:biased|local_step)(?P<number>_\d+)?")
 
 # What Keras's older optimizers keep beside `iter` and `decay`.
 _HYPERPARAMETERS = ("learning_rate", "momentum", "beta_1", "beta_2", "rho", "learning_rate_power")
 _KERAS_SETTING = re.compile(rf"(?:.*/)?{_OPTIMIZER}/(?:iter|decay|{'|'.join(_HYPERPARAMETERS)})")
+_KERAS_ITERATIONS = re.compile(r"([A-Z]\w*)/iterations")
+_UNNAMED_KERAS_SLOT = re.compile(r"training(?:_\d+)?/(?P<optimizer>[^/]+)/[^/]+")
 _KERAS_SLOT = re.compile(r"(?:^|/)_variables/\d+(?:/|$)")
 
 
@@ -48,13 +61,26 @@ def find(tensors: Tensors, object_graph: LazyGraph) -> dict[str, str]:
 
     state = {name: tensor.state for name, tensor in tensors.items() if tensor.state}
     state.update(_name_based(by_name))
+    state.update(_slots_of_other_classes(by_name))
     state.update(_keras_optimizers_by_name(by_name))
+    state.update(_standalone_keras_optimizers(by_name))
     for shadow, owner in tf1_shadows(tensors).items():
         if owner in tensors:
             state[shadow] = SHADOW
     for path, kind in _object_based(by_path, object_graph):
         state[path + VARIABLE_SUFFIX] = kind
-    return state
+
+    # The graph of a TF1 checkpoint is a file of its own, which most need not have read.
+    is_in_doubt = any(_may_be_state(name, by_name) for name in by_name if name not in state)
+    graph = object_graph() if by_path or is_in_doubt else None
+    return state if graph is None else graph.training_state(tensors) | state
+
+
+def _may_be_state(name: str, tensors: Tensors) -> bool:
+    scope, _, leaf = name.rpartition("/")
+    tensor = tensors[name]
+    is_below_a_variable = any(owner in tensors for owner in tails(scope))
+    return not tensor.shape or is_below_a_variable or bool(scope and leaf.startswith("Variable"))
 
 
 def _name_based(tensors: Tensors) -> Iterator[tuple[str, str]]:
@@ -71,6 +97,24 @@ def _name_based(tensors: Tensors) -> Iterator[tuple[str, str]]:
             yield name, COUNTER
         elif _KERAS_SETTING.fullmatch(name):
             yield name, SETTING
+        elif _TFLEARN_STEP in tensors and _TFLEARN_SCALAR.fullmatch(name):
+            yield name, "TFLearn's record of the training"
+
+
+def _slots_of_other_classes(tensors: Tensors) -> Iterator[tuple[str, str]]:
+    """A leaf is an optimizer's class if it recurs, and always below a variable of its shape."""
+    by_class = defaultdict(list)
+    for name in tensors:
+        if leaf := _CLASS_LEAF.fullmatch(name.rpartition("/")[2]):
+            by_class[leaf[1]].append(name)
+
+    def has_owner(name: str) -> bool:
+        owners = [tensors[tail] for tail in tails(name.rpartition("/")[0]) if tail in tensors]
+        return any(owner.shape == tensors[name].shape for owner in owners)
+
+    for names in by_class.values():
+        if len(names) > 1 and all(map(has_owner, names)):
+            yield from ((name, SLOT) for name in names)
 
 
 def _slot_owner(name: str, tensors: Tensors) -> str | None:
@@ -106,7 +150,8 @@ def _is_counter(name: str, tensors: Tensors) -> bool:
     leaf = name.rpartition("/")[2]
     if leaf == "loss_scale":  # Alone, it could be a model's own weight for one of its losses.
         return name.removesuffix(leaf) + "good_steps" in tensors
-    return bool(_COUNTER_LEAF.fullmatch(leaf))
+    is_own = "int" in tensors[name].dtype.name and _OWN_COUNTER.fullmatch(name)
+    return bool(is_own or _COUNTER_LEAF.fullmatch(leaf))
 
 
 def _keras_optimizers_by_name(tensors: Tensors) -> Iterator[tuple[str, str]]:
@@ -124,6 +169,22 @@ def _keras_optimizers_by_name(tensors: Tensors) -> Iterator[tuple[str, str]]:
     for name, tensor in tensors.items():
         if not tensor.shape and name.rpartition("/")[0] in optimizers:
             yield name, SETTING
+
+
+def _standalone_keras_optimizers(tensors: Tensors) -> Iterator[tuple[str, str]]:
+    """These keep their settings in `Adam`, and slots such as `training/Adam/Variable_3`."""
+    counting = [match[1] for match in map(_KERAS_ITERATIONS.fullmatch, tensors) if match]
+    rates = ("lr", "learning_rate")
+    optimizers = {
+        scope for scope in counting if any(f"{scope}/{rate}" in tensors for rate in rates)
+    }
+    classes = {re.sub(r"_\d+$", "", scope) for scope in optimizers}
+    for name, tensor in tensors.items():
+        slot = _UNNAMED_KERAS_SLOT.fullmatch(name)
+        if not tensor.shape and name.rpartition("/")[0] in optimizers:
+            yield name, SETTING
+        elif slot and (slot["optimizer"] in classes or re.fullmatch(_OPTIMIZER, slot["optimizer"])):
+            yield name, SLOT if tensor.shape else SETTING
 
 
 def _has_older_optimizer_settings(scope: str, tensors: Tensors) -> bool:
@@ -150,8 +211,6 @@ def _object_based(tensors: Tensors, object_graph: LazyGraph) -> Iterator[tuple[s
             yield path, SETTING
         elif is_scalar and _is_counter(path, tensors):
             yield path, COUNTER
-        elif _is_seed(path, tensor, object_graph):
-            yield path, "random seed"
 
 
 def _optimizer_objects(tensors: Tensors, object_graph: LazyGraph) -> set[str]:
@@ -183,11 +242,3 @@ def _optimizer_objects(tensors: Tensors, object_graph: LazyGraph) -> set[str]:
         confirmed = graph.variables_beside("_variables") & doubtful.keys()
         optimizers.update(doubtful[key] for key in confirmed)
     return optimizers
-
-
-def _is_seed(path: str, tensor: Tensor, object_graph: LazyGraph) -> bool:
-    if "int" not in tensor.dtype.name or len(tensor.shape) != 1:
-        return False
-    graph = object_graph()
-    full_name = graph.full_names.get(path + VARIABLE_SUFFIX, "") if graph else ""
-    return full_name.rpartition("/")[2] == "seed_generator_state"

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import formats
+from support import formats, graphs
 from support.arrays import assert_same, filled, values
-from support.formats import SUFFIX
+from support.formats import SUFFIX, node
 
 EMA = "/ExponentialMovingAverage"
 
@@ -119,6 +119,10 @@ def test_a_shadow_is_not_taken_for_that_of_a_shorter_name(checkpoint, convert, e
         {"SGD/iter": (), "SGD/decay": (), "SGD/learning_rate": (), "SGD/momentum": ()},
         {"w/w/biased": (2, 3), "w/w/local_step": ()},
         {"optimizer/beta1_power" + SUFFIX: ()},
+        {"w/Yogi": (2, 3), "train/w/Yogi_1": (2, 3)},
+        {"training/Adam/Variable": (2, 3), "training_1/RMSprop/accumulator_0": 1},
+        {"Ranger/iterations": (), "Ranger/lr": (), "training/Ranger/m_0": (2, 3)},
+        {"Training_step": (), "Global_Step": (), "val_acc": (), "Accuracy/Mean/moving_avg": ()},
     ],
 )
 def test_state_of_other_optimizers_and_averages(checkpoint, convert, state):
@@ -130,3 +134,82 @@ def test_a_layer_that_counts_its_steps_is_no_optimizer(checkpoint, convert):
     weights = filled({"layer/_iterations": (), "layer/temperature": ()})
     source = checkpoint({name + SUFFIX: array for name, array in weights.items()})
     assert_same(convert(source, recipe="weights"), weights)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"a": 2, "a/Gain": 2, "b/Gain": 2},
+        {"a": 2, "b": 2, "a/Variable": 2, "b/Variable": 2},
+        {"a": 2, "b": 2, "a/mask": 2, "b/mask": 2},
+        {"unrolled/iterations": (), "unrolled/learning_rate": (), "training/Net/w": 2},
+        {"norm/moving_avg": (), "step": ()},
+    ],
+)
+def test_weights_that_are_named_much_like_state(checkpoint, convert, shapes):
+    assert_same(convert(checkpoint(filled(shapes)), recipe="weights"), filled(shapes))
+
+
+def test_a_graph_tells_state_whatever_it_is_called(tmp_path, checkpoint, convert):
+    weights = filled({"w": 2, "w/mask": 2, "gain": (), "unused": (), "rnn/Variable_1": (1, 2)})
+    weights |= filled({"rnn/cell/recurrent_kernel": (2, 2)})
+    state = filled({"w/opt": 2, "rate": (), "rnn/Variable": (1, 2)}) | {"Variable": np.int32(7)}
+    nodes = [
+        *graphs.variables(weights | state),
+        node("masked", "Mul", "w/read", "w/mask/read"),
+        node("result", "Mul", "masked", "gain/read"),
+        node("slope", "Neg", "gain/read"),
+        node("decayed", "Pow", "rate/read", "Variable/read"),
+        node("update", "ApplyMomentum", "w", "w/opt", "decayed", "slope"),
+        node("count", "AssignAdd", "Variable"),
+        node("rnn/keep", "Assign", "rnn/Variable", "masked"),
+        node("save/Assign_3", "Assign", "rnn/Variable_1", "save/RestoreV2"),
+    ]
+    (tmp_path / "ckpt.meta").write_bytes(graphs.meta_graph(nodes))
+    assert_same(convert(checkpoint(weights | state), recipe="weights"), weights)
+
+
+@pytest.fixture
+def objects(checkpoint):
+    """Write variables, given by their keys with their full names and values."""
+
+    def write(variables):
+        graph = formats.object_graph({key: [name, key] for key, (name, _) in variables.items()})
+        return checkpoint({key + SUFFIX: array for key, (_, array) in variables.items()} | graph)
+
+    return write
+
+
+def test_an_object_graph_tells_states_metrics_and_counters(objects, convert):
+    matrix, number = values((2, 2)), values(())
+    weights = {
+        "variables/0": ("lstm/cell/recurrent_kernel", matrix),
+        "variables/1": ("lstm/Variable", matrix),
+        "mine/states/0": ("mine/Variable", matrix),
+        "norm/count": ("norm/count", number),
+        "norm/mean": ("norm/mean", number),
+    }
+    state = {
+        "_all_variables/0": ("lstm/Variable_1", matrix),
+        "layer-1/keras_api/states/0": ("custom/Variable", matrix),
+        "variables/2": ("gru/rnn_state", matrix),
+        "tracker/total": ("total", number),
+        "tracker/count": ("count", number),
+        "train_step": ("Variable", np.int64(3)),
+    }
+    assert sorted(convert(objects(weights | state), recipe="weights")) == sorted(weights)
+
+
+def test_what_an_export_holds_twice_is_written_once(objects, convert):
+    kernel, zeros = values((2, 3)), np.zeros(3, "f4")
+    variables = {
+        "variables/0": ("fc/kernel", kernel),
+        "variables/1": ("fc/bias", zeros),
+        "_all_variables/0": ("fc/bias", zeros),
+        "_all_variables/1": ("fc/kernel", kernel),
+        "_all_variables/2": ("other/bias", zeros),
+    }
+    expected = {"fc.weight": kernel.T, "fc.bias": zeros, "other.bias": zeros}
+    assert_same(convert(objects(variables), recipe="torch"), expected)
+    variables["_all_variables/1"] = ("fc/kernel", -kernel)
+    assert "_all_variables/1" in convert(objects(variables), recipe="weights")

@@ -13,20 +13,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from lightconv.core.blob import Blob
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
 from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import layer_classes, saved_model
 from lightconv.formats.tensorflow.companions import describing_files
-from lightconv.formats.tensorflow.graph_nodes import GraphFile
+from lightconv.formats.tensorflow.graph_nodes import VARIABLE_OPS, GraphFile
 from lightconv.formats.tensorflow.graph_roles import (
-    VARIABLE_OPS,
     Readings,
     Tracer,
     keras_cell_settings,
 )
 from lightconv.formats.tensorflow.object_graph import Graph
+from lightconv.formats.tensorflow.object_state import EXPORTED
 from lightconv.formats.tensorflow.wire import Field, Walker
 from lightconv.locate.source import Source
 
@@ -112,8 +112,17 @@ def _trace_variables(catalog: Catalog, walker: Walker, meta_graph: Field) -> Non
         key = name if name in catalog.tensors else _PARTITION.sub("", name)
         if node.op in VARIABLE_OPS and key in catalog.tensors:
             readings[key] += tracer.readings(body, name)
+        elif node.op in VARIABLE_OPS and _is_unsaved_statistic(name, catalog):
+            catalog.unread[name] = Unread("in the graph, but the checkpoint was saved without it")
     catalog.order = catalog.order or list(readings)
     _set_uses(catalog, tracer, readings)
+
+
+def _is_unsaved_statistic(name: str, catalog: Catalog) -> bool:
+    """A saver that is given only the trainable variables leaves out half of each batch norm."""
+    layer, _, leaf = name.rpartition("/")
+    is_saved = any(f"{layer}/{part}" in catalog.tensors for part in ("gamma", "beta"))
+    return is_saved and leaf in ("moving_mean", "moving_variance")
 
 
 def _trace_objects(catalog: Catalog, walker: Walker, meta_graph: Field, objects: Graph) -> None:
@@ -130,6 +139,11 @@ def _trace_objects(catalog: Catalog, walker: Walker, meta_graph: Field, objects:
         for node, found in zip(reversed(captured), reversed(arguments), strict=False):
             for key in objects.keys(node) if node is not None else ():
                 readings[key] += found
+    # Where an export holds each variable twice, its functions may read either copy.
+    exported = {objects.full_names[key]: key for key in readings if key.startswith(EXPORTED)}
+    for key, name in objects.full_names.items():
+        if name in exported and key not in readings:
+            readings[key] = readings[exported[name]]
     _set_uses(catalog, tracer, readings)
 
 

@@ -14,8 +14,8 @@ from lightconv.core.layout import Shape
 from lightconv.core.tensor import Box, Span, Stream, Tensor, whole
 from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
+from lightconv.formats.tensorflow import absent, slices, strings, table
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
-from lightconv.formats.tensorflow import slices, strings, table
 from lightconv.formats.tensorflow.lazy_roles import describe_lazily
 from lightconv.formats.tensorflow.messages import check_version, dtype_of, parse, shape_of
 from lightconv.locate.source import Source
@@ -38,8 +38,10 @@ def read(source: Source) -> Catalog:
         else:
             catalog.add(reader.tensor(key, value, parts), index)
     catalog.faults = reader.faults()
-    catalog.object_graph = cache(partial(_object_graph, catalog))
     describe_lazily(catalog, source)
+    if _OBJECT_GRAPH in catalog.tensors:
+        catalog.object_graph = cache(partial(_object_graph, catalog))
+    catalog.unread.update(absent.find(catalog))
     return catalog
 
 
@@ -128,8 +130,8 @@ class _Reader:
 def _object_graph(catalog: Catalog) -> ObjectGraph | None:
     from lightconv.formats.tensorflow import object_graph
 
-    tensor = catalog.tensors.get(_OBJECT_GRAPH)
-    if tensor is None or tensor.dtype != STRING or tensor.shape or catalog.faults:
+    tensor = catalog.tensors[_OBJECT_GRAPH]
+    if tensor.dtype != STRING or tensor.shape or catalog.faults:
         return None
     payload, content = tensor.boxes[0].payload, bytearray()
     assert not isinstance(payload, Span)

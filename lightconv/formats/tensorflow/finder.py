@@ -45,10 +45,11 @@ class CheckpointFinder(Finder):
         store = search.store
         as_prefix = _by_prefix(search, path.parent, path.name) if path.name else None
         if as_prefix:
-            is_ambiguous = store.is_folder(path) or (store.is_file(path) and search.format_of(path))
-            if as_prefix.path != path and is_ambiguous:
-                search.notices.append(
-                    f"{quote(path)} exists too; took it as the prefix of {quote(as_prefix.path)}."
+            if as_prefix.path != path and _is_another_model(search, path):
+                raise SourceError(
+                    f"{quote(path)} holds a model, and is also the prefix of a checkpoint. Pass "
+                    f"{quote(as_prefix.path)} for the latter. For the former, pass a file within "
+                    "it, or rename it."
                 )
             return as_prefix
         if store.is_folder(path):
@@ -96,6 +97,12 @@ class CheckpointFinder(Finder):
         nearby = search.models_beside(path) if is_text_graph else ""
         hint = nearby or _owner_of_assets(search, path.parent)
         return SourceError(f"{printable(path)} {search.describe(path)}{hint}") if hint else None
+
+
+def _is_another_model(search: Search, path: PurePath) -> bool:
+    if search.store.is_folder(path):
+        return search.has_model_in(path)
+    return search.store.is_file(path) and search.format_of(path) is not None
 
 
 def _format_in(search: Search) -> Format:

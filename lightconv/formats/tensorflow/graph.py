@@ -6,14 +6,14 @@ from functools import partial
 from math import prod
 
 from lightconv.core import limits
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.tensor import Span, Stream, Tensor, whole
 from lightconv.core.text import count, examples, quote
 from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 from lightconv.formats.tensorflow.graph_nodes import GraphFile, Node
-from lightconv.formats.tensorflow.graph_operands import Uses
-from lightconv.formats.tensorflow.graph_quantization import ranges
+from lightconv.formats.tensorflow.graph_operands import QUANTIZED_OPS, Uses
+from lightconv.formats.tensorflow.graph_quantization import others, ranges
 from lightconv.formats.tensorflow.lazy_roles import describe_lazily
 from lightconv.formats.tensorflow.messages import dtype_of, parse, shape_of
 from lightconv.formats.tensorflow.values import Values
@@ -22,7 +22,10 @@ from lightconv.locate.source import Source
 
 _TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT = 1, 2, 4
 
-_VARIABLE_OPS = {"Variable", "VariableV2", "VarHandleOp"}
+_UNREAD_OPS = {
+    "ImmutableConst": "a constant in a memory-mapped file, which is not read",
+    "XlaCallModule": "a compiled module, whose own constants are not read",
+}
 _TFJS_MANIFEST = "weights_manifest.json"
 """Before 1.0, TensorFlow.js moved a graph's values to the shards that this file lists."""
 
@@ -41,18 +44,15 @@ def read(source: Source) -> Catalog:
 
     for name in reader.uses.operands(catalog.tensors):
         catalog.tensors[name] = catalog.tensors[name]._replace(is_operand=True)
-    quantized = [catalog.tensors[name] for name in reader.uses.quantized(catalog.tensors)]
-    if any(not tensor.dtype.is_float and not tensor.quantization for tensor in quantized):
-        catalog.notices.append(
-            "This graph has quantized weights that no single Dequantize node reads. They are "
-            "written as stored: integers, each with the minimum and maximum of its operation."
-        )
-    if reader.variables:
+    if reader.variables and reader.uses.frozen_variables(catalog.tensors):
+        unfrozen = Unread("a variable that was not frozen, so its values are in the checkpoint")
+        catalog.unread.update(dict.fromkeys(reader.variables, unfrozen))
+    elif reader.variables:
         indexes = [name for name in source.neighbours if name.endswith(".index")]
         where = examples(indexes) if indexes else "its checkpoint (.index and .data-* files)"
         catalog.lacks_weights = (
             f"{catalog.label} is a graph that was never frozen: the values of its "
-            f"{count(reader.variables, 'variable')} are not in it, but in {where}."
+            f"{count(len(reader.variables), 'variable')} are not in it, but in {where}."
         )
     describe_lazily(catalog, source)
     return catalog
@@ -62,12 +62,13 @@ class _Reader:
     def __init__(self, walker: Walker, catalog: Catalog) -> None:
         self._walker, self._file, self._catalog = walker, walker.file, catalog
         self._graph = GraphFile(walker, message_at(0, walker.source.size))
-        self.variables = 0
+        self.variables: list[str] = []
+        self._vocabularies: set[str] = set()
         self._filled_bytes = 0
         self._has_content = False
         self._has_empty_constant = False
         self.uses = Uses()
-        self._dequantizers: list[tuple[str, Node]] = []
+        self._quantized_ops: list[tuple[str, Node]] = []
 
     @property
     def is_stripped(self) -> bool:
@@ -80,21 +81,28 @@ class _Reader:
         for function in self._graph.functions():
             for node in self._graph.nodes(function):
                 self._read_node(node, scope=f"{function.name}/")
+        self.variables = [name for name in self.variables if name not in self._vocabularies]
         tensors = self._catalog.tensors
-        for name, scheme in ranges(self._graph, self._dequantizers, tensors, self.uses.origin):
+        for name, scheme in ranges(self._graph, self._quantized_ops, tensors, self.uses.origin):
             tensors[name] = tensors[name]._replace(quantization=scheme)
+        for name, unknown in others(self._quantized_ops, tensors, self.uses.origin):
+            tensors[name] = tensors[name]._replace(quantization=unknown)
 
     def _read_node(self, node: Node, scope: str) -> None:
         name = scope + node.name
-        if node.op in _VARIABLE_OPS:
-            self.variables += 1
+        if self._graph.stands_for_a_variable(node):
+            self.variables.append(name)
+        elif node.op in _UNREAD_OPS:
+            self._catalog.unread[name] = Unread(_UNREAD_OPS[node.op])
         elif node.op == "Const":
             self._catalog.add(self._constant(name, node), self._file)
         else:
             sources = [scope + node.source(position) for position in range(len(node.inputs))]
             self.uses.add(name, node.op, sources)
-        if node.op == "Dequantize":
-            self._dequantizers.append((scope, node))
+        if node.op.startswith("LookupTable"):  # It is handed to a graph as a variable is.
+            self._vocabularies.add(scope + node.source(0))
+        if node.op.startswith(QUANTIZED_OPS):
+            self._quantized_ops.append((scope, node))
 
     def _constant(self, name: str, node: Node) -> Tensor:
         walker, file = self._walker, self._file

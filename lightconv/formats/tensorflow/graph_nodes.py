@@ -23,8 +23,10 @@ _SIGNATURE_NAME, _SIGNATURE_INPUT = 1, 2
 _ARGUMENT_NAME = 1
 _NODE_ATTR = 5
 _ATTR_KEY, _ATTR_VALUE = 1, 2
-_VALUE_TENSOR = 8
-_FLOAT32, _INT32 = 1, 3
+_VALUE_TYPE, _VALUE_TENSOR = 6, 8
+_FLOAT32, _INT32, _RESOURCE = 1, 3, 20
+
+VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 
 _SMALL_NODE = limits.NAME.most
 """A node of up to this many bytes is parsed in one piece, which is several times faster."""
@@ -124,11 +126,20 @@ class GraphFile:
 
     def tensor(self, node: Node) -> Field | None:
         """Where the TensorProto of a constant lies."""
+        return self._attribute(node, b"value", _VALUE_TENSOR)
+
+    def stands_for_a_variable(self, node: Node) -> bool:
+        """Whether it is a variable, or the input by which TF2 hands one to a graph."""
+        if node.op != "Placeholder":
+            return node.op in VARIABLE_OPS
+        return _RESOURCE in integers(self.walker, [self._attribute(node, b"dtype", _VALUE_TYPE)])
+
+    def _attribute(self, node: Node, key: bytes, kind: int) -> Field | None:
         walker, found = self.walker, None
         for entry in members(walker, node.record, [_NODE_ATTR]):
-            if walker.name(walker.last(entry, _ATTR_KEY)) == b"value":
+            if walker.name(walker.last(entry, _ATTR_KEY)) == key:
                 value = walker.last(entry, _ATTR_VALUE)
-                found = value and walker.last(value, _VALUE_TENSOR)
+                found = value and walker.last(value, kind)
         return found
 
     def constant_integers(self, node: Node | None) -> list[int]:

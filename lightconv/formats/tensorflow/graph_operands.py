@@ -13,8 +13,8 @@ from lightconv.core.tensor import Tensor
 
 # Freezing turns the node that read a variable into an Identity, and keeps its name.
 _VARIABLE_READ = re.compile(r"(?:.*/)?(?:read|ReadVariableOp)(?:_\d+)?")
-# TF2's freezing names a variable after the input that it fed.
-_FROZEN_RESOURCE = re.compile(r".*/resource(?:_\d+)?")
+# TF2's freezing names a variable after the input that it fed, and folding after its reader.
+_FROZEN_VARIABLE = re.compile(r".*/(?:resource|ReadVariableOp|read)(?:_\d+)?")
 # What TensorFlow calls a literal that was given no name, or that one of its own functions made.
 _LITERAL = re.compile(
     r"""(?:.*/)?(?:
@@ -39,6 +39,8 @@ _TAKES_INDEXES_AFTER_DATA = re.compile(
     r"|TopKV2|OneHot|SpaceToBatch(?:ND)?|BatchToSpace(?:ND)?|CropAndResize|NonMaxSuppression\w*"
 )
 _GATHER_TABLE, _GATHER_AXIS = 0, 2
+QUANTIZED_OPS = ("Dequantize", "Quantized")
+"""How the names begin of the operations that read quantized values, and their bounds."""
 
 
 class Uses:
@@ -47,10 +49,10 @@ class Uses:
     def __init__(self) -> None:
         self._identities: dict[str, str] = {}
         self._as_weight: set[str] = set()
-        self._as_quantized: set[str] = set()
         self._as_literal: set[str] = set()
         self._as_index: set[str] = set()
         self._as_value: set[str] = set()
+        self._as_cast: set[str] = set()
 
     def add(self, reader: str, op: str, inputs: Iterable[str]) -> None:
         """Note that the node called `reader` applies `op` to the nodes called `inputs`."""
@@ -61,12 +63,12 @@ class Uses:
                     self._as_weight.add(name)
             elif _is_index(op, position):
                 self._as_index.add(name)
-            elif op.startswith(("Dequantize", "Quantized")):
-                self._as_quantized.add(name)
-            elif op.startswith("Gather") and position == _GATHER_TABLE:
+            elif op.startswith(QUANTIZED_OPS) or _is_table(op, position):
                 self._as_weight.add(name)
             else:
                 self._as_value.add(name)
+            if op == "Cast":
+                self._as_cast.add(name)
             # TensorFlow names a literal argument after its operation: `mul/y` feeds `mul`.
             if name.rpartition("/")[0] == reader:
                 self._as_literal.add(name)
@@ -79,23 +81,30 @@ class Uses:
             name = self._identities[name]
         return name
 
-    def quantized(self, constants: Mapping[str, Tensor]) -> set[str]:
-        """The constants that are quantized values, or the range of such values."""
-        return self._through_identities(self._as_quantized) & constants.keys()
+    def frozen_variables(self, constants: Iterable[str]) -> set[str]:
+        """The constants that show by a name that they were variables."""
+        read = {
+            name for reader, name in self._identities.items() if _VARIABLE_READ.fullmatch(reader)
+        }
+        return {name for name in constants if name in read or _FROZEN_VARIABLE.fullmatch(name)}
 
     def operands(self, constants: Mapping[str, Tensor]) -> set[str]:
         """The constants that are surely no weights."""
-        weights = self._through_identities(self._as_weight | self._as_quantized)
+        weights = self._through_identities(self._as_weight)
         indexes = self._through_identities(self._as_index)
         values = self._through_identities(self._as_value)
+        cast = self._through_identities(self._as_cast)
         operands = set()
         for name, tensor in constants.items():
-            if name in weights or _FROZEN_RESOURCE.fullmatch(name) or _is_array_of_data(tensor):
+            if name in weights or _FROZEN_VARIABLE.fullmatch(name) or _is_array_of_data(tensor):
+                continue
+            if name in cast and len(tensor.shape) > 1:  # A mask, or a kernel of integers.
                 continue
             is_literal = name in self._as_literal or _LITERAL.fullmatch(name)
             # A float cannot be an index, even if an operation that takes indexes reads it.
             is_value = name in values or (name in indexes and tensor.dtype.is_float)
-            if is_literal or not is_value:
+            is_count = not tensor.shape and tensor.dtype.name in _INDEX_DTYPES
+            if is_literal or is_count or not is_value:
                 operands.add(name)
         return operands
 
@@ -107,6 +116,10 @@ class Uses:
                 reached.add(name)
                 name = self._identities.get(name, name)
         return reached
+
+
+def _is_table(op: str, position: int) -> bool:
+    return op.startswith("Gather") and position == _GATHER_TABLE
 
 
 def _is_index(op: str, position: int) -> bool:

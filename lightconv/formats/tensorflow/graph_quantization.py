@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from lightconv.core import limits
 from lightconv.core.dtypes import FLOAT32
-from lightconv.core.quantization import Mode, Range
+from lightconv.core.quantization import Mode, Range, Unknown
 from lightconv.core.tensor import Span, Tensor
+from lightconv.core.text import printable
 from lightconv.formats.tensorflow.graph_nodes import GraphFile, Node
 
 _MODES = {"": Mode.MIN_COMBINED, **{mode.value: mode for mode in Mode}}
+_TAKES_INDEXES = re.compile(r"Reshape|Resize|Concat")
 
 
 def ranges(
@@ -23,9 +26,10 @@ def ranges(
 ) -> Iterator[tuple[str, Range]]:
     """Each constant that one `Dequantize` node reads with constant bounds, and how it does.
 
-    `nodes` are those nodes, each after the scope of its function. `origin` gives the node from
-    which another has its value through Identity nodes.
+    `nodes` read quantized values, and each comes after the scope of its function. `origin` gives
+    the node from which another has its value through Identity nodes.
     """
+    nodes = [(scope, node) for scope, node in nodes if node.op == "Dequantize"]
     times_read = Counter(origin(scope + node.source(0)) for scope, node in nodes)
     for scope, node in nodes:
         names = [origin(scope + node.source(position)) for position in range(3)]
@@ -49,6 +53,21 @@ def ranges(
                 inputs=(minimum.name, maximum.name),
             ),
         )
+
+
+def others(
+    nodes: Sequence[tuple[str, Node]], constants: Mapping[str, Tensor], origin: Callable[[str], str]
+) -> Iterator[tuple[str, Unknown]]:
+    """The integers that `nodes` read and that have no range yet. They must not pass for weights."""
+    for scope, node in nodes:
+        names = [origin(scope + node.source(position)) for position in range(len(node.inputs))]
+        stored = [constants[name] for name in names if name in constants]
+        arrays = {tensor.name for tensor in stored if tensor.shape}
+        bounds = tuple(name for name in names if name not in arrays)
+        for tensor in stored:
+            is_an_index = tensor.dtype.name in ("int32", "int64") and _TAKES_INDEXES.search(node.op)
+            if not (tensor.dtype.is_float or tensor.quantization or is_an_index):
+                yield tensor.name, Unknown(scheme=printable(node.op), inputs=bounds)
 
 
 def _floats(graph: GraphFile, bound: Tensor) -> list[float]:

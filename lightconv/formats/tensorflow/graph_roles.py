@@ -24,8 +24,6 @@ Readings = list[Role]
 A role without a use has the settings that hold if the value is the `kernel` of a Keras cell.
 """
 
-VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
-
 # These give their first input back, in the same layout.
 _CARRIERS = {"Identity", "ReadVariableOp", "DisableCopyOnRead", "Snapshot", "StopGradient", "Cast"}
 _CARRIERS |= {"Enter", "RefEnter", "Switch", "RefSwitch", "Dequantize", "QuantizeAndDequantizeV2"}
@@ -37,7 +35,7 @@ _CALLS = {
 }
 """The attributes that name the functions which an operation calls."""
 
-_GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
+GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
 _DEEPEST_CALL = 64
 _MOST_READINGS, _MOST_MAPS = 16, 3
@@ -93,7 +91,7 @@ class Tracer:
 
     def body(self, function: Function | None = None) -> TracedBody:
         """The nodes of a function, or else of the main graph, without those of gradients."""
-        nodes = (node for node in self._graph.nodes(function) if not _GRADIENT.search(node.name))
+        nodes = (node for node in self._graph.nodes(function) if not GRADIENT.search(node.name))
         body = Body.of(nodes, self._graph.walker.file.label)
         steps = Steps(self._graph, body, {} if function else self._weights, self._ops_within)
         return TracedBody(body.nodes, body.readers, maps=FeatureMaps(steps))

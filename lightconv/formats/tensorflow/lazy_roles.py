@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, ObjectGraph
 from lightconv.locate.source import Source
 
 
@@ -22,5 +22,12 @@ def describe_lazily(catalog: Catalog, source: Source) -> None:
         else:
             annotation.trace_checkpoint(catalog, source)
 
+    def tf1_graph() -> ObjectGraph:
+        from lightconv.formats.tensorflow.graph_state import Tf1Graph
+
+        return Tf1Graph(source)
+
+    if catalog.format != "graphdef":
+        catalog.object_graph = tf1_graph
     catalog.annotate = name_variables
     catalog.trace = trace

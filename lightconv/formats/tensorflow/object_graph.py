@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from google.protobuf.message import DecodeError
 
 from lightconv.core import limits
+from lightconv.core.tensor import Tensor
 from lightconv.core.text import decode_name
 from lightconv.formats.tensorflow import object_graph_pb2 as proto
+from lightconv.formats.tensorflow import object_state
 
 ROOT = 0
 
@@ -26,6 +28,12 @@ class Graph:
             for node in message.nodes
             for attribute in node.attributes
         }
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def training_state(self, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+        return object_state.find(tensors, self.full_names)
 
     def paths(self, keys: Collection[str], avoiding: str) -> dict[str, str]:
         parents = self._parents(avoiding)

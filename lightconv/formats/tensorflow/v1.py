@@ -10,7 +10,7 @@ from math import prod
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob, Block, Handle, Readable
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.tensor import Box, Span, Stream, Tensor
 from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
@@ -31,9 +31,10 @@ _SMALL_BLOCK = 4 * limits.MiB
 def read(source: Source) -> Catalog:
     catalog = Catalog("v1", source.label, has_checksums=True)
     if _RENAMED_SHARD.search(source.path.name):
-        catalog.notices.append(
-            f"{source.main.label} is named like one shard of several, and only it is read. "
-            "To read them all, give them names that end like -00000-of-00002."
+        catalog.unread["other shards"] = Unread(
+            f"{source.main.label} is named like one shard of several; to read them all, give "
+            "them names that end like -00000-of-00002",
+            prefix="",
         )
     reader = _Reader(catalog)
     for file in _shard_files(source):

@@ -58,7 +58,7 @@ def _variable(*, path: str, full_name: str, is_stranded: bool, usual_origin: Ori
         readable_path = f"{path}/{full_name.rpartition('/')[2]}"
     else:
         readable_path = scope + slash + (leaf.removeprefix("_") or leaf)
-    # A position in a list of layers says less than the layer's own name.
+    # A position in a list of layers, or in an optimizer's, says less than the layer's own name.
     is_positional = is_stranded or _POSITIONAL.search(path)
     # Keras 3 says `_kernel` in a plain convolution. Only Keras 2 says `layer_with_weights`.
     is_plain = leaf == "_kernel" or "layer_with_weights-" in path
@@ -67,7 +67,6 @@ def _variable(*, path: str, full_name: str, is_stranded: bool, usual_origin: Ori
         path=readable_path,
         full_name=full_name,
         origin=Origin.PLAIN if is_plain else usual_origin,
-        is_stranded=is_stranded,
     )
 
 
@@ -78,7 +77,7 @@ def _path_in(key: str) -> str:
 
 def _usual_origin(graph: ObjectGraph | None) -> Origin:
     """What a `kernel` of this source can be, going by attributes that one Keras version has."""
-    if graph is None:
+    if not graph:
         return Origin.KERAS
     if graph.has_attribute("keras_api"):  # A SavedModel of Keras 2.
         return Origin.PLAIN
