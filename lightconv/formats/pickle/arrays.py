@@ -36,8 +36,8 @@ def type_code(array: Array, machine: Machine) -> str:
 
 
 def may_be_numeric(array: Array, machine: Machine) -> bool:
-    """Whether its elements may be other than text, dates and durations."""
-    return not type_code(array, machine).startswith(("S", "U", "M", "m8"))
+    """Whether its elements may be other than text and dates."""
+    return not type_code(array, machine).startswith(("S", "U", "M"))
 
 
 def tensor(name: str, array: Array, machine: Machine) -> Tensor | None:

@@ -64,10 +64,9 @@ class Machine:
 
     def call(self, function: object, arguments: object) -> object:
         """The record for what calling `function` would return."""
-        try:
+        if isinstance(function, Global) and function.build:
             return objects.call(function, arguments)
-        except Malformed:
-            return objects.instance(function, arguments)
+        return objects.instance(function, arguments)
 
     def set_state(self, target: object, state: object) -> None:
         objects.set_state(target, state)

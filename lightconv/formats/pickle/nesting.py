@@ -18,7 +18,7 @@ OPTIMIZER_KEYS = {"state", "param_groups"}
 _LONGEST_DIGEST = 128
 """Bytes that are longer than any digest may be a model that was serialized some other way."""
 _RANDOM_GENERATORS = ("numpy.random.", "torch._C.Generator")
-_OTHER_ARRAYS = ("array.", "numpy.ma.", "torch._utils._rebuild_", "torch.storage.")
+_OTHER_ARRAYS = ("array.", "numpy.ma.", "numpy.ndarray", "torch._utils._rebuild_", "torch.storage.")
 """What these build is an array, even if it has few bytes or none."""
 
 Entries = list[tuple[str, object]]

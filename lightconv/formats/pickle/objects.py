@@ -162,7 +162,9 @@ def instance(function: object, arguments: object) -> Instance:
             return Instance(name, [arguments])
         case Global(name), _:
             return Instance(name, [arguments])
-    return Instance("a class that is not known", [function, arguments])
+        case Instance(), _:
+            return Instance("a class that is not known", [function, arguments])
+    raise Malformed
 
 
 def set_state(target: object, state: object) -> None:

@@ -76,8 +76,6 @@ class TorchMachine(Machine):
         return Global(name, _BUILDERS[name]) if name in _BUILDERS else super().look_up(name)
 
     def call(self, function: object, arguments: object) -> object:
-        if isinstance(function, Global) and function.name in _BUILDERS:
-            return objects.call(function, arguments)  # A tensor that makes no sense is damage.
         result = super().call(function, arguments)
         if isinstance(result, Instance):
             result.description = _UNREAD_TENSORS.get(result.class_name, "")
