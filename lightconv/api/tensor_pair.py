@@ -42,7 +42,9 @@ class TensorPair:
         try:
             real_values = Comparison(_real_values(first), _real_values(second), tolerance)
         except Unfit as problem:
-            self.doubt = f"its integers agree, but {problem}"
+            schemes = filter(None, [first.quantization, second.quantization])
+            if not all(scheme.inputs for scheme in schemes):  # Those are compared as tensors.
+                self.doubt = f"its integers agree, but {problem}"
             return
         if _is_bare(first) or _is_bare(second):
             scaled, beside = (second, catalogs[0]) if _is_bare(first) else (first, catalogs[1])
