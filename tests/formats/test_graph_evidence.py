@@ -9,7 +9,7 @@ from support.graphs import operation
 from support.roles import maps_of_dense_layers, settings_of
 
 CONVOLUTION = [constant("filter", values((3, 3, 1, 4))), node("map", "Conv2D", "x", "filter")]
-AXES = constant("axes", np.int32([1, 2]))
+AXES = [constant("axes", np.int32([1, 2])), constant("last", np.int32(3))]
 
 
 def flat(source):
@@ -20,7 +20,7 @@ def flat(source):
 def frozen(tmp_path):
     def write(*nodes):
         path = tmp_path / "frozen.pb"
-        path.write_bytes(graphs.graph_def([node("x", "Placeholder"), AXES, *nodes]))
+        path.write_bytes(graphs.graph_def([node("x", "Placeholder"), *AXES, *nodes]))
         return path
 
     return write
@@ -30,6 +30,8 @@ def frozen(tmp_path):
     ("nodes", "expected"),
     [
         ([node("pool", "MaxPool", "map"), flat("pool")], (6, 4)),
+        ([node("both", "ConcatV2", "map", "map", "last"), flat("both")], (3, 8)),
+        ([node("both", "ConcatV2", "map", "x", "last"), flat("both")], None),
         ([flat("x")], ()),
         ([node("rows", "Gather", "filter", "x"), flat("rows")], ()),
         ([node("mean", "Mean", "map", "axes"), flat("mean")], ()),
@@ -38,7 +40,18 @@ def frozen(tmp_path):
         ([node("row", "Reshape", "map", "axes"), node("in", "Mul", "row", "filter")], None),
         ([operation("pool", "AvgPool", "x", _output_shapes=(1, 2, 2, 5)), flat("pool")], None),
     ],
-    ids=["map", "input", "table", "mean", "nchw", "transposed", "weighted", "other-size"],
+    ids=[
+        "map",
+        "joined",
+        "mixed",
+        "input",
+        "table",
+        "mean",
+        "nchw",
+        "transposed",
+        "weighted",
+        "other-size",
+    ],
 )
 def test_what_a_dense_layer_takes(frozen, nodes, expected):
     dense = [constant("W", values((24, 2))), node("y", "MatMul", "in", "W")]

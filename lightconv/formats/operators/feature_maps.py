@@ -116,8 +116,8 @@ def _result(step: Step[Key], inputs: Sequence[_Value]) -> _Value:
     match step.action:
         case Action.ELEMENTWISE:
             return _combined(step, inputs)
-        case Action.CONCATENATE if orders == {Order.CHANNELS_LAST}:
-            return _concatenated(step, [value.shape for value in inputs])
+        case Action.CONCATENATE if Order.CHANNELS_LAST in orders:
+            return _concatenated(step, [value.shape or (0,) for value in inputs])
         case Action.RESHAPE | Action.ADD_AXIS:
             return _reshaped(step, inputs[0])
         case Action.REDUCE:
@@ -141,7 +141,7 @@ def _combined(step: Step[Key], inputs: Sequence[_Value]) -> _Value:
 
 
 def _concatenated(step: Step[Key], shapes: Sequence[Shape]) -> _Value:
-    rank = len(shapes[0])
+    rank = max(map(len, shapes))
     channels = [shape[-1] for shape in shapes]
     joins_channels = list(step.axes) in ([-1], [rank]) and all(channels)
     return _map(step, (*[0] * (rank - 1), sum(channels) if joins_channels else 0))
