@@ -91,6 +91,14 @@ def test_statistics_that_a_saver_left_out(tmp_path, checkpoint, refused):
     assert "critic" not in message
 
 
+def test_a_graph_that_does_not_parse(tmp_path, checkpoint, refused, convert):
+    source = checkpoint({"fc/kernel": KERNEL})
+    (tmp_path / "ckpt.meta").write_bytes(graphs.meta_graph(graphs.variables(["fc/kernel"]))[:-9])
+    assert "ckpt.meta" in refused(source, "--recipe", "torch", "--include", "fc/*")
+    assert_same(convert(source, recipe="torch", exclude="ckpt.meta"), {"fc.weight": KERNEL.T})
+    assert_same(convert(source, recipe="weights"), {"fc/kernel": KERNEL})
+
+
 def test_a_name_that_means_two_models(tmp_path, checkpoint, refused, convert):
     checkpoint({"w": KERNEL})
     (tmp_path / "ckpt").mkdir()

@@ -1,7 +1,7 @@
 """Giving TensorFlow's tensors their roles, from the graphs that describe them.
 
-Each step runs only when it is asked for. A graph that is absent or does not parse is no error:
-the tensors are then known by their names.
+Each step runs only when it is asked for. Without a graph, the tensors are known by their names.
+One that does not parse might have contradicted them, so the user must give it up.
 """
 
 from __future__ import annotations
@@ -20,11 +20,7 @@ from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import layer_classes, saved_model
 from lightconv.formats.tensorflow.companions import describing_files
 from lightconv.formats.tensorflow.graph_nodes import VARIABLE_OPS, GraphFile
-from lightconv.formats.tensorflow.graph_roles import (
-    Readings,
-    Tracer,
-    keras_cell_settings,
-)
+from lightconv.formats.tensorflow.graph_roles import Readings, Tracer, keras_cell_settings
 from lightconv.formats.tensorflow.object_graph import Graph
 from lightconv.formats.tensorflow.object_state import EXPORTED
 from lightconv.formats.tensorflow.wire import Field, Walker
@@ -43,15 +39,15 @@ def trace_checkpoint(catalog: Catalog, source: Source) -> None:
     objects = catalog.object_graph() if files else None
     objects = objects if isinstance(objects, Graph) else None
     if objects and "keras_metadata" in files:
-        with _if_it_parses(catalog), files["keras_metadata"].open() as handle:
+        with _parsing(catalog, "keras_metadata.pb"), files["keras_metadata"].open() as handle:
             metadata = saved_model.keras_metadata(Walker(handle), objects)
             _set_layers(catalog, layer_classes.layers_by_key(metadata, objects))
     if "meta" in files:
-        with _if_it_parses(catalog), files["meta"].open() as handle:
+        with _parsing(catalog, f"{source.stem}.meta"), files["meta"].open() as handle:
             walker = Walker(handle)
             _trace_variables(catalog, walker, saved_model.whole_file(walker))
     elif "saved_model" in files and _needs_operations(catalog):
-        with _if_it_parses(catalog), files["saved_model"].open() as handle:
+        with _parsing(catalog, "saved_model.pb"), files["saved_model"].open() as handle:
             walker = Walker(handle)
             for meta_graph in saved_model.meta_graphs(walker):
                 if objects:
@@ -62,7 +58,7 @@ def trace_checkpoint(catalog: Catalog, source: Source) -> None:
 
 def trace_constants(catalog: Catalog, file: Blob) -> None:
     """Give the constants of a frozen graph the roles that its operations imply."""
-    with _if_it_parses(catalog), file.open() as handle:
+    with _parsing(catalog, "operations"), file.open() as handle:
         walker = Walker(handle)
         tracer = Tracer(GraphFile(walker, saved_model.whole_file(walker)), catalog.tensors)
         readings = {}
@@ -77,11 +73,12 @@ def trace_constants(catalog: Catalog, file: Blob) -> None:
 
 
 @contextmanager
-def _if_it_parses(catalog: Catalog) -> Iterator[None]:
+def _parsing(catalog: Catalog, name: str) -> Iterator[None]:
     try:
         yield
     except SourceError as error:
-        catalog.notices.append(f"Layouts go by names alone where the graph cannot be read: {error}")
+        reason = f"it tells what the weights are for, and without it only names do: {error}"
+        catalog.unread[name] = Unread(reason, prefix="")
 
 
 def _needs_operations(catalog: Catalog) -> bool:
