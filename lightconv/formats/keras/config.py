@@ -32,6 +32,11 @@ class Node:
     compiled_with: object = None
     """The `compile_config` of a model in a `.keras`, unchecked."""
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The name and class of what has its weights. Nodes that agree may be one shared layer."""
+        return str(self.layer.settings.get("name", self.name)), self.layer.kind
+
     def descendants(self) -> Iterator[Node]:
         """Every layer and model within, depth first."""
         for child in self.children:

@@ -25,11 +25,11 @@ def layers(model: Node, owners: Iterable[str]) -> dict[str, Unread]:
     # A layer that two models share may be saved with only one of them.
     most: Counter[tuple[str, str]] = Counter()
     for node in model.descendants():
-        most[_identity(node)] = max(most[_identity(node)], held[node.layer.name])
+        most[node.identity] = max(most[node.identity], held[node.layer.name])
 
     def shortfalls(node: Node) -> dict[Node, int]:
         if not node.children:
-            lacking = _fewest(node.layer) - most[_identity(node)]
+            lacking = _fewest(node.layer) - most[node.identity]
             return {node: lacking} if lacking > 0 else {}
         within: dict[Node, int] = {}
         for child in node.children:
@@ -45,10 +45,6 @@ def layers(model: Node, owners: Iterable[str]) -> dict[str, Unread]:
         )
         for node, lacking in shortfalls(model).items()
     }
-
-
-def _identity(node: Node) -> tuple[str, str]:
-    return node.name, node.class_name
 
 
 def _fewest(layer: Layer) -> int:

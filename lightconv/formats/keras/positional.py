@@ -11,7 +11,7 @@ all that follows from one is `Role.likely_part`.
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -273,11 +273,11 @@ def _name_by_place(key: str) -> str:
 
 def _repeats(nodes: Iterable[Node]) -> Iterator[Node]:
     """The layers that have an earlier one's name and class, and so may be that very layer."""
-    times: Counter[tuple[str, str]] = Counter()
+    seen: set[tuple[str, str]] = set()
     for node in nodes:
-        times[node.name, node.class_name] += 1
-        if times[node.name, node.class_name] > 1:
+        if (node.name, node.class_name) in seen:
             yield node
+        seen |= {(node.name, node.class_name), node.identity}
 
 
 def _inner_weights(key: str, outer: _Group, layer: Layer) -> list[Finding]:

@@ -49,6 +49,7 @@ def test_a_layer_of_the_config_needs_its_weights(tmp_path, convert, refused, wri
         (layer("LayerNormalization", "x", center=False, scale=False), False),
         (layer("Block", "x"), False),
         (model("x", FIRST), False),  # It is shared, and saved once.
+        (layer("TimeDistributed", "x", layer=FIRST), False),
     ],
 )
 def test_only_layers_that_surely_have_weights_are_missed(tmp_path, entry, is_missed):

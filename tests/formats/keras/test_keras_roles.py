@@ -171,6 +171,16 @@ def test_a_shared_layer_does_not_shift_the_names_after_it(tmp_path, last_key):
     assert roles["layers/sequential/layers/dense/vars/0"] == "inner/shared:kernel"
 
 
+def test_a_layer_may_be_shared_with_a_wrapper(tmp_path):
+    shared = layer("Dense", "shared")
+    entry = model(
+        "net", layer("TimeDistributed", "each", layer=shared), shared, layer("Dense", "z")
+    )
+    objects = {"layers/time_distributed": [], "layers/time_distributed/layer": [(2, 2)]}
+    folder = keras_files.keras_folder(tmp_path / "m", objects | {"layers/dense": [(2, 2)]}, entry)
+    assert list(roles_of(folder).values()) == ["each:kernel", "z:kernel"]
+
+
 def test_optimizers_and_metrics_under_any_attribute_are_state(tmp_path):
     state = {"optimizer": [STEP], "d_optimizer": [STEP, (2,)], "metrics/mean": [(), ()]}
     state["loss_tracker"] = [(), ()]
