@@ -48,8 +48,6 @@ class Found:
     """Whether `path` is one file of many, so that a link to it may stand for another model."""
     described_by: tuple[PurePath, ...] = ()
     """Files that belong to the model though they are not read. No output may replace them."""
-    notices: tuple[str, ...] = ()
-    """What to tell the user if this one is taken."""
     lacks: str = ""
     """A clause on why `path` is only a part of its model, if it is. The rest is then unread."""
     fault: SourceError | None = None

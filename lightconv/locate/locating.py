@@ -46,7 +46,7 @@ def locate(
         archive = _archive_on_the_way(search, typed)
         if archive is None:
             found = search.resolve(_entry_point(store, typed, entry_points))
-            notices += [*search.notices, *found.notices]
+            notices += search.notices
             if found.format.read is not None:
                 break
             archive = typed = found.path

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePath
 
 from lightconv.core.text import did_you_mean, examples, listing, printable, quote
@@ -108,9 +107,7 @@ class Search:
             raise SourceError(f"{printable(path)} {diagnosis}")
         format = format or found.format  # Its reader can say better what is wrong with it.
         whole = format.find.whole(self, Found(format, path))
-        if whole.path != path:
-            return self._confirmed(whole)
-        return replace(whole, notices=tuple(dict.fromkeys((*found.notices, *whole.notices))))
+        return whole if whole.path == path else self._confirmed(whole)
 
     def _only_best(self, folder: PurePath, candidates: list[Found]) -> Found:
         paths = {found.path for found in candidates}

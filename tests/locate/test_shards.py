@@ -81,9 +81,10 @@ class TestAbsentParts:
         assert_same(convert(tmp_path, unmatched="drop"), TENSORS)
 
 
-def test_a_renamed_v1_shard_is_read_alone_with_a_notice(tmp_path, convert):
-    convert(formats.v1(tmp_path / "m-00000-of-00002 (1)", TENSORS))
-    assert "one shard of several" in convert.notices
+def test_a_renamed_v1_shard_is_read_alone_only_if_asked(tmp_path, convert, refused):
+    shard = formats.v1(tmp_path / "m-00000-of-00002 (1)", TENSORS)
+    assert "absent or unreadable" in refused(shard)
+    assert_same(convert(shard, unmatched="drop"), TENSORS)
 
 
 @pytest.fixture
