@@ -30,10 +30,7 @@ def read_hdf5(source: Source) -> Catalog:
 
     catalog = Catalog("hdf5", source.label)
     groups = _read_files(catalog, [source.main])
-    numbered = KERAS_SHARD.fullmatch(source.path.name)
-    # Later shards lack the model's own group. A file that has it is numbered by its epoch.
-    is_keras_shard = numbered and (numbered["number"] == "00000" or "vars" not in groups)
-    if is_keras_shard or legacy.is_shard(catalog, groups):
+    if _is_keras_shard(source.path.name, groups) or legacy.is_shard(catalog, groups):
         reason = f"{quote(source.path.name)} is one shard, and no index beside it lists it"
         catalog.unread[OTHER_SHARDS] = Unread(reason, prefix="")
     return catalog
@@ -58,6 +55,14 @@ def read_keras(source: Source) -> Catalog:
     else:
         _read_files(catalog, [files[name]], config_text)
     return catalog
+
+
+def _is_keras_shard(name: str, groups: Groups) -> bool:
+    """Later shards lack the model's own group. A file that has it is numbered by its epoch."""
+    numbered = KERAS_SHARD.fullmatch(name)
+    if numbered is None or not any(path.endswith("/vars") for path in groups):
+        return False
+    return numbered["number"] == "00000" or "vars" not in groups
 
 
 def _read_files(

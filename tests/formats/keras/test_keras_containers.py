@@ -140,6 +140,11 @@ def test_a_later_shard_is_told_from_an_epochs_file(tmp_path, convert, refused):
     assert "is one shard" in refused(path, "--recipe", "raw")
 
 
+def test_the_older_layout_has_no_shards(tmp_path, convert):
+    path = keras_files.legacy(tmp_path / "model_00002.weights.h5", {"d": {"d/kernel:0": (2, 2)}})
+    assert list(convert(path, recipe="raw")) == ["d/d/kernel:0"]
+
+
 def test_a_shard_of_transformers_is_known_under_any_name(transformers_shards, refused):
     shard = min(transformers_shards.glob("*.h5"))
     assert "is one shard" in refused(shard.rename(shard.with_name("a.h5")), "--recipe", "raw")
