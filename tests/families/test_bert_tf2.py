@@ -144,10 +144,14 @@ def test_a_checkpoint_with_no_config_is_asked_about(tmp_path, module, out, refus
 
 @pytest.mark.parametrize("file", ["keras_metadata.pb", "saved_model.pb"])
 def test_a_saved_model_tells_its_blocks_settings(tmp_path, module, out, refused, file):
+    def save(**config):
+        """A message with the config in a field that nothing else reads."""
+        (tmp_path / file).write_bytes(formats.field(99, json.dumps(config)))
+
     source = module(encoder())
-    (tmp_path / file).write_text(json.dumps({"inner_activation": "relu", "norm_first": True}))
+    save(inner_activation="relu", norm_first=True)
     assert "norm_first=True" in refused(source, output=out.with_name("model"))
-    (tmp_path / file).write_text(json.dumps({"inner_activation": "relu", "norm_first": False}))
+    save(inner_activation="relu", norm_first=False)
     assert config_of(source, out)["hidden_act"] == "relu"
 
 
