@@ -64,7 +64,7 @@ class PlanError(LightconvError):
 
 
 class CastError(LightconvError):
-    """A finite value would become infinite in the requested dtype."""
+    """A cast or a rule's arithmetic gives a value that its dtype cannot hold."""
 
     kind = "cast"
 

@@ -68,10 +68,10 @@ def verify(
         stored = plan = None
         if target is None:
             _, catalog = read_source(source, workspace.folder)
-            catalog.require_data()
+            catalog.require_whole()
         else:
             stored = read_safetensors(target, workspace.folder)
-            stored.require_data()
+            stored.require_whole()
             chosen, settings = _how_it_was_made(stored, recipe, options, overrides)
             with _as_mismatch(stored):
                 planned = plan_source(source, chosen, settings, workspace.folder)

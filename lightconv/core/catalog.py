@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.tensor import Span, Tensor
-from lightconv.core.text import quote
+from lightconv.core.text import listing, quote
 from lightconv.errors import SourceError
 
 
@@ -100,6 +100,16 @@ class Catalog:
         limits.ALL_NAMES.check(self._name_bytes, file.label)
         limits.TENSORS.check(len(self.tensors) + 1, file.label)
         self.tensors[name] = tensor
+
+    def require_whole(self) -> None:
+        """Raise SourceError unless all the weights are there and can be read."""
+        self.require_data()
+        if self.unread:
+            lines = [f"{name}  ({unread.reason})" for name, unread in self.unread.items()]
+            raise SourceError(
+                f"{self.label} has weights that are absent or unreadable:{listing(lines)}\n"
+                "Get the whole model, or save its weights as plain tensors."
+            )
 
     def require_data(self) -> None:
         """Raise every fault at once."""

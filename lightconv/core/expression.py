@@ -183,7 +183,8 @@ def stack(parts: Sequence[Expr], axis: int) -> Expr:
 def combine(arithmetic: Arithmetic, left: Expr, right: Expr | float) -> Expr:
     """Add, subtract or multiply in the dtype of `left`, and broadcast as NumPy does.
 
-    A number, or floats of another type, are first rounded to that dtype. Integers wrap around.
+    A number, or floats of another type, are first rounded to that dtype.
+    The engine refuses to overflow.
     """
     dtype = left.dtype
     if not has_arithmetic(dtype):
