@@ -68,8 +68,6 @@ class Variable:
     full_name: str = ""
     """By the names of its layers, such as `net/conv2d/kernel`."""
     origin: Origin = Origin.KERAS
-    is_stranded: bool = False
-    """Only an optimizer holds it, so its layer was left out of the checkpoint."""
 
 
 @dataclass(frozen=True)

@@ -63,13 +63,14 @@ def test_a_cut_is_refused_or_loses_only_padding(tmp_path, out, name):
 def test_a_flipped_bit_gives_a_model_or_a_message(tmp_path, name):
     source = MODELS[name](tmp_path)
     original = source.read_bytes()
-    assert lightconv.load(source, recipe="torch", dequantize=True)
+    settings = {"recipe": "torch", "options": {"flatten": "channels_first"}}
+    assert lightconv.load(source, **settings)
     refusals = 0
     for damage, content in flips(original):
         source.write_bytes(content)
         print(damage)  # The last one shows in the report of a failure.
         try:
-            lightconv.load(source, recipe="torch", dequantize=True, unmatched="keep")
+            lightconv.load(source, unmatched="keep", **settings)
         except lightconv.LightconvError:
             refusals += 1
     assert refusals

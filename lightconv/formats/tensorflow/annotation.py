@@ -129,7 +129,7 @@ def _trace_objects(catalog: Catalog, walker: Walker, meta_graph: Field, objects:
     graph = saved_model.graph_of(walker, meta_graph)
     if graph is None or not _needs_operations(catalog):
         return
-    tracer = Tracer(GraphFile(walker, graph))
+    tracer = Tracer(GraphFile(walker, graph), weights={})
     readings: dict[str, Readings] = defaultdict(list)
     for function_name, captured in saved.captures():
         arguments = tracer.of_arguments(function_name) if captured else ()

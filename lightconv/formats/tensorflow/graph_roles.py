@@ -80,9 +80,9 @@ class Tracer:
     `weights` are by the names of their nodes, and tell the channels where no shapes are recorded.
     """
 
-    def __init__(self, graph: GraphFile, weights: Mapping[str, Tensor] | None = None) -> None:
+    def __init__(self, graph: GraphFile, weights: Mapping[str, Tensor]) -> None:
         self._graph = graph
-        self._weights = weights or {}
+        self._weights = weights
         self.functions = {function.name: function for function in graph.functions()}
         self._arguments: dict[str, Sequence[Readings]] = {}
         self._calls: dict[Field, Sequence[str]] = {}

@@ -8,10 +8,10 @@ from dataclasses import replace
 from lightconv.core.role import Role, Use
 from lightconv.core.tensor import Tensor
 from lightconv.formats.operators import layers
-from lightconv.formats.operators.layers import Reading
+from lightconv.formats.operators.layers import Reading, with_roles
 from lightconv.formats.tensorflow.graph_nodes import Body, GraphFile, Node
 from lightconv.formats.tensorflow.graph_operands import Uses
-from lightconv.formats.tensorflow.graph_readers import USES
+from lightconv.formats.tensorflow.graph_readers import USES, reading
 from lightconv.formats.tensorflow.graph_roles import Tracer
 from lightconv.formats.tfjs.graphdef import FUSED_OPS
 
@@ -57,12 +57,12 @@ class GraphModel:
 
     def roles(self) -> dict[str, Role]:
         """By name. The weights of one operation, with a bias that follows it, share a layer."""
-        readings = [reading for node in self._flow for reading in self._readings(node)]
+        readings = [found for node in self._flow for found in self._readings(node)]
         names = {name: name for name in self._constants}
         return self._traced | layers.roles(readings, names, has_batch_norms=True)
 
     def _trace(self) -> dict[str, Role]:
-        tracer = Tracer(self._graph)
+        tracer = Tracer(self._graph, self._constants)
         body = tracer.body()
         traced = {}
         for name, tensor in self._constants.items():
@@ -78,7 +78,8 @@ class GraphModel:
         fused = self._graph.attributes(node).text(FUSED_OPS).split(",")
         if roles := self._main_roles(node):
             main = next(iter(roles.values()))
-            if main.part in ("kernel", "scale") and (bias := self._bias(node, fused)):
+            bias, addition = self._bias(node, fused)
+            if main.part in ("kernel", "scale") and bias:
                 roles.setdefault(bias, _BIAS)
             yield Reading(
                 operator=node.op,
@@ -87,6 +88,7 @@ class GraphModel:
                 result_name=node.name,
                 settings=main.settings,
                 flattened=main.flattened,
+                bias_addition=addition,
             )
         slope = self._weight(node, len(node.inputs) - 1)
         if slope and "Prelu" in (node.op, *fused):
@@ -98,22 +100,24 @@ class GraphModel:
         if node.op == "Mul":  # What is left of a normalisation that no convolution took in.
             scale = self._vector(node, 1)
             return {scale: _SCALE} if scale else {}
-        roles = {}
+        roles: dict[str, Role] = {}
         for position in USES.get(node.op, {}):
             name = self._weight(node, position)
             role = self._traced.get(name)
+            if self._vector(node, position) and position > 0:  # Equal ones may be merged.
+                role = reading(self._graph, self._body, node, position)
             if role and role.use in _PARTS:
-                roles[name] = replace(role, part=_PARTS[role.use])
+                roles = with_roles(roles, {name: replace(role, part=_PARTS[role.use])})
         return roles
 
-    def _bias(self, node: Node, fused: list[str]) -> str:
-        """The name of the vector that is added to a node's result, or an empty string."""
+    def _bias(self, node: Node, fused: list[str]) -> tuple[str, str | None]:
+        """The vector that is added to a node's result, if any, and the node that adds it."""
         if fused[0] == "BiasAdd":
-            return self._vector(node, _FUSED_BIAS)
+            return self._vector(node, _FUSED_BIAS), None
         match self._body.readers.get(node.name):
             case [(addition, position)] if addition.op in _ADDITIONS and not any(fused):
-                return self._vector(addition, 1 - position)
-        return ""
+                return self._vector(addition, 1 - position), addition.name
+        return "", None
 
     def _weight(self, node: Node, position: int) -> str:
         """The name of the weight at an input, or an empty string."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.errors import DamagedError
 from lightconv.formats.keras import config, named, positional, recording
-from lightconv.formats.operators.layers import full_name
+from lightconv.formats.operators.layers import add_copies, full_name
 from lightconv.formats.tfjs import manifest, shards
 from lightconv.formats.tfjs.manifest import Manifest
 from lightconv.locate.source import Source
@@ -76,3 +78,4 @@ def _describe_graph(catalog: Catalog, topology: object, model: Manifest, file: B
         alias = full_name(role)
         aliases = (alias,) if alias and alias != name else ()
         catalog.tensors[name] = catalog.tensors[name]._replace(role=role, aliases=aliases)
+    catalog.trace = partial(add_copies, catalog, file)

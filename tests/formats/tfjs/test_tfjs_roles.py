@@ -145,3 +145,32 @@ def test_a_model_from_a_keras_file_has_its_weights_by_position(tmp_path, convert
         "head.fc.weight": (codes * np.float32(0.5) - 2).T,
     }
     assert_same(convert(source, recipe="torch", dequantize=True), expected)
+
+
+def test_merged_vectors_are_written_for_each_place(tmp_path, convert):
+    arrays = filled({"a/kernel": (4, 4), "b/kernel": (4, 4), "ones": 4, "zeros": 4})
+    source = graph_model(
+        tmp_path,
+        arrays,
+        node("a/MatMul", "MatMul", "x", "a/kernel"),
+        node("a/act/BiasAdd", "BiasAdd", "a/MatMul", "zeros"),
+        node("b/BiasAdd", "_FusedMatMul", "x", "b/kernel", "zeros", fused_ops=["BiasAdd"]),
+        node("c/FusedBatchNormV3", "FusedBatchNormV3", "x", "ones", "zeros", "zeros", "ones"),
+    )
+    expected = {"a.weight": arrays["a/kernel"].T, "b.weight": arrays["b/kernel"].T}
+    expected |= dict.fromkeys(["a.bias", "b.bias", "c.bias", "c.running_mean"], arrays["zeros"])
+    expected |= dict.fromkeys(["c.weight", "c.running_var"], arrays["ones"])
+    assert_same(convert(source, recipe="torch"), expected)
+
+
+def test_a_kernel_tells_the_channels_of_a_flattened_map(tmp_path, convert):
+    arrays = filled({"conv/kernel": (1, 1, 1, 3), "fc/kernel": (6, 2)})
+    source = graph_model(
+        tmp_path,
+        arrays,
+        node("conv/Conv2D", "Conv2D", "x", "conv/kernel"),
+        node("flat", "Reshape", "conv/Conv2D", "shape"),
+        node("fc/MatMul", "MatMul", "flat", "fc/kernel"),
+    )
+    found = convert(source, recipe="torch", options={"flatten": "channels_first"})
+    np.testing.assert_array_equal(found["fc.weight"], arrays["fc/kernel"][[0, 3, 1, 4, 2, 5]].T)
