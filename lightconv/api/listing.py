@@ -114,7 +114,7 @@ def select(
         wanted = Filter(settings.include, settings.exclude)
         if wanted.needs_layer_names(catalog.tensors):
             wanted.see_layer_names(catalog.tensors)
-        every_name |= dict.fromkeys([*catalog.tensors, *wanted.other_names])
+        every_name |= dict.fromkeys([*catalog.tensors, *catalog.unread, *wanted.other_names])
         names = sorted(wanted.admitted(catalog.tensors), key=natural_key)
         selected.append([catalog.tensors[name] for name in names])
     return selected, list(Filter(settings.include, settings.exclude).notices(every_name))

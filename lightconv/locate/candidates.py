@@ -45,27 +45,17 @@ class Candidates:
         return models if outranks_any_zip or plain == files else self._models(folder, files)
 
     def nearest(self, top: PurePath) -> list[Found]:
-        """The shallowest models below `top`, and a checkpoint that they were exported from.
+        """The shallowest models in or below `top`. Downloads wrap a model in a folder or two.
 
-        Downloads wrap a model in a folder or two, and may keep its frozen graph further up.
         A file that holds no weights, such as pickled labels, counts only if nothing else does.
         """
-        shallowest: list[Found] = []
         weightless: list[Found] = []
         for level in self._levels(top):
-            try:
-                here = [found for folder in level for found in self.directly_in(folder)]
-            except SourceError:
-                if shallowest:
-                    break  # A subfolder that cannot be read does not spoil what was found above it.
-                raise
-            if any(found.format.rank is Rank.CHECKPOINT for found in here):
-                return shallowest + here
+            here = [found for folder in level for found in self.directly_in(folder)]
+            if models := self._without_weightless(here):
+                return models
             weightless = weightless or here
-            shallowest = shallowest or self._without_weightless(here)
-            if not all(found.format.may_be_export for found in shallowest):
-                break
-        return shallowest or weightless
+        return weightless
 
     def _levels(self, top: PurePath) -> Iterator[list[PurePath]]:
         """`top`, then its subfolders, then theirs, within the limits."""

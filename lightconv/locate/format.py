@@ -29,11 +29,6 @@ class Rank(IntEnum):
     ARRAYS = 5
     """Such files hold data and statistics more often than the model that lies beside them."""
 
-    @property
-    def is_fallback(self) -> bool:
-        """Whether it yields to TensorFlow's own formats and to safetensors."""
-        return self > Rank.SINGLE_FILE
-
 
 @dataclass(frozen=True)
 class Found:
@@ -117,8 +112,6 @@ class Format:
     find: Finder = field(default_factory=Finder)
     may_hold_no_weights: bool = False
     """Whether it also serves for labels or settings. Such a file is then no rival to a model."""
-    may_be_export: bool = False
-    """Whether a checkpoint in a subfolder is taken instead, as the original that it came from."""
     usual_names: tuple[str, ...] = ()
     """What to ask for in a folder on a server that does not list it."""
 

@@ -56,18 +56,14 @@ class Search:
     def has_model_in(self, folder: PurePath) -> bool:
         return bool(self._candidates.nearest(folder))
 
-    def format_of(self, file: PurePath, among: Sequence[Format] = ()) -> Format | None:
-        """The format of a file's content. `among`, if given, spares asking the other formats."""
-        if file in self._formats:
-            return self._formats[file]
-        sample = Sample(self.store, file, self.scratch)
-        if has_tar_checksum(sample.head):
-            return None  # A tar begins with a member's name, which can look like anything.
-        fitting = (format for format in among or self.table.formats if format.sniff(sample))
-        format = next(fitting, None)
-        if not among:
-            self._formats[file] = format
-        return format
+    def format_of(self, file: PurePath) -> Format | None:
+        """The format of a file's content."""
+        if file not in self._formats:
+            sample = Sample(self.store, file, self.scratch)
+            # A tar begins with a member's name, which can look like anything.
+            possible = () if has_tar_checksum(sample.head) else self.table.formats
+            self._formats[file] = next((row for row in possible if row.sniff(sample)), None)
+        return self._formats[file]
 
     def is_raw_part(self, file: PurePath) -> bool:
         return any(finder.is_raw_part(file.name) for finder in self._finders)

@@ -76,8 +76,8 @@ def test_a_saved_model(tmp_path, convert, typed):
     assert_same(convert(tmp_path / typed), TENSORS)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(".", "."), ("a", "."), ("a/b", "c")])
-def test_a_checkpoint_beats_its_frozen_graph(tmp_path, convert, ours, theirs):
+@pytest.mark.parametrize(("ours", "theirs"), [(".", "."), ("a", "b")])
+def test_a_checkpoint_beats_a_frozen_graph_that_is_as_near(tmp_path, convert, ours, theirs):
     formats.bundle(tmp_path / ours / "ckpt-1", filled({"older": 1}))
     formats.bundle(tmp_path / ours / "ckpt-2", TENSORS)
     (tmp_path / ours / "checkpoint").write_text('model_checkpoint_path: "ckpt-2"')
@@ -85,6 +85,12 @@ def test_a_checkpoint_beats_its_frozen_graph(tmp_path, convert, ours, theirs):
     formats.graph(tmp_path / theirs / "frozen.pb", filled({"other": 1}))
     assert_same(convert(tmp_path), TENSORS)
     assert "not 'frozen.pb'" in convert.notices
+
+
+def test_a_nearer_frozen_graph_beats_a_checkpoint(tmp_path, convert):
+    formats.bundle(tmp_path / "logs" / "ckpt", filled({"other": 1}))
+    formats.graph(tmp_path / "frozen.pb", TENSORS)
+    assert_same(convert(tmp_path), TENSORS)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no * in names, and symlinks need rights")

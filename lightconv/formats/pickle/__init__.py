@@ -25,5 +25,4 @@ FORMAT = Format(
     sniff=_sniff,
     read=_read,
     may_hold_no_weights=True,
-    may_be_export=True,
 )

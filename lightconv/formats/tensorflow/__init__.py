@@ -48,5 +48,4 @@ GRAPH = Format(
     rank=Rank.SINGLE_FILE,
     sniff=_is_graph,
     read=_read_graph,
-    may_be_export=True,
 )

@@ -11,7 +11,7 @@ from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import names, starts
 from lightconv.formats.tensorflow.names import DATA_SHARD, INDEX, STATE_FILE, V1_SHARD
 from lightconv.locate.candidates import visible
-from lightconv.locate.format import Finder, Format, Found
+from lightconv.locate.format import Finder, Format, Found, Rank
 from lightconv.locate.search import Search
 
 # A saver that is given "folder/" or "folder/." as its prefix writes files that look hidden.
@@ -111,9 +111,7 @@ def _format_in(search: Search) -> Format:
 
 
 def _is_table(search: Search, path: PurePath) -> bool:
-    own = _format_in(search)
-    preferred = [row for row in search.table.formats if not row.rank.is_fallback]
-    return search.store.is_file(path) and search.format_of(path, preferred) is own
+    return search.store.is_file(path) and search.format_of(path) is _format_in(search)
 
 
 def _checkpoint_at(search: Search, table: PurePath) -> Found:
@@ -163,7 +161,7 @@ def _from_file(search: Search, file: PurePath) -> Found | None:
             return found
     if starts.is_saved_model(head) or file.suffix in _GRAPH_SUFFIXES:
         format = search.format_of(file)
-        if format is None or format.rank.is_fallback:
+        if format is None or format.rank > Rank.SINGLE_FILE:
             return _saved_model(search, folder)
     return None
 

@@ -21,6 +21,7 @@ from lightconv.formats.tensorflow.messages import check_version, dtype_of, parse
 from lightconv.formats.tensorflow.names import V1_SHARD
 from lightconv.formats.tensorflow.values import Values
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
+from lightconv.locate.shard_index import OTHER_SHARDS
 from lightconv.locate.source import Source
 
 _SAVED_SLICE, _SLICE_VALUES = 2, 3
@@ -31,7 +32,7 @@ _SMALL_BLOCK = 4 * limits.MiB
 def read(source: Source) -> Catalog:
     catalog = Catalog("v1", source.label, has_checksums=True)
     if _RENAMED_SHARD.search(source.path.name):
-        catalog.unread["other shards"] = Unread(
+        catalog.unread[OTHER_SHARDS] = Unread(
             f"{source.main.label} is named like one shard of several; to read them all, give "
             "them names that end like -00000-of-00002",
             prefix="",
