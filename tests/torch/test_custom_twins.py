@@ -79,6 +79,21 @@ def test_it_is_unmatched_until_the_user_has_a_module(
     assert reason in convert.notices
 
 
+@pytest.mark.parametrize(
+    ("version", "is_hard"),
+    [("2.0.8", True), ("2.2.4-tf", True), ("2.3.1", False), ("2.15.0", False)],
+)
+def test_without_a_config_the_gates_have_the_default_of_their_keras(
+    tmp_path, convert, refused, version, is_hard
+):
+    variables = {"x": {f"x/{leaf}:0": shape for leaf, shape in LSTM.items()}}
+    source = keras_files.legacy(tmp_path / "m.h5", variables, version=version)
+    if is_hard:
+        assert "hard_sigmoid in its gates" in refused(source, "--recipe", "torch")
+    else:
+        assert "x.weight_hh_l0" in convert(source, recipe="torch")
+
+
 def test_a_custom_twin_gets_the_layout_of_pytorchs(saved, convert):
     source = saved(layer("LSTM", "x", activation="relu"), LSTM)
     kernel = keras_files.datasets(source)["model_weights/x/x/kernel:0"]

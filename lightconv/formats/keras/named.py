@@ -22,6 +22,7 @@ _KNOWN_PARTS = {part for parts in PARTS.values() for part in parts}
 _PROJECTIONS = {"query": "query", "key": "key", "value": "value", "attention_output": "output"}
 _CELL = re.compile(r"\w*cell(_\d+)*")
 _DIRECTION = re.compile(r"(forward|backward)_.+")
+_BEFORE_2_3 = re.compile(r"1\b|2\.[012]\b")
 _MOST_SLASHES_IN_A_NAME = 8
 _ORIGINS = {"1": Origin.PLAIN, "2": Origin.PLAIN, "tfjs-layers": Origin.PLAIN, "3": Origin.KERAS_3}
 """By the start of `keras_version`."""
@@ -67,6 +68,8 @@ def as_written_by(roles: Mapping[str, Role], version: str, backend: object = "")
     origin = _ORIGINS.get(re.split(r"[. ]", version)[0], Origin.KERAS)
     # Theano convolves where the others correlate, so its kernels are flipped in space.
     marks = {"backend": "theano"} if backend == "theano" else {}
+    if _BEFORE_2_3.match(version):
+        marks["default_recurrent_activation"] = "hard_sigmoid"
     marked = {
         layer: replace(layer, origin=origin, settings={**layer.settings, **marks})
         for layer in {role.layer for role in roles.values() if role.layer}

@@ -20,7 +20,13 @@ from lightconv.errors import SourceError
 from lightconv.formats.tflite import schema
 from lightconv.formats.tflite.flatbuffer import FlatBuffer, Table
 from lightconv.formats.tflite.graph import Graph
-from lightconv.formats.tflite.schema import BufferField, ModelField, QuantizationField, TensorField
+from lightconv.formats.tflite.schema import (
+    BufferField,
+    DetailsField,
+    ModelField,
+    QuantizationField,
+    TensorField,
+)
 
 _PLACEHOLDER_OFFSET = 1
 """The writer's mark for a buffer past the FlatBuffer whose place it has not filled in."""
@@ -37,7 +43,7 @@ class Constants:
         self._buffers = [self._span(record) for record in model.tables(ModelField.BUFFERS)]
         self._densified_bytes = 0
 
-    def tensor(self, record: Table) -> Tensor | None:
+    def tensor(self, record: Table, graph: Graph) -> Tensor | None:
         """The tensor under its stored name, or None if the file holds no value for it."""
         data = self._data(record)
         sparsity = record.table(TensorField.SPARSITY)
@@ -48,7 +54,8 @@ class Constants:
         name = record.text(TensorField.NAME)
         dtype = self._dtype(record, name)
         shape = checked_shape(record.integers(TensorField.SHAPE, limits.RANK), self._file)
-        tensor = Tensor(name, dtype, shape, quantization=_quantization(record, dtype, shape))
+        scheme = _quantization(record, dtype, shape, graph)
+        tensor = Tensor(name, dtype, shape, quantization=scheme)
         if not dtype.is_numeric:
             return tensor
         if sparsity is None:
@@ -121,14 +128,14 @@ def _unpack(data: Span, bits: int, elements: int) -> Iterator[bytes]:
             elements -= len(unpacked)
 
 
-def _quantization(record: Table, dtype: DType, shape: Shape) -> Quantization | None:
+def _quantization(record: Table, dtype: DType, shape: Shape, graph: Graph) -> Quantization | None:
     if dtype == FLOAT16:
         return HalfPrecision()
     parameters = record.table(TensorField.QUANTIZATION)
     if parameters is None or "int" not in dtype.name:
         return None
     if details := parameters.integer(QuantizationField.DETAILS_TYPE, "B"):
-        return Unknown(scheme=schema.QUANTIZATION_DETAILS.get(details, "unknown"))
+        return _detailed(schema.QUANTIZATION_DETAILS.get(details, "unknown"), parameters, graph)
 
     scales = array("f", parameters.content(QuantizationField.SCALE, "f"))
     zero_points = array("q", parameters.content(QuantizationField.ZERO_POINT, "q"))
@@ -144,3 +151,13 @@ def _quantization(record: Table, dtype: DType, shape: Shape) -> Quantization | N
         zero_points=zero_points if any(zero_points) else (0,),
         axis=axis if len(scales) > 1 else None,
     )
+
+
+def _detailed(scheme: str, parameters: Table, graph: Graph) -> Unknown:
+    """Two of these schemes keep their scales and zero points as constants of the graph."""
+    details = parameters.table(QuantizationField.DETAILS)
+    if details is None or scheme not in ("blockwise", "multi-axis"):
+        return Unknown(scheme=scheme)
+    indexes = [details.integer(field, "i") for field in DetailsField]
+    names = [graph.name(index) for index in indexes if 0 <= index < len(graph.tensors)]
+    return Unknown(scheme=scheme, inputs=tuple(names))

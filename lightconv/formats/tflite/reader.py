@@ -74,7 +74,7 @@ def _subgraphs(handle: Readable) -> Iterator[tuple[Graph, dict[int, Tensor]]]:
         graph = Graph(number, record, kinds)
         tensors += len(graph.tensors)
         limits.TENSORS.check(tensors, handle.file.label)
-        found = enumerate(map(constants.tensor, graph.tensors))
+        found = enumerate(constants.tensor(record, graph) for record in graph.tensors)
         yield (
             graph,
             {index: as_interpreted(tensor, index, graph) for index, tensor in found if tensor},

@@ -38,7 +38,13 @@ class QuantizationField(IntEnum):
     SCALE = 2
     ZERO_POINT = 3
     DETAILS_TYPE = 4
+    DETAILS = 5
     QUANTIZED_DIMENSION = 6
+
+
+class DetailsField(IntEnum):
+    SCALES = 0
+    ZERO_POINTS = 1
 
 
 class SparsityField(IntEnum):

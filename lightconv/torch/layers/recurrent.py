@@ -67,8 +67,8 @@ def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     if len(forms) > 1:
         raise NoTwin("part of a Bidirectional layer whose two directions differ")
     twin = cells[""].twin
-    differences = list(_differences(cells[""], layer, choices))
-    remarks = (*require_module(twin, differences, choices), *_remarks(cells[""], layer.settings))
+    differences = list(_differences(list(cells.values()), layer, choices))
+    remarks = (*require_module(twin, differences, choices), *_remarks(cells[""], layer))
     for suffix, cell in cells.items():
         for name, value, weight in _values(cell):
             takes_inputs = weight is cell.kernel
@@ -118,11 +118,17 @@ def _cell(weights: Mapping[str, Weight], prefix: str) -> _Cell:
     return cell
 
 
-def _differences(cell: _Cell, layer: SourceLayer, choices: Choices) -> Iterator[str]:
+def _differences(cells: Sequence[_Cell], layer: SourceLayer, choices: Choices) -> Iterator[str]:
     """The settings of the layer, or of either direction, that `torch.nn`'s module lacks."""
-    if cell.twin == "GRU" and not _resets_after(cell, layer, choices):
+    twin, settings = cells[0].twin, _all_settings(layer)
+    if twin == "GRU" and not all(_resets_after(cell, layer, choices) for cell in cells):
         yield "reset_after=False"
-    yield from activation_differences(cell.twin, _all_settings(layer))
+    yield from activation_differences(twin, settings)
+
+    has_gate_activation = twin != "RNN" and not cells[0].is_cudnn
+    default = layer.settings.get("default_recurrent_activation")
+    if default and has_gate_activation and not _stated(settings, "recurrent_activation"):
+        yield f"{default} in its gates, if it kept the default of the Keras that saved it"
 
 
 def activation_differences(twin: str, settings: Sequence[Mapping[str, object]]) -> Iterator[str]:
@@ -149,7 +155,9 @@ def _resets_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> bool:
     if cell.bias:
         reset_after: object = cell.bias.shape != (cell.width,)
     elif "units" in layer.settings:
-        reset_after = layer.settings.get("reset_after", False)  # The setting came with Keras 2.1.5.
+        told = [entry for entry in _all_settings(layer) if "units" in entry]
+        # The setting came with Keras 2.1.5.
+        reset_after = all(entry.get("reset_after", False) for entry in told)
     else:
         reset_after = choices.reset_after
     if reset_after is None and not choices.has_custom_twin:
@@ -190,14 +198,15 @@ def _gates_in_rows(kernel: Expr, cell: _Cell) -> Expr:
     return reshape(permute(blocks, (1, 0, 2)), (cell.width, inputs))
 
 
-def _remarks(cell: _Cell, settings: Mapping[str, object]) -> Iterator[str]:
+def _remarks(cell: _Cell, layer: SourceLayer) -> Iterator[str]:
     """What the layer does that its twin will not do by default."""
-    if "activation" not in settings and not cell.is_cudnn:
+    settings, activations = layer.settings, _stated(_all_settings(layer), "activation")
+    if not activations and not cell.is_cudnn:
         yield (
-            "The source does not tell the activations of {layers}. PyTorch's recurrent layers use "
-            "tanh and sigmoid, while Keras before 2.3 used hard_sigmoid for the gates by default."
+            "The source does not tell the activations of {layers}. Check that they are those of "
+            "the twin, which are tanh and sigmoid in torch.nn."
         )
-    if settings.get("activation") == "relu" and cell.twin == "RNN":
+    if activations == ["relu"] and cell.twin == "RNN":
         yield RELU_REMARK
     if settings.get("go_backwards"):
         yield "The input of {layers} is read backwards (go_backwards): flip it in time."

@@ -101,11 +101,20 @@ def test_a_bias_may_carry_the_axis_of_its_depthwise_kernel(model, path, convert)
     assert_same(convert(model.write(path), dequantize=True), {"bias": np.float32([5, 10])})
 
 
-def test_blockwise_quantization_is_never_guessed(model, path, refused):
-    stored = values((2, 64), "i1")
-    model.subgraph().constant("w", stored, quantization={4: scalar("B", 2), 5: {}})
+def test_blockwise_integers_are_written_with_their_scales_and_never_guessed(
+    model, path, convert, refused
+):
+    stored, scales = values((2, 64), "i1"), values((2, 2), "f2")
+    graph = model.subgraph()
+    details = {0: scalar("i", graph.constant("scales", scales)), 1: scalar("i", -1)}
+    graph.constant("w", stored, quantization={4: scalar("B", 2), 5: details})
     assert "blockwise" in refused(model.write(path), "--dequantize")
-    assert "its scales cannot be read" in refused(path)
+    assert_same(convert(path), {"w": stored, "scales": scales})
+
+
+def test_integers_of_a_custom_quantization_are_not_written_bare(model, path, refused):
+    model.subgraph().constant("w", values(4, "i1"), quantization={4: scalar("B", 1), 5: {}})
+    assert "its scales cannot be read" in refused(model.write(path))
 
 
 @pytest.mark.parametrize(
