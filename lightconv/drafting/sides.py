@@ -103,8 +103,10 @@ def _doubts(
             yield from ((key, _ANSWERS[decision.option]) for key in decision.keys)
         elif isinstance(decision, Unmatched):
             role = tensors[decision.key].role
-            if decision.remedy == CUSTOM_TWIN or (role and role.has_only_a_position):
+            if decision.remedy == CUSTOM_TWIN:
                 yield decision.key, decision.reason
+            elif role and role.has_only_a_position:
+                yield decision.key, "the file tells only the order of this layer's weights"
 
 
 def _is_learnt(tensor: Tensor) -> bool:

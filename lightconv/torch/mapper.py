@@ -83,12 +83,14 @@ class TorchMapper:
         depthwise_remedy = advice.depthwise_remedy(unwritten, given)
         for layer, left in unwritten:
             key = left.weight.key
+            remedy = left.remedy if left.depthwise is None else depthwise_remedy
+            if remedy:  # The option gives the right layout, which a rule to start from may not.
+                yield Unmatched(key, left.reason, remedy=remedy)
+                continue
             target = self._target(layer, left.leaf or left.weight.part)
             # Two variables of a TF2 checkpoint may share a layer name, but never a key.
             match = without_suffix(key) if left.weight.role.variable else left.weight.name
-            rule = advice.suggested_rule(left, match, target)
-            remedy = left.remedy if left.depthwise is None else depthwise_remedy
-            yield Unmatched(key, left.reason, rule, remedy)
+            yield Unmatched(key, left.reason, advice.suggested_rule(left, match, target))
 
     def _keys_named(self, glob: Glob) -> set[str]:
         """The tensors that a glob names, by any name of theirs or of their layer."""

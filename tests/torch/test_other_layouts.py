@@ -137,3 +137,24 @@ def test_parts_that_cannot_be_told_apart_are_unmatched(tmp_path, refused):
     objects = {"layers/batch_normalization": [(4,), (4,), (4,)]}
     source = keras_files.positional(tmp_path / "m.weights.h5", objects)
     assert "which of its layer's weights" in refused(source, "--recipe", "torch")
+
+
+def test_a_guess_is_only_offered_as_rules_and_in_a_doubted_draft(
+    tmp_path, refused, recipe, convert
+):
+    objects = {"fc": [(3, 3), (3,)], "embedding": [(3, 3)], "layernorm": [(3,), (3,)]}
+    source = keras_files.positional(tmp_path / "m.weights.h5", objects)
+    stored = keras_files.datasets(source)
+    expected = {
+        "fc.weight": stored["fc/vars/0"].T,
+        "fc.bias": stored["fc/vars/1"],
+        "embedding.weight": stored["embedding/vars/0"],
+        "layernorm.weight": stored["layernorm/vars/0"],
+        "layernorm.bias": stored["layernorm/vars/1"],
+    }
+    rules = refused(source, "--recipe", "torch").partition("to start from:")[2]
+    assert_same(convert(source, recipe=recipe(rules, "torch")), expected)
+
+    draft = lightconv.draft(source, tmp_path / "draft.toml")
+    assert draft.doubtful_rules == draft.rules
+    assert_same(convert(source, recipe=tmp_path / "draft.toml", allow_doubts=True), expected)

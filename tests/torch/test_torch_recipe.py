@@ -49,7 +49,7 @@ def test_slim_names(checkpoint, convert):
 @pytest.mark.parametrize(
     "shapes",
     [
-        {"r/kernel": (4, 12), "r/recurrent_kernel": (4, 12), "r/bias": 12},
+        {"r/kernel": (4, 8), "r/recurrent_kernel": (4, 8), "r/bias": 8},
         {"rnn/basic_lstm_cell/kernel": (8, 16), "rnn/gru_cell/gates/bias": 8},
         {
             "mha/query/kernel": (4, 2, 2),

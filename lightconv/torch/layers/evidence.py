@@ -160,10 +160,4 @@ def _by_name(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | 
     is_settled = choices.rest_is_plain or (choices.lists_depthwise and not looks_depthwise)
     if signs is conv.Signs.PLAIN or is_settled:
         return Finding(use=use)
-    return Left(
-        weight=weight,
-        reason=_DEPTHWISE_DOUBTS[signs],
-        may_be_kernel=True,
-        leaf="weight",
-        depthwise=looks_depthwise,
-    )
+    return Left(weight=weight, reason=_DEPTHWISE_DOUBTS[signs], depthwise=looks_depthwise)
