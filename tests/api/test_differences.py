@@ -124,10 +124,10 @@ def test_the_scale_zero_point_and_axis_of_channels(tmp_path, other):
 
 
 def test_scales_that_are_not_read_are_never_the_same(tmp_path):
-    source = tflite(tmp_path / "a", {4: tflite_files.scalar("B", 2), 5: {}})
+    source = tflite(tmp_path / "a", {4: tflite_files.scalar("B", 1), 5: {}})
     result = lightconv.diff(source, source)
     assert (result.differs, result.same) == (True, 0)
-    assert "blockwise" in result.not_compared[0].reason
+    assert "custom" in result.not_compared[0].reason
 
 
 def test_other_integers_for_equal_values(tmp_path):
