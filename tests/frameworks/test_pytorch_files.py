@@ -182,5 +182,5 @@ def test_the_readme_loads_into_a_model(monkeypatch):
     example = (root / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
     exec(example, names := {})
     with lightconv.open("examples/stripes") as checkpoint:
-        kernel = checkpoint["hidden/kernel"].numpy()
-    assert np.array_equal(names["model"].hidden.weight.detach(), kernel.T)
+        kernel = checkpoint["logits/kernel"].numpy()
+    assert np.array_equal(names["model"].logits.weight.detach(), kernel.T)

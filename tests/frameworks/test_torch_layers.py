@@ -16,21 +16,21 @@ TOKENS = np.arange(24).reshape(4, 6) % 11
 
 # Keras 2's .weights.h5 holds no layer names, so its layers are named after their groups.
 GROUPS = {
-    "embedding": "embed",
-    "lstm": "memory",
-    "gru": "gated",
-    "simple_rnn": "simple",
-    "bidirectional": "both_lstm",
-    "bidirectional_1": "both_gru",
-    "multi_head_attention": "attend",
-    "multi_head_attention_1": "cross",
-    "layer_normalization": "ln",
-    "p_re_lu": "act",
-    "lstm_1": "no_bias",
-    "depthwise_conv1d": "spread",
-    "batch_normalization": "bn",
-    "group_normalization": "gn",
-    "dense": "head",
+    "embedding_at_0": "embed",
+    "lstm_at_0": "memory",
+    "gru_at_0": "gated",
+    "simple_rnn_at_0": "simple",
+    "bidirectional_at_0": "both_lstm",
+    "bidirectional_at_1": "both_gru",
+    "multi_head_attention_at_0": "attend",
+    "multi_head_attention_at_1": "cross",
+    "layer_normalization_at_0": "ln",
+    "p_re_lu_at_0": "act",
+    "lstm_at_1": "no_bias",
+    "depthwise_conv1d_at_0": "spread",
+    "batch_normalization_at_0": "bn",
+    "group_normalization_at_0": "gn",
+    "dense_at_0": "head",
 }
 
 
