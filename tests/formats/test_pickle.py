@@ -166,3 +166,10 @@ def test_a_defaultdict(tmp_path, convert, protocol, factory):
 def test_an_optimized_pickle_has_no_memo_at_its_start(tmp_path, convert, protocol, key):
     (tmp_path / "m").write_bytes(pickletools.optimize(pickle.dumps({key: values(2)}, protocol)))
     assert_same(convert(tmp_path / "m"), {str(key): values(2)})
+
+
+def test_a_matrix_as_lists_is_not_passed_over_like_a_history(tmp_path, convert, refused):
+    content = {"b": values(2), "w": values((2, 3)).tolist(), "losses": [0.5, 0.25], "sizes": [[1]]}
+    source = formats.pickled(tmp_path / "m", content)
+    assert "pass --exclude 'w' or" in refused(source)
+    assert list(convert(source, exclude="w")) == ["b"]

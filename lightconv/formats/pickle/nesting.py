@@ -155,7 +155,7 @@ class Nesting:
                 name=name,
                 value=value,
                 is_in_optimizer=is_in_optimizer,
-                may_hold_weights=may_hold_weights,
+                may_hold_weights=may_hold_weights or _is_listed_kernel(value),
             )
 
     def _below(self, container: object, prefix: str, is_in_optimizer: bool) -> Iterator[Leaf]:
@@ -170,3 +170,11 @@ class Nesting:
 
 def _is_other_array(value: object) -> bool:
     return isinstance(value, Instance) and value.class_name.startswith(_OTHER_ARRAYS)
+
+
+def _is_listed_kernel(value: object) -> bool:
+    """Whether it is what `tolist()` makes of floats with several axes. A history has one axis."""
+    rank = 0
+    while isinstance(value, list) and value and rank < limits.RANK.most:
+        value, rank = value[0], rank + 1
+    return rank > 1 and isinstance(value, float)
