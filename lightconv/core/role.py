@@ -32,10 +32,8 @@ class Origin(Enum):
     """Keras's plain or transposed convolution, and not its depthwise one."""
     TF1 = auto()
     """Any code at all, for it is known only by its name."""
-    KERAS = auto()
-    """Keras 2 or 3. Only the latter calls a depthwise kernel `kernel`."""
     KERAS_3 = auto()
-    """Any convolution of Keras 3."""
+    """Any convolution, since it may be from Keras 3, which calls a depthwise kernel `kernel`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,7 @@ class Layer:
     It is empty if the network shows that the layer takes no such map, and None if that cannot be
     told, or if the layer takes one whose place among its inputs is unknown.
     """
-    origin: Origin = Origin.KERAS
+    origin: Origin = Origin.KERAS_3
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -67,7 +65,7 @@ class Variable:
     """By attribute names, such as `model/stem/kernel`. No two variables share one."""
     full_name: str = ""
     """By the names of its layers, such as `net/conv2d/kernel`."""
-    origin: Origin = Origin.KERAS
+    origin: Origin = Origin.KERAS_3
 
 
 @dataclass(frozen=True)

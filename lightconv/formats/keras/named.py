@@ -24,7 +24,7 @@ _CELL = re.compile(r"\w*cell(_\d+)*")
 _DIRECTION = re.compile(r"(forward|backward)_.+")
 _BEFORE_2_3 = re.compile(r"1\b|2\.[012]\b")
 _MOST_SLASHES_IN_A_NAME = 8
-_ORIGINS = {"1": Origin.PLAIN, "2": Origin.PLAIN, "tfjs-layers": Origin.PLAIN, "3": Origin.KERAS_3}
+_BEFORE_3 = ("1", "2", "tfjs-layers")
 """By the start of `keras_version`."""
 
 
@@ -65,7 +65,7 @@ def roles(names: Collection[str], owner: Node | None, owner_name: str = "") -> d
 
 def as_written_by(roles: Mapping[str, Role], version: str, backend: object = "") -> dict[str, Role]:
     """The same roles, in layers that know which Keras wrote them. `version` may be empty."""
-    origin = _ORIGINS.get(re.split(r"[. ]", version)[0], Origin.KERAS)
+    origin = Origin.PLAIN if re.split(r"[. ]", version)[0] in _BEFORE_3 else Origin.KERAS_3
     # Theano convolves where the others correlate, so its kernels are flipped in space.
     marks = {"backend": "theano"} if backend == "theano" else {}
     if _BEFORE_2_3.match(version):

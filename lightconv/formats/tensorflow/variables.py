@@ -15,7 +15,6 @@ from lightconv.core.role import Layer, Origin, Role, Variable
 _POSITIONAL = re.compile(
     r"(?:^|/)(?:layer(?:_with_weights)?-|_operations/|\w*variables/)\d+(?:/|$)"
 )
-_KERAS_3_ATTRIBUTES = ("_kernel", "_operations", "_all_variables")
 
 
 def name_variables(catalog: Catalog) -> None:
@@ -76,11 +75,5 @@ def _path_in(key: str) -> str:
 
 
 def _usual_origin(graph: ObjectGraph | None) -> Origin:
-    """What a `kernel` of this source can be, going by attributes that one Keras version has."""
-    if not graph:
-        return Origin.KERAS
-    if graph.has_attribute("keras_api"):  # A SavedModel of Keras 2.
-        return Origin.PLAIN
-    if any(map(graph.has_attribute, _KERAS_3_ATTRIBUTES)):
-        return Origin.KERAS_3
-    return Origin.KERAS
+    """What a `kernel` of this source can be. Only a SavedModel of Keras 2 rules out Keras 3."""
+    return Origin.PLAIN if graph and graph.has_attribute("keras_api") else Origin.KERAS_3
