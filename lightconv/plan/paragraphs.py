@@ -100,9 +100,8 @@ def _exclusions(names: Collection[str]) -> str:
 
 
 def _doubts(doubts: Sequence[Doubt]) -> str:
-    lines = [f"{doubt.where}: {doubt.reason}" for doubt in doubts]
     return (
-        f"{count(len(doubts), 'rule')} still marked `doubt`:{listing(lines, _MOST_DOUBTS)}\n"
+        f"{count(len(doubts), 'rule')} still marked `doubt`:{listing(doubts, _MOST_DOUBTS)}\n"
         "Check each and delete its mark, or pass --allow-doubts to follow them as they are."
     )
 

@@ -71,7 +71,7 @@ class Problems:
             "unaveraged": self.unaveraged,
             "unread": list(self.unread),
             "options": [question.option for question in self.questions],
-            "doubts": [f"{doubt.where}: {doubt.reason}" for doubt in self.doubts],
+            "doubts": list(map(str, self.doubts)),
         }
         return {
             kind: sorted(dict.fromkeys(names), key=natural_key)

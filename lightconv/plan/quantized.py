@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from lightconv.core.dtypes import BY_NAME
+from lightconv.core.dtypes import BY_NAME, encode
 from lightconv.core.expression import Unfit, dequantize, literal, sources, stored
 from lightconv.core.quantization import ScaleAndMinimum, ZeroPoint
 from lightconv.core.tensor import Tensor
@@ -17,7 +16,6 @@ from lightconv.recipes.mapper import Output
 RANGE = "the range of a quantized tensor"
 SCALES = "what a quantized tensor's integers stand for"
 """The origin of the outputs that are written beside one."""
-_STRUCT_CODES = {"float32": "f", "float64": "d", "int64": "q"}
 
 
 class Quantized:
@@ -113,10 +111,11 @@ def _scales(name: str, tensor: Tensor) -> Iterator[Output]:
             parts = [("scale", "float32", scales), ("zero_point", "int64", zero_points)]
         case ScaleAndMinimum(scale=scale, minimum=minimum):
             parts = [("scale", "float64", [scale]), ("min", "float64", [minimum])]
-    for leaf, dtype, numbers in parts:
+    for leaf, dtype_name, numbers in parts:
         shape = []
         if scheme and scheme.axis is not None and len(numbers) > 1:
             shape = [1] * len(tensor.shape)
             shape[scheme.axis] = len(numbers)
-        data = struct.pack(f"<{len(numbers)}{_STRUCT_CODES[dtype]}", *numbers)
-        yield Output(f"{name}.{leaf}", literal(data, BY_NAME[dtype], shape), SCALES)
+        dtype = BY_NAME[dtype_name]
+        data = b"".join(encode(number, dtype) for number in numbers)
+        yield Output(f"{name}.{leaf}", literal(data, dtype, shape), SCALES)

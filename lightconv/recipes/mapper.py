@@ -159,6 +159,9 @@ class Doubt:
     where: str
     reason: str
 
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}"
+
 
 @dataclass(frozen=True, slots=True)
 class Notice:

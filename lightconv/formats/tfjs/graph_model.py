@@ -9,6 +9,7 @@ from lightconv.core.role import Role, Use
 from lightconv.core.tensor import Tensor
 from lightconv.formats.operators import layers
 from lightconv.formats.operators.layers import Reading, with_roles
+from lightconv.formats.tensorflow.graph_cells import ADDITIONS
 from lightconv.formats.tensorflow.graph_nodes import Body, GraphFile, Node
 from lightconv.formats.tensorflow.graph_operands import Uses
 from lightconv.formats.tensorflow.graph_readers import USES, reading
@@ -27,7 +28,6 @@ _PARTS = {
     Use.MEAN: "moving_mean",
     Use.VARIANCE: "moving_variance",
 }
-_ADDITIONS = ("BiasAdd", "Add", "AddV2")
 _FUSED_BIAS = 2
 _BIAS = Role(part="bias", use=Use.BIAS)
 _SCALE = Role(part="scale", use=Use.SCALE)
@@ -115,7 +115,7 @@ class GraphModel:
         if fused[0] == "BiasAdd":
             return self._vector(node, _FUSED_BIAS), None
         match self._body.readers.get(node.name):
-            case [(addition, position)] if addition.op in _ADDITIONS and not any(fused):
+            case [(addition, position)] if addition.op in ADDITIONS and not any(fused):
                 return self._vector(addition, 1 - position), addition.name
         return "", None
 

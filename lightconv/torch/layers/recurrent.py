@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from lightconv.core.expression import Expr, cut, fill, permute, reorder, reshape, sources
 from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
 
-_TWINS = {1: "RNN", 3: "GRU", 4: "LSTM"}
-"""By the number of gates."""
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_TWINS = {gates: twin for twin, gates in GATES.items()}
 _GRU_ORDER = (1, 0, 2)
 _PARTS = {"kernel", "recurrent_kernel", "bias"}
 RELU_REMARK = 'The twin of {layers} needs nonlinearity="relu".'

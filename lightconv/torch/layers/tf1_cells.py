@@ -16,8 +16,7 @@ from lightconv.torch.layers import recurrent
 from lightconv.torch.layers.dense import says_dense
 from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
 
-_LSTM_GATES = 4
-_GATES = {"RNN": 1, "GRU": 3, "LSTM": _LSTM_GATES}
+_LSTM_GATES = recurrent.GATES["LSTM"]
 _LSTM_ORDER = (0, 2, 1, 3)
 _DEFAULT_FORGET_BIAS = 1.0
 _CLIPS = ("cell_clip", "proj_clip")
@@ -192,12 +191,13 @@ def _halves(kernel: Weight, state_size: int) -> tuple[Expr, Expr]:
 
 def _parameter(name: str, value: Expr, twin: str, *weights: Weight) -> Parameter:
     takes_inputs = name == "weight_ih"
+    units = value.shape[0] // recurrent.GATES[twin]
     return Parameter(
         leaf=f"{name}_l0",
         value=value,
         weights=weights,
         twin=twin,
         is_constant=not sources(value),
-        features=(value.shape[1], value.shape[0] // _GATES[twin]) if takes_inputs else None,
+        features=(value.shape[1], units) if takes_inputs else None,
         spans_inputs=takes_inputs,
     )
