@@ -51,6 +51,9 @@ class Unread(NamedTuple):
     """None for one tensor. For any number of them, what all their names would start with."""
 
 
+_COLLISION = Unread("a collision: several tensors get this name; save them under distinct ones")
+
+
 class Catalog:
     def __init__(self, format: str, label: str, *, has_checksums: bool = False) -> None:
         self.format, self.label, self.has_checksums = format, label, has_checksums
@@ -100,6 +103,16 @@ class Catalog:
         limits.ALL_NAMES.check(self._name_bytes, file.label)
         limits.TENSORS.check(len(self.tensors) + 1, file.label)
         self.tensors[name] = tensor
+
+    def add_nested(self, tensor: Tensor, file: Blob) -> None:
+        """As `add`, for a name that was joined from keys, so that two may collide in a sound file.
+
+        The key `a/b` collides with `b` below `a`. Neither is listed then, and the name is unread.
+        """
+        if self.tensors.pop(tensor.name, None) or self.unread.get(tensor.name) is _COLLISION:
+            self.unread[tensor.name] = _COLLISION
+        else:
+            self.add(tensor, file)
 
     def require_whole(self) -> None:
         """Raise SourceError unless all the weights are there and can be read."""

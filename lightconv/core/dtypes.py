@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from typing import NamedTuple
 
@@ -73,6 +74,12 @@ _REFERENCE_OFFSET = 100
 
 BY_NAME = {dtype.name: dtype for dtype, _ in _NUMBERED}
 BY_CODE = {dtype.code: dtype for dtype in BY_NAME.values() if dtype.code and not dtype.bits}
+BY_NUMPY_CODE = {"b1": BY_NAME["bool"]} | {
+    dtype.storage.lstrip("<"): dtype
+    for name, dtype in BY_NAME.items()
+    if re.fullmatch(r"(float|complex|u?int)(8|16|32|64|128)", name)
+}
+"""The types that NumPy has, by kind and size, as in `f4`."""
 PACKED_BY_CODE = {
     "F4": DType("float4_e2m1fn_packed", 1, "u1", packed_bits=4),
     "F6_E2M3": DType("float6_e2m3fn_packed", 1, "u1", packed_bits=6),

@@ -21,7 +21,7 @@ class Limit:
             amount = f"{claimed:,}" if claimed < 10**30 else "over 10^30"
             raise LimitError(
                 f"{printable(where)}: {self.what} is {amount}, past the limit of {self.most:,}. "
-                "The file is probably damaged; if it is sound, please report it."
+                "If a real model needs more, please report it."
             )
 
 
@@ -39,6 +39,7 @@ PICKLE_MEMO = Limit("the size of the pickle's memo", 4_000_000)
 SHARDS = Limit("the number of shards in a group of weights", 50_000)
 TFLITE_LIST = Limit("the length of a list of tensors, operators or buffers", 1_000_000)
 HEADER = Limit("the size of a safetensors header in bytes", 100_000_000)
+NPY_HEADER = Limit("the size of an array's header in bytes", 10_000)
 ARCHIVE_MEMBERS = Limit("the number of members", 50_000)
 ARCHIVE_DEPTH = Limit("the nesting of a member's folders", 64)
 ARCHIVE_NESTING = Limit("the number of archives within each other", 4)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import io
+import ast
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from tokenize import TokenError
 from urllib.parse import unquote
 
+from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.checksum import CRC32
-from lightconv.core.dtypes import BFLOAT16, BY_NAME, STRING, DType
+from lightconv.core.dtypes import BFLOAT16, BY_NAME, BY_NUMPY_CODE, STRING, DType
 from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Box, Span, Tensor, checked_shape, whole
 from lightconv.core.text import quote
@@ -23,9 +24,18 @@ from lightconv.locate.format import Format, Rank, Sample
 from lightconv.locate.source import Source
 
 _SUFFIX = ".npy"
-_UNNAMED_PAIR = "void16"
-"""NumPy has no bfloat16, so JAX's is saved as two bytes of no type. No other is."""
-_TIMES = ("datetime", "timedelta")
+_MAGIC = b"\x93NUMPY"
+_LENGTH_START = len(_MAGIC) + 2
+_LENGTH_SIZES = {b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}
+"""By the version that follows the magic, the size of the header's length."""
+_TYPE = re.compile(r"[<>|=]?([A-Za-z][0-9]{1,19}(?:\[\w+\])?|O)")
+_LONG_SUFFIX = re.compile(r"(?<=[0-9])L(?=[,)])")
+"""Python 2 may write a size as `3L`."""
+_RECORDS = re.compile(rb"\{\s*['\"]descr['\"]\s*:\s*\[")
+"""The start of a header that lists fields, and may be of any length."""
+_CHARACTER_SIZES = {"S": 1, "U": 4}
+_BY_CODE = BY_NUMPY_CODE | {"V2": BFLOAT16, "f1": BY_NAME["float8_e5m2"]}
+"""NumPy lacks these two of JAX's types, and no other is saved with their codes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +44,8 @@ class _Header:
     shape: Shape
     is_fortran: bool
     is_big_endian: bool
-    type_name: str
+    code: str
+    """NumPy's for the elements, such as `f4`."""
 
 
 def _sniff(sample: Sample) -> bool:
@@ -46,17 +57,20 @@ def _read(source: Source) -> Catalog:
     members = source.unzipped(as_keys=True)
     for member in members.names():
         name = unquote(member).removesuffix(_SUFFIX)
-        header = _header(members.head(member), name, source.main)
-        what = f"an array of {header.type_name}"
-        if dtype := _dtype(header.type_name):
-            catalog.add(_tensor(name, member, dtype, header, members, source.main), source.main)
-        elif header.type_name == "object":
+        header = _header(members, member, name, source.main)
+        if header is None:
+            catalog.unread[name] = Unread("an array of records, which is not read")
+        elif dtype := _dtype(header.code):
+            tensor = _tensor(name, member, dtype, header, members, source.main)
+            catalog.add_nested(tensor, source.main)
+        elif header.code.startswith("O"):
             from lightconv.formats.pickle.reader import read_objects  # Seldom needed.
 
             read_objects(name, members.blob(member), header.length, catalog)
-        elif header.type_name.startswith(_TIMES):
-            catalog.skipped[name] = f"{what}, not of numbers"
+        elif header.code.startswith(("M8", "m8[")):  # Without a unit, `m8` is one bit from `i8`.
+            catalog.skipped[name] = "an array of times, not of numbers"
         else:
+            what = f"an array of the type {quote(header.code)}"
             catalog.unread[name] = Unread(f"{what}, which is not read")
     return catalog
 
@@ -66,39 +80,56 @@ FORMAT = Format(
 )
 
 
-def _header(head: bytes, name: str, file: Blob) -> _Header:
-    """NumPy parses a header as a literal, and runs nothing."""
-    from numpy.lib import format as npy  # Slow to load.
+def _header(members: Folder, member: str, name: str, file: Blob) -> _Header | None:
+    """None for an array of records. NumPy's parser refuses some headers that NumPy writes."""
+    head = members.head(member)
+    length_size = _LENGTH_SIZES.get(head[len(_MAGIC) : _LENGTH_START])
+    if not (head.startswith(_MAGIC) and length_size):
+        raise file.damaged(f"{quote(name)} does not begin as an array does")
+    start = _LENGTH_START + length_size
+    end = start + int.from_bytes(head[_LENGTH_START:start], "little")
+    if end > members.size(member):
+        raise file.damaged(f"the header of {quote(name)} runs past its end")
+    if _RECORDS.match(head, start):
+        return None
+    limits.NPY_HEADER.check(end - start, file.label)
+    if end > len(head):
+        head = members.head(member, end)
 
-    stream = io.BytesIO(head)
+    match _literal(head[start:end].decode("latin-1")):
+        case {"descr": str(kind), "fortran_order": bool(is_fortran), "shape": tuple(sizes)}:
+            element = _TYPE.fullmatch(kind)
+            if element and all(type(size) is int for size in sizes):
+                return _Header(
+                    length=end,
+                    shape=checked_shape(sizes, file),
+                    is_fortran=is_fortran,
+                    is_big_endian=kind.startswith(">"),
+                    code=element[1],
+                )
+    raise file.damaged(f"the header of {quote(name)} does not parse")
+
+
+def _literal(text: str) -> object:
+    """The value of a Python literal, or None if `text` is none. Nothing is run."""
     try:
-        major, _ = npy.read_magic(stream)
-        parse = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Such as that Python 2 wrote it.
-            shape, is_fortran, dtype = parse(stream)
-    except (ValueError, TypeError, SyntaxError, TokenError, RecursionError):
-        raise file.damaged(f"the header of {quote(name)} does not parse") from None
-    return _Header(
-        length=stream.tell(),
-        shape=checked_shape(shape, file),
-        is_fortran=is_fortran,
-        is_big_endian=dtype.str.startswith(">"),
-        type_name="records" if dtype.names else dtype.name,
-    )
+            warnings.simplefilter("ignore")  # Of unknown escapes.
+            return ast.literal_eval(_LONG_SUFFIX.sub("", text.strip()))
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
 
 
-def _dtype(type_name: str) -> DType | None:
-    if type_name.startswith(("str", "bytes")):
-        return STRING
-    return BFLOAT16 if type_name == _UNNAMED_PAIR else BY_NAME.get(type_name)
+def _dtype(code: str) -> DType | None:
+    return STRING if code[0] in _CHARACTER_SIZES and code[1:].isdigit() else _BY_CODE.get(code)
 
 
 def _tensor(
     name: str, member: str, dtype: DType, header: _Header, members: Folder, file: Blob
 ) -> Tensor:
     length = members.size(member) - header.length
-    if dtype.is_numeric and length != prod(header.shape) * dtype.size:
+    width = dtype.size or int(header.code[1:]) * _CHARACTER_SIZES[header.code[0]]
+    if length != prod(header.shape) * width:
         raise file.damaged(f"the size of {quote(name)} does not match its shape")
     # Fortran order is the row-major order of the transpose.
     axes = tuple(reversed(range(len(header.shape))))

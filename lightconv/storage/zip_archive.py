@@ -8,11 +8,13 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import cached_property
 from pathlib import PurePath
 
 from lightconv.core import limits
 from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, Handle, chunks
 from lightconv.core.text import quote
+from lightconv.errors import SourceError
 from lightconv.storage.archive import Archive, Entry
 from lightconv.storage.decompression import MOST_EXPANSION, decompressed
 from lightconv.storage.signatures import MOST_ZIP_PADDING
@@ -49,14 +51,17 @@ class ZipArchive(Archive):
         file = self._file
         if min((info.header_offset for info in self._directory), default=0) > MOST_ZIP_PADDING:
             raise file.damaged("its directory omits its first members, as when two zips are joined")
+        filled = [info for info in self._directory if info.file_size]
         with self._reporting_damage(), file.open() as handle:
-            for info in self._directory:
-                if not info.file_size:
-                    continue
+            for info in filled:
                 _data_offset(info, handle)
-                kept = self._members.get("/".join(self._parts(info.filename)))
-                if kept and self._directory[kept.number].CRC != info.CRC:
-                    raise file.damaged(f"it has two members named {quote(info.filename)}")
+        for info in filled:
+            kept = self._members.get("/".join(self._parts(info.filename)))
+            if kept and self._directory[kept.number].CRC != info.CRC:
+                raise SourceError(
+                    f"{file.label} has two members named {quote(info.filename)}, which collide. "
+                    "Save it again with only the one that you want."
+                )
 
     def _list_entries(self) -> Iterator[Entry]:
         file = self._file
@@ -98,7 +103,14 @@ class ZipArchive(Archive):
         with self._reporting_damage(), self._file.open() as handle:
             _refuse_encrypted(info)
             offset = _data_offset(info, handle)
-        return self._file.window(offset, member.size, label, crc32=info.CRC)
+        crc = None if self._omits_checksums else info.CRC
+        return self._file.window(offset, member.size, label, crc32=crc)
+
+    @cached_property
+    def _omits_checksums(self) -> bool:
+        """`torch.save` can be told to write 0 for every CRC. In any other zip that is damage."""
+        is_pytorch = any(info.filename.endswith("/data.pkl") for info in self._directory)
+        return is_pytorch and not any(info.CRC for info in self._directory)
 
     def _contents(self, members: list[Entry]) -> Iterator[Iterator[bytes]]:
         return (self._content(member, CHUNK) for member in members)
@@ -117,7 +129,7 @@ class ZipArchive(Archive):
                     raise self._file.damaged(f"{quote(member.name)} ends too early")
                 crc = zlib.crc32(chunk, crc)
                 left -= len(chunk)
-                if not left and crc != info.CRC:
+                if not left and crc != info.CRC and not self._omits_checksums:
                     raise self._file.damaged(f"{quote(member.name)} fails its CRC-32 checksum")
                 yield chunk
 
@@ -131,7 +143,8 @@ class ZipOfKeys(ZipArchive):
     def _parts(self, name: str) -> list[str]:
         parts = super()._parts(name)
         is_plain = "/".join(parts) == name and ".." not in parts and "%" not in name
-        return parts if is_plain else [urllib.parse.quote(name, safe="")]
+        is_shallow = len(parts) <= limits.ARCHIVE_DEPTH.most
+        return parts if is_plain and is_shallow else [urllib.parse.quote(name, safe="")]
 
 
 def _refuse_encrypted(info: zipfile.ZipInfo) -> None:

@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from support import torch_files
 from support.arrays import DTYPES, assert_same, load_bits, values
 
 import lightconv
@@ -113,3 +114,82 @@ def test_a_shape_that_the_member_cannot_hold(tmp_path, refused):
     with zipfile.ZipFile(tmp_path / "m", "w") as archive:
         archive.writestr("w.npy", header.getvalue())
     assert "the size of 'w' does not match its shape" in refused(tmp_path / "m")
+
+
+def with_header(path, header, data=b""):
+    """An `.npz` of a sound `w`, and of `odd`, which has this header."""
+    np.savez(path, w=values(2))
+    with zipfile.ZipFile(path, "a") as archive:
+        start = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little")
+        archive.writestr("odd.npy", start + header.encode("latin-1") + data)
+    return path
+
+
+def header_of(kind="'<f4'", shape="(1,)", order="False"):
+    return f"{{'descr': {kind}, 'fortran_order': {order}, 'shape': {shape}, }}\n"
+
+
+def test_one_byte_floats_are_float8_e5m2(tmp_path, out):
+    source = with_header(tmp_path / "m.npz", header_of("'<f1'", "(2,)"), b"\x3c\xc0")
+    lightconv.convert(source, out)
+    assert load_bits(out, "odd") == ("F8_E5M2", b"\x3c\xc0")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [header_of(shape="(1L,)"), header_of() + " " * 9000, header_of().replace("'", '"')],
+    ids=["python 2", "padded", "other quotes"],
+)
+def test_headers_of_other_writers(tmp_path, convert, header):
+    source = with_header(tmp_path / "m.npz", header, values(1).tobytes())
+    assert_same(convert(source), {"w": values(2), "odd": values(1)})
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["'<c4'", "'<f16'", str([(f"field{n}", "<f4") for n in range(900)])],
+    ids=["complex32", "long double", "many fields"],
+)
+def test_a_type_that_is_not_read_is_no_damage(tmp_path, convert, refused, kind):
+    source = with_header(tmp_path / "m.npz", header_of(kind, "(0,)"))
+    assert "is damaged" not in refused(source)
+    assert_same(convert(source, exclude="odd"), {"w": values(2)})
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *(header_of(kind) for kind in ("()", "''", "None", "{[]}", "'f4,,'")),
+        *(header_of(shape=shape) for shape in ("(True,)", "1", "(1.0,)", "(-1,)", "((1,),)")),
+        header_of(order="'no'"),
+        *("", "{", "\0", "[]", "(" * 5000, "-" * 9000 + "1"),
+    ],
+    ids=lambda header: ascii(header[:60]),
+)
+def test_a_senseless_header_is_damage(tmp_path, refused, header):
+    assert "is damaged" in refused(with_header(tmp_path / "m.npz", header, bytes(4)))
+
+
+def test_a_key_of_many_scopes(save, convert):
+    tensors = {"scope/" * 100 + "w": values(2)}
+    assert_same(convert(save(tensors)), tensors)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_key_that_collides_with_a_nested_one(save, convert, refused, step):
+    source = save(dict([("a/b", values(2)), ("a", {"b": values(3), "c": values(4)})][::step]))
+    assert "a/b  (a collision" in refused(source)
+    assert_same(convert(source, exclude="a/b"), {"a/c": values(4)})
+
+
+def test_checksums_of_zero_are_damage(tmp_path, refused):
+    np.savez(tmp_path / "m.npz", w=values(2))
+    assert "is damaged" in refused(torch_files.without_checksums(tmp_path / "m.npz"))
+
+
+@pytest.mark.parametrize(("dtype", "flipped"), [("<i8", "<m8"), ("<u4", "<U4")])
+def test_a_flipped_bit_does_not_make_numbers_times_or_text(tmp_path, refused, dtype, flipped):
+    source = tmp_path / "m.npz"
+    np.savez(source, w=values(2), odd=values(9000, dtype))
+    source.write_bytes(source.read_bytes().replace(dtype.encode(), flipped.encode(), 1))
+    assert "odd" in refused(source)

@@ -173,3 +173,16 @@ def test_a_matrix_as_lists_is_not_passed_over_like_a_history(tmp_path, convert, 
     source = formats.pickled(tmp_path / "m", content)
     assert "pass --exclude 'w' or" in refused(source)
     assert list(convert(source, exclude="w")) == ["b"]
+
+
+@pytest.mark.parametrize("protocol", range(3))
+def test_a_tuple_that_holds_itself(tmp_path, convert, protocol):
+    looped = ([],)
+    looped[0].append(looped)
+    source = formats.pickled(tmp_path / "m", {"loop": looped, "w": values(2)}, protocol)
+    assert_same(convert(source), {"w": values(2)})
+
+
+def test_a_numpy_key_that_is_half_a_character(tmp_path, convert):
+    source = formats.pickled(tmp_path / "m", {np.str_("a\udc80"): values(2)})
+    assert_same(convert(source), {"a\\xed\\xb2\\x80": values(2)})

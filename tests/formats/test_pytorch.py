@@ -3,6 +3,7 @@
 import json
 import pickle
 import zipfile
+import zlib
 from functools import partial
 
 import numpy as np
@@ -196,3 +197,56 @@ def test_shards(tmp_path, convert, layout, typed):
     (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": homes}))
     torch_files.zipped(tmp_path / "training_args.bin", Call("transformers.TrainingArguments"))
     assert_same(convert(tmp_path / typed), TENSORS)
+
+
+def test_a_zip_that_was_saved_without_checksums(tmp_path, convert):
+    source = torch_files.zipped(tmp_path / "m.pt", TENSORS)
+    assert lightconv.verify(source).has_checksums
+    assert_same(convert(torch_files.without_checksums(source)), TENSORS)
+    assert not lightconv.verify(source).has_checksums
+
+
+def test_one_checksum_of_zero_among_others_is_damage(tmp_path, refused):
+    source = torch_files.zipped(tmp_path / "m.pt", {"w": values(9)})
+    crc = zlib.crc32(values(9).tobytes()).to_bytes(4, "little")
+    source.write_bytes(source.read_bytes().replace(crc, bytes(4)))
+    assert "'w' fails its checksum" in refused(source)
+
+
+@pytest.mark.parametrize(
+    ("saved", "name"),
+    [
+        ({"a/b": values(1), "a": {"b": values(2)}}, "a/b"),
+        ({1: values(1), "1": values(2)}, "1"),
+        ({"a/b/0": values(1), "a": {"b/0": values(2), "b": [values(3)]}}, "a/b/0"),
+    ],
+    ids=["nested", "number", "three"],
+)
+def test_keys_that_collide_are_no_damage(save, convert, refused, saved, name):
+    source = save(TENSORS | saved)
+    message = refused(source)
+    assert f"{name}  (a collision" in message
+    assert "is damaged" not in message
+    assert_same(convert(source, exclude=name), TENSORS)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda content: Call("collections.OrderedDict", (content,)),
+        lambda content: Call("collections.defaultdict", (None, content)),
+    ],
+    ids=["ordered", "default"],
+)
+def test_a_dict_that_is_made_from_another(save, convert, refused, call):
+    assert_same(convert(save(TENSORS | {"odd": call({"rate": 1})})), TENSORS)
+    assert "odd  (an object of 'collections." in refused(
+        save(TENSORS | {"odd": call({"w": values(2)})}), "--force"
+    )
+
+
+def test_an_array_whose_class_has_a_state_of_its_own(save, convert, refused):
+    quantity = Call("numpy.core.multiarray._reconstruct", (b"cmy\nQuantity\n",), ((1,), {}))
+    source = save(TENSORS | {"odd": quantity})
+    assert "odd  (a NumPy value of type 'a subclass" in refused(source)
+    assert_same(convert(source, exclude="odd"), TENSORS)

@@ -2,8 +2,10 @@
 
 import argparse
 import collections
+import pickle
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -184,3 +186,34 @@ def test_the_readme_loads_into_a_model(monkeypatch):
     with lightconv.open("examples/stripes") as checkpoint:
         kernel = checkpoint["logits/kernel"].numpy()
     assert np.array_equal(names["model"].logits.weight.detach(), kernel.T)
+
+
+def test_a_file_saved_without_checksums(tmp_path, out):
+    tensors = {"w": torch.rand(3, 4), "empty": torch.ones(0)}
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(tensors, tmp_path / "m.pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    lightconv.convert(tmp_path / "m.pt", out)
+    assert_same_bits(load_file(out), tensors)
+
+
+def test_the_older_layout_in_protocol_1(tmp_path, out):
+    tensors = {"w": torch.rand(3, 4)}
+    torch.save(tensors, tmp_path / "m.pt", pickle_protocol=1, _use_new_zipfile_serialization=False)
+    lightconv.convert(tmp_path / "m.pt", out)
+    assert_same_bits(load_file(out), tensors)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("npz", "float8_e5m2"), ("pickle", "float8_e5m2"), ("pickle", "float8_e4m3fn")],
+)
+def test_the_float8_of_jax(tmp_path, out, kind, dtype):
+    numbers = [0.5, -1.5, 96.0]
+    array = np.array(numbers, getattr(ml_dtypes, dtype))
+    with open(tmp_path / "m", "wb") as file:
+        np.savez(file, w=array) if kind == "npz" else pickle.dump({"w": array}, file)
+    lightconv.convert(tmp_path / "m", out)
+    assert_same_bits(load_file(out), {"w": torch.tensor(numbers).to(getattr(torch, dtype))})

@@ -92,6 +92,17 @@ def zipped(path, value, *, compression=zipfile.ZIP_STORED, big_endian=False):
     return path
 
 
+def without_checksums(path):
+    """Put 0 for every CRC of a zip, as `torch.serialization.set_crc32_options(False)` does."""
+    content = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            sizes = struct.pack("<I", member.compress_size)
+            content = content.replace(struct.pack("<I", member.CRC) + sizes, bytes(4) + sizes)
+    path.write_bytes(content)
+    return path
+
+
 def older(path, value):
     pickler = _Pickler(is_zip=False)
     parts = [pickle.dumps(part, 2) for part in (_MAGIC, 1001, {"little_endian": True})]

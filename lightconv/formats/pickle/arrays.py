@@ -5,24 +5,24 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import Literal
 
 from lightconv.core import limits
-from lightconv.core.dtypes import BFLOAT16, BY_NAME, STRING, DType
+from lightconv.core.dtypes import BY_NAME, BY_NUMPY_CODE, STRING, DType
 from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Span, Stream, Tensor, checked_shape, whole
-from lightconv.core.text import quote
+from lightconv.core.text import decode_name, quote
 from lightconv.formats.pickle.machine import Machine
 from lightconv.formats.pickle.objects import Array, ElementType, Global, Instance, Malformed
 from lightconv.formats.pickle.text import Spelling, Text
 
 # A character takes four bytes, and protocol 0 spells a zero byte with six.
 _SCALAR_KEY = replace(limits.NAME, most=24 * limits.NAME.most)
-_NUMPY_NAMES = "float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16"
-_BY_NUMPY_CODE = {"b1": BY_NAME["bool"]} | {
-    BY_NAME[name].storage.lstrip("<"): BY_NAME[name]
-    for name in [*_NUMPY_NAMES.split(), "uint32", "uint64"]
+_BY_CODE = BY_NUMPY_CODE | {  # With JAX's.
+    f"ml_dtypes.{name}": dtype
+    for name, dtype in BY_NAME.items()
+    if name.startswith(("bfloat", "float8"))
 }
-_BY_NUMPY_CODE["ml_dtypes.bfloat16"] = BFLOAT16  # JAX's.
 
 
 def type_code(array: Array, machine: Machine) -> str:
@@ -43,7 +43,7 @@ def may_be_numeric(array: Array, machine: Machine) -> bool:
 def tensor(name: str, array: Array, machine: Machine) -> Tensor | None:
     """The array as a tensor, or None if its type is not read. Raises DamagedError."""
     code = type_code(array, machine)
-    dtype = STRING if code.startswith(("S", "U")) else _BY_NUMPY_CODE.get(code)
+    dtype = STRING if code.startswith(("S", "U")) else _BY_CODE.get(code)
     try:
         return _placed(name, array, dtype, machine) if dtype else None
     except Malformed:
@@ -61,12 +61,13 @@ def scalar_name(key: Array, machine: Machine) -> str | None:
         text = machine.string(key.data, _SCALAR_KEY)
         data = text.encode("latin-1")
         if letter == "U":
-            return data.decode("utf-32-be" if is_big_endian else "utf-32-le").rstrip("\0")
+            text = data.decode("utf-32-be" if is_big_endian else "utf-32-le", "surrogatepass")
+        elif letter != "S":
+            order: Literal["big", "little"] = "big" if is_big_endian else "little"
+            text = str(int.from_bytes(data, order, signed=letter == "i"))
     except (Malformed, ValueError):
         raise machine.file.damaged("a key does not parse") from None
-    if letter == "S":
-        return text.rstrip("\0")
-    return str(int.from_bytes(data, "big" if is_big_endian else "little", signed=letter == "i"))
+    return decode_name(text.rstrip("\0").encode(errors="surrogatepass"))
 
 
 def _placed(name: str, array: Array, dtype: DType, machine: Machine) -> Tensor:

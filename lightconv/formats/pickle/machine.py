@@ -83,7 +83,7 @@ class Machine:
             pickle.PROTO: partial(self._take, 1),
             pickle.FRAME: partial(self._take, 8),
             pickle.MARK: lambda: self._marks.append(len(stack)),
-            pickle.POP: stack.pop,
+            pickle.POP: self._discard,
             pickle.POP_MARK: self._since_mark,
             pickle.DUP: lambda: push(stack[-1]),
             # Numbers. Only small integers matter, so the others are not decoded.
@@ -217,6 +217,11 @@ class Machine:
         items = self._stack[start:]
         del self._stack[start:]
         return items
+
+    def _discard(self) -> None:
+        """Protocol 0 pops a mark as it pops an item."""
+        is_mark_on_top = self._marks[-1:] == [len(self._stack)]
+        (self._marks if is_mark_on_top else self._stack).pop()
 
     def _since_mark(self) -> list[object]:
         return self._pop(len(self._stack) - self._marks.pop())

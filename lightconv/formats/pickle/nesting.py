@@ -53,7 +53,7 @@ class Nesting:
         for leaf in leaves:
             if tensor := self._tensor(leaf):
                 state = "optimizer state" if leaf.is_in_optimizer else ""
-                catalog.add(tensor._replace(state=state), self.machine.file)
+                catalog.add_nested(tensor._replace(state=state), self.machine.file)
             elif leaf.may_hold_weights and not leaf.is_in_optimizer:
                 catalog.unread[leaf.name] = self._unread(leaf)
             else:

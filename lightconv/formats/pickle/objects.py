@@ -39,6 +39,8 @@ class Array:
     """With order "K": how to transpose the stored shape."""
     is_scalar: bool = False
     """Whether it is one of NumPy's numbers, such as `float32(1)`, and no `ndarray`."""
+    is_subclass: bool = False
+    """If so, its class may keep the values in a state of its own form."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,17 +104,23 @@ def unboxed(value: object) -> object:
     return value
 
 
-def _ordered_dict(pairs: object = ()) -> Dict:
-    if not isinstance(pairs, list | tuple):
-        raise Malformed
+def _ordered_dict(pairs: object = ()) -> Dict | Instance:
+    """Python 2 gives it a list of pairs, and Python 3 adds the items afterwards."""
+    if not isinstance(pairs, list):
+        return Dict() if pairs == () else Instance("collections.OrderedDict", [pairs])
     if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
         raise Malformed
     built = Dict([part for pair in pairs for part in pair])
-    if isinstance(pairs, list):
-        pairs.clear()  # Or one memoized list could be copied over and over.
-    elif pairs:
-        raise Malformed
+    pairs.clear()  # Or one memoized list could be copied over and over.
     return built
+
+
+def _default_dict(factory: object = None, *content: object) -> Dict | Instance:
+    return Instance("collections.defaultdict", [content]) if content else Dict()
+
+
+def _empty_array(kind: object, *placeholders: object) -> Array:
+    return Array(is_subclass=isinstance(kind, Global) and kind.name != "numpy.ndarray")
 
 
 def _latin1_bytes(text: object = None, encoding: object = None) -> object:
@@ -125,11 +133,11 @@ _FACTORIES = ("dict", "list", "tuple", "int", "long", "float", "bool", "str", "u
 _GLOBALS: dict[str, Callable[..., object] | None] = {
     "numpy.ndarray": None,
     "numpy.dtype": lambda code, *flags: ElementType(code),
-    "numpy.core.multiarray._reconstruct": lambda *placeholders: Array(),
+    "numpy.core.multiarray._reconstruct": _empty_array,
     "numpy.core.multiarray.scalar": lambda dtype, data: Array(data, dtype, (), is_scalar=True),
     "numpy.core.numeric._frombuffer": lambda *arguments: Array(*arguments[:5]),
     "collections.OrderedDict": _ordered_dict,
-    "collections.defaultdict": lambda factory=None: Dict(),
+    "collections.defaultdict": _default_dict,
     # These are named as a defaultdict's factory, and not called.
     **dict.fromkeys(f"builtins.{name}" for name in _FACTORIES),
     "_codecs.encode": _latin1_bytes,
@@ -177,5 +185,7 @@ def set_state(target: object, state: object) -> None:
         target.state = state
     elif isinstance(target, Array) and type(state) is tuple and len(state) in (4, 5):
         target.shape, target.dtype, target.fortran, target.data = state[-4:]
+    elif isinstance(target, Array) and target.is_subclass:
+        target.dtype = Instance("a subclass of ndarray")
     else:
         raise Malformed

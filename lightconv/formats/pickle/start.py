@@ -18,12 +18,15 @@ _BINARY_ITEMS = (pickle.MARK, pickle.SHORT_BINSTRING, pickle.BINUNICODE, pickle.
 _GLOBAL = re.compile(pickle.GLOBAL + rb"([\w.]+)\r?\n[\w.]+\r?\n")
 # Python 3 numbers its memo from 0, and Python 2's cPickle from 1.
 _FIRST_PUT = re.compile(rb"%b[01]\r?\n|%b[\0\1]" % (pickle.PUT, pickle.BINPUT))
-_PYTORCH_MAGIC = pickle.LONG1 + b"\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
+_PYTORCH_NUMBER = 0x1950A86A20F9469CFC6C
+_PYTORCH_MAGIC = pickle.LONG1 + b"\x0a" + _PYTORCH_NUMBER.to_bytes(10, "little")
 _FRAME_SIZE = 9
 
 
 def is_old_pytorch(head: bytes) -> bool:
     """Before it wrote zips, `torch.save` wrote several pickles, the first of a magic number."""
+    if head.startswith(b"%b%dL\n" % (pickle.LONG, _PYTORCH_NUMBER)):  # Protocol 1.
+        return True
     opcodes = head[2:]
     if opcodes.startswith(pickle.FRAME):
         opcodes = opcodes[_FRAME_SIZE:]

@@ -67,6 +67,8 @@ def _add_file(file: Blob, source: Source, catalog: Catalog) -> None:
         raise file.damaged("it has no data.pkl")
     pickle = members.blob(pickle_name)
     pickle.check_crc32()
+    if pickle.crc32 is None and members.is_in_place(pickle_name):
+        catalog.has_checksums = False
     with pickle.open() as handle:
         folder = pickle_name.removesuffix("data.pkl")
         _add_tensors(_zip_layout(file, handle, members, folder), catalog)
