@@ -13,7 +13,7 @@ from lightconv.api import arguments
 from lightconv.api.reading import name_layers_if_possible, read_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import catalog, tensor
-from lightconv.core.folding import natural_key
+from lightconv.core.folding import abridged, natural_key
 from lightconv.core.text import byte_size, count, did_you_mean, examples, quote
 from lightconv.errors import SourceError, UnknownTensorError, UsageError
 from lightconv.families.recognition import recognise
@@ -194,7 +194,7 @@ def notices_of(contents: catalog.Catalog) -> list[str]:
     unread = [f"Cannot convert {quote(name)}: {it.reason}." for name, it in contents.unread.items()]
     lacks = [contents.lacks_weights] if contents.lacks_weights else []
     left_out = [*unread[:_MOST_SKIPPED], *skipped[:_MOST_SKIPPED]]
-    notices = [*contents.notices, *left_out, *lacks, *map(str, contents.faults)]
+    notices = [*contents.notices, *left_out, *lacks, *abridged(contents.faults)]
     return [respell(notice) for notice in notices]
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from lightconv.api import arguments
 from lightconv.api.reading import read_model, read_source
 from lightconv.core.catalog import Catalog
+from lightconv.core.folding import abridged
 from lightconv.families import library
 from lightconv.locate.source import Source
 from lightconv.plan import auto
@@ -73,7 +74,7 @@ def plan_source(
             plan = build(catalog, family, settings)
     else:
         plan = build(catalog, recipe, settings)
-    plan.notices.extend(f"This will not convert: {fault}" for fault in catalog.faults)
+    plan.notices.extend(f"This will not convert: {fault}" for fault in abridged(catalog.faults))
     target = None
     if like is not None:
         from lightconv.plan.like import require_like  # Most conversions need none of it.

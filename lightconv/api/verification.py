@@ -13,6 +13,7 @@ from lightconv.api.reports import Verification
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import expression
 from lightconv.core.catalog import Catalog
+from lightconv.core.folding import abridged
 from lightconv.core.text import count, listing, printable, quote
 from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget
@@ -96,9 +97,10 @@ def verify(
     differences += _value_differences(pairs)
     if differences and stored and plan:
         lines = [f"{difference.name}: {difference.problem}" for difference in differences]
+        listed = listing(abridged(lines))
         raise MismatchError(
             f"{stored.label} is not what {catalog.label} converts to with the recipe "
-            f"{quote(plan.recipe.name)}, in {count(len(lines), 'tensor')}:{listing(lines)}\n"
+            f"{quote(plan.recipe.name)}, in {count(len(lines), 'tensor')}:{listed}\n"
             + " ".join([_advice(stored), *notices]),
             differences,
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
+from lightconv.core.folding import abridged
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import listing, quote
 from lightconv.errors import SourceError
@@ -79,6 +80,8 @@ class Catalog:
         """The tensors in the order in which a graph made them, if `describe` found such a graph."""
         self.side_files: Mapping[str, Blob] = {}
         """Files beside the weights that a recipe may need, such as `config.json`, by name."""
+        self.repeated_names = 0
+        """How many names its pickles have spelt out beyond one for each of their opcodes."""
         self._name_bytes = 0
 
     def name_layers(self) -> None:
@@ -114,17 +117,26 @@ class Catalog:
         else:
             self.add(tensor, file)
 
+    def check_repeats(self, stored: int) -> None:
+        """Raise LimitError if the tensors are very much larger than the `stored` bytes.
+
+        A reader calls this if its format lets tensors share or repeat bytes.
+        """
+        claimed = sum(tensor.nbytes for tensor in self.tensors.values())
+        limits.REPEATS.check_ratio(claimed, stored, self.label)
+
     def require_whole(self) -> None:
         """Raise SourceError unless all the weights are there and can be read."""
         self.require_data()
         if self.unread:
             lines = [f"{name}  ({unread.reason})" for name, unread in self.unread.items()]
+            listed = listing(abridged(lines))
             raise SourceError(
-                f"{self.label} has weights that are absent or unreadable:{listing(lines)}\n"
+                f"{self.label} has weights that are absent or unreadable:{listed}\n"
                 "Get the whole model, or save its weights as plain tensors."
             )
 
     def require_data(self) -> None:
         """Raise every fault at once."""
         if self.faults:
-            raise type(self.faults[0])("\n".join(map(str, self.faults)))
+            raise type(self.faults[0])("\n".join(abridged(self.faults)))

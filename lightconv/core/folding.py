@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import zip_longest
 
+LONGEST_UNFOLDED = 20
+
 _NUMBER = re.compile(r"([0-9]{1,18})")
 _MOST_NUMBERS = 24
 """A name with more numbers than this is shown as it is."""
@@ -39,6 +41,16 @@ def fold(names: Iterable[str]) -> list[str]:
     return [
         spell_pattern(words, columns) for words, rows in alike.items() for columns in _grids(rows)
     ]
+
+
+def abridged(messages: Collection[object]) -> list[str]:
+    """Return a few one-line messages as they are, and many folded and then cut short."""
+    lines = list(map(str, messages))
+    if len(lines) > LONGEST_UNFOLDED:
+        lines = fold(lines)
+    if len(lines) > LONGEST_UNFOLDED:
+        lines[LONGEST_UNFOLDED:] = [f"and {len(lines) - LONGEST_UNFOLDED:,} more like these"]
+    return lines
 
 
 def spell_pattern(words: Iterable[str], columns: Iterable[Collection[str]]) -> str:

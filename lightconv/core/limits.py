@@ -24,6 +24,11 @@ class Limit:
                 "If a real model needs more, please report it."
             )
 
+    def check_ratio(self, claimed: int, stored: int, where: str) -> None:
+        """As `check`, for bytes as a multiple of `stored`. Any file may claim as much as `FILL`."""
+        if claimed > FILL.most:
+            self.check(claimed // max(stored, 1), where)
+
 
 TENSORS = Limit("the number of tensors and slices", 1_000_000)
 RANK = Limit("a tensor's rank", 32)
@@ -33,17 +38,21 @@ ALL_NAMES = Limit("the total length of the names in bytes", 64 * MiB)
 METADATA = Limit("the size of a block of metadata in bytes", 64 * MiB)
 SNAPPY_BLOCK = Limit("the size of a compressed block in bytes", 2 * GiB)
 FILL = Limit("the size of constants filled from one value in bytes", 8 * GiB)
+REPEATS = Limit("the size of its tensors as a multiple of their stored bytes", 128)
 OBJECT_DEPTH = Limit("the depth of the object graph", 256)
 PICKLE_STACK = Limit("the depth of the pickle's stack", 250_000)
 PICKLE_MEMO = Limit("the size of the pickle's memo", 4_000_000)
-SHARDS = Limit("the number of shards in a group of weights", 50_000)
+PICKLE_REPEATS = Limit("the number of names that shared containers add", 100_000)
+SHARDS = Limit("the number of shards", 50_000)
 TFLITE_LIST = Limit("the length of a list of tensors, operators or buffers", 1_000_000)
+TFLITE_REREADS = Limit("what its tables refer to, as a multiple of its size,", 16)
 HEADER = Limit("the size of a safetensors header in bytes", 100_000_000)
 NPY_HEADER = Limit("the size of an array's header in bytes", 10_000)
 ARCHIVE_MEMBERS = Limit("the number of members", 50_000)
 ARCHIVE_DEPTH = Limit("the nesting of a member's folders", 64)
 ARCHIVE_NESTING = Limit("the number of archives within each other", 4)
 ARCHIVE_SIZE = Limit("the unpacked size in bytes", TiB)
+ARCHIVE_RATIO = Limit("the unpacked size as a multiple of its own", 1_032)
 ARCHIVE_HEADER = Limit("the size of a member's header in bytes", MiB)
 SIDE_FILE = Limit("the size of a state, config or vocabulary file in bytes", 64 * MiB)
 CARRIED_FILES = Limit("the number of files carried over from a model folder", 1_000)

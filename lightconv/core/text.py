@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 MOST_LISTED = 1000
+_MOST_LINES = 50
 
 
 def decode_name(raw: bytes) -> str:
@@ -36,7 +37,7 @@ def byte_size(size: float) -> str:
     return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
 
 
-def listing(lines: Sequence[object], most: int = MOST_LISTED) -> str:
+def listing(lines: Sequence[object], most: int = _MOST_LINES) -> str:
     """Indented lines, to follow a heading."""
     shown = [printable(line) for line in lines[:most]]
     if len(lines) > most:

@@ -72,6 +72,7 @@ def _read(source: Source) -> Catalog:
         else:
             what = f"an array of the type {quote(header.code)}"
             catalog.unread[name] = Unread(f"{what}, which is not read")
+    catalog.check_repeats(sum(map(members.size, members.names())))
     return catalog
 
 

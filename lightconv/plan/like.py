@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
 from lightconv.core.expression import sources
-from lightconv.core.folding import natural_key
+from lightconv.core.folding import LONGEST_UNFOLDED, natural_key
 from lightconv.core.layout import Shape
 from lightconv.core.text import nearest
 from lightconv.errors import PlanError
-from lightconv.plan.lists import LONGEST_UNFOLDED, Entry, paragraph
+from lightconv.plan.lists import Entry, paragraph
 from lightconv.plan.paragraphs import DRAFT
 from lightconv.plan.target import Target
 from lightconv.recipes.mapper import Output

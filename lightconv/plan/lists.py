@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lightconv.core.folding import fold, natural_key
+from lightconv.core.folding import LONGEST_UNFOLDED, fold, natural_key
 from lightconv.core.text import count, listing
 
-LONGEST_UNFOLDED = 20
 _MOST_LINES = 100
 
 
@@ -26,7 +25,7 @@ class Entry:
 def paragraph(entries: Sequence[Entry], what: str) -> str:
     """A heading such as `3 tensors WHAT:`, and the entries below it in natural order."""
     lines = _in_full(entries) if len(entries) <= LONGEST_UNFOLDED else _folded(entries)
-    text = f"{count(len(entries), 'tensor')} {what}:{listing(lines[:_MOST_LINES])}"
+    text = f"{count(len(entries), 'tensor')} {what}:{listing(lines[:_MOST_LINES], _MOST_LINES)}"
     if len(lines) > _MOST_LINES:
         text += f"\n  and {count(len(lines) - _MOST_LINES, 'more line')}; --json lists them all"
     return text

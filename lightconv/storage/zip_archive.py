@@ -70,7 +70,8 @@ class ZipArchive(Archive):
         limits.ARCHIVE_MEMBERS.check(len(self._directory), file.label)
         if len(self._directory) < self._recorded_count():
             raise file.damaged("its directory lists fewer members than it counts")
-        limits.ARCHIVE_SIZE.check(sum(info.file_size for info in self._directory), file.label)
+        unpacked = sum(info.file_size for info in self._directory)
+        limits.ARCHIVE_SIZE.check(unpacked, file.label)
         if sum(info.compress_size for info in self._directory) > file.size:
             raise file.damaged("its directory claims more bytes than the file has")
         for number, info in enumerate(self._directory):
@@ -82,6 +83,7 @@ class ZipArchive(Archive):
                 )
             if not info.filename.endswith("/"):
                 yield Entry(name=info.filename, number=number, size=info.file_size)
+        limits.ARCHIVE_RATIO.check_ratio(unpacked, file.size, file.label)
 
     def _recorded_count(self) -> int:
         """The number of members that the end record gives, or 0 if it gives none.

@@ -80,6 +80,11 @@ def _global(name):
     return pickle.GLOBAL + f"{module}\n{leaf}\n".encode()
 
 
+def opcodes(value):
+    """Those of `value` in a zip. Its first array has the first storage."""
+    return _Pickler(is_zip=True).opcodes(value)
+
+
 def zipped(path, value, *, compression=zipfile.ZIP_STORED, big_endian=False):
     pickler = _Pickler(is_zip=True)
     with zipfile.ZipFile(path, "w", compression) as archive:

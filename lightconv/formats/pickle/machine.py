@@ -35,6 +35,8 @@ class Machine:
         self.position = position
         self.unknown: dict[str, None] = {}
         """The classes and functions that it has met and does not know."""
+        self.opcodes_run = 0
+        self._global_bytes = 0
         self._stack: list[object] = []
         self._marks: list[int] = []
         self._memo: dict[int, object] = {}
@@ -47,6 +49,7 @@ class Machine:
         while True:
             start = self.position
             code = self._take(1)
+            self.opcodes_run += 1
             try:
                 if code == pickle.STOP:
                     return self._stack.pop()
@@ -256,6 +259,9 @@ class Machine:
         return self._global(self._line().decode("latin-1"), self._line().decode("latin-1"))
 
     def _global(self, module: str, name: str) -> object:
+        # A few bytes can name a memoized string, of which each global keeps a copy.
+        self._global_bytes += len(module) + len(name)
+        limits.ALL_NAMES.check(self._global_bytes, self.file.label)
         module = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
         return self.look_up(f"{module}.{name}")
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lightconv.core import limits
@@ -41,31 +42,25 @@ class Nesting:
     What it cannot open is unread if there is an array anywhere below it, and is skipped otherwise.
     """
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, catalog: Catalog) -> None:
         self.machine = machine
+        self._catalog = catalog
         self._label = machine.file.label
         self._verdicts: dict[int, bool] = {}
         self._open: set[int] = set()
-        self._visits = 0
+        self._leaves: list[Leaf] = []
+        self._spare_names = machine.opcodes_run
+        self._name_bytes = 0
 
-    def add_to(self, catalog: Catalog, leaves: Iterable[Leaf]) -> None:
-        """Enter each leaf as a tensor, as unread, or as skipped."""
-        for leaf in leaves:
-            if tensor := self._tensor(leaf):
-                state = "optimizer state" if leaf.is_in_optimizer else ""
-                catalog.add_nested(tensor._replace(state=state), self.machine.file)
-            elif leaf.may_hold_weights and not leaf.is_in_optimizer:
-                catalog.unread[leaf.name] = self._unread(leaf)
-            else:
-                catalog.skipped[leaf.name] = f"{self._describe(leaf.value)}, which holds no weights"
+    def add(self, value: object, name: str) -> None:
+        """Enter each leaf of `value`, which is called `name`, as a tensor, unread or skipped."""
+        self._visit(value, name, parent=None, is_in_optimizer=False)
+        self._enter_leaves()
 
-    def leaves(self, value: object, name: str) -> Iterator[Leaf]:
-        """Yield the leaves of `value`, which is called `name`, in stored order."""
-        return self._visit(value, name, parent=None, is_in_optimizer=False)
-
-    def top_leaves(self, top: object) -> Iterator[Leaf]:
+    def add_top(self, top: object) -> None:
         """Likewise for a container that has no name, and is opened whatever it holds."""
-        return self._below(top, prefix="", is_in_optimizer=False)
+        self._below(top, prefix="", is_in_optimizer=False)
+        self._enter_leaves()
 
     def is_container(self, value: object) -> bool:
         return isinstance(value, Dict) or objects.elements(value) is not None
@@ -80,7 +75,7 @@ class Nesting:
     def key(self, key: object, place: int) -> str:
         """A key as a name. One that is neither text nor an integer is named by its `place`."""
         if isinstance(key, Text):
-            return self.machine.string(key)
+            return sys.intern(self.machine.string(key))  # Many dicts may share a long key.
         if isinstance(key, int) and key.bit_length() <= 64:
             return str(key)
         name = arrays.scalar_name(key, self.machine) if isinstance(key, Array) else None
@@ -137,34 +132,52 @@ class Nesting:
         """What joins the name of the container `value` to the keys in it."""
         return "/"
 
-    def _visit(
-        self, value: object, name: str, parent: object, is_in_optimizer: bool
-    ) -> Iterator[Leaf]:
-        # One container can stand in many places, so a small pickle can spell very many names.
-        self._visits += 1
-        limits.TENSORS.check(self._visits, self._label)
+    def _enter_leaves(self) -> None:
+        """This waits for the walk, so that no tensor is built for a pickle that is past a limit."""
+        catalog, leaves, self._leaves = self._catalog, self._leaves, []
+        for leaf in leaves:
+            if tensor := self._tensor(leaf):
+                state = "optimizer state" if leaf.is_in_optimizer else ""
+                catalog.add_nested(tensor._replace(state=state), self.machine.file)
+            elif leaf.may_hold_weights and not leaf.is_in_optimizer:
+                catalog.unread[leaf.name] = self._unread(leaf)
+            else:
+                catalog.skipped[leaf.name] = f"{self._describe(leaf.value)}, which holds no weights"
+
+    def _count(self, names: Sequence[str]) -> None:
+        """One container can stand in many places, so a small pickle can spell very many names."""
+        self._name_bytes += sum(map(len, names))
+        limits.ALL_NAMES.check(self._name_bytes, self._label)
+        self._catalog.repeated_names += max(0, len(names) - self._spare_names)
+        self._spare_names = max(0, self._spare_names - len(names))
+        limits.PICKLE_REPEATS.check(self._catalog.repeated_names, self._label)
+
+    def _visit(self, value: object, name: str, parent: object, is_in_optimizer: bool) -> None:
         limits.NAME.check(len(name), self._label)
+        self._count([name])
         value = objects.unboxed(value)
         if id(value) in self._open:
             return  # A container that holds itself has been named already.
         may_hold_weights = self.may_hold_weights(value)
         if may_hold_weights and self.is_container(value):
-            yield from self._below(value, name + self._separator(parent, value), is_in_optimizer)
-        else:
-            yield Leaf(
-                name=name,
-                value=value,
-                is_in_optimizer=is_in_optimizer,
-                may_hold_weights=may_hold_weights or _is_listed_kernel(value),
-            )
+            self._below(value, name + self._separator(parent, value), is_in_optimizer)
+            return
+        leaf = Leaf(
+            name=name,
+            value=value,
+            is_in_optimizer=is_in_optimizer,
+            may_hold_weights=may_hold_weights or _is_listed_kernel(value),
+        )
+        self._leaves.append(leaf)
+        limits.TENSORS.check(len(self._leaves), self._label)
 
-    def _below(self, container: object, prefix: str, is_in_optimizer: bool) -> Iterator[Leaf]:
+    def _below(self, container: object, prefix: str, is_in_optimizer: bool) -> None:
         entries = self.entries(container)
         is_in_optimizer = is_in_optimizer or OPTIMIZER_KEYS.issubset(key for key, _ in entries)
         self._open.add(id(container))
         limits.OBJECT_DEPTH.check(len(self._open), self._label)
         for key, value in entries:
-            yield from self._visit(value, prefix + key, container, is_in_optimizer)
+            self._visit(value, prefix + key, container, is_in_optimizer)
         self._open.remove(id(container))
 
 

@@ -61,12 +61,13 @@ def read(source: Source) -> Catalog:
                 f"{file.label} is a pickle of {objects.describe(top)}, not of a dict of arrays. "
                 "Save the arrays in a dict, under their names."
             )
-        nesting = _PlainData(machine)
+        nesting = _PlainData(machine, catalog)
         for name, value in _unwrapped(top, nesting):
-            nesting.add_to(catalog, nesting.leaves(value, name))
+            nesting.add(value, name)
         if not (catalog.tensors and catalog.unread):
             _refuse_foreign(machine)  # Or else the objects can be excluded.
         note_rest(handle, machine.position, catalog)
+    catalog.check_repeats(file.size)
     return catalog
 
 
@@ -79,8 +80,7 @@ def read_objects(name: str, member: Blob, start: int, catalog: Catalog) -> None:
         except SourceError:
             catalog.unread[name] = Unread("objects whose pickle cannot be read", f"{name}/")
             return
-        nesting = _Arrays(machine)
-        nesting.add_to(catalog, nesting.leaves(top, name))
+        _Arrays(machine, catalog).add(top, name)
 
 
 def note_rest(handle: Handle, start: int, catalog: Catalog) -> None:
@@ -88,18 +88,18 @@ def note_rest(handle: Handle, start: int, catalog: Catalog) -> None:
     if not any(chunk.strip(_PADDING) for chunk in chunks(handle, start, handle.size - start)):
         return
     what = f"what follows the first pickle, from byte {start:,}"
-    if _may_hold_weights(handle, start):
+    if _may_hold_weights(handle, start, catalog):
         catalog.unread[_REST] = Unread(f"{what}; save each pickle in a file of its own", prefix="")
     else:
         catalog.skipped[_REST] = f"{what}, which holds no array"
 
 
-def _may_hold_weights(handle: Handle, start: int) -> bool:
+def _may_hold_weights(handle: Handle, start: int, catalog: Catalog) -> bool:
     """False only if the file consists of sound pickles from `start`, and none has an array."""
     machine = Machine(handle, start)
     try:
         while machine.position < handle.size:
-            if _PlainData(machine).may_hold_weights(machine.run()):
+            if _PlainData(machine, catalog).may_hold_weights(machine.run()):
                 return True
     except SourceError:
         return True

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
+from lightconv.core.catalog import Catalog
 from lightconv.core.tensor import Tensor
 from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import Machine
@@ -22,8 +23,10 @@ _ORIGINALS = ("_orig", "_v")
 class TorchNesting(Nesting):
     """Opens a pickled module as its state dict. `place` finds the bytes of a named tensor."""
 
-    def __init__(self, machine: Machine, place: Callable[[str, Strided], Tensor]) -> None:
-        super().__init__(machine)
+    def __init__(
+        self, machine: Machine, catalog: Catalog, place: Callable[[str, Strided], Tensor]
+    ) -> None:
+        super().__init__(machine, catalog)
         self._place = place
         self._attributes: dict[int, dict[str, object]] = {}
         self._state_dicts: dict[int, Entries] = {}
@@ -50,19 +53,17 @@ class TorchNesting(Nesting):
     def _verdict(self, value: object) -> bool | None:
         if isinstance(value, Strided | Storage):
             return True
-        if OPTIMIZER_KEYS.issubset(self._attributes_of(value)):
+        if self._attributes_of(value).keys() >= OPTIMIZER_KEYS:
             return False
         return super()._verdict(value)
 
     def _separator(self, parent: object, value: object) -> str:
         return "." if self._is_module(parent) and self._is_module(value) else "/"
 
-    def _visit(
-        self, value: object, name: str, parent: object, is_in_optimizer: bool
-    ) -> Iterator[Leaf]:
-        yield from super()._visit(value, name, parent, is_in_optimizer)
+    def _visit(self, value: object, name: str, parent: object, is_in_optimizer: bool) -> None:
+        super()._visit(value, name, parent, is_in_optimizer)
         if isinstance(value, Strided) and self.may_hold_weights(value.attributes):
-            yield from super()._visit(value.attributes, name, value, is_in_optimizer)
+            super()._visit(value.attributes, name, value, is_in_optimizer)
 
     def _attributes_of(self, value: object) -> dict[str, object]:
         if not (isinstance(value, Instance) and isinstance(value.state, Dict)):
@@ -84,7 +85,10 @@ class TorchNesting(Nesting):
         for register in _REGISTERS:
             registered += super().entries(attributes.pop(register, None))
         listed = objects.elements(attributes.get("_non_persistent_buffers_set")) or ()
-        transient = {self.key(name, place) for place, name in enumerate(listed)}
+        transient_names = [self.key(name, place) for place, name in enumerate(listed)]
+        self._count([*attributes, *transient_names, *(name for name, _ in registered)])
+
+        transient = set(transient_names)
         entries: Entries = []
         for name, value in registered:
             if name in transient:

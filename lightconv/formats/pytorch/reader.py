@@ -20,6 +20,7 @@ from lightconv.formats.pickle.objects import Instance, Malformed, describe
 from lightconv.formats.pickle.reader import note_rest
 from lightconv.formats.pickle.start import is_old_pytorch
 from lightconv.formats.pytorch import strides
+from lightconv.formats.pytorch.gathering import Gatherer
 from lightconv.formats.pytorch.nesting import TorchNesting
 from lightconv.formats.pytorch.records import Strided, TorchMachine
 from lightconv.locate import shard_index
@@ -44,23 +45,27 @@ class _Contents:
 def read(source: Source) -> Catalog:
     """List the tensors of one file, in the order in which they were saved."""
     catalog = Catalog("pytorch", source.label, has_checksums=True)
-    _add_file(source.main, source, catalog)
+    catalog.check_repeats(_add_file(source.main, source, catalog))
     return catalog
 
 
 def read_sharded(source: Source) -> Catalog:
     """List the tensors of the shards that an index names."""
     catalog = Catalog("pytorch", source.label, has_checksums=True)
-    shard_index.read_shards(source, catalog, lambda shard: _add_file(shard, source, catalog))
+    stored: list[int] = []
+    shard_index.read_shards(
+        source, catalog, lambda shard: stored.append(_add_file(shard, source, catalog))
+    )
+    catalog.check_repeats(sum(stored))
     return catalog
 
 
-def _add_file(file: Blob, source: Source, catalog: Catalog) -> None:
+def _add_file(file: Blob, source: Source, catalog: Catalog) -> int:
+    """Add the tensors of one file, and return the number of bytes that hold their values."""
     if is_old_pytorch(file.head()):
         catalog.has_checksums = False
         with file.open() as handle:
-            _add_tensors(_older_layout(handle, catalog), catalog)
-        return
+            return _add_tensors(_older_layout(handle, catalog), source, catalog)
     members = source.unzipped(file)
     pickle_name = next((name for name in members.names() if name.endswith("/data.pkl")), None)
     if pickle_name is None:
@@ -71,7 +76,7 @@ def _add_file(file: Blob, source: Source, catalog: Catalog) -> None:
         catalog.has_checksums = False
     with pickle.open() as handle:
         folder = pickle_name.removesuffix("data.pkl")
-        _add_tensors(_zip_layout(file, handle, members, folder), catalog)
+        return _add_tensors(_zip_layout(file, handle, members, folder), source, catalog)
 
 
 def _zip_layout(file: Blob, pickle: Handle, members: Folder, folder: str) -> _Contents:
@@ -125,19 +130,24 @@ def _older_layout(handle: Handle, catalog: Catalog) -> _Contents:
     return _Contents(file=file, machine=machine, top=top, storages=storages)
 
 
-def _add_tensors(contents: _Contents, catalog: Catalog) -> None:
+def _add_tensors(contents: _Contents, source: Source, catalog: Catalog) -> int:
+    """As `_add_file`."""
+    gatherers = {key: Gatherer(span, source._scratch) for key, span in contents.storages.items()}
+
     def place(name: str, strided: Strided) -> Tensor:
-        storage = contents.storages[strided.storage.key]
-        return strides.place(name, strided, storage, contents.is_big_endian)
+        gatherer = gatherers[strided.storage.key]
+        return strides.place(name, strided, gatherer, contents.is_big_endian)
 
     top = contents.top
-    nesting = TorchNesting(contents.machine, place)
+    nesting = TorchNesting(contents.machine, catalog, place)
     if nesting.is_container(top):
-        nesting.add_to(catalog, nesting.top_leaves(top))
+        nesting.add_top(top)
     elif isinstance(top, Instance):
         raise SourceError(
             f"{contents.file.label} holds {describe(top)}, which is not read, and nothing in it "
             "was run. If you trust it, load it and save its state_dict(), or dense tensors."
         )
     else:
-        nesting.add_to(catalog, nesting.leaves(top, "tensor"))
+        nesting.add(top, "tensor")
+    in_storages = sum(span.length for span in contents.storages.values())
+    return in_storages + contents.machine.position  # NumPy's arrays lie in the pickle.

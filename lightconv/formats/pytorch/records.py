@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from lightconv.core import limits
 from lightconv.core.blob import Handle
 from lightconv.core.dtypes import BY_NAME, DType
 from lightconv.core.text import quote
@@ -90,7 +92,7 @@ class TorchMachine(Machine):
             case (kind, saved_class, *_) if self.string(kind) == "module":
                 return saved_class  # With its source code, which the older layout kept.
             case (_, Global(name), key, _, int(elements), *view) if elements >= 0:
-                storage = Storage(self.string(key), _storage_dtype(name), elements)
+                storage = Storage(sys.intern(self.string(key)), _storage_dtype(name), elements)
             case _:
                 raise Malformed
         self.storages.setdefault(storage.key, storage)
@@ -146,7 +148,9 @@ def _unwrapped(tensor: object, *ignored: object) -> object:
 
 
 def _with_attributes(tensor: object, trained: object, hooks: object, state: object) -> object:
-    return replace(tensor, attributes=state) if isinstance(tensor, Strided) else tensor
+    # A state that is a tensor needs a name of its own, which it gets as an item.
+    attributes = (state,) if isinstance(state, Strided | Array) else state
+    return replace(tensor, attributes=attributes) if isinstance(tensor, Strided) else tensor
 
 
 def _tensor_of_class(build: object, kind: object, arguments: object, state: object) -> object:
@@ -162,9 +166,12 @@ def _unread_tensor(description: str) -> Instance:
 
 
 def _counts(value: object) -> tuple[int, ...]:
-    if type(value) is not tuple or not all(type(item) is int and item >= 0 for item in value):
+    if type(value) is not tuple:
         raise Malformed
-    return value
+    counts = value[: limits.RANK.most + 1]  # Enough to meet the limit. Many may share a long one.
+    if not all(type(item) is int and item >= 0 for item in counts):
+        raise Malformed
+    return counts
 
 
 _BUILDERS: dict[str, Callable[..., object]] = {

@@ -37,6 +37,7 @@ def read(source: Source) -> Catalog:
             parts[key] = value
         else:
             catalog.add(reader.tensor(key, value, parts), index)
+    reader.check_repeats()
     catalog.faults = reader.faults()
     describe_lazily(catalog, source)
     if _OBJECT_GRAPH in catalog.tensors:
@@ -69,6 +70,7 @@ class _Reader:
         self._shard_count = header.num_shards
         self._shards: dict[int, Blob] = {}
         self._shard_ends: dict[int, int] = {}
+        self._claimed = 0
         self._described: dict[tuple[int, bytes], tuple[DType, Shape, int]] = {}
 
     def tensor(self, key: bytes, value: bytes, parts: dict[bytes, bytes]) -> Tensor:
@@ -111,6 +113,7 @@ class _Reader:
             self._shards[shard] = self._source.folder.deferred(self._shard_name(shard))
         if size and offset + size > self._shard_ends.get(shard, 0):
             self._shard_ends[shard] = offset + size
+        self._claimed += size
         if not dtype.is_numeric:
             span = Span(self._shards[shard], offset, size, entry.crc32c)
             decode = strings.variants if dtype.name == "variant" else strings.joined
@@ -121,6 +124,11 @@ class _Reader:
 
     def _shard_name(self, shard: int) -> str:
         return f"{self._source.stem}.data-{shard:05}-of-{self._shard_count:05}"
+
+    def check_repeats(self) -> None:
+        """Raise LimitError if the entries point at the same bytes over and over."""
+        stored = sum(self._shard_ends.values())
+        limits.REPEATS.check_ratio(self._claimed, stored, self._index.label)
 
     def faults(self) -> list[SourceError]:
         ends = sorted(self._shard_ends.items())

@@ -55,15 +55,14 @@ def parse(file: Blob) -> Manifest:
             f"{file.label} describes a TensorFlow.js model, but has no weightsManifest. "
             "Pass the file that lists the weights."
         )
-    return Manifest(
-        groups=[_group(group, file) for group in groups], topology=model.get("modelTopology")
-    )
+    checked = [_group(group, file) for group in groups]
+    limits.SHARDS.check(sum(len(group.paths) for group in checked), file.label)
+    return Manifest(groups=checked, topology=model.get("modelTopology"))
 
 
 def _group(value: object, file: Blob) -> Group:
     match value:
         case {"paths": list(paths), "weights": list(weights)} if all(map(_is_text, paths)):
-            limits.SHARDS.check(len(paths), file.label)
             limits.TENSORS.check(len(weights), file.label)
             if len(set(paths)) < len(paths):
                 raise file.damaged("a group of weights lists a shard twice")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from functools import partial
 
 from lightconv.core import limits
@@ -24,6 +25,10 @@ def read(source: Source) -> Catalog:
         for shard in folder.fetch(present).values():  # An archive is unpacked in one pass.
             with shard.open():
                 pass  # From now on, it is an error if the shard changes.
+
+    # Groups may list one shard again and again, and spell its path in many ways.
+    stored = sum(map(folder.size, {posixpath.normpath(path): path for path in present}.values()))
+    limits.REPEATS.check_ratio(sum(map(folder.size, present)), stored, file.label)
 
     catalog = Catalog("tfjs", source.label)
     for group in model.groups:

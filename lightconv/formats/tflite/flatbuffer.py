@@ -19,8 +19,6 @@ from lightconv.core.text import decode_name
 _OFFSET_SIZE = 4
 _VTABLE_HEADER_SIZE, _VTABLE_ENTRY_SIZE = 4, 2
 _PAGE_SIZE, _PAGES_KEPT = 64 * KiB, 32
-_MOST_REREADS = 16
-"""How many times its size may be read of a file. Its tables may share vtables and vectors."""
 
 
 class FlatBuffer:
@@ -30,7 +28,7 @@ class FlatBuffer:
         self.file = source.file
         self._source = source
         self._page = lru_cache(_PAGES_KEPT)(self._read_page)
-        self._allowance = _MOST_REREADS * source.size
+        self._bytes_read = 0
 
     def root(self) -> Table:
         return Table(self, self.follow(0))
@@ -44,9 +42,8 @@ class FlatBuffer:
     def read(self, position: int, length: int) -> bytes:
         self.require_within(position, length)
         # Offsets can make a small file list the same tables without end.
-        self._allowance -= length
-        if self._allowance < 0:
-            raise self.file.damaged("its tables refer to the same bytes over and over")
+        self._bytes_read += length
+        limits.TFLITE_REREADS.check(self._bytes_read // self._source.size, self.file.label)
         page, start = divmod(position, _PAGE_SIZE)
         if start + length > _PAGE_SIZE:
             return self._source.read(position, length)

@@ -55,6 +55,7 @@ def read(source: Source) -> Catalog:
         elif len(tensor.shape) > 1 and not tensor.is_operand:
             tensor = tensor._replace(role=_UNEXPLAINED)
         catalog.add(tensor, source.main)
+    catalog.check_repeats(source.main.size)
     catalog.order = list(catalog.tensors)
     catalog.trace = partial(layers.add_copies, catalog, source.main)
     return catalog

@@ -123,4 +123,4 @@ def test_a_list_that_names_one_subgraph_over_and_over(path, refused):
     for slot in range(first, last, 4):
         struct.pack_into("<I", content, slot, large_subgraph - slot)
     path.write_bytes(content)
-    assert "over and over" in refused(path)
+    assert "what its tables refer to" in refused(path)
