@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -28,7 +29,14 @@ from lightconv.errors import SourceError
 Entry = dict[str, Any]
 
 _WORKER = Path(__file__).with_name("hdf5_worker.py")
+_INSTALLATION = Path(__file__).parents[3]
+_GREETING = b'{"kind": "started"'
+_NO_H5PY = "ModuleNotFoundError: No module named 'h5py'"
 _SUPERBLOCK_SIZE = 96
+_FAULT_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP", "SIGVTALRM")
+"""Those that a process brings on itself. The last is the worker's time limit."""
+_WINDOWS_ABORT = 3
+_WINDOWS_EXCEPTIONS = range(0xC000_0000, 0xD000_0000)
 
 
 class Library:
@@ -38,7 +46,7 @@ class Library:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._child: _Child | None = None
 
     def list_entries(self, blob: Blob, take: Callable[[Entry], None]) -> None:
@@ -56,9 +64,11 @@ class Library:
         return self._ask(blob, "values", {"path": path, "start": start, "shape": shape})
 
     def close(self) -> None:
-        if self._child:
-            self._child.stop()
-            self._child = None
+        """End the child, once it has given any answer that it is working on."""
+        with self._lock:
+            if self._child:
+                self._child.stop()
+                self._child = None
 
     def _ask(
         self, blob: Blob, kind: str, arguments: Entry, take: Callable[[Entry], None] | None = None
@@ -66,7 +76,9 @@ class Library:
         with self._lock, blob.open() as source:
             try:
                 if self._child is None or not self._child.is_usable:
+                    self.close()
                     self._child = _Child(blob)
+                    self._child.import_h5py(blob)
                 if self._child.open_blob is not blob:
                     self._child.exchange({"kind": "open", "size": source.size}, blob, source, None)
                     self._child.open_blob = blob
@@ -82,22 +94,8 @@ class _Child:
         """Start the worker. `blob` is named in the error if that fails."""
         if not _has_h5py():
             raise _needs_extra(blob)
-        environment = {
-            **os.environ,
-            # The working directory stays off the path: it may be a downloaded model's folder.
-            "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, map(str, sys.path))),
-            "HDF5_PLUGIN_PRELOAD": "::",  # A file may not have a filter's library loaded.
-            "OPENBLAS_NUM_THREADS": "1",
-        }
         try:
-            process = subprocess.Popen(
-                [sys.executable, _WORKER],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for us alone, and must not look like a crash.
-            )
+            process = self._process = _start_worker()
         except OSError as error:
             raise _cannot_start(blob, error.strerror) from error
         assert process.stdin and process.stdout
@@ -105,15 +103,21 @@ class _Child:
         self._parent = os.getpid()
         self.stop = weakref.finalize(self, _stop, process, self._parent)
         self.open_blob: Blob | None = None
-        greeting = self._receive(blob)[0]["kind"]
-        if greeting != "done":
-            self.stop()
-            raise _needs_extra(blob) if greeting == "absent" else _cannot_start(blob, "it ended")
 
     @property
     def is_usable(self) -> bool:
         """After a fork, the pipes belong to the process that made them."""
-        return self._parent == os.getpid()
+        return self._parent == os.getpid() and self._process.poll() is None
+
+    def import_h5py(self, blob: Blob) -> None:
+        """The first request. `blob` is named in the error if it fails."""
+        self._send({"import_path": _import_path()})
+        # A `sitecustomize` or a `.pth` file may print before the worker runs.
+        greeting = next((line for line in self._answers if line.startswith(_GREETING)), None)
+        if greeting is None:
+            raise _cannot_start(blob, f"it {_ending(self._process.wait())}")
+        if failure := json.loads(greeting)["failure"]:
+            raise _needs_extra(blob) if failure == _NO_H5PY else _cannot_start(blob, failure)
 
     def exchange(
         self, request: Entry, blob: Blob, source: Readable, take: Callable[[Entry], None] | None
@@ -134,6 +138,10 @@ class _Child:
                     return values
                 case "failed":
                     raise _failure(blob, source.size, message["reason"])
+                case "out of memory":
+                    raise _out_of_memory(blob)
+                case "ended" if not _is_fault(self._process.wait()):
+                    raise _stopped(blob, self._process.returncode)
                 case _:
                     raise blob.damaged("the HDF5 library crashed on it, or made no progress")
 
@@ -149,7 +157,45 @@ class _Child:
         if line.endswith(b"}\n"):
             message = json.loads(line)
             return message, self._answers.read(message["length"])
-        return {"kind": "ended"}, b""
+        # A whole line that is no message comes from the watchdog.
+        return {"kind": "stalled" if line.endswith(b"\n") else "ended"}, b""
+
+
+def _start_worker() -> subprocess.Popen[bytes]:
+    environment = {
+        **os.environ,
+        "PYTHONPATH": "",  # It is told `_import_path` instead.
+        "HDF5_PLUGIN_PRELOAD": "::",  # A file may not have a filter's library loaded.
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    return subprocess.Popen(
+        [sys.executable, "-W", "ignore", _WORKER],  # PYTHONWARNINGS could make a warning an error.
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd=_WORKER.parent,
+        env=environment,
+        # Ctrl-C is for us alone, so it gets a session of its own, or on Windows a hidden console.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+
+
+def _import_path() -> list[str]:
+    """Our `sys.path` without the working folder, which may be a downloaded model's."""
+    return [
+        folder
+        for folder in map(str, sys.path)
+        if os.path.isabs(folder) and not _is_working_folder(folder)
+    ]
+
+
+def _is_working_folder(folder: str) -> bool:
+    """One that lightconv itself is installed in, as by `pip install --target`, does not count."""
+    try:
+        return os.path.samefile(folder, os.curdir) and not _INSTALLATION.samefile(folder)
+    except OSError:
+        return False
 
 
 def _stop(process: subprocess.Popen[bytes], parent: int) -> None:
@@ -173,6 +219,31 @@ def _failure(blob: Blob, size: int, reason: str) -> SourceError:
     return blob.damaged(f"it does not parse as HDF5 ({printable(reason[:200])})")
 
 
+def _is_fault(status: int) -> bool:
+    """Whether a process with this exit status crashed, and was not stopped by another."""
+    if sys.platform == "win32":
+        return status == _WINDOWS_ABORT or status in _WINDOWS_EXCEPTIONS
+    return -status in [signal.Signals[name] for name in _FAULT_SIGNALS]
+
+
+def _ending(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+
+
+def _stopped(blob: Blob, status: int) -> SourceError:
+    return SourceError(
+        f"cannot read {blob.label}: the process that runs h5py {_ending(status)}. Another program "
+        "stopped it, or the system did for lack of memory. Try again."
+    )
+
+
+def _out_of_memory(blob: Blob) -> SourceError:
+    return SourceError(
+        f"cannot read {blob.label}: h5py ran out of memory. Allow it more. If there is plenty, "
+        "a size in the file is wrong: download or copy it again."
+    )
+
+
 def _needs_extra(blob: Blob) -> SourceError:
     return SourceError(
         f"{blob.label} is an HDF5 file, and reading it needs h5py, from the extra 'keras'. "
@@ -183,5 +254,5 @@ def _needs_extra(blob: Blob) -> SourceError:
 def _cannot_start(blob: Blob, why: str | None) -> SourceError:
     return SourceError(
         f"cannot read {blob.label}: h5py could not be started in {printable(sys.executable)} "
-        f"({why}). Check that this Python can run `import h5py`."
+        f"({printable(why)}). Check that this Python can run `import h5py`."
     )

@@ -9,11 +9,14 @@ from __future__ import annotations
 import faulthandler
 import io
 import json
+import os
 import posixpath
 import signal
 import sys
-from contextlib import suppress
-from typing import Any
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
 
 _PROCESSOR_SECONDS = 5
 _WALL_SECONDS = 60
@@ -34,10 +37,10 @@ _ATTRIBUTES = (
 
 def send(kind: str, data: bytes | memoryview = b"", **fields: object) -> None:
     header = json.dumps({"kind": kind, "length": len(data), **fields})
-    sys.stdout.buffer.write(header.encode() + b"\n")
-    sys.stdout.buffer.write(data)
+    answers.write(header.encode() + b"\n")
+    answers.write(data)
     if kind != "entry":
-        sys.stdout.buffer.flush()
+        answers.flush()
 
 
 def receive() -> tuple[dict[str, Any], bytes]:
@@ -48,14 +51,41 @@ def receive() -> tuple[dict[str, Any], bytes]:
     return message, sys.stdin.buffer.read(message["length"])
 
 
-def watch(is_working: bool = True) -> None:
-    """End this process if the next step takes too long, even in the middle of C code."""
-    if sys.platform != "win32":
-        signal.setitimer(signal.ITIMER_VIRTUAL, _PROCESSOR_SECONDS if is_working else 0)
-    elif is_working:
-        faulthandler.dump_traceback_later(_WALL_SECONDS, exit=True)
-    else:
+class ProcessorWatchdog:
+    """Ends this process if one step takes too long, even in the middle of C code."""
+
+    def begin_step(self) -> None:
+        signal.setitimer(signal.ITIMER_VIRTUAL, _PROCESSOR_SECONDS)
+
+    def stop(self) -> None:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a wait on the parent, which may be on a slow disk or network."""
+        yield
+
+
+class ClockWatchdog(ProcessorWatchdog):
+    """For Windows, which has no timer of processor time. Its last words reach the parent."""
+
+    def begin_step(self) -> None:
+        self._deadline = time.process_time() + _PROCESSOR_SECONDS
+        self._wind()
+
+    def stop(self) -> None:
         faulthandler.cancel_dump_traceback_later()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.stop()
+        yield
+        if time.process_time() > self._deadline:  # A loop that reads never lets the clock run out.
+            os.abort()
+        self._wind()
+
+    def _wind(self) -> None:
+        faulthandler.dump_traceback_later(_WALL_SECONDS, exit=True, file=answers.fileno())
 
 
 class ParentFile(io.RawIOBase):
@@ -82,8 +112,9 @@ class ParentFile(io.RawIOBase):
         wanted = max(0, min(len(target), self._size - self._position))
         for start in range(0, wanted, _LARGEST_READ):
             count = min(_LARGEST_READ, wanted - start)
-            send("read", offset=self._position + start, count=count)
-            target[start : start + count] = receive()[1]
+            with watchdog.paused():
+                send("read", offset=self._position + start, count=count)
+                target[start : start + count] = receive()[1]
         self._position += wanted
         return wanted
 
@@ -106,7 +137,7 @@ class OpenFile:
         first_paths: dict[tuple[int, int], str] = {}
         pending = [(self._file.id, b".", "")]
         while pending:
-            watch()
+            watchdog.begin_step()
             parent, name, path = pending.pop()
             link = parent.links.get_info(name).type if path else h5py.h5l.TYPE_HARD
             if link == h5py.h5l.TYPE_SOFT:
@@ -135,7 +166,7 @@ class OpenFile:
         user_block = h5py.h5i.get_file_id(dataset).get_create_plist().get_userblock()
         base = user_block if user_block and _omits_user_block() else 0
         for index in range(dataset.get_num_chunks()):
-            watch()
+            watchdog.begin_step()
             chunk = dataset.get_chunk_info(index)
             send(
                 "entry",
@@ -220,7 +251,12 @@ def _text(value: object) -> str:
 
 
 def _limit_resources() -> None:
-    if sys.platform != "win32":
+    """A crash leaves no core file and opens no dialog, and a false size claims little memory."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.SetErrorMode(msvcrt.SEM_NOGPFAULTERRORBOX)
+    else:
         import resource
 
         signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
@@ -229,12 +265,20 @@ def _limit_resources() -> None:
                 resource.setrlimit(limit, (most, most))
 
 
+def _take_stdout() -> BinaryIO:
+    """The pipe to the parent. Whatever is printed from now on goes to stderr."""
+    pipe = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    pipe.write(b"\n")  # Python's start-up may have printed half a line.
+    return pipe
+
+
 def serve() -> None:
     """Answer requests until the parent closes the pipe. The first one opens a file."""
     file = None
     while True:
         request, _ = receive()
-        watch()
+        watchdog.begin_step()
         try:
             if request["kind"] == "open":
                 if file:
@@ -242,20 +286,25 @@ def serve() -> None:
                 file = OpenFile(request["size"])
             else:
                 getattr(file, f"send_{request['kind']}")(**request["arguments"])
+        except MemoryError:
+            send("out of memory")
         except Exception as error:  # For damage, h5py raises nearly every built-in class.
             send("failed", reason=str(error.args[0] if error.args else type(error).__name__))
         else:
             send("done")
-        watch(is_working=False)
+        watchdog.stop()
 
 
 if __name__ == "__main__":
+    answers = _take_stdout()
+    watchdog = ClockWatchdog() if sys.platform == "win32" else ProcessorWatchdog()
+    sys.path[:1] = receive()[0]["import_path"]  # In place of this file's folder.
     try:
         import h5py
         import numpy
-    except ImportError:
-        send("absent")
+    except Exception as error:
+        send("started", failure=f"{type(error).__name__}: {error}")
     else:
         _limit_resources()
-        send("done")
+        send("started", failure=None)
         serve()

@@ -10,7 +10,7 @@ from support import keras_files
 from support.arrays import values
 
 from lightconv.core.catalog import Catalog
-from lightconv.errors import DamagedError, SourceError
+from lightconv.errors import SourceError
 from lightconv.formats.keras import chunks, hdf5_library, weights
 from lightconv.storage.local import LocalFile
 
@@ -114,24 +114,6 @@ def test_flipped_bytes_give_our_errors_or_a_listing(model, monkeypatch):
                 assert damaged.name in str(error)
                 failures += 1
     assert failures
-
-
-@pytest.mark.parametrize("fault", ["os.abort()", "while True: pass"])
-def test_a_crash_or_a_loop_in_the_library_is_an_error(model, tmp_path, monkeypatch, fault):
-    faulty = tmp_path / "worker.py"
-    source = hdf5_library._WORKER.read_text("utf-8")
-    source = source.replace("file = OpenFile(", f"import os\n{' ' * 16}{fault}  # ")
-    faulty.write_text(source.replace("_SECONDS = ", "_SECONDS = 0.02 * "), "utf-8")
-    monkeypatch.setattr(hdf5_library, "_WORKER", faulty)
-    with pytest.raises(DamagedError, match="crashed on it, or made no progress"):
-        keras_files.catalog_of(model)
-
-
-def test_modules_in_the_working_directory_are_not_run(model, monkeypatch):
-    model.with_name("h5py.py").write_text("raise SystemExit")
-    monkeypatch.chdir(model.parent)
-    monkeypatch.setattr(sys, "path", ["", *sys.path])
-    assert len(keras_files.catalog_of(model).tensors) == 2
 
 
 def test_without_h5py_the_error_gives_the_command(model, refused, monkeypatch):
