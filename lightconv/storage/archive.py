@@ -8,6 +8,7 @@ import struct
 import zlib
 from abc import abstractmethod
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,7 +50,9 @@ class Archive(Store):
         self._file = file
         self._root = root
         self._scratch = scratch
-        self._members = self._by_name(self._list_entries())
+        members = self._by_name(self._list_entries())
+        self._case_twins = _case_twins(members, type(root))
+        self._members = {self._told_apart(name): member for name, member in members.items()}
         self._fetched: dict[int, Blob] = {}
         self.names = sorted(self._members)
         """Every member's name, with forward slashes."""
@@ -86,7 +89,7 @@ class Archive(Store):
         return self._member(path).size
 
     def link_target(self, path: PurePath) -> PurePath | None:
-        name = "/".join(self._parts(self._member(path).name))
+        name = self._told_apart("/".join(self._parts(self._member(path).name)))
         return None if name == self._name(path) else self._root / name
 
     def stream(self, path: PurePath) -> Iterator[bytes]:
@@ -198,6 +201,36 @@ class Archive(Store):
         parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
         return [part.replace(":", "%3A") if self._is_drive(part) else part for part in parts]
 
+    def _told_apart(self, name: str) -> str:
+        """`name`, with the capitals percent-encoded where only they set it apart from another."""
+        parts = name.split("/")
+        return "/".join(_without_capitals(it) if it in self._case_twins else it for it in parts)
+
     def _is_drive(self, part: str) -> bool:
         """On Windows, `C:` starts a path anew."""
         return ":" in part and bool(type(self._root)(part).drive)
+
+
+def _case_twins(names: Iterable[str], path_type: type[PurePath]) -> set[str]:
+    """The components in which names differ that are equal as paths, as `W` and `w` on Windows."""
+    if path_type("W") != path_type("w"):
+        return set()
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.lower()].append(name.split("/"))
+    twins: set[str] = set()
+    for equal_names in spellings.values():
+        for parts in zip(*equal_names, strict=True):
+            if len(set(parts)) > 1:
+                twins.update(parts)
+    return twins
+
+
+def _without_capitals(part: str) -> str:
+    def encoded(match: re.Match[str]) -> str:
+        text = match[0]
+        if text.startswith("%") or text == text.lower():
+            return text
+        return "".join(f"%{byte:02x}" for byte in text.encode())
+
+    return re.sub(r"%[0-9A-F]{2}|.", encoded, part)

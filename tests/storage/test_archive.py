@@ -7,6 +7,7 @@ import tracemalloc
 import zipfile
 from pathlib import PureWindowsPath
 
+import numpy as np
 import pytest
 from support import formats
 from support.arrays import assert_same, filled
@@ -89,9 +90,8 @@ def test_no_member_lands_outside(tmp_path, out, refused, convert):
     assert "no checkpoint" in refused(
         tar_of(tmp_path / "c", ("link", str(tmp_path / "source"), tarfile.SYMTYPE))
     )
-    inside = absolute.joinpath(*filter(None, (tmp_path / "escaped").as_posix().split("/")))
-    if inside.is_relative_to(absolute):  # A Windows drive letter starts the path anew.
-        assert_same(convert(inside), TENSORS)
+    inside = (tmp_path / "escaped").as_posix().lstrip("/").replace(":", "%3A")
+    assert_same(convert(absolute / inside), TENSORS)
     assert not list(tmp_path.parent.rglob("escaped"))
 
 
@@ -182,3 +182,21 @@ def test_a_folder_named_like_a_windows_drive(tmp_path, model):
     archive = ZipArchive(file, root, lambda: tmp_path)
     found = Search(archive, table(), lambda: tmp_path).resolve(root)
     assert found.path == root / "C%3A" / "models" / "m"
+
+
+def test_keys_that_differ_only_in_case(tmp_path, convert):
+    tensors = filled({"W": 2, "w": 3, "Über/b": 4, "über/b": 5, "a//B": 6, "a//b": 7})
+    with (tmp_path / "m.npz").open("wb") as file:
+        np.savez(file, **tensors)
+    assert_same(convert(tmp_path / "m.npz"), tensors)
+
+
+@pytest.mark.parametrize("names", [("Model", "model"), ("A/model", "a/model")])
+def test_models_that_differ_only_in_case_are_two(tmp_path, refused, convert, names):
+    versions = [filled({"other": 1}), TENSORS]
+    contents = [formats.pickled(tmp_path / "m", tensors).read_bytes() for tensors in versions]
+    archive = tar_of(tmp_path / "a", *zip(names, contents, [tarfile.REGTYPE] * 2, strict=True))
+    message = refused(archive)
+    assert "several checkpoints" in message
+    for listed, tensors in zip(message.splitlines()[1:], versions, strict=True):
+        assert_same(convert(listed.strip()), tensors)
