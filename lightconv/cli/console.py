@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import math
 import os
 import sys
@@ -18,6 +19,17 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 Progress = Callable[[int, int], object] | None
+
+
+def set_up_streams() -> None:
+    """Have stdout and stderr take any name, and give a file or a pipe the same bytes everywhere."""
+    # Windows would use a legacy code page, in which a redirected recipe would not load.
+    is_legacy = sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING")
+    encoding = "utf-8" if is_legacy else None
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            newline = None if stream.isatty() else "\n"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace", newline=newline)
 
 
 def show(lines: Iterable[str]) -> None:

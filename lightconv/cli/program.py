@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import io
 import os
 import sys
 from collections.abc import Sequence
@@ -21,9 +20,7 @@ def main() -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # A large model is a million small objects without cycles, not worth searching again and again.
     gc.set_threshold(200_000)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    console.set_up_streams()
     interrupts.raise_on_signals()
     status = run(sys.argv[1:])
     interrupts.ignore_signals()

@@ -43,8 +43,11 @@ def read_shards(source: Source, catalog: Catalog, read: Callable[[Blob], object]
     homes = _weight_map(source.main)
     shards = sorted(set(homes.values()))
     present = list(filter(source.folder.has, shards))
-    if elsewhere := [shard for shard in shards if "/" in shard]:
-        raise source.main.damaged(f"it lists {quote(elsewhere[0])}, which is not a shard beside it")
+    if elsewhere := [shard for shard in shards if "/" in shard or "\\" in shard]:
+        raise SourceError(
+            f"{source.main.label} lists a shard, {quote(elsewhere[0])}, that is not in its folder. "
+            "Put the shards beside the index, and have it list their bare names."
+        )
     for file in source.folder.require(present or shards).values():
         read(file)
     if unlisted := catalog.tensors.keys() - homes.keys():

@@ -20,8 +20,6 @@ SYNC_EVERY = 256 * MiB
 """Dirty pages count against a container's memory, so at most about twice this is unwritten."""
 _WRITE_BACK_EVERY = 16 * MiB
 _SKIP_SPACE_CHECK = "LIGHTCONV_SKIP_SPACE_CHECK"
-_WINDOWS_FILE_IN_USE = (5, 32)
-"""ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION: an open file gives either."""
 
 
 class DiskFile:
@@ -119,7 +117,7 @@ def unwritable(label: object, error: OSError) -> OutputError:
     """The error to raise when the system refuses to write what the user knows as `label`."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "Make room, or write to another disk."
-    elif getattr(error, "winerror", None) in _WINDOWS_FILE_IN_USE:
+    elif system.is_in_use(error):
         remedy = "Close any program that has it open, or choose a folder you can write to."
     else:
         remedy = system.remedy(error, otherwise="Choose a folder you can write to.")

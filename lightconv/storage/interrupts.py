@@ -1,4 +1,4 @@
-"""When Ctrl-C, SIGTERM and SIGHUP may stop a run, and when they must wait."""
+"""When Ctrl-C and the other requests to end may stop a run, and when they must wait."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # The last is Ctrl-Break on Windows.
+_STOPS = [number for number in signal.Signals if number.name in _STOP_NAMES]
 
 
 def raise_on_signals() -> None:

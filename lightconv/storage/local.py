@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import FileIO
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from lightconv.core.blob import HEAD_SIZE, Blob, Handle, are_close
 from lightconv.core.text import printable
@@ -20,27 +21,28 @@ class LocalStore(Store):
     """This machine's disks."""
 
     def is_file(self, path: PurePath) -> bool:
-        return os.path.isfile(path)
+        return os.path.isfile(system.at_any_length(path))
 
     def is_folder(self, path: PurePath) -> bool:
-        return os.path.isdir(path)
+        return os.path.isdir(system.at_any_length(path))
 
     def children(self, folder: PurePath) -> list[PurePath]:
         if not self.is_folder(folder):
             return []
         with _reading(folder):
-            return [folder / name for name in sorted(os.listdir(folder))]
+            names = os.listdir(system.at_any_length(folder))
+        return [folder / name for name in sorted(names)]
 
     def size(self, path: PurePath) -> int:
         return LocalFile(path).size
 
     def head(self, path: PurePath, length: int = HEAD_SIZE) -> bytes:
         # Not through LocalFile, which objects to a file that grows, as a training run's log does.
-        with _reading(path), open(path, "rb") as file:
+        with _reading(path), open(system.at_any_length(path), "rb") as file:
             return file.read(length)
 
     def tail(self, path: PurePath, length: int) -> bytes:
-        with _reading(path), open(path, "rb") as file:
+        with _reading(path), open(system.at_any_length(path), "rb") as file:
             file.seek(max(0, self.size(path) - length))
             return file.read(length)
 
@@ -63,7 +65,7 @@ class LocalFile(Blob):
 
     def __init__(self, path: PurePath, label: object = None) -> None:
         super().__init__(label or path)
-        self.path = Path(path).absolute()
+        self.path = system.at_any_length(path)
         """Absolute, since the working directory may change before the file is read."""
         self._first_seen: _Version | None = None
 
@@ -95,9 +97,14 @@ class LocalFile(Blob):
         version = _Version.of(raw)
         if self._first_seen is None:
             self._first_seen = version
-        if version != self._first_seen:
-            raise self.changed(version.size)
-        return version
+        if version == self._first_seen:
+            return version
+        if replace(version, status_changed=self._first_seen.status_changed) == self._first_seen:
+            raise SourceError(
+                f"{self.label}, or only its permissions or links, changed while it was being "
+                "read. Try again."
+            )
+        raise self.changed(version.size)
 
 
 class _LocalHandle(Handle):
@@ -154,13 +161,15 @@ class _Version:
             size=status.st_size,
             modified=status.st_mtime_ns,
             inode=status.st_ino,
-            status_changed=status.st_ctime_ns,
+            status_changed=system.last_touched(status),
         )
 
 
 def unreadable(label: object, error: OSError) -> SourceError:
     """The error to raise when the system refuses to read what the user knows as `label`."""
     remedy = system.remedy(error, otherwise="Check the file, its permissions and its disk.")
+    if sys.platform == "win32" and isinstance(error, PermissionError):
+        remedy = "Close any program that has it open, or check its permissions."
     return SourceError(f"cannot read {printable(label)}: {error.strerror or error}. {remedy}")
 
 

@@ -1,21 +1,30 @@
-"""Every call that Windows or macOS lacks, each with a portable path."""
+"""Every call that Windows or macOS lacks or answers otherwise, each with a portable path."""
 
 from __future__ import annotations
 
 import errno
 import os
+import re
 import stat
 import sys
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
-from pathlib import Path
+from pathlib import Path, PurePath
 
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 _READ_AHEAD = 128 << 10
 """Linux cuts a longer request down to its read-ahead window, which by default is this long."""
 _RUNS_PER_CALL = 512
 """With their gaps, they stay within the 1,024 buffers that Linux and macOS take in one call."""
+_WINDOWS_FILE_IN_USE = (5, 32)
+"""ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION: an open file gives either."""
+_PAUSES_WHILE_IN_USE = (0.01, 0.05, 0.2, 0.5, 1, 2)
+_NOT_IN_WINDOWS_NAMES = re.compile(r'[\0-\x1f"*:<>?\\|]')
+_LONGEST_PLAIN_PATH = 120
+"""Of the 259 characters that Windows allows, this leaves enough for what we put below a folder."""
 _seek_lock = threading.Lock()
 
 
@@ -29,6 +38,36 @@ def cache_folder() -> Path:
     chosen = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return Path(chosen or os.path.expanduser(usual), "lightconv")
+
+
+def at_any_length(path: PurePath) -> Path:
+    """`path` as an absolute one. On Windows, a long one gets the prefix that lifts MAX_PATH."""
+    if sys.platform != "win32":
+        return Path(path).absolute()
+    full = os.path.abspath(path)
+    if len(full) <= _LONGEST_PLAIN_PATH or full.startswith(("\\\\?\\", "\\\\.\\")):
+        return Path(full)
+    is_on_network = full.startswith("\\\\")
+    return Path(f"\\\\?\\UNC{full[1:]}" if is_on_network else f"\\\\?\\{full}")
+
+
+def allows_name(name: str) -> bool:
+    """Whether a file can have this relative name, whose parts are joined by slashes."""
+    if sys.platform != "win32":
+        return True
+    # Windows itself says which names it takes for a device, or strips of a final dot or space.
+    paths = [f"C:\\{part}" for part in name.split("/")]
+    is_kept = all(os.path.abspath(path) == path for path in paths)
+    return is_kept and not _NOT_IN_WINDOWS_NAMES.search(name)
+
+
+def last_touched(status: os.stat_result) -> int:
+    """A file's time of change that no program can set, or 0 where it says nothing of the content.
+
+    macOS and Windows move it unasked, when they tag, index or scan a file. Their own file systems
+    never give a new file the number of a removed one, so there it is needed less.
+    """
+    return 0 if sys.platform in ("darwin", "win32") else status.st_ctime_ns
 
 
 def read_at(file: FileIO, buffer: memoryview, offset: int) -> int:
@@ -131,17 +170,39 @@ def sync_folder(folder: Path) -> None:
                 os.close(descriptor)
 
 
+def rename(origin: Path, target: Path) -> None:
+    """`os.replace`, which waits a few seconds for a file that is in use."""
+    _once_free(lambda: os.replace(origin, target), target)
+
+
+def _once_free(change: Callable[[], None], target: Path) -> None:
+    """Windows cannot move or remove an open file, and a virus scanner opens each new one."""
+    for pause in _PAUSES_WHILE_IN_USE:
+        try:
+            return change()
+        except OSError as error:
+            if not is_in_use(error) or _is_read_only(target):
+                raise
+        time.sleep(pause)
+    return change()
+
+
+def is_in_use(error: OSError) -> bool:
+    """Whether Windows may have raised `error` because a program has the file open."""
+    return getattr(error, "winerror", None) in _WINDOWS_FILE_IN_USE
+
+
 def replace_file(new: Path, old: Path) -> None:
     """Rename `new` over `old`, even if `old` is read-only, which Windows refuses."""
     try:
-        os.replace(new, old)
+        rename(new, old)
     except PermissionError:
         if not _is_read_only(old):
             raise
         mode = old.stat().st_mode
         old.chmod(mode | stat.S_IWUSR)
         try:
-            os.replace(new, old)
+            rename(new, old)
         except OSError:
             old.chmod(mode)
             raise
@@ -164,7 +225,7 @@ def remove_tree(folder: Path) -> None:
 
 def _remove_file(path: Path) -> None:
     try:
-        os.unlink(path)
+        _once_free(lambda: os.unlink(path), path)
     except PermissionError:
         if not _is_read_only(path):
             raise

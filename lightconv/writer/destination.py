@@ -21,6 +21,7 @@ _OTHER_WEIGHT_SUFFIXES = (
     "bin ckpt gguf h5 hdf5 keras msgpack npy npz onnx pb pickle pkl pt pth sft st tflite"
 )
 _MISSPELLING_SIMILARITY = 0.75
+_FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 _APPLE_DOUBLE = "._"
 """On exFAT and network drives, macOS keeps the attributes of NAME in a file `._NAME`."""
 
@@ -76,6 +77,11 @@ class Destination:
         for name in written:
             if not stays_inside(name):
                 raise OutputError(f"{quote(name)} would lie outside {quote(self.path)}.")
+            if not system.allows_name(name):
+                raise OutputError(
+                    f"the source has a file {quote(name)}, and Windows allows no such name. Write "
+                    f"a single {_SUFFIX} file, and copy the other files yourself."
+                )
 
         protected = {_identity(path) for path in originals if os.path.exists(path)}
         if self._is_existing_folder:
@@ -120,7 +126,7 @@ class Destination:
         for folder, _, _ in os.walk(staged):
             system.sync_folder(Path(folder))
         try:
-            os.replace(staged, self.location)
+            system.rename(staged, self.location)
         except OSError:
             self._check_new_folder()  # A folder that appeared just now is the better explanation.
             raise
@@ -182,7 +188,8 @@ def _identity(path: Path) -> Hashable:
 
 def _is_clutter(name: str) -> bool:
     """Whether a folder that holds only such names still counts as empty."""
-    return name == ".DS_Store" or name.startswith(_APPLE_DOUBLE) or bool(OWN_NAME.fullmatch(name))
+    is_the_systems = name in _FILE_MANAGERS_FILES or name.startswith(_APPLE_DOUBLE)
+    return is_the_systems or bool(OWN_NAME.fullmatch(name))
 
 
 def _staged_names(staged: Path, side_files: Collection[str]) -> list[str]:

@@ -160,7 +160,7 @@ class _Replacement:
 
 def _move(origin: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    os.replace(origin, target)
+    system.rename(origin, target)
 
 
 def _is_there(path: Path) -> bool:

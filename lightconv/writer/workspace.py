@@ -31,15 +31,18 @@ class Workspace:
 
     Nothing is created until `folder()` is called. Only one workspace at a time can exist for an
     `output`. With `or_cache`, the cache is used if `parent` turns out not to be writable.
+    Raises OutputError if no file can have the name of `output`.
     """
 
     def __init__(
         self, parent: Path | None = None, output: Path | None = None, *, or_cache: bool = False
     ) -> None:
+        if output and not os.path.isdir(output) and not system.allows_name(output.name):
+            raise OutputError(f"Windows allows no file named {quote(output.name)}. Choose another.")
         self._label = output or parent
-        self._parent = parent.absolute() if parent else None
+        self._parent = system.at_any_length(parent) if parent else None
         self._or_cache = or_cache
-        key = os.fsencode(Path(os.path.realpath(output)).name) if output else os.urandom(8)
+        key = _name_key(output) if output else os.urandom(8)
         self._stem = f".lightconv-{zlib.crc32(key):08x}"
         self._lock: _Lock | None = None
         self._folder: Path | None = None
@@ -61,7 +64,7 @@ class Workspace:
                 if not self._or_cache:
                     raise unwritable(self._label, error) from error
                 self.close()
-        cache = system.cache_folder().absolute()
+        cache = system.at_any_length(system.cache_folder())
         try:
             cache.mkdir(parents=True, exist_ok=True)
             return self._create_in(cache)
@@ -99,8 +102,15 @@ class Workspace:
         )
 
 
+def _name_key(output: Path) -> bytes:
+    """What all spellings of an output's name share."""
+    name = Path(os.path.realpath(output)).name
+    return os.fsencode(os.path.normcase(name))
+
+
 def clear_abandoned(parent: Path) -> None:
     """Remove the workspaces of dead runs, after putting back any model that they moved aside."""
+    parent = system.at_any_length(parent)
     try:
         own_names = [match for name in os.listdir(parent) if (match := OWN_NAME.fullmatch(name))]
     except OSError:

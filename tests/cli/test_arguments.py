@@ -1,7 +1,6 @@
 """Commands and flags, typed rightly and wrongly."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -10,6 +9,7 @@ import subprocess
 import pytest
 from support import formats, process
 from support.arrays import assert_same, filled, load
+from support.systems import windows_lacks
 
 from lightconv.cli.commands import COMMANDS
 from lightconv.cli.parsing import parse
@@ -61,7 +61,8 @@ def test_every_example_in_the_help_parses(capsys, command):
         assert parse(shlex.split(example)).command.name == (command or ["convert"])[0]
 
 
-@pytest.mark.skipif(not shutil.which("bash") or os.name == "nt", reason="needs bash")
+@windows_lacks("bash")
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 @pytest.mark.parametrize(("typed", "offered"), [("ins", "inspect"), ("inspect --tr", "--tree")])
 def test_completion(typed, offered):
     script = process.run("--completion", "bash", text=True).stdout

@@ -86,7 +86,12 @@ def test_a_terminal_that_cannot_show_chinese(checkpoint):
     assert done.stdout.split()[0] == rb"\u6a21\u578b"
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs POSIX pipes")
+def test_a_redirected_recipe_is_the_one_that_is_saved(checkpoint, tmp_path):
+    source = checkpoint(filled({"模型/größe": 1}))
+    process.run("draft", source, "-o", tmp_path / "saved.toml", check=True)
+    assert process.run("draft", source).stdout == (tmp_path / "saved.toml").read_bytes()
+
+
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_piped_to_head(checkpoint, flags):
     source = checkpoint({f"name/{n}": np.int8(0) for n in range(9000)})

@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 from support import formats, process
 from support.arrays import load
+from support.systems import windows_lacks
 
 import lightconv
 from lightconv.storage import disk, system
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="measures RSS as Linux counts it")
+pytestmark = pytest.mark.skipif(
+    sys.platform == "darwin", reason="the bounds were not measured there"
+)
 
 WRITERS = formats.WRITERS | {"pickle-2": partial(formats.pickled, protocol=2)}
 
@@ -78,7 +81,7 @@ def test_matrices_joined_shifted_and_transposed(checkpoint, recipe, out, matrix)
 @pytest.mark.parametrize("cores", [1, 96])
 def test_more_cores_do_not_raise_memory(checkpoint, out, matrix, monkeypatch, cores):
     source = checkpoint({"e/kernel": matrix})
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
     lightconv.convert(source, recipe="torch", dry_run=True)  # So that imports are not counted.
     tracemalloc.start()
     try:
@@ -100,6 +103,7 @@ def test_an_archive_into_shards(tmp_path, out, matrix):
         assert peak <= 64
 
 
+@windows_lacks("limit on the address space to set")
 def test_an_address_space_smaller_than_the_output(tmp_path, out):
     import resource
 

@@ -1,11 +1,12 @@
 """Finding the checkpoint that a path means."""
 
-import os
+from pathlib import Path
 
 import pytest
 from support import formats
 from support.arrays import assert_same, filled
 from support.formats import field
+from support.systems import IS_WINDOWS, symlink
 
 TENSORS = filled({"a/kernel": (4, 4), "a/bias": 4})
 META_GRAPH = field(1, field(2, field(1, field(1, "Add"))) + field(5, "1.15.0")) + field(2, b"")
@@ -93,16 +94,17 @@ def test_a_nearer_frozen_graph_beats_a_checkpoint(tmp_path, convert):
     assert_same(convert(tmp_path), TENSORS)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows has no * in names, and symlinks need rights")
-def test_odd_paths_and_links(tmp_path, write, convert):
-    write(TENSORS, tmp_path / "blobs" / "m [1]* 模型")
-    (linked := tmp_path / "a [b]* 模型").mkdir()
+@pytest.mark.parametrize("link", [Path.hardlink_to, symlink], ids=["hard", "symbolic"])
+def test_odd_paths_and_links(tmp_path, write, convert, link):
+    name = "m [1] 模型" if IS_WINDOWS else "m [1]* 模型"
+    write(TENSORS, tmp_path / "blobs" / name)
+    (linked := tmp_path / f"a {name}").mkdir()
     for file in (tmp_path / "blobs").iterdir():
-        (linked / file.name).symlink_to(file)
+        link(linked / file.name, file)
     linked.chmod(0o555)
     files = sorted(tmp_path.rglob("*"))
     modified = linked.stat().st_mtime_ns
-    assert_same(convert(linked / "m [1]* 模型"), TENSORS)
+    assert_same(convert(linked / name), TENSORS)
     assert sorted(tmp_path.rglob("*")) == files
     assert linked.stat().st_mtime_ns == modified
 

@@ -1,11 +1,13 @@
 """A source that is changed, replaced or lost sight of while it is in use."""
 
 import os
+import sys
 import time
 
 import pytest
 from support import formats
 from support.arrays import assert_same, filled
+from support.systems import IS_WINDOWS
 
 import lightconv
 
@@ -19,7 +21,9 @@ def by_rename(path, content):
 
 
 def by_removal(path, content):
-    """The new file often gets the inode of the old one."""
+    """On Linux the new file often gets the inode of the old one."""
+    if IS_WINDOWS:  # NTFS never gives it. The disk below Wine would, unless it is kept in use.
+        os.link(path, path.with_name("kept"))
     path.unlink()
     path.write_bytes(content)
 
@@ -31,8 +35,8 @@ def by_overwriting(path, content):
 @pytest.fixture(params=[by_rename, by_removal, by_overwriting])
 def swap(request, tmp_path):
     """Gives a safetensors file other values, and keeps its size and modification time."""
-    if os.name == "nt" and request.param is by_overwriting:
-        pytest.skip("Python reports no time of the last change on Windows")
+    if sys.platform in ("darwin", "win32") and request.param is by_overwriting:
+        pytest.skip("this system has no time that moves only with the content, and cannot be set")
     content = formats.safetensors(tmp_path / "negated", NEGATED).read_bytes()
 
     def run(path):

@@ -6,15 +6,16 @@ import json
 import os
 import random
 import shutil
-import signal
 import subprocess
 import threading
 import time
+from importlib import import_module
 
 import pytest
 from support import formats, process
 from support.arrays import assert_same, filled, load
-from support.failures import contents, failing_at, os_error, posix
+from support.failures import contents, failing_at, os_error
+from support.systems import IS_WINDOWS, windows_lacks
 
 import lightconv
 from lightconv.engine import readers
@@ -115,29 +116,27 @@ def wait_until_writing(child, folder):
         time.sleep(0.001)
 
 
-@posix
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("name", process.TERMINAL_SIGNALS)
 def test_signals(tmp_path, out, name):
     # With this little memory the job would take minutes, so the signal is what ends it.
     source = formats.graph_of(
         tmp_path / "g", [formats.constant("w", TENSORS["b/bias"][:1], typed=True, shape=(1 << 26,))]
     )
     out.write_bytes(b"old")
-    with subprocess.Popen(
+    with process.in_own_terminal(
         [*process.COMMAND, source, out, "--force", "--json", "--max-memory", "64"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.Signals[name], signal.SIG_DFL),
     ) as child:
         wait_until_writing(child, out.parent)
-        child.send_signal(signal.Signals[name])
+        process.signal_terminal(child, name)
         stdout, _ = child.communicate(timeout=60)
     assert child.returncode == 130
     assert json.loads(stdout)["error"]["kind"] == "interrupted"
     assert contents(out.parent) == {out.name: b"old"}
 
 
-@posix
+@windows_lacks("limit on open files to set")
 @pytest.mark.parametrize("most_open", [5, 6])
 def test_too_few_open_files(checkpoint, out, most_open):
     import resource
@@ -158,7 +157,6 @@ def test_too_few_open_files(checkpoint, out, most_open):
     assert not contents(out.parent)
 
 
-@posix
 @pytest.mark.parametrize("name", ["out.safetensors", "folder"])
 def test_killed_at_random_moments(tmp_path, out, name):
     output, generator = out.with_name(name), random.Random(0)
@@ -168,10 +166,11 @@ def test_killed_at_random_moments(tmp_path, out, name):
         lightconv.convert(old, output, force=True, max_shard_size=1000)
         assert not list(out.parent.rglob(".lightconv*"))
         command = [*process.COMMAND, new, output, "--force", "--quiet", "--max-shard-size", "1000"]
-        with subprocess.Popen(command) as child:
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
             wait_until_writing(child, out.parent)
             time.sleep(generator.random() ** 2 * 0.03)
             child.kill()
+            child.communicate()  # On Windows that was a launcher, and Python ends just after it.
         if (
             output.is_file()
             or name != "folder"
@@ -181,7 +180,7 @@ def test_killed_at_random_moments(tmp_path, out, name):
             assert_same(found, versions[int(found["b/bias"][0] != TENSORS["b/bias"][0])])
 
 
-@posix
+@windows_lacks("umask")
 def test_a_new_file_gets_ordinary_permissions(checkpoint, out):
     folder = out.with_name("folder")
     for output in (out, folder):
@@ -209,8 +208,9 @@ def test_the_portable_paths(write, convert, monkeypatch):
     assert system.usable_cores() == os.cpu_count()
 
 
-@posix
 def test_a_file_system_without_locks(checkpoint, convert, monkeypatch):
-    fcntl = pytest.importorskip("fcntl")
-    failing_at(monkeypatch, fcntl, "flock", 0, os_error(errno.ENOLCK), keeps_failing=True)
+    module, name = ("msvcrt", "locking") if IS_WINDOWS else ("fcntl", "flock")
+    error = os_error(errno.ENOLCK)
+    reached = failing_at(monkeypatch, import_module(module), name, 0, error, keeps_failing=True)
     assert_same(convert(checkpoint(TENSORS)), TENSORS)
+    assert reached

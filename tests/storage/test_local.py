@@ -4,13 +4,14 @@ import os
 
 import pytest
 from support.arrays import values
+from support.systems import windows_lacks
 
 from lightconv import SourceError
 from lightconv.storage.local import LocalFile
 
 CONTENT = values(300_000, "uint8").tobytes()
 
-needs_preadv = pytest.mark.skipif(not hasattr(os, "preadv"), reason="Windows reads one by one")
+needs_preadv = windows_lacks("preadv")
 
 
 @pytest.fixture

@@ -3,10 +3,6 @@
 import itertools
 import os
 
-import pytest
-
-posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals, limits or permissions")
-
 
 def os_error(code):
     return OSError(code, os.strerror(code))

@@ -5,13 +5,15 @@ import io
 import os
 import shutil
 import stat
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from support import formats
 from support.arrays import assert_same, filled, load
-from support.failures import contents, os_error, posix
+from support.failures import contents, os_error
+from support.systems import windows_lacks
 
 import lightconv
 from lightconv.cli import console
@@ -77,6 +79,24 @@ def test_attribute_files_that_macos_adds(checkpoint, out, monkeypatch, name):
     assert_same(load(Path(report.files[0])), TENSORS)
 
 
+@pytest.mark.parametrize("name", ["desktop.ini", "Thumbs.db"])
+def test_a_folder_that_only_explorer_wrote_to_is_empty(checkpoint, out, name):
+    (out.parent / name).touch()
+    lightconv.convert(checkpoint(TENSORS), out.parent)
+    assert_same(load(out.parent), TENSORS)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_a_source_that_is_tagged_while_it_is_read(tmp_path, monkeypatch, platform):
+    source = formats.safetensors(tmp_path / "m", TENSORS)
+    monkeypatch.setattr(system, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(system, "at_any_length", Path)
+    with lightconv.open(source) as opened:
+        time.sleep(0.02)  # File times advance in ticks of a few milliseconds.
+        source.chmod(0o444)  # Like an extended attribute, this moves only st_ctime.
+        assert_same({name: tensor.numpy() for name, tensor in opened.items()}, TENSORS)
+
+
 def test_a_drive_that_numbers_every_file_zero(tmp_path, out, cli, monkeypatch):
     real_stat = Path.stat
 
@@ -129,7 +149,7 @@ def test_windows_does_not_write_the_output_twice(checkpoint, convert, monkeypatc
     assert sum(zeros_written) == 0
 
 
-@posix
+@windows_lacks("fcntl to stand in for that of macOS")
 @pytest.mark.parametrize("is_supported", [True, False])
 def test_macos_flushes_the_drive_where_it_can(checkpoint, convert, out, monkeypatch, is_supported):
     import fcntl

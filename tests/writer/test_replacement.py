@@ -12,13 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import formats
 from support.arrays import assert_same, filled, load
-from support.failures import contents, failing_at, os_error, posix
+from support.failures import contents, failing_at, os_error
+from support.systems import IS_WINDOWS
 
 import lightconv
 
 OLD = filled({"a": 200, "b": 200})
 NEW = {name: -array for name, array in OLD.items()}
 SHARDED = ("--max-shard-size", "1000")
+HANG_UP = "SIGBREAK" if IS_WINDOWS else "SIGHUP"
 MOVES = 6
 """Two shards and an index leave, and as many arrive."""
 
@@ -27,9 +29,9 @@ SIGNALLED_COMMAND = """
 import os, signal, sys
 from lightconv import cli
 
-number, left = signal.Signals[sys.argv.pop(1)], int(sys.argv.pop(1))
-if number != signal.SIGKILL:
-    signal.signal(number, signal.SIG_DFL)
+name, left = sys.argv.pop(1), int(sys.argv.pop(1))
+if name != "kill":
+    signal.signal(signal.Signals[name], signal.SIG_DFL)
 
 def counted(function):
     def call(path, *arguments, **settings):
@@ -37,8 +39,10 @@ def counted(function):
         function(path, *arguments, **settings)
         if not str(path).endswith(".lock"):
             left -= 1
+            if left == 0 and name == "kill":
+                os._exit(9)
             if left == 0:
-                os.kill(os.getpid(), number)
+                signal.raise_signal(signal.Signals[name])
     return call
 
 os.replace, os.unlink = counted(os.replace), counted(os.unlink)
@@ -65,9 +69,9 @@ def folder(tmp_path, out):
     return folder
 
 
-@posix
 @pytest.mark.parametrize(
-    ("name", "after"), [("SIGINT", 1), ("SIGTERM", 3), ("SIGHUP", 4), ("SIGTERM", MOVES + 1)]
+    ("name", "after"),
+    [("SIGINT", 1), ("SIGTERM", 3), (HANG_UP, 4), ("SIGTERM", MOVES + 1)],
 )
 def test_a_signal_waits_until_the_new_model_is_whole(new, folder, name, after):
     names = set(contents(folder))
@@ -77,7 +81,6 @@ def test_a_signal_waits_until_the_new_model_is_whole(new, folder, name, after):
     assert done.returncode == 0, done.stderr
 
 
-@posix
 @pytest.mark.parametrize("name", ["out.safetensors", "folder"])
 def test_a_signal_just_after_the_rename_does_not_deny_the_output(new, out, name):
     output = out.with_name(name)
@@ -139,30 +142,27 @@ def test_what_cannot_be_put_back_is_kept_for_the_next_run(new, folder, cli, monk
     assert contents(folder) == before
 
 
-@posix
 @pytest.mark.parametrize("after", range(1, MOVES))
 def test_the_next_run_puts_back_what_a_killed_one_moved(new, folder, cli, after):
     before = contents(folder)
-    assert run_signalled("SIGKILL", after, new, folder, "--force", *SHARDED).returncode < 0
+    assert run_signalled("kill", after, new, folder, "--force", *SHARDED).returncode == 9
     assert not (folder / "model.safetensors.index.json").exists()
 
     assert "already exists" in cli(new, folder).stderr
     assert contents(folder) == before
 
 
-@posix
 def test_a_run_killed_after_its_last_rename_stands(new, folder, cli):
     names = set(contents(folder))
-    run_signalled("SIGKILL", MOVES, new, folder, "--force", *SHARDED)
+    run_signalled("kill", MOVES, new, folder, "--force", *SHARDED)
     cli(new, folder)
     assert_same(load(folder), NEW)
     assert set(contents(folder)) == names
 
 
-@posix
 def test_weights_that_came_after_the_kill_are_left_alone(tmp_path, new, folder, cli):
     old_files = set(contents(folder).values())
-    run_signalled("SIGKILL", 4, new, folder, "--force", *SHARDED)
+    run_signalled("kill", 4, new, folder, "--force", *SHARDED)
     theirs = formats.safetensors(tmp_path / "theirs", filled({"c": 3}))
     shutil.copy(theirs, folder / "model-00001-of-00002.safetensors")
     cli(new, folder)
