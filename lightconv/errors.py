@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+# A URL that has been through `pathlib` has lost a slash, or has a backslash for both.
+_URL_START = r"(\w://|(?i:https?):[/\\])"
+_URL_USER = re.compile(
+    _URL_START + r"(?:[^\s/@:]{0,999}:(?!\d*[/\s'])[^\n@]{0,999}(?=@)"  # It may hold a space.
+    r"|[^\s/@:]{0,999}(?::|(?=@)))\S{0,9999}@"
+)
+_URL_QUERY = re.compile(_URL_START + r"([^\s?]{0,9999})\?\S*?(?=['.,:]{0,3}(?:\s|$))")
+
+
+def without_secrets(message: str) -> str:
+    """`message` without the password or query of any URL, whichever argument that was given as."""
+    return _URL_QUERY.sub(r"\1\2", _URL_USER.sub(r"\1***@", message))
 
 
 class LightconvError(Exception):
     """Something that the user can put right. The message says what, and how."""
 
     kind = "error"
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_secrets(message))
 
 
 class UsageError(LightconvError, ValueError):
@@ -34,6 +51,16 @@ class LimitError(SourceError):
     """An input is past one of the limits in `lightconv.core.limits`."""
 
     kind = "limit"
+
+
+class ServerFailure(LightconvError):
+    """A server did not give what it has. Callers of the public functions get a SourceError.
+
+    It is none itself, since readers pass over an optional file that raises one, and a file
+    that a server withholds may be needed.
+    """
+
+    kind = SourceError.kind
 
 
 class UnknownTensorError(SourceError, KeyError):

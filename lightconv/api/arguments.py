@@ -10,8 +10,9 @@ from numbers import Real
 from pathlib import Path
 
 from lightconv.core.text import did_you_mean, printable, quote
-from lightconv.errors import LightconvError, UsageError
+from lightconv.errors import LightconvError, ServerFailure, SourceError, UsageError
 from lightconv.storage import system
+from lightconv.storage.url import is_url
 
 PathLike = str | os.PathLike[str]
 Globs = str | Iterable[str]
@@ -26,7 +27,7 @@ def path(value: PathLike, what: str) -> Path:
     text = os.fsdecode(value)
     if not text or "\0" in text:
         raise UsageError(f"{what} must be a path, not {quote(value)}.")
-    if re.match(r"[a-z][a-z0-9]+://", text):
+    if is_url(text):
         raise UsageError(
             f"{what} must be on this machine, and not a URL. Only a source is read from a server."
         )
@@ -71,9 +72,11 @@ def tolerance(value: float, what: str) -> float:
 
 @contextmanager
 def system_errors() -> Iterator[None]:
-    """For the rare failure that no stage has better words for."""
+    """For a server's failure, and for the rare one that no stage has better words for."""
     try:
         yield
+    except ServerFailure as failure:
+        raise SourceError(str(failure)) from None
     except OSError as error:
         where = f"{printable(error.filename)}: " if error.filename else ""
         remedy = system.remedy(error, otherwise="Check the path, its permissions and its disk.")

@@ -70,10 +70,10 @@ def _parse_with(parser: _Parser, command: Command, words: Sequence[str]) -> Requ
     flags = _declare(parser, command)
     parsed, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
-        shown = unknown[0].partition("?")[0]  # A URL's query may hold a token.
         is_flag = unknown[0].startswith("-")
         hint = did_you_mean(unknown[0].partition("=")[0], flags.names) if is_flag else ""
-        raise UsageError(f"unexpected argument {quote(shown)}.{hint} See `{parser.prog} --help`.")
+        surplus = quote(unknown[0])
+        raise UsageError(f"unexpected argument {surplus}.{hint} See `{parser.prog} --help`.")
     arguments = vars(parsed)
     as_json = arguments.pop("json", False)
     quiet = arguments.pop("quiet", False)

@@ -139,6 +139,10 @@ class Handle(ABC):
     def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
         """Fill `buffer` with `length` bytes from each offset in turn."""
 
+    def stream(self, offset: int, length: int) -> Iterator[bytes]:
+        """A range in pieces of any size. Unlike `chunks`, it asks a server for many at once."""
+        return chunks(self, offset, length)
+
     def expect_scattered_reads(self) -> None:  # noqa: B027
         """Say that the bytes between the coming reads are not wanted, if that can help."""
 
@@ -224,6 +228,10 @@ class _WindowHandle(Handle):
         if offsets and length:  # Past the window's end lie another member's bytes.
             self._require_within(max(offsets), length)
         self._outer.read_runs(shifted(offsets, self._start), length, buffer)
+
+    def stream(self, offset: int, length: int) -> Iterator[bytes]:
+        self._require_within(offset, length)
+        return self._outer.stream(self._start + offset, length)
 
     def expect_scattered_reads(self) -> None:
         self._outer.expect_scattered_reads()

@@ -18,7 +18,7 @@ from lightconv.core.expression import sources
 from lightconv.core.limits import MiB
 from lightconv.core.nodes import Expr
 from lightconv.core.tensor import Box, Span
-from lightconv.engine.buffers import Buffers, bytes_of
+from lightconv.engine.buffers import Buffers
 from lightconv.engine.job import Job
 from lightconv.engine.spools import Scratch, new_scratch_file
 from lightconv.engine.workers import Task, Workers
@@ -140,10 +140,12 @@ class Downloads:
         self, part: _Range, start: int, sink: DiskFile, buffers: Buffers
     ) -> Iterator[int]:
         length = min(self._request, part.end - start)
-        data = bytes_of(buffers.array("chunk", (length,), "u1"))
-        buffers.read(part.blob, [start], length, data)
-        sink.write([start - part.start], data)
-        yield length
+        position = start - part.start
+        with part.blob.open() as handle:
+            for chunk in handle.stream(start, length):
+                sink.write([position], memoryview(chunk))
+                position += len(chunk)
+                yield len(chunk)
 
 
 def _remote_spans(expression: Expr, covering: Covering) -> list[Span]:

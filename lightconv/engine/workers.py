@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 
 from lightconv.engine.buffers import Buffers
+from lightconv.storage.waiting import cancelled_when
 
 Task = Callable[[Buffers], Iterator[int]]
 """Yields the bytes of progress after each short step, which is where it can be stopped."""
@@ -58,7 +59,7 @@ class Workers:
             finished.set()
 
     def _work(self, number: int, tasks: Iterator[Task]) -> None:
-        with closing(self._buffers[number]) as buffers:
+        with closing(self._buffers[number]) as buffers, cancelled_when(self._has_failed):
             while not self._failures:
                 with self._next_task:
                     task = next(tasks, None)
@@ -70,6 +71,9 @@ class Workers:
                         return
                     if number == 0:
                         self._report()
+
+    def _has_failed(self) -> bool:
+        return bool(self._failures)
 
     def _report(self) -> None:
         if self._progress:

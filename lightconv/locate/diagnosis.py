@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from enum import Enum
 
-from lightconv.storage.signatures import is_gzip, is_tar, is_zip
+from lightconv.storage.signatures import is_gzip, is_markup, is_tar, is_zip
 
 
 class Kind(Enum):
@@ -20,8 +19,6 @@ class Kind(Enum):
     OTHER_ARCHIVE = "is compressed with bzip2, xz, zstd, 7-Zip or RAR. Unpack it first."
 
 
-_UTF8_MARK = b"\xef\xbb\xbf"
-_FIRST_TAG = re.compile(rb"\s*<[!?a-zA-Z]")
 _OTHER_ARCHIVES = (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!")
 
 
@@ -39,6 +36,6 @@ def diagnose(head: bytes) -> Kind | None:
         return Kind.OTHER_ARCHIVE
     if head.startswith(b"version https://git-lfs"):
         return Kind.LFS_POINTER
-    if _FIRST_TAG.match(head.removeprefix(_UTF8_MARK)):
+    if is_markup(head):
         return Kind.WEB_PAGE
     return None

@@ -35,7 +35,7 @@ class Folder:
 
     @cached_property
     def neighbours(self) -> list[str]:
-        """The names of the files directly in it, as far as it can be listed."""
+        """The names of the files directly in it, as far as they are known."""
         return [path.name for path in self._store.files_in(self.path)]
 
     def names(self) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from lightconv.core.text import did_you_mean, examples, listing, printable, quote
-from lightconv.errors import SourceError
+from lightconv.errors import ServerFailure, SourceError
 from lightconv.locate.candidates import Candidates, visible
 from lightconv.locate.diagnosis import diagnose
 from lightconv.locate.format import Finder, Format, Found, Table
@@ -91,7 +91,7 @@ class Search:
         """A sentence that lists the models in the folder of `path`, or nothing."""
         try:
             prefixes = [found.prefix for found in self._candidates.directly_in(path.parent)]
-        except SourceError:
+        except (SourceError, ServerFailure):
             return ""  # Trouble with some other file is not what went wrong.
         return f" These are there:{listing(prefixes, 50)}" if prefixes else ""
 

@@ -171,8 +171,10 @@ class ShardFinder(Finder):
         If none does and `shard` is numbered, an index that cannot be read is returned, so that
         its fault is reported. Raises SourceError if several list it.
         """
-        search.store.look_for(shard.parent, [self._usual_index])
-        beside = search.store.children(shard.parent)
+        # A server's folder may be huge, so it is listed only for what is named as a shard.
+        is_numbered = _shard_count(shard.name) > 1
+        listed = search.store.children if is_numbered else search.store.files_in
+        beside = sorted({*listed(shard.parent), shard.parent / self._usual_index})
         indexes = [path for path in beside if self._may_be_index(search, path)]
         files = {index: _listed_files(search, index) for index in indexes}
         owners = [index for index in indexes if shard.name.casefold() in files[index]]
@@ -180,7 +182,7 @@ class ShardFinder(Finder):
             raise SourceError(
                 f"{printable(shard)} is a shard of several models. Pass one index:{listing(owners)}"
             )
-        if not owners and _shard_count(shard.name) > 1:
+        if not owners and is_numbered:
             owners = [index for index in indexes if not files[index] and self._suffix in index.name]
         return owners[0] if owners else None
 

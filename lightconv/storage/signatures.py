@@ -1,4 +1,4 @@
-"""Telling archives by their first bytes, without loading the libraries that read them."""
+"""Telling archives and web pages by their first bytes, without loading any library for them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ _TAR_CHECKSUM = slice(148, 156)
 MOST_ZIP_PADDING = 3
 """MediaPipe pads the front of a zip with zeros, so that its first member is aligned."""
 _ZIP_START = re.compile(rb"\0{0,%d}PK(?:\x03\x04|\x05\x06)" % MOST_ZIP_PADDING)
+_FIRST_TAG = re.compile(rb"(?:\xef\xbb\xbf)?\s*<[!?a-zA-Z]")
 
 
 def is_zip(head: bytes) -> bool:
@@ -38,3 +39,8 @@ def has_tar_checksum(head: bytes) -> bool:
 def is_archive(head: bytes) -> bool:
     """Whether a file is of a kind that is searched for a model."""
     return is_tar(head) or is_zip(head) or is_gzip(head)
+
+
+def is_markup(head: bytes) -> bool:
+    """Whether a file begins as HTML or XML does."""
+    return _FIRST_TAG.match(head) is not None

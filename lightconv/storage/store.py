@@ -77,6 +77,7 @@ class Store(ABC):
         return [path.name for path in self.files_in(folder)]
 
     def files_in(self, folder: PurePath) -> list[PurePath]:
+        """The files in `folder`. Of a server's, only those that other calls have come upon."""
         return [path for path in self.children(folder) if self.is_file(path)]
 
 

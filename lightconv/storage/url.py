@@ -7,11 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import PurePath, PurePosixPath
 from urllib.parse import quote, unquote
 
+from lightconv.errors import UsageError
+
 # fsspec's `::` chains one file system to another, as in `simplecache::s3://bucket/key`.
-_START = re.compile(r"(?:\w+::)*[a-zA-Z][a-zA-Z0-9+]+://")
+_START = re.compile(r"\s*(?:\w+::)*[a-zA-Z][a-zA-Z0-9+]+://")
 _PARTS = re.compile(
-    r"(?P<scheme>.*?)://(?P<user>[^/?#]*@)?(?P<host>[^/?#]*)(?P<path>[^?]*)(?P<query>\?.*)?",
+    r"(?P<scheme>.*?)://(?:(?P<user>[^/?#]*)@)?(?P<host>[^/?#]*)(?P<path>[^?#]*)"
+    r"(?P<query>\?[^#]*)?(?P<fragment>#.*)?",
     re.DOTALL,
+)
+_HOST = re.compile(r"(?:\[[^\]]+\]|[^:]+)(?P<port>:\d{0,5})?")
+_HUB_REPOSITORY = re.compile(
+    r"(?:(?:models|datasets|spaces|kernels|buckets)/)?[^/]+/[^/@]+"
+    r"(?:@refs/(?:pr|convert)/[^/]+|@[^/]+)?"
 )
 _SAFE_IN_PATH = "/%:@!$&'()*+,;="
 
@@ -36,24 +44,27 @@ class Url:
     segments: tuple[str, ...]
     """The parts of its path between slashes, spelt as typed."""
     user: str = field(repr=False)
-    """`name:password@`, or nothing."""
+    """`name:password`, or nothing."""
     query: str = field(repr=False)
     """With its question mark, or nothing."""
 
     @staticmethod
     def parse(text: str) -> Url:
-        """Split a text for which `is_url` is true."""
-        scheme = text.partition("://")[0].lower()
-        if scheme in ("http", "https"):
-            text = text.partition("#")[0]
-        parts = _PARTS.fullmatch(text)
+        """Split a text for which `is_url` is true. Raises UsageError if its host is in doubt."""
+        parts = _PARTS.fullmatch(text.strip())
         assert parts
+        scheme = parts["scheme"].lower()
+        path, query = parts["path"], parts["query"] or ""
+        if scheme not in ("http", "https"):  # `#` is a letter like any other in a bucket.
+            path, mark, query = f"{path}{query}{parts['fragment'] or ''}".partition("?")
+            query = mark + query
+        _require_clear_host(parts)
         return Url(
             scheme=scheme,
             host=parts["host"],
-            segments=tuple(parts["path"].split("/")[1:]),
+            segments=tuple(path.split("/")[1:]),
             user=parts["user"] or "",
-            query=parts["query"] or "",
+            query=query,
         )
 
     @property
@@ -66,20 +77,24 @@ class Url:
 
     @property
     def root(self) -> UrlPath:
-        """The path of the host or bucket."""
-        return UrlPath(f"{self.scheme}:", self.host)
+        """The path of the host, bucket or repository. Nothing outside it is asked for."""
+        if self.scheme != "hf":
+            return UrlPath(f"{self.scheme}:", self.host)
+        repository = _HUB_REPOSITORY.match("/".join([self.host, *self.segments]))
+        return UrlPath("hf:", repository[0]) if repository else self.path
 
     @property
     def path(self) -> UrlPath:
-        return self.root.joinpath(*map(self._name, self.segments))
+        return UrlPath(f"{self.scheme}:", self.host, *map(self._name, self.segments))
 
     def address(self, path: PurePath, *, as_folder: bool = False) -> str:
         """What to ask the server for, for a `path` at or below `root`.
 
         The host is always this URL's. As far as `path` follows this URL it is spelt as typed,
-        since a signature covers the spelling. Over HTTP, every file gets the query.
+        since a signature covers the spelling. Over HTTP, every file gets the query. None gets
+        the password.
         """
-        names = list(path.relative_to(self.root).parts)
+        names = list(path.relative_to(UrlPath(f"{self.scheme}:", self.host)).parts)
         segments = []
         for segment in self.segments[:-1] if self.names_folder else self.segments:
             typed_names = list(PurePosixPath(self._name(segment)).parts)
@@ -88,17 +103,35 @@ class Url:
             segments.append(quote(segment, _SAFE_IN_PATH) if self.is_http else segment)
             del names[: len(typed_names)]
         segments += [quote(name, errors="replace") if self.is_http else name for name in names]
-        if as_folder:
+        if as_folder or (path == self.path and self.names_folder):
             segments.append("")
         query = self.query if self.is_http or path == self.path else ""
         if self.is_http:
             query = quote(query, _SAFE_IN_PATH + "?[]")
-        return f"{self.scheme}://{self.user}{'/'.join([self.host, *segments])}{query}"
-
-    def without_secrets(self, text: str) -> str:
-        """`text`, such as a library's message, with no password or query left in it."""
-        text = text.replace(self.user, "") if self.user else text
-        return re.sub(r"\?\S+", "", text.replace(self.query, ""))
+        return f"{self.scheme}://{'/'.join([self.host, *segments])}{query}"
 
     def _name(self, segment: str) -> str:
         return unquote(segment).lstrip("/") if self.is_http else segment
+
+
+def _require_clear_host(parts: re.Match[str]) -> None:
+    """Raise UsageError if what reads as the host may be a piece of a password.
+
+    A `/`, `?` or `#` ends the host, so in a password it leaves the `@` further on.
+    """
+    host = _HOST.fullmatch(parts["host"])
+    # An address in a query's value is common, and so is `package@1.0` in a path.
+    beyond_path = (parts["query"] or "").partition("=")[0] + (parts["fragment"] or "")
+    if host is None:
+        is_in_doubt = "@" in parts.string[parts.end("host") :]
+    elif parts["user"] is not None:
+        is_in_doubt = "@" in parts["path"] + beyond_path
+    else:
+        is_in_doubt = bool(host["port"]) and "@" in beyond_path
+    if is_in_doubt:
+        raise UsageError(
+            "it is not clear where the URL's password ends. In a password, write / ? # and @ as "
+            "%2F %3F %23 and %40, and after the host write @ as %40."
+        )
+    if host is None and parts["scheme"].lower() in ("http", "https"):
+        raise UsageError("the URL names no host, or its port is not a number.")

@@ -42,6 +42,9 @@ class MemoryBlob(Blob):
 
 
 class _MemoryHandle(Handle):
+    def stream(self, offset, length):
+        yield self.read(offset, length)
+
     def read_runs(self, offsets, length, buffer):
         for number, offset in enumerate(offsets):
             self.file.reads.append((offset, length))

@@ -16,6 +16,7 @@ class Request:
     method: str
     name: str
     query: str
+    headers: object
     sent: int = 0
 
 
@@ -58,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         site, target = self.server.site, urlsplit(self.path)
-        request = Request(self.command, unquote(target.path)[1:], target.query)
+        request = Request(self.command, unquote(target.path)[1:], target.query, self.headers)
         site.requests.append(request)
         path = site.root / request.name
         if site.interfere and site.interfere(self, request):
@@ -88,12 +89,35 @@ class Handler(BaseHTTPRequestHandler):
     def page(self, body=LOGIN_PAGE):
         return self.answer(200, body, **{"Content-Type": "text/html"})
 
+    def asked(self, size):
+        """The start and end of the range that is asked of a file of this size, or None."""
+        numbers = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        return numbers and (int(numbers[1]), min(int(numbers[2]) + 1, size))
+
+    def send_bytes(self, content, **headers):
+        """Answer as for a file with this content."""
+        asked = self.asked(len(content))
+        if not asked:
+            return self.answer(200, content, **headers)
+        start, end = asked
+        part = {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"}
+        return self.answer(206, content[start:end], **part | headers)
+
+    def send_chunked(self, status, body, **headers):
+        self.send_response(status)
+        for name, value in {**headers, "Transfer-Encoding": "chunked"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
+        return True
+
     def send_file(self, site, path, request):
         status = path.stat()
         start, end = 0, status.st_size
-        asked = site.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        asked = site.ranges and self.asked(end)
         if asked:
-            start, end = int(asked[1]), min(int(asked[2]) + 1, end)
+            start, end = asked
             if start >= end:
                 self.answer(416)
                 return

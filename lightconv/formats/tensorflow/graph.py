@@ -36,7 +36,7 @@ def read(source: Source) -> Catalog:
     with source.main.open() as handle:
         reader = _Reader(Walker(handle), catalog)
         reader.read_graph()
-    if reader.is_stripped and _TFJS_MANIFEST in source.neighbours:
+    if reader.is_stripped and source.folder.has(_TFJS_MANIFEST):
         raise SourceError(
             f"{catalog.label} is the graph of a TensorFlow.js model, and its constants have no "
             f"values. Pass the {_TFJS_MANIFEST} beside it."

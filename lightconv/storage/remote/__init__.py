@@ -1,1 +1,1 @@
-"""Files on servers, read by ranges through fsspec. Nothing here is loaded for a local source."""
+"""Files on servers, read by ranges. Nothing here is loaded for a local source."""

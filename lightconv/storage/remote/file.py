@@ -5,18 +5,22 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
+from itertools import chain
 
 from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, Handle, chunks
 from lightconv.core.limits import KiB, MiB
-from lightconv.errors import SourceError
+from lightconv.errors import ServerFailure
 from lightconv.storage.disk import DiskFile, require_space
 from lightconv.storage.local import LocalFile
-from lightconv.storage.remote.server import Dropped, Reply, Server, Version, with_retries
+from lightconv.storage.remote.server import Attempts, Dropped, Reply, Server, Version, with_retries
 from lightconv.storage.store import Scratch
+from lightconv.storage.waiting import in_background, interruptibly
 
-_DOWNLOAD_RANGE = 16 * MiB
+_LONGEST_STEP = 8 * MiB
+"""A bucket holds this much in memory for one request."""
 _SHORTEST_STEP = 32 * KiB
 _RECENT_READS = 4
 _SMALL_FILE = 4 * MiB
@@ -24,7 +28,7 @@ _MANY_READS = 32
 
 
 class RemoteFile(Blob):
-    """Every reply must be of the `version` that was seen first."""
+    """No reply may contradict `version`, or an earlier reply."""
 
     seeks_cheaply = False
 
@@ -35,6 +39,7 @@ class RemoteFile(Blob):
         self._server = server
         self._address = address
         self._version = version
+        self._comparing = threading.Lock()
         self._scratch = scratch
         self._head: bytes | None = None
         self._copy: LocalFile | None = None
@@ -43,10 +48,9 @@ class RemoteFile(Blob):
 
     @property
     def size(self) -> int:
-        if self._version.size is None:
-            self._download_stream()
-            assert self._copy
-            return self._copy.size
+        if self._version.size is None:  # Only its end can tell.
+            with_retries(partial(self._reply, None), self.label)
+        assert self._version.size is not None
         return self._version.size
 
     def head(self, length: int = HEAD_SIZE) -> bytes:
@@ -67,93 +71,79 @@ class RemoteFile(Blob):
 
     def make_seeks_cheap(self) -> None:
         size = self.size
-        if self._copy:
-            return
-        buffer = memoryview(bytearray(min(size, _DOWNLOAD_RANGE)))
+        if not self._copy:
+            head = self._head or b""
+            self._keep(chain([head], self.stream(range(len(head), size))))
 
-        def ranges() -> Iterator[memoryview]:
-            if self._head:
-                yield memoryview(self._head)
-            for start in range(len(self._head or b""), size, _DOWNLOAD_RANGE):
-                piece = buffer[: size - start]
-                self.read_into(start, piece)
-                yield piece
+    def stream(self, span: range) -> Iterator[bytes]:
+        """These bytes, as they arrive. After a short reply it goes on where that stopped."""
+        position = span.start
+        step = _LONGEST_STEP
+        attempts = Attempts(self.label)
+        while position < span.stop:
+            asked = range(position, min(position + step, span.stop))
+            with attempts.another():
+                try:
+                    for chunk in self._chunks(asked):
+                        yield chunk
+                        position += len(chunk)
+                        attempts.note_progress()
+                except Dropped:
+                    # What arrived just before a drop may be lost with it, so ask for less.
+                    step = max(len(asked) // 8, _SHORTEST_STEP)
+                    raise
+                step = min(2 * step, _LONGEST_STEP)
 
-        self._keep(ranges())
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        """Fill `buffer` from `offset` on. After a lost connection it goes on where it stopped."""
-        filled = 0
-        step = len(buffer)
-
-        def read_step() -> None:
-            nonlocal filled, step
-            start = offset + filled
-            end = min(start + step, offset + len(buffer))
-            try:
-                for chunk in self._chunks(start, end):
-                    buffer[filled : filled + len(chunk)] = chunk
-                    filled += len(chunk)
-            except Dropped:
-                # What arrived just before the drop may be lost with it, so ask for less at a time.
-                step = max(step // 8, _SHORTEST_STEP)
-                raise
-
-        while filled < len(buffer):
-            with_retries(read_step, self.label, progress=lambda: filled)
-
-    def _chunks(self, start: int, end: int) -> Iterator[bytes | memoryview]:
-        """Exactly these bytes, from one request or from the copy. Raises Dropped if some lack."""
-        reply = self._ranged_reply(start, end)
+    def _chunks(self, span: range) -> Iterator[bytes]:
+        """These bytes, or the first of them, from one request or from the copy."""
+        reply = self._reply(span)
         if reply is None:
             with self.open() as copy:
-                yield from chunks(copy, start, end - start)
+                yield from chunks(copy, span.start, len(span))
             return
-        lacking = end - start
-        with closing(reply):
-            for chunk in reply.chunks:
-                wanted = memoryview(chunk)[:lacking]
-                lacking -= len(wanted)
-                yield wanted
-                if not lacking:
+        lacking = len(span)
+        with closing(_received(reply)) as received:
+            for chunk in received:
+                yield chunk[:lacking]
+                lacking -= len(chunk)
+                if lacking < 0:  # The rest is of no use.
                     return
-        raise Dropped("the server sent fewer bytes than were asked for")
 
-    def _ranged_reply(self, start: int, end: int) -> Reply | None:
+    def _reply(self, span: range | None) -> Reply | None:
         """The server's reply, or None if the bytes are to be read from the copy.
 
-        A server that ignores the range sends the whole file, which then becomes the copy. One
-        thread asks at a time until that is known, so the file is not sent to each.
+        A reply that is the whole file becomes the copy. One thread asks at a time until the
+        server is known to heed ranges, so the file is not sent to each.
         """
         if self._has_shown_ranges and not self._copy:
-            return self._ask(start, end)
+            return self._ask(span)
         with self._copying:
-            return None if self._copy else self._ask(start, end)
+            return None if self._copy else self._ask(span)
 
-    def _ask(self, start: int, end: int) -> Reply | None:
-        reply = self._server.get(self._address, start, end)
-        if reply.version.contradicts(self._version):
-            reply.close()
+    def _ask(self, span: range | None) -> Reply | None:
+        reply = interruptibly(partial(self._server.get, self._address, span))
+        if not self._agrees_with(reply.version):
+            in_background(reply.close)
             raise self._changed()
         if not reply.is_whole_file:
             self._has_shown_ranges = True
             return reply
-        with closing(reply), self._copying:
-            if not self._copy:
-                self._keep(map(memoryview, reply.chunks))
+        with self._copying:
+            if self._copy:
+                in_background(reply.close)
+            else:
+                self._keep(_received(reply))
         return None
 
-    def _download_stream(self) -> None:
-        """Copy a file whose size the server does not tell."""
+    def _agrees_with(self, version: Version) -> bool:
+        """If it does, what `version` adds binds all later replies."""
+        with self._comparing:
+            if version.contradicts(self._version):
+                return False
+            self._version = self._version.completed_by(version)
+            return True
 
-        def download() -> None:
-            if reply := self._ranged_reply(0, 1 << 62):
-                with closing(reply):
-                    self._keep(map(memoryview, reply.chunks))
-
-        with_retries(download, self.label)
-
-    def _keep(self, content: Iterator[memoryview]) -> None:
+    def _keep(self, content: Iterator[bytes]) -> None:
         """Write `content`, which is the whole file, to scratch, and read from there from now on."""
         folder = self._scratch()
         expected = self._version.size
@@ -165,9 +155,9 @@ class RemoteFile(Blob):
                 for piece in content:
                     if expected is not None and received + len(piece) > expected:
                         raise self._changed()
-                    file.write([received], piece)
+                    file.write([received], memoryview(piece))
                     received += len(piece)
-            if expected is not None and received < expected:
+            if not self._agrees_with(Version(size=received)):
                 raise Dropped("the server sent fewer bytes than the file has")
         except Dropped:
             path.unlink()
@@ -175,11 +165,20 @@ class RemoteFile(Blob):
         self._copy = LocalFile(path, self.label)
         self.seeks_cheaply = True
 
-    def _changed(self) -> SourceError:
-        return SourceError(
+    def _changed(self) -> ServerFailure:
+        return ServerFailure(
             f"{self.label} changed while it was being read, or the server now sends something "
             "else, such as a login page. Try again."
         )
+
+
+def _received(reply: Reply) -> Generator[bytes]:
+    """A reply's chunks. The reply is closed afterwards."""
+    try:
+        while chunk := interruptibly(partial(next, reply.chunks, b"")):
+            yield chunk
+    finally:
+        in_background(reply.close)  # It would wait for a read that was left behind.
 
 
 class _RemoteHandle(Handle):
@@ -213,7 +212,13 @@ class _RemoteHandle(Handle):
     def prefetch(self, offset: int, length: int) -> None:
         """Nothing would keep the bytes, so they would cross the network twice."""
 
+    def stream(self, offset: int, length: int) -> Iterator[bytes]:
+        self._require_within(offset, length)
+        return self.file.stream(range(offset, offset + length))
+
     def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
-        for number, offset in enumerate(offsets):
-            self._require_within(offset, length)
-            self.file.read_into(offset, buffer[number * length : (number + 1) * length])
+        filled = 0
+        for offset in offsets:
+            for chunk in self.stream(offset, length):
+                buffer[filled : filled + len(chunk)] = chunk
+                filled += len(chunk)

@@ -1,88 +1,76 @@
-"""An HTTP server, asked through fsspec's session.
-
-fsspec's own methods are not used. They hide the status and the headers, which alone tell a range
-from a whole file, from a sign-in page, and from a file that has changed.
-"""
+"""What an HTTP server's responses mean. Each is checked against its request and against itself."""
 
 from __future__ import annotations
 
-import asyncio
+import gzip
 import html
-import os
 import re
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
-from http.client import responses
-from typing import Any, TypeVar
+from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-import aiohttp
-import fsspec
-from fsspec.asyn import sync
+from urllib3 import BaseHTTPResponse
 
+from lightconv.core.blob import CHUNK
 from lightconv.core.limits import MiB
-from lightconv.storage.remote.server import Absent, Dropped, Refused, Reply, Version
+from lightconv.core.text import quote
+from lightconv.storage.remote.server import (
+    Absent,
+    Dropped,
+    Refused,
+    Reply,
+    Version,
+    status_in_words,
+)
+from lightconv.storage.remote.session import Session, failures_in_words, release
+from lightconv.storage.signatures import is_markup
+from lightconv.storage.url import Url
 
-Result = TypeVar("Result")
-
-_SECONDS_OF_SILENCE = 30
+_SAMPLE = 512
 _LONGEST_LISTING = 8 * MiB
-_BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, 500, 502, 503, 504)
-_NOT_ALLOWED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _SUCCESS = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT)
-_LOOPBACK = re.compile(r"(?:localhost|127\.[\d.]+|\[::1\])(?::\d+)?")
-_CONTENT_RANGE = re.compile(r"bytes (?P<start>\d{1,20})-\d+/(?:(?P<size>\d{1,20})|\*)")
-_MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<[!?a-zA-Z]")
+_NOT_FOUND = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
+_NOT_ALLOWED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_CONTENT_RANGE = re.compile(r"(?i)bytes[ =](\d{1,20})-(\d{1,20})/(?:(\d{1,20})|\*)")
+_CONTENT_LENGTH = re.compile(r"\d{1,20}")
+_NOT_TEXT = re.compile(rb"[\x00-\x08]")
 _LINK = re.compile(r"""(?i)<a\s[^<>]*?href=["']([^"'<>]+)""")
 _WEB_PAGE = (
-    "The server answered with an HTML page, probably to ask for a login or to report an error. "
+    "answered with an HTML page, probably to ask for a login or to report an error. "
     "Use a direct link to the file, or download it first."
 )
+_CONTRADICTION = "the server's reply contradicts itself about its length. Download the file first."
+_OTHER_BYTES = "the server sent other bytes than were asked for. Download the file first."
 
 
 class HttpServer:
-    """No message of aiohttp's is passed on, since they quote URLs with their queries."""
+    """A file is read from where its first request was redirected to, since mirrors may differ."""
 
-    def __init__(self, host: str) -> None:
-        self._files = fsspec.filesystem(
-            "http",
-            encoded=True,
-            client_kwargs={
-                "trust_env": not _LOOPBACK.fullmatch(host),  # For HTTPS_PROXY and the like.
-                "auto_decompress": False,
-                "requote_redirect_url": False,
-            },
-        )
+    def __init__(self, url: Url) -> None:
+        self._session = Session(f"{url.scheme}://{url.host}", url.user)
+        self._redirected: dict[str, str] = {}
+        self._answers_head: bool | None = None
 
     def look(self, address: str) -> Version | Absent:
-        with self._asking("HEAD", address) as response:
-            if response.status == HTTPStatus.NOT_FOUND:
-                return _absent(response)
-            is_plain = response.status == HTTPStatus.OK and response.content_type != "text/html"
-            if is_plain and response.content_length:
-                return _version(response)
-            # A signature may be good for GET alone, and a page is known only by its content.
-            length = 512 if response.content_type == "text/html" else 1
-        with self._asking("GET", address, f"bytes=0-{length - 1}") as response:
-            if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                return Version(size=0, tag=None)
-            if response.status not in _SUCCESS:
-                return _absent(response)
-            if response.url.path == unquote(urlsplit(address).path) + "/":
-                return Absent()  # A folder.
-            if response.content_type == "text/html" and _MARKUP.match(self._start_of(response)):
-                return Absent(_WEB_PAGE, is_web_page=True)
-            return _version(response)
+        if self._answers_head is not False and (seen := self._look_by_head(address)):
+            return seen
+        seen = self._look_by_get(address)
+        if isinstance(seen, Version) and self._answers_head is None:
+            self._answers_head = False
+        return seen
 
     def entries(self, address: str) -> dict[str, bool]:
         """The links of a folder's page that lead to what is directly in that folder."""
         folder = urlsplit(address)
-        with self._asking("GET", address) as response:
-            is_page = response.status == HTTPStatus.OK and response.content_type == "text/html"
-            if not is_page or response.url.path != unquote(folder.path):
+        with self._asking("GET", address) as (response, url):
+            is_page = response.status == HTTPStatus.OK and _is_html(response)
+            if not is_page or _path(url) != _path(address):
                 return {}
-            page = self._start_of(response, _LONGEST_LISTING).decode("utf-8", "replace")
+            page = _start_of(response, _LONGEST_LISTING).decode("utf-8", "replace")
         entries = {}
         for link in _LINK.findall(page):
             try:
@@ -94,128 +82,194 @@ class HttpServer:
                 entries[path.removeprefix(home).removesuffix("/")] = path.endswith("/")
         return entries
 
-    def get(self, address: str, start: int, end: int) -> Reply:
-        response = self._request("GET", address, f"bytes={start}-{end - 1}")
+    def get(self, address: str, span: range | None) -> Reply:
+        response = self._get_again(address, span)
+        if span and response.status in _SUCCESS and _encoding(response):
+            release(response)  # A part of a compressed file is of no use.
+            return self.get(address, None)
         try:
-            _require_file(response, start)
+            return _reply(response, span)
         except Refused:
-            self._close(response)
+            release(response)
             raise
-        return Reply(
-            version=_version(response),
-            is_whole_file=response.status == HTTPStatus.OK,
-            chunks=self._chunks(response),
-            close=lambda: self._close(response),
-        )
+
+    def _look_by_head(self, address: str) -> Version | Absent | None:
+        """What a HEAD shows beyond doubt. It spares a server without ranges sending the file."""
+        with suppress(Dropped), self._asking("HEAD", address) as (response, url):
+            if response.status in _NOT_FOUND and self._answers_head:
+                return _absent(response.status)
+            if response.status != HTTPStatus.OK:
+                return None
+            self._answers_head = True
+            version = _version(response)
+            if version.size and not _is_html(response) and not _path(url).endswith("/"):
+                self._redirected[address] = url
+                return version
+        return None
+
+    def _look_by_get(self, address: str, span: range | None = range(_SAMPLE)) -> Version | Absent:
+        with self._asking("GET", address, span) as (response, url):
+            if span and _may_mistake_ranges(response):
+                return self._look_by_get(address, None)
+            is_folders_address = _path(url) == _path(address).removesuffix("/") + "/"
+            if response.status not in _SUCCESS:
+                return Absent() if is_folders_address else _absent(response.status)
+            start = _start_of(response, _SAMPLE)
+            if is_folders_address and not _NOT_TEXT.search(start):
+                return Absent()  # A listing, in whatever notation, and no model.
+            if _is_html(response) and is_markup(start):
+                return Absent(f"The server {_WEB_PAGE}", is_web_page=True)
+            self._redirected[address] = url
+            return _version(response)
+
+    def _get_again(self, address: str, span: range | None) -> BaseHTTPResponse:
+        known_url = self._redirected.get(address, address)
+        response, url = self._session.request("GET", known_url, span)
+        if response.status not in _SUCCESS and known_url != address:  # Signed links expire.
+            release(response)
+            response, url = self._session.request("GET", address, span)
+        self._redirected[address] = url
+        return response
 
     @contextmanager
     def _asking(
-        self, method: str, address: str, bytes_range: str = ""
-    ) -> Iterator[aiohttp.ClientResponse]:
-        response = self._request(method, address, bytes_range)
+        self, method: str, address: str, span: range | None = None
+    ) -> Iterator[tuple[BaseHTTPResponse, str]]:
+        response, url = self._session.request(method, address, span)
         try:
-            yield response
+            yield response, url
         finally:
-            self._close(response)
-
-    def _request(self, method: str, address: str, bytes_range: str) -> aiohttp.ClientResponse:
-        """The response, with its body unread. Raises Dropped if the server is busy."""
-        # Positions count in the file as it is stored, so it must not be compressed on the way.
-        headers = {**self._files.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-        if bytes_range:
-            headers["Range"] = bytes_range
-        timeout = aiohttp.ClientTimeout(
-            sock_connect=_SECONDS_OF_SILENCE, sock_read=_SECONDS_OF_SILENCE
-        )
-
-        async def request() -> Any:
-            session = await self._files.set_session()
-            url = self._files.encode_url(address)
-            return await session.request(
-                method, url, headers=headers, timeout=timeout, read_bufsize=MiB // 2
-            )
-
-        response: aiohttp.ClientResponse = self._run(request)
-        if response.status in _BUSY:
-            self._close(response)
-            raise Dropped(f"the server answered {_status(response)}")
-        return response
-
-    def _chunks(self, response: aiohttp.ClientResponse) -> Iterator[bytes]:
-        while chunk := self._run(response.content.readany):
-            yield chunk
-
-    def _start_of(self, response: aiohttp.ClientResponse, length: int = 64) -> bytes:
-        """At least `length` bytes of the body, if it has as many."""
-        content = bytearray()
-        for chunk in self._chunks(response):
-            content += chunk
-            if len(content) >= length:
-                break
-        return bytes(content)
-
-    def _close(self, response: aiohttp.ClientResponse) -> None:
-        """The connection is kept for the next request if the body was read to its end."""
-        self._files.loop.call_soon_threadsafe(response.release)
-
-    def _run(self, step: Callable[[], Awaitable[Result]]) -> Result:
-        """Run `step` on fsspec's thread, and put any failure into words of our own."""
-
-        async def guarded() -> Result:
-            try:
-                return await step()
-            except (aiohttp.ClientError, asyncio.TimeoutError, OSError, ValueError) as error:
-                raise _in_words(error) from None
-
-        result: Result = sync(self._files.loop, guarded)
-        return result
+            release(response)
 
 
-def _require_file(response: aiohttp.ClientResponse, start: int) -> None:
-    """Raise Refused unless the body is the whole file, or its bytes from `start` on."""
+class _Part(NamedTuple):
+    """What a Content-Range says."""
+
+    span: range
+    total: int | None
+
+
+def _reply(response: BaseHTTPResponse, span: range | None) -> Reply:
+    """Raises Refused unless the body is the whole file, or its bytes from the start of `span`."""
     if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         raise Refused("it changed while it was being read. Try again.")
     if response.status not in _SUCCESS:
-        raise Refused(_absent(response).why.replace("The server", "the server"))
-    if response.status == HTTPStatus.PARTIAL_CONTENT:
-        sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-        if sent is None or int(sent["start"]) != start:
-            raise Refused("the server sent other bytes than were asked for. Download it first.")
+        raise Refused(f"the server {_answered(response.status)}")
+    part = _part(response)
+    if part and span and part.span.start != span.start:
+        raise Refused(_OTHER_BYTES)
+    if part and not span and part.span != range(part.total or 0):
+        raise Refused(_OTHER_BYTES)
+    return Reply(
+        version=_version(response),
+        is_whole_file=not (part and span),
+        chunks=_checked_chunks(response, part),
+        close=partial(release, response),
+    )
 
 
-def _version(response: aiohttp.ClientResponse) -> Version:
-    size = response.content_length
-    if response.status == HTTPStatus.PARTIAL_CONTENT:
-        sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-        size = int(sent["size"]) if sent and sent["size"] else None
-    etag = response.headers.get("ETag", "").removeprefix("W/")
-    return Version(size=size, tag=etag or response.headers.get("Last-Modified"))
+def _part(response: BaseHTTPResponse) -> _Part | None:
+    """The part of the file that the body holds, or None for all of it."""
+    content_range = response.headers.get("Content-Range")
+    if content_range is None and response.status == HTTPStatus.OK:
+        return None
+    numbers = _CONTENT_RANGE.fullmatch((content_range or "").strip())
+    if numbers is None:
+        raise Refused(_OTHER_BYTES)
+    first, last = int(numbers[1]), int(numbers[2])
+    total = int(numbers[3]) if numbers[3] else None
+    is_within_file = first <= last and (total is None or last < total)
+    if not is_within_file or _content_length(response) not in (None, last + 1 - first):
+        raise Refused(_CONTRADICTION)
+    return _Part(range(first, last + 1), total)
 
 
-def _absent(response: aiohttp.ClientResponse) -> Absent:
+def _checked_chunks(response: BaseHTTPResponse, part: _Part | None) -> Iterator[bytes]:
+    """The body, which must be as long as announced, and no page in the file's place."""
+    announced = _content_length(response)
+    if part:
+        announced = part.span.stop - part.span.start
+    if _encoding(response):
+        announced = None  # It counts the compressed bytes, and gzip has its own check.
+    is_file_start = part is None or part.span.start == 0
+    received = 0
+    for chunk in _body(response):
+        if is_file_start and not received and _is_html(response) and is_markup(chunk):
+            raise Refused(f"the server {_WEB_PAGE}")
+        received += len(chunk)
+        if announced is not None and received > announced:
+            raise Refused(_CONTRADICTION)
+        yield chunk
+    if announced is not None and received < announced:
+        has_marked_end = "chunked" in response.headers.get("Transfer-Encoding", "")
+        raise Refused(_CONTRADICTION) if has_marked_end else Dropped("the connection was lost")
+
+
+def _body(response: BaseHTTPResponse) -> Iterator[bytes]:
+    """The body as its author wrote it. An object store may keep a file compressed."""
+    encoding = _encoding(response)
+    if encoding not in ("", "gzip", "x-gzip"):
+        raise Refused(f"the server sends it encoded as {quote(encoding)}. Download it first.")
+    # urllib3 would not notice that a gzip stream is cut short.
+    file = gzip.GzipFile(fileobj=response) if encoding else response
+    try:
+        with failures_in_words():
+            yield from iter(partial(file.read, CHUNK), b"")
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise Refused("the server sends it as gzip, which is damaged. Download it first.") from None
+
+
+def _start_of(response: BaseHTTPResponse, length: int) -> bytes:
+    """The first bytes of the body, to tell what it is."""
+    with failures_in_words():
+        return response.read(length, decode_content=True)
+
+
+def _may_mistake_ranges(response: BaseHTTPResponse) -> bool:
+    """Whether the answer to a request for a sample leaves the file's size in doubt."""
+    if response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return True
+    return response.status == HTTPStatus.OK and _content_length(response) == _SAMPLE
+
+
+def _version(response: BaseHTTPResponse) -> Version:
+    part = _part(response)
+    size = part.total if part else _content_length(response)
+    return Version(
+        size=None if _encoding(response) else size,
+        tag=response.headers.get("ETag", "").removeprefix("W/") or None,
+        modified=response.headers.get("Last-Modified"),
+    )
+
+
+def _absent(status: int) -> Absent:
+    """Raises Refused if the status speaks of the server, and not of the address."""
+    if status // 100 != 4:
+        raise Refused(f"the server {_answered(status)}")
+    refusal = None if status in _NOT_FOUND else status
+    return Absent(f"The server {_answered(status)}", refusal=refusal)
+
+
+def _answered(status: int) -> str:
     advice = "Check the URL."
-    if response.status in _NOT_ALLOWED:
+    if status in _NOT_ALLOWED:
         advice = "Check the URL, and whether it needs a login or its signature has expired."
-    return Absent(f"The server answered {_status(response)}. {advice}")
+    return f"answered {status_in_words(status)}. {advice}"
 
 
-def _status(response: aiohttp.ClientResponse) -> str:
-    """With the standard phrase, since the server's own might echo the query."""
-    return f"{response.status} {responses.get(response.status, '')}".strip()
+def _content_length(response: BaseHTTPResponse) -> int | None:
+    digits = _CONTENT_LENGTH.match(response.headers.get("Content-Length", ""))
+    return int(digits[0]) if digits else None
 
 
-def _in_words(error: Exception) -> Refused:
-    if isinstance(error, aiohttp.ClientSSLError):
-        return Refused("the server's TLS certificate or handshake was not accepted.")
-    if isinstance(error, aiohttp.TooManyRedirects):
-        return Refused("the server redirects without end, as some do to ask for a login.")
-    if isinstance(error, ValueError | aiohttp.RedirectClientError):
-        return Refused("its URL, or one that the server redirects to, is no valid HTTP URL.")
-    if isinstance(error, asyncio.TimeoutError):
-        return Dropped(f"the server was silent for {_SECONDS_OF_SILENCE} seconds")
-    if isinstance(error, aiohttp.ClientConnectorError):
-        # The numbers of failed name lookups are negative.
-        is_system_error = error.errno is not None and error.errno > 0
-        reason = os.strerror(error.errno or 0) if is_system_error else "host not found"
-        return Dropped(f"no connection could be made ({reason})")
-    return Dropped("the connection was lost")
+def _encoding(response: BaseHTTPResponse) -> str:
+    encoding = response.headers.get("Content-Encoding", "").strip().lower()
+    return "" if encoding == "identity" else encoding
+
+
+def _is_html(response: BaseHTTPResponse) -> bool:
+    return response.headers.get("Content-Type", "").lower().startswith("text/html")
+
+
+def _path(url: str) -> str:
+    return unquote(urlsplit(url).path) or "/"

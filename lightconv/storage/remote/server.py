@@ -4,58 +4,82 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from http.client import responses
 from typing import Protocol, TypeVar
 
-from lightconv.errors import SourceError
+from lightconv.errors import ServerFailure
+from lightconv.storage.waiting import interruptibly
 
-PAUSES = (0.25, 0.5, 1.0, 2.0)
-"""The seconds to wait before each further attempt."""
+RETRIES = 4
+FIRST_PAUSE = 0.25
+"""The seconds to wait before asking again. Each further pause is twice as long."""
+BUSY = frozenset({408, 429, *range(500, 600)} - {501, 505})
+"""The statuses of a failure that may pass."""
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Version:
-    """What tells a remote file from another that took its place."""
+    """What tells a remote file from another that took its place. Any part may be unknown."""
 
-    size: int | None
-    tag: str | None
-    """An ETag, or else the time of the last change."""
+    size: int | None = None
+    tag: str | None = None
+    """An ETag, or whatever else changes with the content."""
+    modified: str | None = None
 
     def contradicts(self, other: Version) -> bool:
         """Whether the two differ in something that both know."""
-        sizes_differ = None not in (self.size, other.size) and self.size != other.size
-        tags_differ = None not in (self.tag, other.tag) and self.tag != other.tag
-        return sizes_differ or tags_differ
+        if _differ(self.size, other.size):
+            return True
+        if self.tag and other.tag:  # The caches of a network may each have their own date.
+            return self.tag != other.tag
+        return _differ(self.modified, other.modified)
+
+    def completed_by(self, other: Version) -> Version:
+        return Version(
+            size=other.size if self.size is None else self.size,
+            tag=self.tag or other.tag,
+            modified=self.modified or other.modified,
+        )
+
+
+def _differ(one: object, other: object) -> bool:
+    return one is not None and other is not None and one != other
 
 
 @dataclass(frozen=True)
 class Absent:
-    """There is no file at an address."""
+    """The server gives no file at an address."""
 
     why: str = ""
     """A sentence for the user, if the server said more than that."""
+    refusal: int | None = None
+    """The status, such as 403, of an answer that leaves open whether there is a file."""
     is_web_page: bool = False
 
 
 @dataclass(frozen=True)
 class Reply:
-    """The answer to a request for a range of a file."""
+    """The answer to a request for a file's bytes. It may hold fewer or more than were asked for."""
 
     version: Version
     is_whole_file: bool
-    """True if the server ignored the range."""
+    """Otherwise it begins where it was asked to."""
     chunks: Iterator[bytes]
+    """None is empty. They end quietly only if all that the reply announced has come."""
     close: Callable[[], object] = lambda: None
 
 
 class Refused(Exception):
-    """The server will not give what was asked for. The message holds no secret."""
+    """The server will not give what was asked for. The message is a clause without secrets."""
 
 
 class Dropped(Refused):
-    """A failure that may pass, such as a lost connection or a busy server."""
+    """A failure that may pass, such as a lost connection."""
 
 
 class Server(Protocol):
@@ -67,32 +91,50 @@ class Server(Protocol):
     def entries(self, address: str) -> dict[str, bool]:
         """The names in a folder, each with whether it is a folder; empty if it is not listed."""
 
-    def get(self, address: str, start: int, end: int) -> Reply:
-        """Ask for the bytes from `start` up to `end`."""
+    def get(self, address: str, span: range | None) -> Reply:
+        """Ask for these bytes of a file. With None, the reply is the whole file."""
 
 
-def with_retries(
-    attempt: Callable[[], Result], label: object, progress: Callable[[], int] = lambda: 0
-) -> Result:
-    """Call `attempt` until it is not dropped. Raises SourceError, naming `label`, if it fails.
+def status_in_words(status: int) -> str:
+    """With the standard phrase, since the server's own might echo the query."""
+    return f"{status} {responses.get(status, '')}".strip()
 
-    The attempts are counted anew whenever `progress()` has grown.
-    """
-    failures = 0
-    while True:
-        before = progress()
+
+class Attempts:
+    """Counts the failures in a row of reading what `label` names."""
+
+    def __init__(self, label: object) -> None:
+        self._label = label
+        self._failures = 0
+        self._has_progressed = False
+
+    def note_progress(self) -> None:
+        self._failures = 0
+        self._has_progressed = True
+
+    @contextmanager
+    def another(self) -> Iterator[None]:
+        """If the block is dropped, pause and end it quietly. Raises ServerFailure to give up."""
+        self._has_progressed = False
         try:
-            return attempt()
+            yield
         except Dropped as failure:
-            if progress() > before:
-                failures = 0
-                continue
-            if failures == len(PAUSES):
-                raise SourceError(
-                    f"cannot read {label}: {failure}, in {failures + 1} attempts. "
+            if self._has_progressed:
+                return
+            if self._failures == RETRIES:
+                raise ServerFailure(
+                    f"cannot read {self._label}: {failure}, in {RETRIES + 1} attempts. "
                     "Check the URL and the connection, and try again."
                 ) from None
-            time.sleep(PAUSES[failures])
-            failures += 1
+            interruptibly(partial(time.sleep, FIRST_PAUSE * 2**self._failures))
+            self._failures += 1
         except Refused as failure:
-            raise SourceError(f"cannot read {label}: {failure}") from None
+            raise ServerFailure(f"cannot read {self._label}: {failure}") from None
+
+
+def with_retries(attempt: Callable[[], Result], label: object) -> Result:
+    """Call `attempt` until it is not dropped. Raises ServerFailure, naming `label`, if it fails."""
+    attempts = Attempts(label)
+    while True:
+        with attempts.another():
+            return attempt()

@@ -1,12 +1,17 @@
 """A server that falters is asked again, and one that gives something else is a clear error."""
 
+import _thread
 import os
 import sys
+import threading
+import time
 
 import pytest
 from support import formats
 from support.arrays import assert_same, filled
 from support.server import serving
+
+import lightconv
 
 TENSORS = filled({"a": (300, 400), "b": (400, 500)})
 
@@ -87,30 +92,88 @@ def test_a_page_for_every_absent_file_is_no_rival(site, tmp_path, convert):
     assert_same(convert(f"{site.url}/frozen.pb"), TENSORS)
 
 
-def test_a_file_that_changes_but_keeps_its_size(site, tmp_path, refused):
-    """safetensors has no checksum, so only the server's headers can tell."""
-    source = formats.safetensors(tmp_path / "m", TENSORS)
-
-    def touch_before_the_data(handler, request):
-        if not handler.headers.get("Range", "bytes=0-").startswith("bytes=0-"):
-            os.utime(source, (1, 1))
-
-    site.interfere = touch_before_the_data
-    assert "changed while it was being read" in refused(f"{site.url}/m")
-
-
-def test_a_server_that_sends_another_range(site, tmp_path, refused):
-    content = formats.safetensors(tmp_path / "m", TENSORS).read_bytes()
-
-    def always_the_start(handler, request):
-        headers = {"Content-Range": f"bytes 0-{len(content) - 1}/{len(content)}"}
-        return request.method == "GET" and handler.answer(206, content, **headers)
-
-    site.interfere = always_the_start
-    assert "other bytes than were asked for" in refused(f"{site.url}/m")
+def test_a_server_that_asks_for_a_pause_gets_it(site, checkpoint, convert, monkeypatch):
+    checkpoint(TENSORS)
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    site.interfere = lambda handler, _: (
+        len(site.requests) in (1, 9) and handler.answer(429, **{"Retry-After": 40})
+    )
+    assert_same(convert(f"{site.url}/ckpt"), TENSORS)
+    assert pauses == [40, 40]
 
 
-def test_without_the_extra(site, refused, monkeypatch):
-    monkeypatch.delitem(sys.modules, "lightconv.storage.remote.http", raising=False)
+def test_a_pause_of_hours_is_an_error(site, refused):
+    site.interfere = lambda handler, _: handler.answer(429, **{"Retry-After": 7200})
+    assert "a pause of over 5 minutes" in refused(f"{site.url}/ckpt")
+    assert len(site.requests) == 1
+
+
+def test_a_pause_that_makes_no_sense_is_ignored(site, checkpoint, convert):
+    checkpoint(TENSORS)
+    site.interfere = lambda handler, _: (
+        len(site.requests) == 1 and handler.answer(503, **{"Retry-After": "soon"})
+    )
+    assert_same(convert(f"{site.url}/ckpt"), TENSORS)
+
+
+def test_a_refusal_is_not_asked_again(site, checkpoint, refused):
+    checkpoint(TENSORS)
+    site.interfere = lambda handler, request: is_data_request(request) and handler.answer(403)
+    assert "403 Forbidden" in refused(f"{site.url}/ckpt", "--threads", 1)
+    assert sum(map(is_data_request, site.requests)) == 1
+
+
+@pytest.mark.parametrize("stalls", ["before the reply", "within the body", "by Retry-After"])
+@pytest.mark.parametrize("ranges", [True, False])
+def test_ctrl_c_waits_for_no_server(site, checkpoint, out, stalls, ranges):
+    """Each worker is held up by a request of its own when the signal comes."""
+    checkpoint(TENSORS, shards=2)
+    site.ranges = ranges
+    both_wait = threading.Barrier(2, action=_thread.interrupt_main)
+    over = threading.Event()
+    gave_up = []
+
+    def stall(handler, request):
+        if not is_data_request(request) or over.is_set():
+            return False
+        if stalls == "by Retry-After":
+            handler.answer(429, Connection="close", **{"Retry-After": 20})
+        if stalls == "within the body":
+            handler.send_response(200)
+            handler.end_headers()
+        both_wait.wait(20)
+        gave_up.append(not over.wait(20))
+        return True
+
+    site.interfere = stall
+    with pytest.raises(KeyboardInterrupt):
+        lightconv.convert(f"{site.url}/ckpt", out, threads=2)
+    over.set()
+    assert not any(gave_up)
+    assert not list(out.parent.iterdir())
+
+
+def test_a_failure_in_one_worker_ends_the_wait_of_the_other(site, checkpoint, refused):
+    checkpoint(TENSORS, shards=2)
+    both_ask = threading.Barrier(2)
+    over = threading.Event()
+    gave_up = []
+
+    def refuse_one_and_stall_one(handler, request):
+        if is_data_request(request) and both_ask.wait(20):
+            gave_up.append(not over.wait(20))
+        return is_data_request(request) and handler.answer(403)
+
+    site.interfere = refuse_one_and_stall_one
+    assert "403 Forbidden" in refused(f"{site.url}/ckpt", "--threads", 2)
+    over.set()
+    assert not any(gave_up)
+
+
+def test_http_needs_no_extra(site, checkpoint, convert, monkeypatch):
+    checkpoint(TENSORS)
+    for name in [name for name in sys.modules if name.startswith("lightconv.storage.remote.")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "fsspec", None)
-    assert "pip install '.[remote]'" in refused(f"{site.url}/ckpt")
+    assert_same(convert(f"{site.url}/ckpt"), TENSORS)

@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from pathlib import Path
 
 import pytest
 from support import formats
@@ -33,6 +34,70 @@ def test_no_error_quotes_the_query(site, status):
     with pytest.raises(lightconv.SourceError) as caught:
         lightconv.open(url)
     assert "s3cr3t" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    "password", ["s3cr3t/x", "x/s3cr3t", "x#s3cr3t", "x?s3cr3t", "1#s3cr3t", "x@x/s3cr3t"]
+)
+def test_a_password_that_hides_the_host_is_refused(site, cli, password):
+    status, _, stderr = cli("inspect", f"{site.url}/m".replace("://", f"://127.0.0.1:{password}@"))
+    assert status == 2
+    assert "%2F" in stderr
+    assert "s3cr3t" not in stderr
+    assert not site.requests
+
+
+def test_a_password_that_begins_like_a_port_is_not_shown(site, refused):
+    assert "s3cr3t" not in refused(f"{site.url}/s3cr3t@example/m")
+
+
+def test_an_at_sign_in_a_path_or_query_is_text(site, tmp_path, convert):
+    formats.bundle(tmp_path / "@scope" / "package@1.0" / "m", TENSORS)
+    assert_same(convert(f"{site.url}/@scope/package@1.0/m?user=a@b"), TENSORS)
+
+
+@pytest.mark.parametrize("user", ["me:s3cr3t", "me:x/ s3cr3t", "s3cr3t", "me@home:s3cr3t"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["inspect", "a", "{}"],
+        ["inspect", "<{}>"],
+        ["inspect", "--url={}", "a"],
+        ["a", " {}"],
+        ["a", "b", "--dtype", "{}"],
+        ["a", "b", "--recipe", "{}"],
+        ["a", "b", "--option", "{}"],
+        ["a", "b", "--threads", "{}", "--json"],
+    ],
+    ids=" ".join,
+)
+def test_a_url_in_the_wrong_place_is_not_shown(cli, words, user):
+    url = f"HTTP://{user}@127.0.0.1:1/m?{QUERY}"
+    status, stdout, stderr = cli(*(word.format(url) for word in words))
+    assert status in (1, 2)
+    assert "s3cr3t" not in stdout + stderr
+
+
+def test_a_url_that_was_made_a_path_is_not_shown():
+    with pytest.raises(lightconv.SourceError) as caught:
+        lightconv.open(Path(f"http://me:s3cr3t@127.0.0.1:1/m?{QUERY}"))
+    assert "s3cr3t" not in str(caught.value)
+
+
+def test_space_around_a_url_is_ignored(site, checkpoint, convert):
+    checkpoint(TENSORS)
+    assert_same(convert(f" {site.url}/ckpt\n"), TENSORS)
+
+
+def test_no_warning_is_logged_with_the_query(site, caplog):
+    def hang_up(handler, _):
+        handler.close_connection = True
+        return True
+
+    site.interfere = hang_up
+    with caplog.at_level("INFO"), pytest.raises(lightconv.SourceError, match="was lost"):
+        lightconv.open(f"{site.url}/ckpt?{QUERY}")
+    assert "s3cr3t" not in caplog.text
 
 
 @pytest.mark.parametrize("chain", ["simplecache::{}", "zip://m::{}", "reference://::{}"])
