@@ -8,6 +8,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import string
+import urllib.parse
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -65,7 +67,8 @@ class Session:
                 if not location:
                     return response, url
                 release(response)
-                url = urljoin(url, location)
+                # A header is read as Latin-1, whatever bytes the server has left unescaped.
+                url = urljoin(url, urllib.parse.quote(location, string.punctuation, "latin-1"))
         raise Refused("the server redirects without end, as some do to ask for a login.")
 
     def _send(self, method: str, url: str, span: range | None) -> BaseHTTPResponse:

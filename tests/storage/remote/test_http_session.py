@@ -109,3 +109,10 @@ def test_a_host_that_is_exempt_from_the_proxy(site, other, convert, monkeypatch)
 def test_a_redirect_to_this_machines_disk(site, refused, tmp_path):
     redirect(site, tmp_path.as_uri())
     assert "no valid HTTP URL" in refused(f"{site.url}/moved")
+
+
+def test_a_redirect_to_a_name_that_is_not_escaped(site, convert, tmp_path):
+    (tmp_path / "été 1").mkdir()
+    (tmp_path / "m").rename(tmp_path / "été 1" / "m")
+    redirect(site, "/été 1".encode().decode("latin-1"))
+    assert_same(convert(f"{site.url}/moved"), TENSORS)
