@@ -106,10 +106,10 @@ def _scopes_by_census(
     layers: Iterable[Layer], pool_of: Mapping[Layer, Pool]
 ) -> dict[Census, list[tuple[Layer, ...]]]:
     """A scope is the layers whose paths start alike. One that is all of a kind says nothing."""
-    members: dict[names.Path, list[Layer]] = defaultdict(list)
+    members: dict[names.Scope, list[Layer]] = defaultdict(list)
     for layer in layers:
         if layer in pool_of:
-            for start in names.scopes_of(layer.path):
+            for start in layer.scopes:
                 members[start].append(layer)
 
     scopes = defaultdict(list)

@@ -17,10 +17,17 @@ from typing import Any
 
 from lightconv.drafting.formulas import formula_for
 from lightconv.drafting.numbering import NUMBER, Counters, NameIndex
-from lightconv.drafting.rules import Body, Name, Rule, escape, escape_pattern
+from lightconv.drafting.rules import Body, Name, Rule
+from lightconv.recipes.quoting import as_pattern, as_template
 
 _WORD = re.compile(r"\{[^{}]*\}|([A-Za-z]+)")
 _LETTERS = "nmkjihgfedcba"
+_MOST_NUMBERS_TRIED_BOTH_WAYS = 5
+"""Each further one would double the work."""
+_LONG_NUMBER = re.compile(r"[0-9]{10}")
+"""Neither a range nor a formula can hold one."""
+_MOST_WORDS = 64
+"""A rule with more keeps them all, since trying each costs a copy of the rule."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ def fold(rules: Sequence[Rule], source_names: Collection[str]) -> list[Folded]:
 
 def _form(name: str) -> str:
     """The name without its numbers. Those padded with zeros keep their width."""
-    return NUMBER.sub(lambda found: "\0" * (len(found[0]) if found[0][0] == "0" else 1), name)
+    return NUMBER.sub(lambda found: "0" * (len(found[0]) if found[0][0] == "0" else 1), name)
 
 
 def _fold_series(rows: list[_Row], index: NameIndex) -> list[Folded]:
@@ -80,7 +87,11 @@ def _fold_series(rows: list[_Row], index: NameIndex) -> list[Folded]:
     if whole := _fold_rows(rows, index):
         return [whole]
     varying = _varying(rows)
-    if len(varying) > 1:
+    if len(varying) > len(_LETTERS):
+        divisions = [[[row] for row in rows]]
+    elif len(varying) > _MOST_NUMBERS_TRIED_BOTH_WAYS:
+        divisions = [_by_number(rows, varying[0])]
+    elif len(varying) > 1:
         divisions = [_by_number(rows, varying[0]), _by_number(rows, varying[-1])]
     else:
         runs = _runs(rows, varying[0]) if varying else [rows]
@@ -132,6 +143,8 @@ def _fold_rows(rows: list[_Row], index: NameIndex) -> Folded | None:
     varying = _varying(rows)
     if len(varying) > len(_LETTERS) or (varying and _pads_operands(rows[0])):
         return None
+    if any(_LONG_NUMBER.search(row.inputs[column]) for row in rows for column in varying):
+        return None
     letters = dict(zip(varying, _LETTERS, strict=False))
     outputs = [_formula(rows, column, letters) for column in range(len(rows[0].outputs))]
     match = _pattern(rows, letters, index)
@@ -143,7 +156,7 @@ def _fold_rows(rows: list[_Row], index: NameIndex) -> Folded | None:
     first = min(rows, key=lambda row: row.place)
     formulas = iter(outputs)
     body = _map_names(
-        first.rule.body, lambda name: NUMBER.sub(lambda _: str(next(formulas)), escape(name))
+        first.rule.body, lambda name: NUMBER.sub(lambda _: str(next(formulas)), as_template(name))
     )
     return Folded(match, body, first.rule.note, first.place)
 
@@ -166,7 +179,8 @@ def _formula(rows: Sequence[_Row], column: int, letters: Mapping[int, str]) -> s
         return None
     for source_column, letter in letters.items():
         points = {(int(row.inputs[source_column]), int(row.outputs[column])) for row in rows}
-        if formula := formula_for(points, letter):
+        formula = formula_for(points, letter)
+        if formula and not _LONG_NUMBER.search(formula):
             return f"{{{formula}}}"
     return None
 
@@ -177,7 +191,7 @@ def _pattern(rows: Sequence[_Row], letters: Mapping[int, str], index: NameIndex)
     columns = zip(*(row.inputs for row in rows), strict=True)
     bounds = [(min(texts, key=int), max(texts, key=int)) for texts in columns]
     bounded = [range(int(low), int(high) + 1) for low, high in bounds]
-    unbounded = [range(10**9) if at in letters else span for at, span in enumerate(bounded)]
+    unbounded = [range(10**18) if at in letters else span for at, span in enumerate(bounded)]
 
     def matches_others(spans: list[range]) -> bool:
         examples = (rule.source + leaf for leaf in rule.leaves)
@@ -188,7 +202,7 @@ def _pattern(rows: Sequence[_Row], letters: Mapping[int, str], index: NameIndex)
         return None
 
     unwritten = {column for row in rows for column in row.unwritten}
-    pattern, *following = NUMBER.split(escape_pattern(rule.source))
+    pattern, *following = NUMBER.split(as_pattern(rule.source))
     for column, (low, high) in enumerate(bounds):
         suffix = "_" if column in unwritten else ""
         pattern = pattern.removesuffix(suffix)
@@ -204,8 +218,9 @@ def _fold_words(rules: list[Folded]) -> list[Folded]:
     """Merge rules that differ in one word which the target repeats, as `{part:query|key}`."""
     variants: dict[str, list[tuple[str, Folded]]] = defaultdict(list)
     for rule in rules:
-        if "{{" not in rule.match:
-            for word in dict.fromkeys(filter(None, _WORD.findall(rule.match))):
+        words = dict.fromkeys(filter(None, _WORD.findall(rule.match)))
+        if "{{" not in rule.match and len(words) <= _MOST_WORDS:
+            for word in words:
                 general = _with_part(rule, word, "")
                 variants[repr((general.match, general.body, rule.note))].append((word, rule))
 

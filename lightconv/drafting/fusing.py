@@ -8,6 +8,8 @@ from lightconv.drafting import names
 from lightconv.drafting.layers import Layer, Model
 
 _PARTS = ("query", "key", "value")
+_MOST_MENTIONS = 8
+"""Of these words in one name, the last so many are tried. Each costs a copy of the name."""
 
 
 def fuse_like(model: Model, other: Model) -> Model:
@@ -28,10 +30,11 @@ def _triples(model: Model) -> list[Layer]:
     """A fused layer for every three whose names differ only in query, key and value."""
     siblings: dict[names.Path, dict[str, Layer]] = defaultdict(dict)
     for layer in model.layers:
-        for depth, token in enumerate(layer.path):
-            if isinstance(token, str) and names.meaning_of(token) in _PARTS:
-                path = (*layer.path[:depth], "qkv", *layer.path[depth + 1 :])
-                siblings[path][names.meaning_of(token)] = layer
+        meanings = [names.meaning_of(str(token)) for token in layer.path]
+        depths = [depth for depth, meaning in enumerate(meanings) if meaning in _PARTS]
+        for depth in depths[-_MOST_MENTIONS:]:
+            path = (*layer.path[:depth], "qkv", *layer.path[depth + 1 :])
+            siblings[path][meanings[depth]] = layer
 
     triples = []
     for path, found in siblings.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from itertools import pairwise, product
 
 from lightconv.drafting import layouts, names
@@ -32,8 +32,8 @@ def hosts_by_name(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, La
         # In any layout, the outputs are the first axis or the last.
         shape = layer.main.shape
         widths = {width_of[layer]} if layer in width_of else {shape[0], shape[-1]}
-        numbers = names.numbers_of(layer.path)
-        for width, scope in product(widths, _scopes(layer)):
+        numbers = _numbers(layer)
+        for width, scope in product(widths, layer.starts):
             candidates[width, scope].append(layer)
             candidates[width, scope, numbers].append(layer)
 
@@ -41,10 +41,11 @@ def hosts_by_name(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, La
     for norm in model.layers:
         if not norm.is_norm:
             continue
-        scope = next((scope for scope in _scopes(norm) if (norm.size, scope) in candidates), ())
+        shared = [scope for scope in norm.starts if (norm.size, scope) in candidates]
+        scope = shared[-1] if shared else names.WHOLE_MODEL
         found = candidates.get((norm.size, scope), [])
         if len(found) > 1:
-            found = candidates.get((norm.size, scope, names.numbers_of(norm.path)), [])
+            found = candidates.get((norm.size, scope, _numbers(norm)), [])
         if len(found) == 1 and not _is_numbered_later(found[0], norm):
             hosts[norm] = found[0]
     return hosts
@@ -61,13 +62,13 @@ def hosts_by_order(model: Model, width_of: Mapping[Layer, int]) -> dict[Layer, L
     }
 
 
+def _numbers(layer: Layer) -> str:
+    """As text, which is hashed once however many scopes it is filed under."""
+    return str(names.numbers_of(layer.path))
+
+
 def _is_numbered_later(layer: Layer, norm: Layer) -> bool:
     """In a block that begins with its norm, `conv3` has the width of `norm1` but is no host."""
     depth = names.shared_depth(layer.path, norm.path)
     theirs = names.numbers_of(norm.path[depth:])
     return bool(theirs) and names.numbers_of(layer.path[depth:]) > theirs
-
-
-def _scopes(layer: Layer) -> Iterator[names.Path]:
-    """From the smallest to the whole model."""
-    return (layer.path[:depth] for depth in reversed(range(len(layer.path))))

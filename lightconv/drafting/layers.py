@@ -75,7 +75,7 @@ _LEAVES = {
     "bias_hh": Slot.RECURRENT_BIAS,
 }
 _NAME = re.compile(
-    rf"(?:(?P<scope>.*?)[/._]+)??(?P<leaf>{'|'.join(_LEAVES)})"
+    rf"(?:(?P<scope>.*?)(?<![/._])[/._]+)??(?P<leaf>{'|'.join(_LEAVES)})"
     r"(?P<counter>_?[0-9]+|_l[0-9]+(?:_reverse)?)?(?::0)?",
     re.IGNORECASE | re.DOTALL,
 )
@@ -104,6 +104,15 @@ class Layer:
     @cached_property
     def template(self) -> names.Path:
         return names.template_of(self.path)
+
+    @cached_property
+    def starts(self) -> list[names.Scope]:
+        return names.starts_of(self.path)
+
+    @cached_property
+    def scopes(self) -> list[names.Scope]:
+        """Those of its `starts` that may name a module."""
+        return [self.starts[depth] for depth in names.scope_depths(self.path)]
 
     @cached_property
     def is_norm(self) -> bool:

@@ -5,13 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from hashlib import blake2b
 from itertools import pairwise, takewhile
+from typing import NamedTuple
 
 Path = tuple[str | int, ...]
 """`res2_0/branch2b` is ("res", 2, 0, "/", "branch", 2, 1, END). Letters that count are numbers."""
 
 END = ""
 """Closes every path, so that no path is the start of another."""
+
+
+class Scope(NamedTuple):
+    """The start of a path. Its size is fixed, or all the starts of a long path would be huge."""
+
+    depth: int
+    digest: bytes
+
+
+WHOLE_MODEL = Scope(0, b"")
 
 _STEP = "/"
 _SEPARATOR = re.compile(r"[/.]")
@@ -91,16 +103,26 @@ def path_of(name: str, counted: Collection[str] = ()) -> Path:
     return (*path[:-1], END)
 
 
-def scopes_of(path: Path) -> list[Path]:
-    """The starts of a path that may name a module.
+def starts_of(path: Path) -> list[Scope]:
+    """Every start of a path but the whole, from the empty one on."""
+    starts = [WHOLE_MODEL]
+    for depth, token in enumerate(path[:-1], start=1):
+        digest = blake2b(starts[-1].digest + ascii(token).encode(), digest_size=16).digest()
+        starts.append(Scope(depth, digest))
+    return starts
+
+
+def scope_depths(path: Path) -> list[int]:
+    """The lengths of those starts of a path that may name a module.
 
     They end at a separator or a number. The last part is also cut at each word, since a flat name
     such as `block2_expand_conv` has nothing else.
     """
+    last_part = len(module_of(path))
     return [
-        path[:depth]
+        depth
         for depth, token in enumerate(path[:-1], start=1)
-        if token == _STEP or isinstance(token, int) or _STEP not in path[depth:]
+        if token == _STEP or isinstance(token, int) or depth >= last_part
     ]
 
 

@@ -10,7 +10,8 @@ from itertools import islice
 
 from lightconv.drafting.names import counted_stems
 
-NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![0-9])")
+NUMBER = re.compile(r"(?<![0-9])[0-9]{1,18}(?![0-9])")
+"""What `{n:int}` takes."""
 
 
 class Counters:
@@ -23,11 +24,13 @@ class Counters:
     def spell(self, name: str) -> tuple[str, list[int]]:
         """The name with `_0` written out, and which of its numbers those are."""
         *scopes, leaf = name.split("/")
-        spelt, added = "", []
+        spelt, added, numbers = "", [], 0
         for scope in scopes:
             spelt += scope
+            numbers += len(NUMBER.findall(scope))
             if scope in self._stems:
-                added.append(len(NUMBER.findall(spelt)))
+                added.append(numbers)
+                numbers += 1
                 spelt += "_0"
             spelt += "/"
         return spelt + leaf, added
@@ -39,7 +42,7 @@ class NameIndex:
     def __init__(self, names: Iterable[str]) -> None:
         self._numbers: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         for name in names:
-            self._numbers[NUMBER.sub("\0", name)].append(tuple(map(int, NUMBER.findall(name))))
+            self._numbers[NUMBER.sub("0", name)].append(tuple(map(int, NUMBER.findall(name))))
         for numbers in self._numbers.values():
             numbers.sort()
 
@@ -47,7 +50,7 @@ class NameIndex:
         """Count the names like `example` whose first numbers lie in `spans`, and others agree."""
         fixed = map(int, NUMBER.findall(example)[len(spans) :])
         box = [*spans, *(range(number, number + 1) for number in fixed)]
-        known = self._numbers[NUMBER.sub("\0", example)]
+        known = self._numbers[NUMBER.sub("0", example)]
         start = bisect_left(known, tuple(span.start for span in box))
         stop = bisect_left(known, (box[0].stop,))
         candidates = (known[index] for index in range(start, stop))

@@ -112,10 +112,10 @@ class _Alignment:
     def _find_shuffled_modules(self, pairs: Mapping[Layer, Layer]) -> set[names.Path]:
         """The templates of the target modules whose children the source has in another order."""
         shuffled = set()
-        latest: dict[names.Path, tuple[Layer, Layer]] = {}
+        latest: dict[names.Scope, tuple[Layer, Layer]] = {}
         for source in self._ours.sort(list(pairs)):
             target = pairs[source]
-            scopes = [target.path[:depth] for depth in range(len(target.path))]
+            scopes = target.starts
             for earlier_source, earlier in {latest[scope] for scope in scopes if scope in latest}:
                 if (
                     self._theirs.place[earlier] > self._theirs.place[target]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lightconv.core import limits
 from lightconv.core.folding import fold as fold_names
 from lightconv.core.text import count
 from lightconv.drafting import text
@@ -15,7 +16,7 @@ from lightconv.drafting.rules import RuleBook
 from lightconv.drafting.sides import SourceSide, TargetSide
 from lightconv.drafting.skeleton import sketch
 from lightconv.drafting.supply import Port, Supply
-from lightconv.errors import PlanError
+from lightconv.errors import LimitError, PlanError
 
 _UNPAIRED = "no tensor of the model takes it"
 _ON_DOUBT = "Check each rule that has a `doubt`, and then delete that line."
@@ -145,6 +146,11 @@ def _write(
         rules=rules,
         unfilled=fold_names(unfilled),
     )
+    if len(recipe) > limits.RECIPE_SIZE.most:
+        raise LimitError(
+            f"the draft would have {len(recipe):,} bytes, past the limit of "
+            f"{limits.RECIPE_SIZE.most:,} for a recipe. Draft one part at a time, with --include."
+        )
     pairs = [
         Pairing(
             target=supply.target.name,

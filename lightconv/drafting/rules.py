@@ -13,6 +13,7 @@ from lightconv.core.text import examples
 from lightconv.drafting import layouts
 from lightconv.drafting.layers import Weight
 from lightconv.drafting.supply import Port, Supply
+from lightconv.recipes.quoting import as_pattern, as_template
 
 Body = dict[str, Any]
 """The keys of a rule other than `match`."""
@@ -83,15 +84,15 @@ class RuleBook:
         theirs = _common_scope([supply.target.name for supply in written])
 
         def spell(name: str) -> str:
-            return escape(name.removeprefix(theirs))
+            return as_template(name.removeprefix(theirs))
 
         def spell_source(name: str) -> str:
-            return escape(name.removeprefix(ours))
+            return as_template(name.removeprefix(ours))
 
         leaves = {source: source.name.removeprefix(ours) for source in shared}
         leaf_by_shape = {source.shape: leaf for source, leaf in leaves.items()}
         definition = [
-            {"match": escape_pattern(leaves[source]), **_writing(supplies, spell, spell_source)}
+            {"match": as_pattern(leaves[source]), **_writing(supplies, spell, spell_source)}
             for source, supplies in shared.items()
         ]
         for constant in constants:
@@ -109,16 +110,6 @@ class RuleBook:
             self._names[text] = kind if number == 1 else f"{kind}_{number}"
             self.layers[self._names[text]] = definition
         return self._names[text]
-
-
-def escape(text: str) -> str:
-    """Spell a name so that `to` takes it literally."""
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def escape_pattern(text: str) -> str:
-    """Spell a name so that `match` takes it literally. A star is a choice of one word."""
-    return escape(text).replace("*", "{:*|*}")
 
 
 def _are_neighbours(weights: list[Weight]) -> bool:

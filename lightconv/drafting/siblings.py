@@ -65,15 +65,16 @@ def doubt_vectors(
     """The pairs of vectors that their siblings speak against, each with the reason."""
     ours, theirs = _Siblings(source), _Siblings(target)
     our_paired_scopes = _scopes_of_all(pair.source for pair in pairs if not pair.source.is_norm)
-    origins: dict[names.Path, set[names.Path]] = defaultdict(set)
+    homes = {theirs.scope_of(pair.target) for pair in pairs if pair.target.is_norm}
+    origins: dict[names.Scope, set[names.Scope]] = defaultdict(set)
     for pair in pairs:
         if not pair.target.is_norm:
-            for scope in _scopes(pair.target):
+            for scope in homes.intersection(_scopes(pair.target)):
                 origins[scope].update(_scopes(pair.source))
     spare = set(_dropped_vectors(source, dropped))
 
     doubts = {}
-    rival_depths: dict[tuple[names.Path, int], int] = {}
+    rival_depths: dict[tuple[names.Scope, int], int] = {}
     for pair in pairs:
         if not pair.target.is_norm:
             continue
@@ -84,8 +85,8 @@ def doubt_vectors(
             size = pair.target.size
             if (home, size) not in rival_depths:
                 shared = (scope for scope in origins[home] if (scope, size) in spare)
-                rival_depths[home, size] = max(map(len, shared), default=-1)
-            depth = max(len(scope) for scope in _scopes(pair.source) if scope in origins[home])
+                rival_depths[home, size] = max((scope.depth for scope in shared), default=-1)
+            depth = max(scope.depth for scope in _scopes(pair.source) if scope in origins[home])
             rival_depth = rival_depths[home, size]
             if rival_depth > depth or (rival_depth == depth and not _are_namesakes(pair)):
                 doubts[pair] = _RIVAL
@@ -98,9 +99,9 @@ class _Siblings:
     def __init__(self, model: Model) -> None:
         self._with_kernels = _scopes_of_all(layer for layer in model.layers if not layer.is_norm)
 
-    def scope_of(self, vector: Layer) -> names.Path:
+    def scope_of(self, vector: Layer) -> names.Scope:
         found = (scope for scope in _scopes(vector) if scope in self._with_kernels)
-        return max(found, key=len, default=())
+        return max(found, default=names.WHOLE_MODEL)
 
 
 def _is_lone(layer: Layer) -> bool:
@@ -118,7 +119,7 @@ def _are_namesakes(pair: Pair) -> bool:
 
 def _dropped_vectors(
     source: Model, dropped: Collection[Weight]
-) -> Iterator[tuple[names.Path, int]]:
+) -> Iterator[tuple[names.Scope, int]]:
     """Each scope that holds a dropped vector, with that vector's size."""
     for layer in source.layers:
         for weight in layer.weights.values():
@@ -126,10 +127,10 @@ def _dropped_vectors(
                 yield from ((scope, weight.size) for scope in _scopes(layer))
 
 
-def _scopes(layer: Layer) -> list[names.Path]:
+def _scopes(layer: Layer) -> list[names.Scope]:
     """The whole model, and every smaller scope that holds the layer."""
-    return [(), *names.scopes_of(layer.path)]
+    return [names.WHOLE_MODEL, *layer.scopes]
 
 
-def _scopes_of_all(layers: Iterable[Layer]) -> set[names.Path]:
+def _scopes_of_all(layers: Iterable[Layer]) -> set[names.Scope]:
     return {scope for layer in layers for scope in _scopes(layer)}

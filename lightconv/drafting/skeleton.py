@@ -5,6 +5,7 @@ from __future__ import annotations
 from lightconv.drafting import layouts
 from lightconv.drafting.layers import Layer, Model, Slot, Weight
 from lightconv.drafting.supply import Port, Supply
+from lightconv.plan.problems import RESERVED_NAME
 
 _LEAVES = {
     Slot.MAIN: "weight",
@@ -17,10 +18,16 @@ _LEAVES = {
 def sketch(source: Model) -> list[Port]:
     """One port for each layer. A kernel whose layout is unknown stays as stored, in doubt."""
     ports = [_renamed(layer) for layer in source.layers]
-    names = [supply.target.name for port in ports for supply in port.supplies]
-    if len(set(names)) < len(names):
-        return [_unchanged(layer) for layer in source.layers]
+    if _collide(ports):
+        ports = [_unchanged(layer) for layer in source.layers]
+    if _collide(ports):
+        ports = [_unchanged(layer, separator="/") for layer in source.layers]
     return ports
+
+
+def _collide(ports: list[Port]) -> bool:
+    names = [supply.target.name for port in ports for supply in port.supplies]
+    return len(set(names)) < len(names)
 
 
 def _renamed(layer: Layer) -> Port:
@@ -39,9 +46,12 @@ def _renamed(layer: Layer) -> Port:
     return _port(layer, supplies)
 
 
-def _unchanged(layer: Layer) -> Port:
-    weights = layer.weights.values()
-    return _port(layer, [_as_stored(weight, weight.name.replace("/", ".")) for weight in weights])
+def _unchanged(layer: Layer, separator: str = ".") -> Port:
+    supplies = []
+    for weight in layer.weights.values():
+        name = weight.name.replace("/", separator)
+        supplies.append(_as_stored(weight, f"{name}.value" if name == RESERVED_NAME else name))
+    return _port(layer, supplies)
 
 
 def _port(layer: Layer, supplies: list[Supply]) -> Port:

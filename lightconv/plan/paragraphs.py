@@ -94,9 +94,14 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
 
 
 def _exclusions(names: Collection[str]) -> str:
-    if len(names) > _MOST_FLAGS:
+    if len(names) > _MOST_FLAGS or not all(map(_is_its_own_glob, names)):
         return "--exclude with a glob for them"
     return " ".join(f"--exclude {quote(name)}" for name in names)
+
+
+def _is_its_own_glob(name: str) -> bool:
+    """Whether, pasted in single quotes, it is taken for a value and matches only itself."""
+    return name.isprintable() and not name.startswith("-") and set(name).isdisjoint("'*?")
 
 
 def _doubts(doubts: Sequence[Doubt]) -> str:
@@ -124,7 +129,9 @@ def _unmatched_remedy(problems: Problems) -> str:
     rules = [entry.suggestion for entry in problems.unmatched if entry.suggestion]
     if rules:
         lines = "\n".join(rules[:_MOST_RULES]).splitlines()
-        remedy += f" {'Rules' if len(rules) > 1 else 'A rule'} to start from:{listing(lines)}"
+        remedy += (
+            f" {'Rules' if len(rules) > 1 else 'A rule'} to start from:{listing(lines, len(lines))}"
+        )
     if len(rules) > _MOST_RULES:
         remedy += "\n`lightconv draft SOURCE` prints a rule for every tensor."
     return "\n".join([*options, remedy])

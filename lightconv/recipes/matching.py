@@ -147,7 +147,7 @@ class _Search:
         """The steps by which `layer` takes the name from `start` to its end, if it does."""
         left = len(self._name) - start
         for rule in self._layers[layer].candidates(self._name, start):
-            if not _admits(rule, self._shape):
+            if rule.only_fills or not _admits(rule, self._shape):
                 continue
             for end in self._ends(rule, start):
                 inner = () if rule.use is None else self._enter(rule.use, end)

@@ -61,6 +61,11 @@ class Rule:
     """Why the rule may be wrong. A recipe is refused while such a rule takes effect."""
 
     @cached_property
+    def only_fills(self) -> bool:
+        """Whether it has no source, and so does not take a tensor that is named as its scope."""
+        return self.fill is not None and not self.match.text
+
+    @cached_property
     def matches_start(self) -> bool:
         """Whether its pattern covers only the start of a name, and hands on the rest."""
         return self.use is not None or self.uses_torch

@@ -11,6 +11,8 @@ from lightconv.core.text import did_you_mean, quote
 Tables = Mapping[str, Mapping[str, str]]
 
 _PIECE = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|\*\*?|[{}])")
+_ESCAPED = re.compile(r"\{[*\s]\}")
+"""A star or a space that stands for itself."""
 _DIGITS = re.compile(r"[0-9]{1,18}(?![0-9])")
 _SUFFIX = re.compile(f"_{_DIGITS.pattern}")
 _RANGE = re.compile(r"([0-9]{1,9})\.\.([0-9]{1,9})?")
@@ -88,15 +90,15 @@ class Choice:
 
     name: str
     table: str | None = None
-    words: tuple[str, ...] = ()
+    words: Collection[str] = ()
 
     def options(self, tables: Tables) -> Collection[str]:
         return tables[self.table] if self.table else self.words
 
     def ends(self, name: str, start: int, tables: Tables) -> Iterable[int]:
         options = self.options(tables)
-        if self.table and len(options) > len(name) - start:
-            # The table has more keys than the name has places to stop, so look those up.
+        if len(options) > len(name) - start:
+            # There are more options than the name has places to stop, so look those up.
             return [end for end in range(start, len(name) + 1) if name[start:end] in options]
         return [start + len(word) for word in options if name.startswith(word, start)]
 
@@ -118,6 +120,8 @@ def split(text: str) -> Iterator[Literal | str]:
             )
         if piece in ("{{", "}}"):
             literal += piece[0]
+        elif _ESCAPED.fullmatch(piece):
+            literal += piece[1]
         elif piece.startswith(("{", "*")):
             if literal:
                 yield Literal(literal)
@@ -148,7 +152,7 @@ def parse_placeholder(piece: str, table_names: Collection[str]) -> Placeholder:
         end = int(last) if last else None
         return Number(name, first=int(first), last=end, width=len(first), is_suffix=is_suffix)
     if "|" in kind:
-        return Choice(name, words=tuple(kind.split("|")))
+        return Choice(name, words=dict.fromkeys(kind.split("|")))
     if kind not in table_names:
         hint = did_you_mean(kind, ["int", *table_names])
         raise Invalid(f"{quote(piece)} names no table, and is not int, **, a range or a|b.{hint}")

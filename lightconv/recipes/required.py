@@ -81,11 +81,14 @@ class Requirements:
                     yield from self._walk(
                         layer=rule.use, scope=name, prefix=target, demanded_by=cause
                     )
-                elif not self._is_present(rule, name) and not self._is_unwanted(name):
+                elif self._is_lacking(rule, name):
                     cause = demanded_by or rule
                     yield Absent(
                         name=name, target=target, rule=rule, scope=scope, demanded_by=cause
                     )
+
+    def _is_lacking(self, rule: Rule, name: str) -> bool:
+        return rule.only_fills or not (self._is_present(rule, name) or self._is_unwanted(name))
 
     def _is_present(self, rule: Rule, name: str) -> bool:
         if not rule.uses_torch:

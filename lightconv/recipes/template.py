@@ -27,7 +27,7 @@ class Template:
 
     def __init__(self, text: str, pattern: Pattern, *, names_source: bool = False) -> None:
         if text != text.strip() and not names_source:
-            raise Invalid(f"{quote(text)} begins or ends with a space.")
+            raise Invalid(f"{quote(text)} begins or ends with a space. If it should, write {{ }}.")
         self._parts = [
             piece if isinstance(piece, Literal) else _parse_field(piece, pattern, names_source)
             for piece in split(text)

@@ -1,6 +1,9 @@
 """Weights that a reader could not give stop every plan, until the user gives them up."""
 
+import numpy as np
 import pytest
+from support import formats
+from support.arrays import values
 
 from lightconv import PlanError
 from lightconv.core.catalog import Catalog, Unread
@@ -54,3 +57,9 @@ def test_they_are_dropped_with_the_reason_once_given_up(unread, settings):
     planned = plan(unread, **settings)
     assert planned.dropped == {"second": unread.reason}
     assert planned.notices == []
+
+
+@pytest.mark.parametrize("name", ["a*", "a?", "it's", "-a", "a\nb"])
+def test_a_name_that_is_no_glob_of_itself_is_not_offered_as_one(tmp_path, refused, name):
+    source = formats.pickled(tmp_path / "m", {"ab": values(2), name: np.zeros(1, "V1")})
+    assert "pass --exclude with a glob" in refused(source)

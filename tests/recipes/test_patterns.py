@@ -5,6 +5,7 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.arrays import filled
 from support.properties import examples
 
 from lightconv.families import library
@@ -161,3 +162,9 @@ def test_the_first_rule_wins_through_layers_and_among_many(rules, data):
         match = matcher.find(name, ())
         targets = [match.rule.targets[0].name.render((), {})] if match else []
         assert targets == [str(at) for at in takers[:1]]
+
+
+def test_a_star_and_a_space_can_stand_for_themselves(checkpoint, recipe, convert):
+    source = checkpoint(filled({"a*": 1, "ab": 1}))
+    rule = '[[rule]]\nmatch = "a{*}"\nto = "{ }{*}"'
+    assert list(convert(source, recipe=recipe(rule), unmatched="drop")) == [" *"]
