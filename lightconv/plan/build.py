@@ -36,7 +36,6 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
 
     chosen = options.resolve(recipe, settings.options)
     selection = Selection(catalog, recipe, settings)
-    selection.quantized.require_sound(selection.weights, selection.filter, catalog.label)
     weights = Weights(
         catalog=catalog,
         tensors=selection.weights,

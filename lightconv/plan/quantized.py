@@ -40,20 +40,28 @@ class Quantized:
             renamed[scheme.name if scheme and scheme.name else key] = tensor
         self.tensors = renamed
 
-    def require_sound(self, weights: Mapping[str, Tensor], filter: Filter, label: str) -> None:
-        """Raise PlanError if any of `weights` is to be dequantized, and cannot be."""
-        if not self._wanted:
-            return
-        for key in filter.admitted(weights):
-            tensor = weights[key]
+    def usable(
+        self, weights: Mapping[str, Tensor], filter: Filter, label: str
+    ) -> Mapping[str, Tensor]:
+        """`weights`, without those that are to be dequantized and cannot be.
+
+        Raises PlanError if the filter admits such a one.
+        """
+        if not (self._wanted and self._tensors):
+            return weights
+        usable = dict(weights)
+        for key, tensor in weights.items():
             try:
                 if tensor.quantization:
                     dequantize(stored(tensor), tensor.quantization)
             except Unfit as problem:
-                raise PlanError(
-                    f"{label}: {quote(tensor.name)} cannot be dequantized: {problem}. "
-                    "--exclude it to convert the rest."
-                ) from None
+                if filter.admits(key):
+                    raise PlanError(
+                        f"{label}: {quote(tensor.name)} cannot be dequantized: {problem}. "
+                        "--exclude it to convert the rest."
+                    ) from None
+                del usable[key]
+        return usable
 
     def scales(self, outputs: Sequence[Output]) -> list[Output]:
         """The outputs that give their meaning to the integers among `outputs`."""

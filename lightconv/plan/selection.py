@@ -53,7 +53,7 @@ class Selection:
         for name, unread in catalog.unread.items():
             is_wanted = settings.unmatched != "drop" and self.filter.wants(name, unread)
             (self.unread if is_wanted else self.dropped)[name] = unread.reason
-        self.weights = self._set_aside()
+        self.weights = self.quantized.usable(self._set_aside(), self.filter, catalog.label)
         """By key, what the recipe may look at. That includes what a filter leaves unwritten."""
 
     def _set_aside(self) -> Mapping[str, Tensor]:

@@ -1,4 +1,6 @@
+import cProfile
 import json
+import pstats
 import struct
 
 import numpy as np
@@ -6,6 +8,8 @@ import pytest
 from support import formats
 from support.arrays import DTYPES, assert_same, values
 from support.formats import constant, field, node
+
+import lightconv
 
 
 @pytest.fixture
@@ -113,3 +117,30 @@ def test_a_graph_whose_values_tensorflow_js_took_is_not_read_as_zeros(tmp_path, 
 
     formats.graph(tmp_path / "web_model.pb", {"kernel": -kernel})
     assert_same(convert(tmp_path), {"kernel": -kernel})
+
+
+def test_a_function_s_constant_that_collides_with_a_node(graph, convert, refused):
+    nodes = constant("w", values(2)), constant("f/c", values(3))
+    source = graph(*nodes, f=[constant("c", values(4))])
+    assert "f/c  (a collision" in refused(source)
+    assert_same(convert(source, exclude="f/c"), {"w": values(2)})
+
+
+def test_filled_bounds_count_together(graph, refused):
+    nodes = [constant("bound", values(1), typed=True, shape=(1 << 20,))]
+    for name in map(str, range(100)):
+        nodes.append(constant(name, values(2, "u1")))
+        nodes.append(node(f"{name}/real", "Dequantize", name, "bound", "bound"))
+    assert "past the limit" in refused(graph(*nodes))
+
+
+def test_many_readers_of_one_chain_of_identities_follow_it_once(graph):
+    def calls(count):
+        chain = [node(f"c{link + 1}", "Identity", f"c{link}") for link in range(count)]
+        readers = [node(f"d{n}", "Dequantize", *[f"c{count}"] * 3) for n in range(count)]
+        profile = cProfile.Profile()
+        profile.runcall(lightconv.open, graph(constant("c0", values(2)), *chain, *readers))
+        return pstats.Stats(profile).total_calls
+
+    calls(1)  # So that imports do not count.
+    assert calls(800) < 5 * calls(200)

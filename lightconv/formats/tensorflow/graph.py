@@ -95,7 +95,8 @@ class _Reader:
         elif node.op in _UNREAD_OPS:
             self._catalog.unread[name] = Unread(_UNREAD_OPS[node.op])
         elif node.op == "Const":
-            self._catalog.add(self._constant(name, node), self._file)
+            add = self._catalog.add_nested if scope else self._catalog.add
+            add(self._constant(name, node), self._file)
         else:
             sources = [scope + node.source(position) for position in range(len(node.inputs))]
             self.uses.add(name, node.op, sources)

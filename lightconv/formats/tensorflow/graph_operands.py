@@ -48,6 +48,7 @@ class Uses:
 
     def __init__(self) -> None:
         self._identities: dict[str, str] = {}
+        self._origins: dict[str, str] = {}
         self._as_weight: set[str] = set()
         self._as_literal: set[str] = set()
         self._as_index: set[str] = set()
@@ -75,11 +76,13 @@ class Uses:
 
     def origin(self, name: str) -> str:
         """The node from which this one has its value through Identity nodes, or else itself."""
-        seen = set()
-        while name in self._identities and name not in seen:
-            seen.add(name)
+        passed = set()
+        while name in self._identities and name not in self._origins and name not in passed:
+            passed.add(name)
             name = self._identities[name]
-        return name
+        origin = self._origins.get(name, name)
+        self._origins.update(dict.fromkeys(passed, origin))  # Many may read one long chain.
+        return origin
 
     def frozen_variables(self, constants: Iterable[str]) -> set[str]:
         """The constants that show by a name that they were variables."""

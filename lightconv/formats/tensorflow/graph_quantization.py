@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-import struct
+import sys
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -31,6 +32,7 @@ def ranges(
     """
     nodes = [(scope, node) for scope, node in nodes if node.op == "Dequantize"]
     times_read = Counter(origin(scope + node.source(0)) for scope, node in nodes)
+    bound_bytes = 0
     for scope, node in nodes:
         names = [origin(scope + node.source(position)) for position in range(3)]
         attributes = graph.attributes(node)
@@ -40,6 +42,9 @@ def ranges(
         quantized, minimum, maximum = (constants[name] for name in names)
         if minimum.dtype != FLOAT32 or maximum.dtype != FLOAT32:
             continue
+        # Bounds are held in memory, and may be filled from one value or shared by many nodes.
+        bound_bytes += minimum.nbytes + maximum.nbytes
+        limits.METADATA.check(bound_bytes, graph.walker.file.label)
         axis = attributes["axis"].integer if "axis" in attributes else -1
         yield (
             quantized.name,
@@ -70,11 +75,13 @@ def others(
                 yield tensor.name, Unknown(scheme=printable(node.op), inputs=bounds)
 
 
-def _floats(graph: GraphFile, bound: Tensor) -> list[float]:
-    limits.METADATA.check(bound.nbytes, graph.walker.file.label)
+def _floats(graph: GraphFile, bound: Tensor) -> Sequence[float]:
     payload = bound.boxes[0].payload
     if isinstance(payload, Span):
         data = graph.walker.read(payload.offset, payload.length)
     else:
         data = b"".join(payload())
-    return [value for (value,) in struct.iter_unpack("<f", data)]
+    floats = array("f", data)
+    if sys.byteorder == "big":
+        floats.byteswap()
+    return floats

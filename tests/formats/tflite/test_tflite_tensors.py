@@ -112,6 +112,15 @@ def test_blockwise_integers_are_written_with_their_scales_and_never_guessed(
     assert_same(convert(path), {"w": stored, "scales": scales})
 
 
+@pytest.mark.parametrize("command", [["draft"], ["--recipe", "torch", "--dry-run"]])
+def test_what_cannot_be_dequantized_can_be_excluded(model, path, cli, command):
+    graph = model.subgraph()
+    graph.constant("w", values(4, "i1"), quantization={4: scalar("B", 1), 5: {}})
+    graph.constant("fc/bias", values(4))
+    assert "'w' cannot be dequantized" in cli(*command, model.write(path)).stderr
+    assert "fc.bias" in cli(*command, path, "--exclude", "w").stdout
+
+
 def test_integers_of_a_custom_quantization_are_not_written_bare(model, path, refused):
     model.subgraph().constant("w", values(4, "i1"), quantization={4: scalar("B", 1), 5: {}})
     assert "its scales cannot be read" in refused(model.write(path))
