@@ -42,6 +42,7 @@ REPEATS = Limit("the size of its tensors as a multiple of their stored bytes", 1
 OBJECT_DEPTH = Limit("the depth of the object graph", 256)
 PICKLE_STACK = Limit("the depth of the pickle's stack", 250_000)
 PICKLE_MEMO = Limit("the size of the pickle's memo", 4_000_000)
+PICKLE_OPCODES = Limit("the number of opcodes beyond 8 for each compressed byte", 1_000_000)
 PICKLE_REPEATS = Limit("the number of names that shared containers add", 100_000)
 SHARDS = Limit("the number of shards", 50_000)
 TFLITE_LIST = Limit("the length of a list of tensors, operators or buffers", 1_000_000)

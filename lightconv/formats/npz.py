@@ -55,6 +55,7 @@ def _sniff(sample: Sample) -> bool:
 def _read(source: Source) -> Catalog:
     catalog = Catalog("npz", source.label, has_checksums=True)
     members = source.unzipped(as_keys=True)
+    of_objects = []
     for member in members.names():
         name = unquote(member).removesuffix(_SUFFIX)
         header = _header(members, member, name, source.main)
@@ -64,14 +65,16 @@ def _read(source: Source) -> Catalog:
             tensor = _tensor(name, member, dtype, header, members, source.main)
             catalog.add_nested(tensor, source.main)
         elif header.code.startswith("O"):
-            from lightconv.formats.pickle.reader import read_objects  # Seldom needed.
-
-            read_objects(name, members.blob(member), header.length, catalog)
+            of_objects.append((name, members.blob(member), header.length))
         elif header.code.startswith(("M8", "m8[")):  # Without a unit, `m8` is one bit from `i8`.
             catalog.skipped[name] = "an array of times, not of numbers"
         else:
             what = f"an array of the type {quote(header.code)}"
             catalog.unread[name] = Unread(f"{what}, which is not read")
+    if of_objects:
+        from lightconv.formats.pickle.reader import read_objects  # Seldom needed.
+
+        read_objects(of_objects, source, catalog)
     catalog.check_repeats(sum(map(members.size, members.names())))
     return catalog
 

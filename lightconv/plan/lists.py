@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from lightconv.core.folding import LONGEST_UNFOLDED, fold, natural_key
 from lightconv.core.text import count, listing
@@ -41,8 +42,11 @@ def _in_full(entries: Sequence[Entry]) -> list[str]:
 
 def _folded(entries: Sequence[Entry]) -> list[str]:
     """By layer names where there are any, since `variables/{0..99}` would say nothing."""
-    by_remark = defaultdict(list)
+    by_remark: dict[str, list[str]] = defaultdict(list)
     for entry in entries:
         by_remark[entry.remark].append(entry.layer_name or entry.name)
+    if len(by_remark) > LONGEST_UNFOLDED and len(remarks := fold(by_remark)) == 1:
+        # They differ only in a number, such as that of a missing shard.
+        by_remark = {remarks[0]: list(chain(*by_remark.values()))}
     lines = [pattern + remark for remark, names in by_remark.items() for pattern in fold(names)]
     return sorted(lines, key=natural_key)

@@ -61,6 +61,11 @@ def test_narrow_views_read_their_storage_a_few_times(tmp_path, family):
     assert len(blob.reads) < 8 * FLAT.nbytes // 4096
 
 
+def test_a_view_that_overlaps_itself_is_read_in_long_runs(tmp_path):
+    view = as_strided(FLAT, [2] * 18, [4 * (20_000 + axis) for axis in range(18)])
+    assert len(read(FLAT, [view], tmp_path).reads) < 100
+
+
 def test_a_few_views_need_no_scratch_file(tmp_path):
     matrix = FLAT.reshape(512, -1)
     blob = read(FLAT, [matrix[:, :9], matrix[:, 9:99]], tmp_path / "absent")
@@ -70,7 +75,8 @@ def test_a_few_views_need_no_scratch_file(tmp_path):
 @pytest.mark.parametrize("seed", range(40))
 def test_any_views_of_one_storage_in_small_steps(tmp_path, monkeypatch, seed):
     small = {"CHUNK": 256, "_READ_COST": 32, "_NARROW": 64, "_MANY_ROWS": 2, "_TILE": 512}
-    for name, value in (small | {"_TILE_ROWS": 4, "_PASSES_BEFORE_COPY": 0}).items():
+    small |= {"_TILE_ROWS": 4, "_LOOP_COST": 9 * seed, "_PASSES_BEFORE_COPY": 0}
+    for name, value in small.items():
         monkeypatch.setattr(gathering, name, value)
     rng = random.Random(seed)
     owner = np.arange(3000).astype(rng.choice(["uint8", "int16", "float32", "complex128"]))

@@ -201,3 +201,23 @@ def test_tensors_that_are_each_other_s_state(tmp_path, refused):
     start = b"ctorch._utils\n_rebuild_parameter_with_state\n(" + tensor + b"NN"
     chain = start * 2000 + tensor + b"tR" * 2000
     assert "depth" in refused(torch_files.zipped(tmp_path / "m", {"w": values(1), "x": chain}))
+
+
+@pytest.mark.parametrize("holder", ["pytorch", "npz", "zip"])
+def test_opcodes_that_compression_hides(tmp_path, convert, refused, monkeypatch, holder):
+    def write(method):
+        content, path = {"w": values(1), "nothing": [None] * 100_000}, tmp_path / "m"
+        if holder == "pytorch":
+            content["nothing"] = pickle.MARK + pickle.NONE * 100_000 + pickle.LIST
+            return torch_files.zipped(path, content, compression=method)
+        with zipfile.ZipFile(path, "w", method) as archive:
+            if holder == "zip":
+                archive.writestr("m.pkl", pickle.dumps(content))
+            else:
+                with archive.open("m.npy", "w") as member:
+                    np.save(member, content)
+        return path
+
+    monkeypatch.setattr(limits, "PICKLE_OPCODES", replace(limits.PICKLE_OPCODES, most=0))
+    assert "limit" in refused(write(zipfile.ZIP_DEFLATED))
+    assert len(convert(write(zipfile.ZIP_STORED))) == 1

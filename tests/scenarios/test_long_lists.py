@@ -1,5 +1,7 @@
 """Hundreds of faults of one kind take a few lines, in every command."""
 
+import json
+
 import numpy as np
 import pytest
 from support import formats, tfjs_files
@@ -43,3 +45,12 @@ def test_tensors_that_an_output_lacks(tmp_path, cli, out):
 def test_unreadable_tensors(tmp_path, cli):
     np.savez(tmp_path / "m.npz", **dict.fromkeys(TENSORS, np.zeros(1, "V1")))
     assert "w{0..299}  (an array" in cli("verify", tmp_path / "m.npz").stderr
+
+
+def test_an_index_whose_shards_are_missing(tmp_path, refused):
+    homes = {name: f"m-{number:03}-of-300.safetensors" for number, name in enumerate(TENSORS, 1)}
+    (tmp_path / "m.safetensors.index.json").write_text(json.dumps({"weight_map": homes}), "utf-8")
+    formats.safetensors(tmp_path / homes["w0"], {"w0": values(1)})
+    message = refused(tmp_path)
+    assert "w{1..299}  (" in message
+    assert "m-{002..300}-of-300.safetensors is missing" in message

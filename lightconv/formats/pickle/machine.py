@@ -12,16 +12,31 @@ from itertools import chain
 from typing import NoReturn
 
 from lightconv.core import limits
-from lightconv.core.blob import Handle, chunks
+from lightconv.core.blob import Blob, Handle, chunks
 from lightconv.errors import SourceError
 from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.objects import Dict, Global, Instance, Malformed
 from lightconv.formats.pickle.text import Spelling, Text
 from lightconv.formats.tensorflow.wire import Walker
+from lightconv.locate.source import Source
 
 _EXTERNAL = (pickle.EXT1, pickle.EXT2, pickle.EXT4, pickle.NEXT_BUFFER)
 _SHORT_LINE = 256
+_OPCODES_PER_BYTE, _OPCODES_PER_CHECK = 8, 1024
 REFUSAL = "Only containers, numbers, text and NumPy arrays are read, and nothing in it was run."
+
+
+class Allowance:
+    """How many opcodes the pickles in one file may have. Compression can hide a billion in 1 MB."""
+
+    def __init__(self, file: Blob, source: Source) -> None:
+        packed_size = min(blob.size for blob in [file, *source.archives.values()])
+        self._label = file.label
+        self._excess = -_OPCODES_PER_BYTE * packed_size
+
+    def spend(self, opcodes: int) -> None:
+        self._excess += opcodes
+        limits.PICKLE_OPCODES.check(self._excess, self._label)
 
 
 class Machine:
@@ -30,8 +45,9 @@ class Machine:
     A subclass that knows more overrides the four methods from `look_up` to `external`.
     """
 
-    def __init__(self, handle: Handle, position: int = 0) -> None:
+    def __init__(self, handle: Handle, allowance: Allowance, position: int = 0) -> None:
         self._handle, self.file, self._walker = handle, handle.file, Walker(handle)
+        self.allowance = allowance
         self.position = position
         self.unknown: dict[str, None] = {}
         """The classes and functions that it has met and does not know."""
@@ -50,6 +66,8 @@ class Machine:
             start = self.position
             code = self._take(1)
             self.opcodes_run += 1
+            if not self.opcodes_run % _OPCODES_PER_CHECK:
+                self.allowance.spend(_OPCODES_PER_CHECK)
             try:
                 if code == pickle.STOP:
                     return self._stack.pop()

@@ -70,7 +70,9 @@ class Nesting:
         if isinstance(container, Dict):
             keys = [self.key(key, place) for place, key in enumerate(container.items[::2])]
             return list(zip(keys, container.items[1::2], strict=True))
-        return [(str(place), item) for place, item in enumerate(objects.elements(container) or ())]
+        items = objects.elements(container) or ()
+        limits.TENSORS.check(len(items), self._label)
+        return [(str(place), item) for place, item in enumerate(items)]
 
     def key(self, key: object, place: int) -> str:
         """A key as a name. One that is neither text nor an integer is named by its `place`."""

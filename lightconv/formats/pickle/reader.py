@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from lightconv.core.blob import Blob, Handle, chunks
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.text import quote
-from lightconv.errors import DamagedError, SourceError
+from lightconv.errors import DamagedError, LimitError, SourceError
 from lightconv.formats.pickle import arrays, objects
-from lightconv.formats.pickle.machine import REFUSAL, Machine
+from lightconv.formats.pickle.machine import REFUSAL, Allowance, Machine
 from lightconv.formats.pickle.nesting import Entries, Nesting
 from lightconv.formats.pickle.objects import Array, Dict, Global, Instance
 from lightconv.formats.pickle.text import Text
@@ -49,7 +51,7 @@ def read(source: Source) -> Catalog:
     file = source.main
     catalog = Catalog("pickle", file.label)
     with file.open() as handle:
-        machine = Machine(handle)
+        machine = Machine(handle, Allowance(file, source))
         try:
             top = machine.run()
         except DamagedError:
@@ -66,39 +68,43 @@ def read(source: Source) -> Catalog:
             nesting.add(value, name)
         if not (catalog.tensors and catalog.unread):
             _refuse_foreign(machine)  # Or else the objects can be excluded.
-        note_rest(handle, machine.position, catalog)
+        note_rest(handle, machine.position, machine.allowance, catalog)
     catalog.check_repeats(file.size)
     return catalog
 
 
-def read_objects(name: str, member: Blob, start: int, catalog: Catalog) -> None:
-    """Add what the pickle at `start` of an `.npz`'s member holds, below `name`."""
-    with member.open() as handle:
-        machine = Machine(handle, start)
-        try:
-            top = machine.run()
-        except SourceError:
-            catalog.unread[name] = Unread("objects whose pickle cannot be read", f"{name}/")
-            return
-        _Arrays(machine, catalog).add(top, name)
+def read_objects(
+    members: Iterable[tuple[str, Blob, int]], source: Source, catalog: Catalog
+) -> None:
+    """Add what an `.npz`'s pickles hold. Each is given as its key, its member, and its start."""
+    allowance = Allowance(source.main, source)
+    for name, member, start in members:
+        with member.open() as handle:
+            machine = Machine(handle, allowance, start)
+            try:
+                top = machine.run()
+            except SourceError as error:
+                why = "is past a limit" if isinstance(error, LimitError) else "cannot be read"
+                catalog.unread[name] = Unread(f"objects whose pickle {why}", f"{name}/")
+            else:
+                _Arrays(machine, catalog).add(top, name)
 
 
-def note_rest(handle: Handle, start: int, catalog: Catalog) -> None:
+def note_rest(handle: Handle, start: int, allowance: Allowance, catalog: Catalog) -> None:
     """Enter what follows the pickle that ends at `start` as unread, unless it holds no weights."""
     if not any(chunk.strip(_PADDING) for chunk in chunks(handle, start, handle.size - start)):
         return
     what = f"what follows the first pickle, from byte {start:,}"
-    if _may_hold_weights(handle, start, catalog):
+    if _may_hold_weights(Machine(handle, allowance, start), catalog):
         catalog.unread[_REST] = Unread(f"{what}; save each pickle in a file of its own", prefix="")
     else:
         catalog.skipped[_REST] = f"{what}, which holds no array"
 
 
-def _may_hold_weights(handle: Handle, start: int, catalog: Catalog) -> bool:
-    """False only if the file consists of sound pickles from `start`, and none has an array."""
-    machine = Machine(handle, start)
+def _may_hold_weights(machine: Machine, catalog: Catalog) -> bool:
+    """False only if the file consists of sound pickles from here on, and none has an array."""
     try:
-        while machine.position < handle.size:
+        while machine.position < machine.file.size:
             if _PlainData(machine, catalog).may_hold_weights(machine.run()):
                 return True
     except SourceError:

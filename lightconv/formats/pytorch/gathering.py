@@ -31,10 +31,12 @@ if TYPE_CHECKING:
 
 _READ_COST = 4 * KiB
 """A read takes about as long as copying this many bytes, so a shorter gap is read through."""
+_LOOP_COST = 64 * KiB
+"""Likewise, one turn of the loop around the rows."""
 _NARROW, _MANY_ROWS = KiB, 64
 """A transposed copy pays for many rows of at most this many bytes."""
 _PASSES_BEFORE_COPY = 2
-_MOST_WASTE = 4
+_LONGEST_ROW = 4 * MiB
 _TILE, _TILE_ROWS = MiB, 512
 _CARRIERS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "V16"}
 """By its size, the type in which NumPy moves an element fastest."""
@@ -62,7 +64,7 @@ class Gatherer:
         """Yield the elements that `axes`, slowest first, reach from `first`, a chunk at a time."""
         outer, rows, inner = _around_rows(axes, element_size)
         width = _extent(inner)
-        rows_at_once = CHUNK // element_size // max(width, _count(inner))
+        rows_at_once = max(1, CHUNK // element_size // max(width, _count(inner)))
         with ExitStack() as files:
             handle = files.enter_context(self.storage.file.open())
             stored = _Elements(handle, self.storage.offset, element_size)
@@ -170,14 +172,20 @@ def _around_rows(
 ) -> tuple[Sequence[Axis], Axis, Sequence[Axis]]:
     """The axes that are looped over, the one that counts rows, and those within a row.
 
-    A row is read whole, so it must fit in a chunk and not be mostly gaps.
+    A row is read whole, with its gaps. This is the cheapest division whose rows fit in memory.
     """
-    for place, rows in enumerate(axes):
-        inner = axes[place + 1 :]
-        read, kept = _extent(inner) * element_size, _count(inner) * element_size
-        if max(read, kept) <= CHUNK and read <= max(_READ_COST, _MOST_WASTE * kept):
-            return axes[:place], rows, inner
-    raise AssertionError("a row of one element fits")
+
+    def fits(inner: Sequence[Axis]) -> bool:
+        is_short = _extent(inner) * element_size <= _LONGEST_ROW
+        return is_short and _count(inner) * element_size <= CHUNK
+
+    def cost(place: int) -> int:
+        rows, width = axes[place], _extent(axes[place + 1 :]) * element_size
+        per_row = min(rows.stride * element_size, width + _READ_COST)
+        return _count(axes[:place]) * (_LOOP_COST + width + (rows.size - 1) * per_row)
+
+    place = min((place for place in range(len(axes)) if fits(axes[place + 1 :])), key=cost)
+    return axes[:place], axes[place], axes[place + 1 :]
 
 
 def _positions(first: int, axes: Sequence[Axis]) -> Iterator[int]:

@@ -16,6 +16,7 @@ from lightconv.core.checksum import CRC32
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
+from lightconv.formats.pickle.machine import Allowance
 from lightconv.formats.pickle.objects import Instance, Malformed, describe
 from lightconv.formats.pickle.reader import note_rest
 from lightconv.formats.pickle.start import is_old_pytorch
@@ -62,10 +63,11 @@ def read_sharded(source: Source) -> Catalog:
 
 def _add_file(file: Blob, source: Source, catalog: Catalog) -> int:
     """Add the tensors of one file, and return the number of bytes that hold their values."""
+    allowance = Allowance(file, source)
     if is_old_pytorch(file.head()):
         catalog.has_checksums = False
         with file.open() as handle:
-            return _add_tensors(_older_layout(handle, catalog), source, catalog)
+            return _add_tensors(_older_layout(handle, allowance, catalog), source, catalog)
     members = source.unzipped(file)
     pickle_name = next((name for name in members.names() if name.endswith("/data.pkl")), None)
     if pickle_name is None:
@@ -76,11 +78,11 @@ def _add_file(file: Blob, source: Source, catalog: Catalog) -> int:
         catalog.has_checksums = False
     with pickle.open() as handle:
         folder = pickle_name.removesuffix("data.pkl")
-        return _add_tensors(_zip_layout(file, handle, members, folder), source, catalog)
+        contents = _zip_layout(file, TorchMachine(handle, allowance), members, folder)
+        return _add_tensors(contents, source, catalog)
 
 
-def _zip_layout(file: Blob, pickle: Handle, members: Folder, folder: str) -> _Contents:
-    machine = TorchMachine(pickle)
+def _zip_layout(file: Blob, machine: TorchMachine, members: Folder, folder: str) -> _Contents:
     top = machine.run()
     names = {key: f"{folder}data/{key}" for key in machine.storages}
     if absent := [name for name in names.values() if not members.has(name)]:
@@ -101,8 +103,8 @@ def _zip_layout(file: Blob, pickle: Handle, members: Folder, folder: str) -> _Co
     )
 
 
-def _older_layout(handle: Handle, catalog: Catalog) -> _Contents:
-    file, machine = handle.file, TorchMachine(handle)
+def _older_layout(handle: Handle, allowance: Allowance, catalog: Catalog) -> _Contents:
+    file, machine = handle.file, TorchMachine(handle, allowance)
     for _ in range(_PICKLES_BEFORE_THE_OBJECT):
         machine.run()
     top = machine.run()
@@ -126,7 +128,7 @@ def _older_layout(handle: Handle, catalog: Catalog) -> _Contents:
         position = start + storages[key].length
     if position > handle.size:
         catalog.faults.append(file.truncated(handle.size, position))
-    note_rest(handle, position, catalog)
+    note_rest(handle, position, allowance, catalog)
     return _Contents(file=file, machine=machine, top=top, storages=storages)
 
 

@@ -11,7 +11,7 @@ from lightconv.core.blob import Handle
 from lightconv.core.dtypes import BY_NAME, DType
 from lightconv.core.text import quote
 from lightconv.formats.pickle import objects
-from lightconv.formats.pickle.machine import Machine
+from lightconv.formats.pickle.machine import Allowance, Machine
 from lightconv.formats.pickle.objects import Array, Dict, ElementType, Global, Instance, Malformed
 
 _STORAGE_CLASSES = {
@@ -70,8 +70,8 @@ class Strided:
 class TorchMachine(Machine):
     """Knows PyTorch's tensors too."""
 
-    def __init__(self, handle: Handle) -> None:
-        super().__init__(handle)
+    def __init__(self, handle: Handle, allowance: Allowance) -> None:
+        super().__init__(handle, allowance)
         self.storages: dict[str, Storage] = {}
 
     def look_up(self, name: str) -> Global:
