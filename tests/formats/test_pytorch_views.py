@@ -75,7 +75,7 @@ def test_a_few_views_need_no_scratch_file(tmp_path):
 @pytest.mark.parametrize("seed", range(40))
 def test_any_views_of_one_storage_in_small_steps(tmp_path, monkeypatch, seed):
     small = {"CHUNK": 256, "_READ_COST": 32, "_NARROW": 64, "_MANY_ROWS": 2, "_TILE": 512}
-    small |= {"_TILE_ROWS": 4, "_LOOP_COST": 9 * seed, "_PASSES_BEFORE_COPY": 0}
+    small |= {"_TILE_ROWS": 4, "_LOOP_COST": 9 * seed, "_SMALL": 512}
     for name, value in small.items():
         monkeypatch.setattr(gathering, name, value)
     rng = random.Random(seed)

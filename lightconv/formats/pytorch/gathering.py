@@ -35,9 +35,11 @@ _LOOP_COST = 64 * KiB
 """Likewise, one turn of the loop around the rows."""
 _NARROW, _MANY_ROWS = KiB, 64
 """A transposed copy pays for many rows of at most this many bytes."""
-_PASSES_BEFORE_COPY = 2
+_SMALL = MiB
+"""Views that cost less than this together are not worth a scratch file."""
 _LONGEST_ROW = 4 * MiB
-_TILE, _TILE_ROWS = MiB, 512
+_TILE, _TILE_ROWS = 4 * MiB, 1500
+"""Sides that are powers of two would make transposing a tile several times slower."""
 _CARRIERS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "V16"}
 """By its size, the type in which NumPy moves an element fastest."""
 
@@ -87,7 +89,7 @@ class Gatherer:
         """The copy that has these rows, if there is one or it is time to write it."""
         with _copying:
             self._spent += times * rows.size * min(rows.stride * stored.size, _READ_COST)
-            is_due = self._spent > max(_TILE, _PASSES_BEFORE_COPY * self.storage.length)
+            is_due = self._spent > max(_SMALL, self.storage.length)
             if is_due and self._transposed is None:
                 self._transposed = _Transposed(
                     file=LocalFile(self._scratch() / f"columns-{os.urandom(8).hex()}"),
@@ -153,7 +155,7 @@ class _Transposed:
                 columns = range(left, min(left + tile_width, width))
                 tile = stored.runs(top * width + left, rows, len(columns))
                 offsets = [(column * height + top) * size for column in columns]
-                sink.write(offsets, memoryview(tile.T.tobytes()))
+                sink.write(offsets, tile.T.copy().view("u1").reshape(-1).data)
         return self
 
     def rows_from(
