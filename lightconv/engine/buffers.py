@@ -77,6 +77,10 @@ class Buffers:
         with turn_for(calls, len(into)):
             handle.read_runs(offsets, length, into)
 
+    def is_local(self, blob: Blob, offset: int) -> bool:
+        """Whether reading at `offset` costs no request."""
+        return blob.seeks_cheaply or bool(self._local_copy and self._local_copy(blob, offset))
+
     def close(self) -> None:
         """Close what is open. Raises SourceError if it changed while it was open."""
         try:

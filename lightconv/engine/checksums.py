@@ -206,7 +206,8 @@ class Checksums:
 
     def _read(self, tally: Tally, start: int, end: int, buffers: Buffers) -> Iterator[int]:
         crc = 0
-        step = self._budget.chunk if tally.span.file.seeks_cheaply else self._budget.request
+        is_local = buffers.is_local(tally.span.file, start)
+        step = self._budget.chunk if is_local else self._budget.request
         for offset in range(start, end, step):
             length = min(step, end - offset)
             data = bytes_of(buffers.array("chunk", (length,), "u1"))

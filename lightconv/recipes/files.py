@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -98,11 +96,8 @@ def _hint(path: str, library: Library) -> str:
 
 def _read(path: str) -> str:
     try:
-        with open(path, "rb") as file:
-            # Windows PowerShell's `>` saves what a command prints as UTF-16.
-            is_wide = file.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            with io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig") as text:
-                return text.read(limits.RECIPE_SIZE.most + 1)
+        with open(path, encoding="utf-8-sig") as file:
+            return file.read(limits.RECIPE_SIZE.most + 1)
     except UnicodeDecodeError as error:
         line = Path(path).read_text("utf-8", "replace").partition("\ufffd")[0].count("\n") + 1
         raise RecipeError(

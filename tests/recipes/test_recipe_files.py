@@ -39,17 +39,10 @@ def test_saved_differently(tmp_path, source, convert, out, content):
     assert out.read_bytes() == clean
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_with_its_mark(tmp_path, source, convert, encoding):
-    (tmp_path / "r.toml").write_bytes(GOOD.encode())
-    expected = convert(source, recipe=tmp_path / "r.toml").keys()
-    (tmp_path / "r.toml").write_bytes(f"\ufeff{GOOD}".encode(encoding))
-    assert convert(source, recipe=tmp_path / "r.toml").keys() == expected
-
-
-def test_other_encodings(tmp_path, source, refused):
-    (tmp_path / "r.toml").write_bytes(GOOD.encode("cp1252"))
-    assert "r.toml, line 4: the text is not UTF-8" in refused(
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 4), ("utf-16", 1)])
+def test_other_encodings(tmp_path, source, refused, encoding, line):
+    (tmp_path / "r.toml").write_bytes(GOOD.encode(encoding))
+    assert f"r.toml, line {line}: the text is not UTF-8" in refused(
         source, "--recipe", tmp_path / "r.toml"
     )
 
