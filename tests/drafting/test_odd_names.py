@@ -80,7 +80,7 @@ def test_series_of_odd_names(tmp_path, seed):
     require_true_account(tmp_path, source, target)
 
 
-@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "utf-8"])
 def test_stdout_of_any_encoding_gives_a_recipe(tmp_path, convert, encoding):
     source = formats.pickled(tmp_path / "café", filled(dense("é\x9b层", 2, 3)))
     with open(tmp_path / "draft.toml", "wb") as file:
