@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from lightconv.cli import console, parsing
-from lightconv.errors import LightconvError, UsageError
+from lightconv.errors import LightconvError, UsageError, without_secrets
 from lightconv.storage import interrupts
 
 DONE, FAILED, WRONG_USAGE, INTERRUPTED = 0, 1, 2, 130
@@ -41,7 +41,7 @@ def run(words: Sequence[str]) -> int:
         return INTERRUPTED
     except Exception as error:
         message = f"internal error, please report it: {error!r}. No partial output was kept."
-        console.fail("internal", message, as_json)
+        console.fail("internal", without_secrets(message), as_json)
         return FAILED
 
 

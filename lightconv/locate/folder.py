@@ -7,11 +7,11 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
-from itertools import islice
 from pathlib import PurePath
 
 from lightconv.core.blob import HEAD_SIZE, Blob, Handle
-from lightconv.core.text import MOST_LISTED, nearest, printable, quote
+from lightconv.core.folding import abridged
+from lightconv.core.text import nearest, printable, quote
 from lightconv.errors import SourceError
 from lightconv.locate.diagnosis import Kind, diagnose
 from lightconv.storage.store import Store
@@ -78,13 +78,13 @@ class Folder:
     def faults(self, sizes: Mapping[str, int | None]) -> list[SourceError]:
         """What is wrong with these shards, each given with the size that it needs, if known."""
         found = (self._fault(name, needed) for name, needed in sizes.items())
-        return list(islice(filter(None, found), MOST_LISTED))
+        return list(filter(None, found))
 
     def require(self, names: Iterable[str]) -> dict[str, Blob]:
         """`fetch`, for a model that cannot even be listed without all its shards."""
         sizes: dict[str, int | None] = dict.fromkeys(names)
         if found := self.faults(sizes):
-            raise SourceError("\n".join(map(str, found)))
+            raise SourceError("\n".join(abridged(found)))
         return self.fetch(sizes)
 
     def missing(self, name: str) -> SourceError:

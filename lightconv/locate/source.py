@@ -18,7 +18,7 @@ class Source:
 
     def __init__(self, found: Found, store: Store, scratch: Scratch) -> None:
         self._found = found
-        self._scratch = scratch
+        self.scratch = scratch
         self._unzipped: dict[Blob, Folder] = {}
         self.format = found.format
         self.path = found.path
@@ -86,6 +86,6 @@ class Source:
         if file not in self._unzipped:
             path = next(path for path, blob in self.folder.fetched.items() if blob is file)
             file.make_seeks_cheap()
-            archive = open_archive(file, path, self._scratch, as_keys=as_keys)
+            archive = open_archive(file, path, self.scratch, as_keys=as_keys)
             self._unzipped[file] = Folder(archive, path)
         return self._unzipped[file]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from lightconv.core.text import examples, printable
 from lightconv.recipes.mapper import Question
+from lightconv.recipes.quoting import as_pattern, as_template, toml_string
 from lightconv.torch.flatten import Converted
 from lightconv.torch.layers import conv
 from lightconv.torch.model import Left, SourceLayer
@@ -63,7 +63,8 @@ def _depthwise_flag(names: Sequence[str]) -> str:
 
 def suggested_rule(left: Left, match: str, target: str) -> str:
     """A rule to start from, which permutes what may be a plain kernel."""
-    lines = ["[[rule]]", f"match = {_literal(match)}", f"to = {_literal(target)}"]
+    pattern, template = toml_string(as_pattern(match)), toml_string(as_template(target))
+    lines = ["[[rule]]", f"match = {pattern}", f"to = {template}"]
     rank = left.weight.rank
     if left.may_be_kernel and 2 <= rank <= 5:
         kind = "a dense layer" if rank == 2 else "a plain or transposed convolution"
@@ -72,8 +73,3 @@ def suggested_rule(left: Left, match: str, target: str) -> str:
     elif left.leaf == "weight" and rank == 2:
         lines.append("# That is for an embedding table. A dense kernel needs permute = [1, 0].")
     return "\n".join(lines)
-
-
-def _literal(text: str) -> str:
-    """A TOML string that a rule takes as exactly this text."""
-    return json.dumps(text.replace("{", "{{").replace("}", "}}"))

@@ -54,3 +54,8 @@ def test_an_index_whose_shards_are_missing(tmp_path, refused):
     message = refused(tmp_path)
     assert "w{1..299}  (" in message
     assert "m-{002..300}-of-300.safetensors is missing" in message
+
+
+def test_shards_without_which_nothing_can_be_listed(tmp_path, refused):
+    source = formats.v1(tmp_path / "m-00000-of-01500", {"w": values(1)})
+    assert "m-{00001..01499}-of-01500 is missing" in refused(source)

@@ -225,3 +225,11 @@ def test_an_output_records_every_option_that_was_in_effect(checkpoint, convert, 
         "twin": "torch",
     }
     assert settings["dequantize"] is True
+
+
+@pytest.mark.parametrize("odd", ["a*", " a", "😀", "é\x9b", "x" * 2500], ids=range(5))
+def test_a_suggested_rule_takes_any_name(checkpoint, refused, recipe, convert, odd):
+    source = checkpoint(filled({f"{odd}/w": (4, 4), "fc/bias": 1}))
+    rule = refused(source, "--recipe", "torch").partition("to start from:")[2]
+    found = convert(source, recipe=recipe(rule, extends="torch"))
+    assert sorted(name.rpartition(".")[0] for name in found) == sorted([odd, "fc"])

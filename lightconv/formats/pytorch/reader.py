@@ -134,7 +134,7 @@ def _older_layout(handle: Handle, allowance: Allowance, catalog: Catalog) -> _Co
 
 def _add_tensors(contents: _Contents, source: Source, catalog: Catalog) -> int:
     """As `_add_file`."""
-    gatherers = {key: Gatherer(span, source._scratch) for key, span in contents.storages.items()}
+    gatherers = {key: Gatherer(span, source.scratch) for key, span in contents.storages.items()}
 
     def place(name: str, strided: Strided) -> Tensor:
         gatherer = gatherers[strided.storage.key]
