@@ -67,6 +67,9 @@ class ZipArchive(Archive):
         file = self._file
         with self._reporting_damage(zipfile.BadZipFile), file.as_file() as content:
             self._directory = zipfile.ZipFile(content).infolist()
+        for info in self._directory:
+            if "\\" in info.orig_filename:  # On Windows, zipfile makes each of these a slash.
+                info.filename = info.orig_filename
         limits.ARCHIVE_MEMBERS.check(len(self._directory), file.label)
         if len(self._directory) < self._recorded_count():
             raise file.damaged("its directory lists fewer members than it counts")

@@ -37,6 +37,8 @@ def test_a_transpose_reads_and_writes_in_long_runs(tmp_path, recipe, convert, mo
     array = values(shape)
     source = formats.safetensors(tmp_path / "m", {"w": array})
     monkeypatch.setattr(system, "read_through_gaps", lambda *arguments: False)
+    # Windows and macOS fill their cache by plain reads, which are not those of the tiles.
+    monkeypatch.setattr(system, "start_reading", lambda *arguments: True)
     reads, writes = record_lengths(monkeypatch, "read_at"), record_lengths(monkeypatch, "write_at")
     rules = recipe(rule("{ permute = [1, 0] }"))
     assert_same(convert(source, recipe=rules, max_memory="4MiB", threads=1), {"w": array.T})

@@ -37,10 +37,13 @@ def test_every_dtype_and_rank(save, convert):
     assert convert.report.format == "npz"
 
 
-def test_keys_that_are_equal_only_as_paths(save, convert):
+def test_keys_that_are_equal_only_as_paths(save, convert, monkeypatch):
     keys = ["a/b", "a//b", "./a/b", "/a/b", "a\\b", "a%2Fb", "a/../a/b", "a/b.npy/c", "a/", ""]
     tensors = {key: values(2, seed=seed) for seed, key in enumerate(keys)}
-    assert_same(convert(save(tensors)), tensors)
+    with monkeypatch.context() as patch:
+        patch.setattr("os.sep", "/")  # Or zipfile on Windows would write the backslash as a slash.
+        source = save(tensors)
+    assert_same(convert(source), tensors)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 4), (70, 50, 30)], ids=["small", "tiled"])

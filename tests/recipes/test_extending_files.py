@@ -5,6 +5,7 @@ import shutil
 import pytest
 from safetensors import safe_open
 from support.arrays import assert_same, filled
+from support.systems import symlink
 
 import lightconv
 
@@ -81,8 +82,5 @@ def test_a_link_extends_what_lies_beside_its_file(tmp_path):
     home.mkdir()
     (home / "base.toml").write_text('format = 1\n[options.head]\ndefault = "keep"\n')
     (home / "top.toml").write_text('format = 1\nextends = "base.toml"\n')
-    try:
-        (tmp_path / "link.toml").symlink_to(home / "top.toml")
-    except OSError:
-        pytest.skip("this system makes no symbolic links")
+    symlink(tmp_path / "link.toml", home / "top.toml")
     assert "head" in lightconv.describe_recipe(tmp_path / "link.toml").options
