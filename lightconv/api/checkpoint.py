@@ -83,7 +83,7 @@ class Tensor:
 class Checkpoint(Mapping[str, Tensor]):
     """Tensors by their stored names, in natural order. A layer name finds its tensor too.
 
-    Closing it removes what was unpacked from an archive.
+    Closing it removes what was unpacked from an archive, and ends the process that runs h5py.
     """
 
     def __init__(self, contents: catalog.Catalog, workspace: Workspace) -> None:
@@ -163,6 +163,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def close(self) -> None:
         self._is_closed = True
+        self._catalog.close()
         self._workspace.close()
 
     def _read(self, entry: tensor.Tensor) -> NDArray[Any]:

@@ -82,6 +82,8 @@ class Catalog:
         """Files beside the weights that a recipe may need, such as `config.json`, by name."""
         self.repeated_names = 0
         """How many names its pickles have spelt out beyond one for each of their opcodes."""
+        self.close: Callable[[], None] = lambda: None
+        """Ends any process that reading its tensors has started."""
         self._name_bytes = 0
 
     def name_layers(self) -> None:

@@ -18,6 +18,7 @@ def read_into(
 ) -> hdf5.Groups:
     """Fill `catalog`, and return all groups. `config_text` is a `.keras` file's."""
     with closing(Library()) as library:  # It starts again if a chunked dataset is read.
+        catalog.close = library.close
         shards = {blob: hdf5.read_into(catalog, blob, library) for blob in files}
         _describe(catalog, shards, config_text)
 

@@ -10,6 +10,7 @@ import pytest
 from support import keras_files, process
 from support.arrays import values
 
+import lightconv
 from lightconv.errors import DamagedError, SourceError
 from lightconv.formats.keras import hdf5_library
 from lightconv.storage import system
@@ -116,6 +117,20 @@ def test_a_child_that_was_killed_while_idle_is_replaced(model, library):
     library._child._process.kill()
     library._child._process.wait()
     assert read(library, model) == ARRAY.tobytes()
+
+
+def test_every_child_ends_with_close(model, monkeypatch):
+    start, started = hdf5_library._start_worker, []
+
+    def recorded():
+        started.append(start())
+        return started[-1]
+
+    monkeypatch.setattr(hdf5_library, "_start_worker", recorded)
+    with lightconv.open(model) as opened:
+        opened["w"].numpy()
+        assert started[-1].poll() is None
+    assert all(child.poll() is not None for child in started)
 
 
 def test_a_slow_disk_does_not_count_against_the_child(model, library, on_opening, monkeypatch):
