@@ -101,7 +101,9 @@ class Folder:
 
     def _path_of(self, name: str) -> PurePath:
         relative = type(self.path)(name)
-        leaves = relative.anchor or ".." in re.split(r"[/\\]", name)
+        # On Windows, `./C:name` has no anchor, and yet starts anew when it is joined to a path.
+        is_anchored = any(type(self.path)(part).anchor for part in relative.parts)
+        leaves = is_anchored or ".." in re.split(r"[/\\]", name)
         if leaves or "://" in name or "\0" in name:
             raise SourceError(
                 f"the model in {quote(self.path)} names a file, {quote(name.partition('?')[0])}, "

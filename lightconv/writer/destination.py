@@ -77,11 +77,6 @@ class Destination:
         for name in written:
             if not stays_inside(name):
                 raise OutputError(f"{quote(name)} would lie outside {quote(self.path)}.")
-            if not system.allows_name(name):
-                raise OutputError(
-                    f"the source has a file {quote(name)}, and Windows allows no such name. Write "
-                    f"a single {_SUFFIX} file, and copy the other files yourself."
-                )
 
         protected = {_identity(path) for path in originals if os.path.exists(path)}
         if self._is_existing_folder:

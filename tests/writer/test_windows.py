@@ -12,7 +12,9 @@ from support.arrays import assert_same, filled, load
 from support.systems import only_windows
 
 import lightconv
+from lightconv.locate.folder import Folder
 from lightconv.storage import system
+from lightconv.storage.local import LocalStore
 
 pytestmark = only_windows
 
@@ -48,15 +50,16 @@ def test_an_output_that_cannot_have_its_name(checkpoint, out, refused, name):
 
 
 @pytest.mark.parametrize("name", ["nul", "config.json:Zone.Identifier", "config.json.", "a*/b"])
-def test_a_side_file_that_cannot_have_its_name(tmp_path, out, refused, name):
+def test_a_side_file_that_cannot_have_its_name_is_left(tmp_path, out, name):
     with tarfile.open(tmp_path / "model.tar", "w") as archive:
         archive.add(formats.safetensors(tmp_path / "m", TENSORS), "model.safetensors")
         for side_file in ("config.json", name):
             member = tarfile.TarInfo(side_file)
             member.size = 2
             archive.addfile(member, BytesIO(b"{}"))
-    message = refused(tmp_path / "model.tar", output=out.with_name("folder"))
-    assert f"{name}', and Windows allows no such name" in message
+    report = lightconv.convert(tmp_path / "model.tar", out.parent)
+    assert f"Not carried over (Windows allows no such name): '{name}'." in report.notices
+    assert sorted(os.listdir(out.parent)) == ["config.json", "model.safetensors"]
 
 
 def test_two_spellings_of_an_output_share_a_lock(checkpoint, out):
@@ -94,3 +97,9 @@ def test_no_path_that_we_make_is_too_long(tmp_path, name):
 def test_a_long_path_on_a_share():
     names = "\\".join(["folder"] * 50)
     assert str(system.at_any_length(Path(rf"\\nas\share\{names}"))) == rf"\\?\UNC\nas\share\{names}"
+
+
+@pytest.mark.parametrize("shard", ["C:m", "./C:m", "sub/C:m", "C:/m", "\\m"])
+def test_a_drive_in_a_shards_name_leads_nowhere(tmp_path, shard):
+    with pytest.raises(lightconv.SourceError, match="not in its folder"):
+        Folder(LocalStore(), tmp_path).has(shard)

@@ -15,6 +15,7 @@ from lightconv.errors import SourceError
 from lightconv.families.hub.model import FolderFiles
 from lightconv.families.hub.shipped import read_json_object
 from lightconv.locate.source import Source
+from lightconv.storage import system
 
 STANDARD_FILES = (
     "added_tokens.json",
@@ -144,6 +145,8 @@ def _reason_to_leave(
         return "not a file"
     if is_weights(name):
         return "other weights"
+    if not system.allows_name(name):
+        return "Windows allows no such name"
     if source.store.size(path) > limits.SIDE_FILE.most:
         return f"larger than {byte_size(limits.SIDE_FILE.most)}"
     return None
