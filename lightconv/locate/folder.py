@@ -11,7 +11,7 @@ from pathlib import PurePath
 
 from lightconv.core.blob import HEAD_SIZE, Blob, Handle
 from lightconv.core.folding import abridged
-from lightconv.core.text import nearest, printable, quote
+from lightconv.core.text import MOST_LISTED, nearest, printable, quote
 from lightconv.errors import SourceError
 from lightconv.locate.diagnosis import Kind, diagnose
 from lightconv.storage.store import Store
@@ -76,9 +76,18 @@ class Folder:
         return _Deferred(self, name)
 
     def faults(self, sizes: Mapping[str, int | None]) -> list[SourceError]:
-        """What is wrong with these shards, each given with the size that it needs, if known."""
-        found = (self._fault(name, needed) for name, needed in sizes.items())
-        return list(filter(None, found))
+        """What is wrong with these shards, each given with the size that it needs, if known.
+
+        Each may cost a request, so the check ends, and says so, once very many have failed.
+        """
+        found = []
+        for name, needed in sizes.items():
+            if len(found) == MOST_LISTED:
+                found.append(SourceError("The shards after these were not checked."))
+                break
+            if fault := self._fault(name, needed):
+                found.append(fault)
+        return found
 
     def require(self, names: Iterable[str]) -> dict[str, Blob]:
         """`fetch`, for a model that cannot even be listed without all its shards."""

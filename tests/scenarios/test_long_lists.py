@@ -58,4 +58,6 @@ def test_an_index_whose_shards_are_missing(tmp_path, refused):
 
 def test_shards_without_which_nothing_can_be_listed(tmp_path, refused):
     source = formats.v1(tmp_path / "m-00000-of-01500", {"w": values(1)})
-    assert "m-{00001..01499}-of-01500 is missing" in refused(source)
+    message = refused(source)
+    assert "m-{00001..01000}-of-01500 is missing" in message
+    assert "The shards after these were not checked" in message
