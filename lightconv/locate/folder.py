@@ -80,7 +80,7 @@ class Folder:
 
         Each may cost a request, so the check ends, and says so, once very many have failed.
         """
-        found = []
+        found: list[SourceError] = []
         for name, needed in sizes.items():
             if len(found) == MOST_LISTED:
                 found.append(SourceError("The shards after these were not checked."))
