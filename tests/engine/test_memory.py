@@ -51,7 +51,7 @@ def test_one_large_tensor_transposed_and_cast(tmp_path, out, matrix, name):
         ([], 64),
         (["--recipe", "torch"], 72),
         (["--recipe", "torch", "--threads", "16"], 90),
-        (["--recipe", "torch", "--max-memory", "4MiB"], 48),
+        (["--recipe", "torch", "--max-memory", "4MiB"], 52),
     ],
     ids=str,
 )

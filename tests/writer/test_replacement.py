@@ -27,6 +27,7 @@ MOVES = 6
 # The command, which signals itself just after it has moved or removed so many files of the model.
 SIGNALLED_COMMAND = """
 import os, signal, sys
+import pathlib  # Python 3.10's would take the counted functions for methods.
 from lightconv import cli
 
 name, left = sys.argv.pop(1), int(sys.argv.pop(1))

@@ -137,7 +137,8 @@ class _Retry(urllib3.Retry):
 def release(response: BaseHTTPResponse) -> None:
     """Be done with a response. Its connection is kept if at most a short body is left of it."""
     is_short = response.length_remaining is not None and response.length_remaining <= 4096
-    if is_short:
+    # Some versions of urllib3 cannot drain what they have begun to decode.
+    if is_short and "Content-Encoding" not in response.headers:
         response.drain_conn()
     else:
         response.close()
