@@ -22,7 +22,7 @@ NAMES = [
     *("state", "pattern"),
 ]
 _NOT_FUZZED = (".keras", ".remote")
-"""They need extras, and leave the parsing to h5py and aiohttp."""
+"""They leave the parsing to h5py and urllib3."""
 
 
 def fuzz(name, seconds, replay):

@@ -12,12 +12,11 @@ from typing import Any
 import fsspec
 
 from lightconv.core.text import printable
-from lightconv.storage.remote.server import BUSY, Absent, Dropped, Refused, Reply, Version
+from lightconv.storage.remote.server import BUSY, DENIED, Absent, Dropped, Refused, Reply, Version
 from lightconv.storage.url import Url
 
 # Each file system has its own word for what changes with a file's content.
 _TAG_KEYS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "mtime", "created")
-_NOT_ALLOWED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _ADVICE = "Check the URL and your credentials."
 
 # It logs each refusal with a traceback, which Python prints if the logger has no handler.
@@ -37,7 +36,7 @@ class Bucket:
         # The Hub reads through a buffered file, which would fetch 5 MiB more than is asked for.
         self._read_options = {"cache_type": "none"} if is_hub else {}
         # A bucket denies absent names to those who may not list it. The Hub denies repositories.
-        self._may_mean_absent = () if is_hub else _NOT_ALLOWED
+        self._may_mean_absent = () if is_hub else DENIED
 
     def look(self, address: str) -> Version | Absent:
         details = self._details(self._files.info, address)

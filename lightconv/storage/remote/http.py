@@ -19,6 +19,7 @@ from lightconv.core.blob import CHUNK
 from lightconv.core.limits import MiB
 from lightconv.core.text import quote
 from lightconv.storage.remote.server import (
+    DENIED,
     Absent,
     Dropped,
     Refused,
@@ -34,7 +35,6 @@ _SAMPLE = 512
 _LONGEST_LISTING = 8 * MiB
 _SUCCESS = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT)
 _NOT_FOUND = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
-_NOT_ALLOWED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _CONTENT_RANGE = re.compile(r"(?i)bytes[ =](\d{1,20})-(\d{1,20})/(?:(\d{1,20})|\*)")
 _CONTENT_LENGTH = re.compile(r"\d{1,20}")
 _NOT_TEXT = re.compile(rb"[\x00-\x08]")
@@ -252,7 +252,7 @@ def _absent(status: int) -> Absent:
 
 def _answered(status: int) -> str:
     advice = "Check the URL."
-    if status in _NOT_ALLOWED:
+    if status in DENIED:
         advice = "Check the URL, and whether it needs a login or its signature has expired."
     return f"answered {status_in_words(status)}. {advice}"
 

@@ -18,6 +18,7 @@ FIRST_PAUSE = 0.25
 """The seconds to wait before asking again. Each further pause is twice as long."""
 BUSY = frozenset({408, 429, *range(500, 600)} - {501, 505})
 """The statuses of a failure that may pass."""
+DENIED = (401, 403)
 
 Result = TypeVar("Result")
 

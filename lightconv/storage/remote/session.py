@@ -26,8 +26,7 @@ from lightconv.storage.remote import server
 from lightconv.storage.remote.server import BUSY, Dropped, Refused, status_in_words
 from lightconv.version import VERSION
 
-HEADERS_VARIABLE = "LIGHTCONV_HTTP_HEADERS"
-
+_HEADERS_VARIABLE = "LIGHTCONV_HTTP_HEADERS"
 _SECONDS_OF_SILENCE = 30
 _LONGEST_RETRY_AFTER = 300
 _MOST_REDIRECTS = 10
@@ -208,17 +207,17 @@ def _credentials(user: str) -> str:
 def _users_headers() -> dict[str, str]:
     """Those in the environment. No message shows a value."""
     try:
-        headers = json.loads(os.environ.get(HEADERS_VARIABLE) or "{}")
+        headers = json.loads(os.environ.get(_HEADERS_VARIABLE) or "{}")
     except ValueError:
         headers = None
     if not isinstance(headers, dict) or not all(map(_HEADER_NAME.fullmatch, headers)):
         raise UsageError(
-            f"{HEADERS_VARIABLE} must be a JSON object of headers, such as "
+            f"{_HEADERS_VARIABLE} must be a JSON object of headers, such as "
             '{"Authorization": "Bearer TOKEN"}.'
         )
     for name, value in headers.items():
         if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
             raise UsageError(
-                f"in {HEADERS_VARIABLE}, the value of {quote(name)} must be one line of ASCII text."
+                f"in {_HEADERS_VARIABLE}, the value of {quote(name)} must be a line of ASCII text."
             )
     return headers
