@@ -171,10 +171,10 @@ class ShardFinder(Finder):
         If none does and `shard` is numbered, an index that cannot be read is returned, so that
         its fault is reported. Raises SourceError if several list it.
         """
-        # A server's folder may be huge, so it is listed only for what is named as a shard.
         is_numbered = _shard_count(shard.name) > 1
-        listed = search.store.children if is_numbered else search.store.files_in
-        beside = sorted({*listed(shard.parent), shard.parent / self._usual_index})
+        beside = search.store.known_children(shard.parent, [self._usual_index])
+        if is_numbered:  # A server's folder may be huge, so it is listed only for a likely shard.
+            beside = search.store.children(shard.parent)
         indexes = [path for path in beside if self._may_be_index(search, path)]
         files = {index: _listed_files(search, index) for index in indexes}
         owners = [index for index in indexes if shard.name.casefold() in files[index]]

@@ -68,6 +68,10 @@ class Store(ABC):
     def look_for(self, folder: PurePath, names: Iterable[str]) -> None:  # noqa: B027
         """Have `children` include those of `names` that exist, even if nothing can be listed."""
 
+    def known_children(self, folder: PurePath, names: Iterable[str]) -> list[PurePath]:
+        """`children`, without asking a server to list: what is known, and those `names` it has."""
+        return self.children(folder)
+
     def why_absent(self, path: PurePath) -> str:
         """A sentence on why `path` is no file, if the store knows more than that it is not."""
         return ""

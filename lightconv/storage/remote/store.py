@@ -62,6 +62,11 @@ class RemoteStore(Store):
         listed = [folder / name for name, is_folder in listing.items() if not is_folder]
         return sorted({*listed, *self._found_in.get(folder, [])})
 
+    def known_children(self, folder: PurePath, names: Iterable[str]) -> list[PurePath]:
+        for name in names:
+            self._look(folder / name)
+        return self.files_in(folder)
+
     def look_for(self, folder: PurePath, names: Iterable[str]) -> None:
         is_listed = bool(self._listing(folder))
         # A bucket's listing is whole, but a page of links may be someone's index.html.
