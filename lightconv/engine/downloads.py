@@ -20,10 +20,11 @@ from lightconv.core.nodes import Expr
 from lightconv.core.tensor import Box, Span
 from lightconv.engine.buffers import Buffers
 from lightconv.engine.job import Job
-from lightconv.engine.spools import Scratch, new_scratch_file
+from lightconv.engine.spools import new_scratch_file
 from lightconv.engine.workers import Task, Workers
 from lightconv.storage.disk import DiskFile
 from lightconv.storage.local import LocalFile
+from lightconv.storage.store import Scratch
 
 _MOST_MERGED = 8 * MiB
 _BYTES_PER_ROUND = 64 * MiB

@@ -20,11 +20,12 @@ from lightconv.engine.elements import Overflow
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.lowering import Lowered
 from lightconv.engine.readers import Reader
-from lightconv.engine.spools import Scratch, Spools, spooled_bytes
+from lightconv.engine.spools import Spools, spooled_bytes
 from lightconv.engine.tile_memory import TileMemory
 from lightconv.engine.tiled import TiledPass
 from lightconv.engine.workers import Progress, Task, Workers
 from lightconv.errors import CastError
+from lightconv.storage.store import Scratch
 
 
 class Engine:

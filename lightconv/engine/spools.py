@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -13,13 +12,11 @@ from lightconv.engine.job import Job
 from lightconv.engine.lowering import Lowered, has_streams
 from lightconv.storage.disk import DiskFile
 from lightconv.storage.local import LocalFile
-
-Scratch = Callable[[], Path]
-"""Makes a folder for scratch files, or returns the one that it made."""
+from lightconv.storage.store import Scratch, new_path_in
 
 
 def new_scratch_file(scratch: Scratch) -> LocalFile:
-    return LocalFile(scratch() / f"pass-{os.urandom(8).hex()}")
+    return LocalFile(new_path_in(scratch(), "pass"))
 
 
 class Spools:

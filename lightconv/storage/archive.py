@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import struct
 import zlib
@@ -20,7 +19,7 @@ from lightconv.core.text import quote
 from lightconv.errors import LightconvError, SourceError
 from lightconv.storage.disk import DiskFile, require_space
 from lightconv.storage.local import LocalFile
-from lightconv.storage.store import Scratch, Store
+from lightconv.storage.store import Scratch, Store, new_path_in
 
 _AFTER_SLASH = chr(ord("/") + 1)
 _DECODING_ERRORS = (zlib.error, struct.error, ValueError, IndexError, OverflowError, OSError)
@@ -118,7 +117,7 @@ class Archive(Store):
         for number, content in enumerate(self._contents(members)):
             member = members[number]
             # A member's name never reaches the file system, so it cannot lead anywhere.
-            target = folder / f"member-{os.urandom(8).hex()}"
+            target = new_path_in(folder, "member")
             with DiskFile(target, member.size, "the unpacked archive") as file:
                 offset = 0
                 for chunk in content:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,11 @@ from lightconv.core.blob import HEAD_SIZE, Blob, chunks
 
 Scratch = Callable[[], Path]
 """Returns a folder for temporary files, which it creates only when first called."""
+
+
+def new_path_in(folder: Path, purpose: str) -> Path:
+    """A path that no other scratch file has, whose name begins with `purpose`."""
+    return folder / f"{purpose}-{os.urandom(8).hex()}"
 
 
 class Store(ABC):

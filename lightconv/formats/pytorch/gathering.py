@@ -9,7 +9,6 @@ Positions, strides and widths count elements.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -24,7 +23,7 @@ from lightconv.core.limits import KiB, MiB
 from lightconv.core.tensor import Span
 from lightconv.storage.disk import DiskFile
 from lightconv.storage.local import LocalFile
-from lightconv.storage.store import Scratch
+from lightconv.storage.store import Scratch, new_path_in
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -92,7 +91,7 @@ class Gatherer:
             is_due = self._spent > max(_SMALL, self.storage.length)
             if is_due and self._transposed is None:
                 self._transposed = _Transposed(
-                    file=LocalFile(self._scratch() / f"columns-{os.urandom(8).hex()}"),
+                    file=LocalFile(new_path_in(self._scratch(), "columns")),
                     height=self.storage.length // stored.size // rows.stride,
                     width=rows.stride,
                     element_size=stored.size,

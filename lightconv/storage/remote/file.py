@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
@@ -16,7 +15,7 @@ from lightconv.errors import ServerFailure
 from lightconv.storage.disk import DiskFile, require_space
 from lightconv.storage.local import LocalFile
 from lightconv.storage.remote.server import Attempts, Dropped, Reply, Server, Version, with_retries
-from lightconv.storage.store import Scratch
+from lightconv.storage.store import Scratch, new_path_in
 from lightconv.storage.waiting import in_background, interruptibly
 
 _LONGEST_STEP = 8 * MiB
@@ -148,7 +147,7 @@ class RemoteFile(Blob):
         folder = self._scratch()
         expected = self._version.size
         require_space(folder, expected or 0, f"downloading {self.label}")
-        path = folder / f"download-{os.urandom(8).hex()}"
+        path = new_path_in(folder, "download")
         received = 0
         try:
             with DiskFile(path, expected or 0, "the downloaded file") as file:
