@@ -93,7 +93,7 @@ class Search:
             prefixes = [found.prefix for found in self._candidates.directly_in(path.parent)]
         except (SourceError, ServerFailure):
             return ""  # Trouble with some other file is not what went wrong.
-        return f" These are there:{listing(prefixes, 50)}" if prefixes else ""
+        return f" These are there:{listing(prefixes)}" if prefixes else ""
 
     def _confirmed(self, found: Found) -> Found:
         """The whole model. A file that was chosen by its name must also have the right content."""
@@ -119,7 +119,7 @@ class Search:
         if len(rivals) > 1:
             prefixes = [found.prefix for found in rivals]
             raise SourceError(
-                f"{printable(folder)} holds several checkpoints. Pass one:{listing(prefixes, 50)}"
+                f"{printable(folder)} holds several checkpoints. Pass one:{listing(prefixes)}"
             )
         return rivals[0]
 

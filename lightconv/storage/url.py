@@ -79,13 +79,13 @@ class Url:
     def root(self) -> UrlPath:
         """The path of the host, bucket or repository. Nothing outside it is asked for."""
         if self.scheme != "hf":
-            return UrlPath(f"{self.scheme}:", self.host)
+            return self._host_path
         repository = _HUB_REPOSITORY.match("/".join([self.host, *self.segments]))
         return UrlPath("hf:", repository[0]) if repository else self.path
 
     @property
     def path(self) -> UrlPath:
-        return UrlPath(f"{self.scheme}:", self.host, *map(self._name, self.segments))
+        return self._host_path.joinpath(*map(self._name, self.segments))
 
     def address(self, path: PurePath, *, as_folder: bool = False) -> str:
         """What to ask the server for, for a `path` at or below `root`.
@@ -94,7 +94,7 @@ class Url:
         since a signature covers the spelling. Over HTTP, every file gets the query. None gets
         the password.
         """
-        names = list(path.relative_to(UrlPath(f"{self.scheme}:", self.host)).parts)
+        names = list(path.relative_to(self._host_path).parts)
         segments = []
         for segment in self.segments[:-1] if self.names_folder else self.segments:
             typed_names = list(PurePosixPath(self._name(segment)).parts)
@@ -109,6 +109,10 @@ class Url:
         if self.is_http:
             query = quote(query, _SAFE_IN_PATH + "?[]")
         return f"{self.scheme}://{'/'.join([self.host, *segments])}{query}"
+
+    @property
+    def _host_path(self) -> UrlPath:
+        return UrlPath(f"{self.scheme}:", self.host)
 
     def _name(self, segment: str) -> str:
         return unquote(segment).lstrip("/") if self.is_http else segment

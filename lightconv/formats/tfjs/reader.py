@@ -27,8 +27,9 @@ def read(source: Source) -> Catalog:
                 pass  # From now on, it is an error if the shard changes.
 
     # Groups may list one shard again and again, and spell its path in many ways.
-    stored = sum(map(folder.size, {posixpath.normpath(path): path for path in present}.values()))
-    limits.REPEATS.check_ratio(sum(map(folder.size, present)), stored, file.label)
+    sizes = [folder.size(path) for path in present]
+    distinct = dict(zip(map(posixpath.normpath, present), sizes, strict=True))
+    limits.REPEATS.check_ratio(sum(sizes), sum(distinct.values()), file.label)
 
     catalog = Catalog("tfjs", source.label)
     for group in model.groups:
