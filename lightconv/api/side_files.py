@@ -13,10 +13,10 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.errors import OutputError, SourceError
 from lightconv.families import family
-from lightconv.families.hub import carrying
-from lightconv.families.hub.carrying import STANDARD_FILES
-from lightconv.families.hub.facts import Facts
-from lightconv.families.hub.model import FolderFiles
+from lightconv.families.pretrained import carrying
+from lightconv.families.pretrained.carrying import STANDARD_FILES
+from lightconv.families.pretrained.facts import Facts
+from lightconv.families.pretrained.model import FolderFiles
 from lightconv.locate.source import Source
 from lightconv.plan import auto
 from lightconv.plan.model import Plan

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from lightconv.cli import console, parsing
+from lightconv.core.spelling import for_command_line
 from lightconv.errors import LightconvError, UsageError, without_secrets
 from lightconv.storage import interrupts
 
@@ -48,7 +49,11 @@ def run(words: Sequence[str]) -> int:
 def _carry_out(request: parsing.Request) -> int:
     from lightconv.api.spelling import keeping_flags  # Not needed for --help.
 
-    with keeping_flags(), console.progress_bar(wanted=not request.quiet) as progress:
+    with (
+        for_command_line(),
+        keeping_flags(),
+        console.progress_bar(wanted=not request.quiet) as progress,
+    ):
         result = request.command.run(request.arguments, progress)
     if request.as_json:
         console.show_json(result.data)

@@ -54,7 +54,7 @@ class Blob(ABC):
         with self.open() as handle:
             return handle.read(0, min(length, handle.size))
 
-    def make_seeks_cheap(self) -> None:  # noqa: B027
+    def copy_to_scratch(self) -> None:  # noqa: B027
         """Copy it to scratch if it does not seek cheaply, and read from that copy from now on."""
 
     def read_all(self, limit: limits.Limit = limits.SIDE_FILE) -> bytes:

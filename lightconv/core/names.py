@@ -12,6 +12,11 @@ def without_suffix(name: str) -> str:
     return name.removesuffix(VARIABLE_SUFFIX)
 
 
+def join(scope: str, name: str) -> str:
+    """`name` within `scope`, which may be empty."""
+    return f"{scope}/{name}" if scope else name
+
+
 def tails(name: str) -> Iterator[str]:
     """`a/b/c`, `b/c`, `c`. TF1 may put the current scope before a slot's variable's name."""
     while name:

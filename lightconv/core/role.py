@@ -89,6 +89,12 @@ class Role:
     """What the operation that reads it is set to, in Keras's words, such as `strides`."""
     flattened: tuple[int, ...] | None = None
     """As `Layer.flattened`, where a graph tells it."""
+    producer: str | None = None
+    """For a bias or a norm's weight, the stored name of the kernel whose result it is applied to.
+
+    Nothing lies between the two but that kernel's bias, and nothing else reads the result. It is
+    empty if the graph shows that there is no such kernel, and None if no graph tells.
+    """
     variable: Variable | None = None
     others: tuple[Role, ...] = ()
     """Its further places, where a converter merged equal weights. Each gets a copy of it."""

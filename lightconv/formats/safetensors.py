@@ -12,6 +12,7 @@ from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.dtypes import BY_CODE, PACKED_BY_CODE, DType
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Span, Tensor, checked_shape, whole
 from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
@@ -122,5 +123,5 @@ def _refuse(name: str, dtype: DType, file: Blob) -> Iterator[bytes]:
     """Stands for the data of a tensor that can be listed but not read."""
     raise SourceError(
         f"{file.label}: {quote(name)} is {dtype.name}, whose elements share bytes and are not "
-        "read. Leave it out with --exclude."
+        f"read. Leave it out with {flag('exclude')}."
     )

@@ -52,7 +52,7 @@ def locate(
             archive = typed = found.path
         limits.ARCHIVE_NESTING.check(len(archives) + 1, str(archive))
         archives[archive] = store.blob(archive)
-        archives[archive].make_seeks_cheap()
+        archives[archive].copy_to_scratch()
         store = open_archive(archives[archive], archive, scratch)
 
     source = Source(replace(found, described_by=(*found.described_by, typed)), store, scratch)
@@ -86,6 +86,6 @@ def _archive_on_the_way(search: Search, typed: PurePath) -> PurePath | None:
     file = next(filter(store.is_file, (typed, *typed.parents)), None)
     if file is None or search.is_raw_part(file) or not is_archive(store.head(file)):
         return None
-    store.blob(file).make_seeks_cheap()
+    store.blob(file).copy_to_scratch()
     is_itself_a_model = file == typed and search.format_of(file) is not None
     return None if is_itself_a_model else file

@@ -85,7 +85,7 @@ class Source:
         file = file or self.main
         if file not in self._unzipped:
             path = next(path for path, blob in self.folder.fetched.items() if blob is file)
-            file.make_seeks_cheap()
+            file.copy_to_scratch()
             archive = open_archive(file, path, self.scratch, as_keys=as_keys)
             self._unzipped[file] = Folder(archive, path)
         return self._unzipped[file]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from lightconv.core.spelling import option
 from lightconv.core.text import examples, printable
 from lightconv.recipes.mapper import Question
 from lightconv.recipes.quoting import as_pattern, as_template, toml_string
@@ -36,8 +36,9 @@ def forget_bias_questions(written: Converted) -> Iterator[Question]:
         yield Question(
             "forget_bias",
             f"TF1 does not store the forget_bias of {examples(list(cells.values()))}, and no graph "
-            "tells it. Pass --option forget_bias=1, the usual value, unless the model's code gives "
-            "another, as in --option forget_bias=0. Or put the .meta file beside the checkpoint.",
+            f"tells it. Pass {option(forget_bias=1)}, the usual value, unless the model's code "
+            f"gives another, as in {option(forget_bias=0)}. Or put the .meta file beside the "
+            "checkpoint.",
             keys=tuple(cells),
         )
 
@@ -49,7 +50,7 @@ def depthwise_remedy(left: Sequence[tuple[SourceLayer, Left]], given: Sequence[s
     if not likely:
         return (
             f"If none of these kernels is depthwise, as is usual, pass {plain}. "
-            "Otherwise name their layers, as in --option depthwise=NAME,NAME."
+            f"Otherwise name their layers, as in {option(depthwise='NAME,NAME')}."
         )
     return (
         f"If the kernels that look depthwise are so, as is usual, pass "
@@ -58,7 +59,7 @@ def depthwise_remedy(left: Sequence[tuple[SourceLayer, Left]], given: Sequence[s
 
 
 def _depthwise_flag(names: Sequence[str]) -> str:
-    return "--option " + printable(shlex.quote(f"depthwise={','.join(names)}"))
+    return option(depthwise=",".join(names))
 
 
 def suggested_rule(left: Left, match: str, target: str) -> str:

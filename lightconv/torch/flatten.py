@@ -12,6 +12,7 @@ from math import prod
 
 from lightconv.core.expression import Unfit, permute, reshape
 from lightconv.core.layout import Shape
+from lightconv.core.spelling import option
 from lightconv.core.text import examples
 from lightconv.recipes.mapper import Question
 from lightconv.torch.model import CONVOLUTION, DENSE, Choices, Parameter, SourceLayer
@@ -58,21 +59,22 @@ def questions(model: Converted, written: Converted, choices: Choices) -> Iterato
         and parameter.features[0] in sizes
         and feature_map(layer, parameter) is None
     ]
+    first, last = option(flatten="channels_first"), option(flatten="channels_last")
     if suspects and choices.flatten != "channels_last":
         yield Question(
             "flatten",
             f"A Flatten may feed {_names(suspects)}, and TensorFlow flattens with channels last. "
-            "Pass --option flatten=channels_last, the usual answer for such a file, and if there "
-            "is a Flatten, call x.movedim(1, -1) before yours. For x.flatten(1) alone, --option "
-            "flatten=channels_first needs a config or a graph that shows the feature map.",
+            f"Pass {last}, the usual answer for such a file, and if there is a Flatten, call "
+            f"x.movedim(1, -1) before yours. For x.flatten(1) alone, {first} needs a config or a "
+            "graph that shows the feature map.",
             keys=_keys(suspects),
         )
     elif known and not choices.flatten:
         yield Question(
             "flatten",
             f"A Flatten feeds {_names(known)}, and TensorFlow flattens with channels last. Pass "
-            "--option flatten=channels_first if your model calls x.flatten(1), as is usual, or "
-            "--option flatten=channels_last if it calls x.movedim(1, -1) before that.",
+            f"{first} if your model calls x.flatten(1), as is usual, or {last} if it calls "
+            "x.movedim(1, -1) before that.",
             keys=_keys(known),
         )
 

@@ -9,14 +9,11 @@ from dataclasses import dataclass, field
 from lightconv.core.expression import Expr
 from lightconv.core.layout import Shape
 from lightconv.core.role import Origin, Role, Use
+from lightconv.core.spelling import option
 
 KERNELS = ("kernel", "weights")
 BIASES = ("bias", "biases")
 DENSE, CONVOLUTION = "Linear", "convolution"
-CUSTOM_TWIN = (
-    "The usual remedy for a layer that torch.nn cannot compute is a module of your own. Pass "
-    "--option twin=custom to write its weights."
-)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -173,6 +170,8 @@ def require_module(twin: str, differences: Sequence[str], choices: Choices) -> t
     settings = " and ".join(dict.fromkeys(differences))
     if not choices.has_custom_twin:
         raise NoTwin(
-            f"part of a layer with {settings}, which nn.{twin} cannot compute", CUSTOM_TWIN
+            f"part of a layer with {settings}, which nn.{twin} cannot compute",
+            "The usual remedy for a layer that torch.nn cannot compute is a module of your own. "
+            f"Pass {option(twin='custom')} to write its weights.",
         )
     return (f"The twin of {{layers}} needs {settings}, which nn.{twin} does not have.",)

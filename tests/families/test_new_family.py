@@ -40,8 +40,8 @@ def compute(names, options):
     "folder.py": """
 import json
 
-from lightconv.families.hub.model import FolderFiles
-from lightconv.families.hub.shipped import read_text
+from lightconv.families.pretrained.model import FolderFiles
+from lightconv.families.pretrained.shipped import read_text
 
 def files(facts):
     config = {"blocks": facts.count("blocks."), "note": read_text(facts.file("toy.txt"))}

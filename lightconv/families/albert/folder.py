@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from lightconv.families.hub import encoder, heads, sentence_piece, word_piece
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm, linear
-from lightconv.families.hub.vocabulary import is_uncased, special_tokens
+from lightconv.families.pretrained import encoder, heads, sentence_piece, word_piece
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.facts import Facts, positive
+from lightconv.families.pretrained.heads import Architecture
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes, Tokenizer
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm, linear
+from lightconv.families.pretrained.vocabulary import is_uncased, special_tokens
 
 _GROUPS = "albert.encoder.albert_layer_groups"
 _RELEASES = {768: (12, 12), 1024: (16, 24), 2048: (16, 24), 4096: (64, 12)}

@@ -10,12 +10,12 @@ from lightconv.families.bert import folder as bert
 from lightconv.families.bert_tf2 import heads as garden_heads
 from lightconv.families.bert_tf2 import params, saved_model
 from lightconv.families.bert_tf2.variables import Variable, identify
-from lightconv.families.hub import encoder, heads, word_piece
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.model import Config, FolderFiles
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shipped import read_json_object
+from lightconv.families.pretrained import encoder, heads, word_piece
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.model import Config, FolderFiles
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shipped import read_json_object
 
 _CONFIG_FILES = ("bert_config.json", "*bert_config*.json", "config.json", "params.yaml")
 

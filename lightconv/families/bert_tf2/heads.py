@@ -11,11 +11,11 @@ from lightconv.core.text import printable, quote
 from lightconv.errors import PlanError
 from lightconv.families.bert_tf2 import params
 from lightconv.families.bert_tf2.variables import LOGITS, Variable
-from lightconv.families.hub.encoder import with_tanh_gelu
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config
-from lightconv.families.hub.original import OriginalConfig
+from lightconv.families.pretrained.encoder import with_tanh_gelu
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.heads import Architecture
+from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.original import OriginalConfig
 from lightconv.recipes.mapper import Options
 
 _SPANS = "BertForQuestionAnswering"

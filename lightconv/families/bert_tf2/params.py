@@ -7,8 +7,8 @@ import re
 
 from lightconv.core.blob import Blob
 from lightconv.errors import SourceError
-from lightconv.families.hub.model import Config
-from lightconv.families.hub.shipped import read_text
+from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.shipped import read_text
 
 HEADS = "cls_heads"
 """The key of the list of classification heads, each of which is a dict."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from lightconv.errors import PlanError
 from lightconv.families.electra import parts
-from lightconv.families.hub import encoder, heads, word_piece
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.model import Config, FolderFiles, Shapes
-from lightconv.families.hub.shapes import layer_norm, linear
+from lightconv.families.pretrained import encoder, heads, word_piece
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes
+from lightconv.families.pretrained.shapes import layer_norm, linear
 
 _LAYERS = "convbert.encoder.layer"
 _HEAD_RATIO = 2

@@ -6,13 +6,13 @@ from lightconv.core.blob import Blob
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
 from lightconv.families.electra.mapper import KEPT_HEAD, SEQUENCE_TASKS, task_of
-from lightconv.families.hub import encoder, heads
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config, Shapes
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm, linear
-from lightconv.families.hub.shipped import read_json_object
+from lightconv.families.pretrained import encoder, heads
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.heads import Architecture
+from lightconv.families.pretrained.model import Config, Shapes
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm, linear
+from lightconv.families.pretrained.shipped import read_json_object
 
 _SIZES_OF_ONE_NETWORK = (
     "embedding_size",

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from lightconv.errors import SourceError
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.encoder import usual_heads
-from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm
-from lightconv.families.hub.shipped import read_json_object, read_text
-from lightconv.families.hub.vocabulary import Vocabulary
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.encoder import usual_heads
+from lightconv.families.pretrained.facts import Facts, positive
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes, Tokenizer
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm
+from lightconv.families.pretrained.shipped import read_json_object, read_text
+from lightconv.families.pretrained.vocabulary import Vocabulary
 
 _END_OF_TEXT = "<|endoftext|>"
 _OTHER_SETTINGS = {

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from lightconv.errors import PlanError
-from lightconv.families.hub import encoder, heads, word_piece
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import Facts
-from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config, FolderFiles, Shapes
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm, linear
+from lightconv.families.pretrained import encoder, heads, word_piece
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.facts import Facts
+from lightconv.families.pretrained.heads import Architecture
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm, linear
 
 _EMBEDDINGS = "mobilebert.embeddings"
 _LAYERS = "mobilebert.encoder.layer"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 
 from lightconv.errors import PlanError
-from lightconv.families.hub.assembly import json_file
-from lightconv.families.hub.facts import SINGLE_FILE, Facts, positive
-from lightconv.families.hub.model import Config, FolderFiles
-from lightconv.families.hub.shapes import check_shapes, linear
 from lightconv.families.mobilenet_v2.widths import FIRST_KERNEL, WIDEST_BLOCK_KERNEL, best_fit
+from lightconv.families.pretrained.assembly import json_file
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts, positive
+from lightconv.families.pretrained.model import Config, FolderFiles
+from lightconv.families.pretrained.shapes import check_shapes, linear
 
 _SIZE_IN_NAME = re.compile(r"mobilenet_v2_\d\.\d+_([1-9]\d{1,3})(?!\d)")
 _CENTRAL_FRACTION = 0.875

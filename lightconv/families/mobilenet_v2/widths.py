@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lightconv.families.hub.model import Shapes
+from lightconv.families.pretrained.model import Shapes
 
 FIRST_KERNEL = "mobilenet_v2.conv_stem.first_conv.convolution.weight"
 WIDEST_BLOCK_KERNEL = "mobilenet_v2.layer.15.reduce_1x1.convolution.weight"

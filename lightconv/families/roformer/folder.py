@@ -6,14 +6,14 @@ import json
 import re
 from dataclasses import replace
 
-from lightconv.families.hub import encoder, heads, word_piece
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm, linear
-from lightconv.families.hub.vocabulary import WITH_SEGMENTS
+from lightconv.families.pretrained import encoder, heads, word_piece
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.facts import Facts, positive
+from lightconv.families.pretrained.heads import Architecture
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes, Tokenizer
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm, linear
+from lightconv.families.pretrained.vocabulary import WITH_SEGMENTS
 from lightconv.families.roformer import positions
 
 _EMBEDDINGS = "roformer.embeddings"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from lightconv.core import limits
 from lightconv.core.expression import fill
 from lightconv.core.text import quote
-from lightconv.families.hub.facts import positive
+from lightconv.families.pretrained.facts import positive
 from lightconv.families.roformer import positions
 from lightconv.recipes.mapper import Decision, Output, Question, Weights
 

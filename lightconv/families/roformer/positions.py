@@ -5,8 +5,8 @@ from __future__ import annotations
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import Expr, literal
-from lightconv.families.hub.model import Config
-from lightconv.families.hub.shipped import find, read_json_object
+from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.shipped import find, read_json_object
 
 TABLE = "roformer.encoder.embed_positions.weight"
 CONFIG_FILES = ("bert_config.json", "*bert_config*.json", "*roformer*config*.json", "config.json")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from lightconv.families.hub import sentence_piece
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
-from lightconv.families.hub.vocabulary import Vocabulary, special_tokens
+from lightconv.families.pretrained import sentence_piece
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.facts import Facts, positive
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes, Tokenizer
+from lightconv.families.pretrained.vocabulary import Vocabulary, special_tokens
 from lightconv.families.t5 import settings as training_settings
 
 _ATTENTION = "encoder.block.0.layer.0.SelfAttention"

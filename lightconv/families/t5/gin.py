@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection
 
 from lightconv.core.blob import Blob
-from lightconv.families.hub.model import Config
-from lightconv.families.hub.shipped import read_text
+from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.shipped import read_text
 
 _BINDING = re.compile(r"([\w./]+)\s*=(.*)")
 _LONGEST_LITERAL = 1000

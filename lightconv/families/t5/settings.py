@@ -6,9 +6,9 @@ from typing import Any
 
 from lightconv.core.blob import Blob
 from lightconv.errors import PlanError
-from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.model import Config
-from lightconv.families.hub.original import OriginalConfig
+from lightconv.families.pretrained.facts import Facts, positive
+from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.original import OriginalConfig
 from lightconv.families.t5 import gin
 
 _STACKS = ("encoder", "decoder")

@@ -6,9 +6,9 @@ import json
 from dataclasses import replace
 
 from lightconv.errors import PlanError
-from lightconv.families.hub import carrying
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.model import FolderFiles
+from lightconv.families.pretrained import carrying
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.model import FolderFiles
 from lightconv.families.transformers.mapper import map_catalog
 
 

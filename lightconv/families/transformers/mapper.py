@@ -9,7 +9,7 @@ from lightconv.core.dtypes import BY_NAME
 from lightconv.core.expression import Expr, combine, fill, permute, reshape
 from lightconv.core.tensor import Span
 from lightconv.errors import SourceError
-from lightconv.families.hub.shipped import read_json_object
+from lightconv.families.pretrained.shipped import read_json_object
 from lightconv.families.transformers.mapping import map_model
 from lightconv.families.transformers.settings import Config
 from lightconv.families.transformers.translation import Target, Translation

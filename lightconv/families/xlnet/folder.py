@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
-from lightconv.families.hub import heads, sentence_piece
-from lightconv.families.hub.assembly import assemble
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.heads import Architecture
-from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm, linear
-from lightconv.families.hub.vocabulary import WITH_SEGMENTS, is_uncased, special_tokens
+from lightconv.families.pretrained import heads, sentence_piece
+from lightconv.families.pretrained.assembly import assemble
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.heads import Architecture
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes, Tokenizer
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm, linear
+from lightconv.families.pretrained.vocabulary import WITH_SEGMENTS, is_uncased, special_tokens
 
 # XLNet's gelu is the tanh approximation.
 _ACTIVATIONS = {"gelu": "gelu_new", "gelu_new": "gelu_new", "relu": "relu"}

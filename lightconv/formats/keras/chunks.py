@@ -15,6 +15,7 @@ from math import prod
 from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.layout import Shape
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Box, whole
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
@@ -123,8 +124,8 @@ class Dataset:
 
     def _refuse(self, why: str) -> Iterator[bytes]:
         raise SourceError(
-            f"{self.blob.label}: {quote(self.path)} {why}. Leave it out with --exclude, or "
-            "store it plainly with: h5repack -f NONE -l CONTI OLD.h5 NEW.h5"
+            f"{self.blob.label}: {quote(self.path)} {why}. Leave it out with {flag('exclude')}, "
+            "or store it plainly with: h5repack -f NONE -l CONTI OLD.h5 NEW.h5"
         )
 
 

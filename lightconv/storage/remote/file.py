@@ -68,7 +68,7 @@ class RemoteFile(Blob):
         else:
             yield _RemoteHandle(self, self._head or b"")
 
-    def make_seeks_cheap(self) -> None:
+    def copy_to_scratch(self) -> None:
         size = self.size
         if not self._copy:
             head = self._head or b""
@@ -202,7 +202,7 @@ class _RemoteHandle(Handle):
                 return content[offset - start : offset - start + length]
         self._requests += 1
         if self._requests == _MANY_READS and self.size <= _SMALL_FILE:
-            self.file.make_seeks_cheap()
+            self.file.copy_to_scratch()
         content = super().read(offset, length)
         if length <= CHUNK:
             self._recent.append((offset, content))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from math import prod
 
 from lightconv.core.expression import Expr, concat, permute, reshape
+from lightconv.core.spelling import option
 from lightconv.torch.model import (
     DENSE,
     Choices,
@@ -24,7 +25,6 @@ _INPUTS = ("query", "key", "value")
 _PROJECTIONS = (*_INPUTS, "output")
 # A checkpoint tells only the class of the projections.
 _KERAS_CLASSES = ("", "MultiHeadAttention", "EinsumDense")
-_AS_LINEAR = "--option attention=linear writes its four projections"
 
 
 def recognises(layer: SourceLayer) -> bool:
@@ -116,7 +116,8 @@ def _require_twin(layer: SourceLayer) -> None:
     else:
         return
     raise NoTwin(
-        f"part of an attention layer {difference}, unlike nn.MultiheadAttention; {_AS_LINEAR}"
+        f"part of an attention layer {difference}, unlike nn.MultiheadAttention; "
+        f"{option(attention='linear')} writes its four projections"
     )
 
 

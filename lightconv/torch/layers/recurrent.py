@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.expression import Expr, cut, fill, permute, reorder, reshape, sources
+from lightconv.core.spelling import option
 from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -164,7 +165,7 @@ def _resets_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> bool:
         raise NoTwin(
             "part of a GRU without a bias, so the file does not tell whether it has "
             "reset_after=True, as PyTorch's does and as is usual since TensorFlow 2; if it has, "
-            "pass --option reset_after=true"
+            f"pass {option(reset_after='true')}"
         )
     return reset_after is None or bool(reset_after)
 

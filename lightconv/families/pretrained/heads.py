@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from lightconv.core.text import examples, quote
 from lightconv.errors import PlanError
-from lightconv.families.hub.facts import Facts
-from lightconv.families.hub.model import Config, Shapes
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm, linear
+from lightconv.families.pretrained.facts import Facts
+from lightconv.families.pretrained.model import Config, Shapes
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm, linear
 
 _CLASSIFIER = "classifier.weight"
 

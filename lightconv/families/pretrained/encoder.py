@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
-from lightconv.families.hub.facts import Facts, positive
-from lightconv.families.hub.model import Config, Shapes
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shapes import layer_norm, linear
+from lightconv.families.pretrained.facts import Facts, positive
+from lightconv.families.pretrained.model import Config, Shapes
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shapes import layer_norm, linear
 
 _ACTIVATIONS = (
     "gelu",

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lightconv.errors import PlanError
-from lightconv.families.hub.facts import Facts
-from lightconv.families.hub.model import Config
+from lightconv.families.pretrained.facts import Facts
+from lightconv.families.pretrained.model import Config
 
 WITH_SEGMENTS: Config = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
 """The setting for a tokenizer class that would otherwise leave the segments out."""

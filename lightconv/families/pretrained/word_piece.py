@@ -6,11 +6,16 @@ import re
 
 from lightconv.core.blob import Blob
 from lightconv.errors import PlanError
-from lightconv.families.hub.facts import Facts
-from lightconv.families.hub.model import Config, Tokenizer
-from lightconv.families.hub.original import OriginalConfig
-from lightconv.families.hub.shipped import read_text
-from lightconv.families.hub.vocabulary import NO_TOKENIZER, Vocabulary, is_uncased, special_tokens
+from lightconv.families.pretrained.facts import Facts
+from lightconv.families.pretrained.model import Config, Tokenizer
+from lightconv.families.pretrained.original import OriginalConfig
+from lightconv.families.pretrained.shipped import read_text
+from lightconv.families.pretrained.vocabulary import (
+    NO_TOKENIZER,
+    Vocabulary,
+    is_uncased,
+    special_tokens,
+)
 
 _SCORE = re.compile(r"(?m)[\t ]-?[0-9][0-9.eE+-]{0,30}$")
 

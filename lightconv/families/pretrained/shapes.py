@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lightconv.core.text import count, examples, listing
 from lightconv.errors import PlanError
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.model import Shapes
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.model import Shapes
 
 
 def linear(name: str, *, inputs: int, outputs: int) -> Shapes:

@@ -12,8 +12,8 @@ from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.text import byte_size, examples, printable
 from lightconv.errors import SourceError
-from lightconv.families.hub.model import FolderFiles
-from lightconv.families.hub.shipped import read_json_object
+from lightconv.families.pretrained.model import FolderFiles
+from lightconv.families.pretrained.shipped import read_json_object
 from lightconv.locate.source import Source
 from lightconv.storage import system
 

@@ -12,8 +12,8 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.layout import Shape
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
-from lightconv.families.hub import shipped
-from lightconv.families.hub.model import Shapes
+from lightconv.families.pretrained import shipped
+from lightconv.families.pretrained.model import Shapes
 from lightconv.locate.source import Source
 
 SINGLE_FILE = "write a single .safetensors file, which needs no config"

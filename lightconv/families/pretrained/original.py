@@ -9,9 +9,9 @@ from typing import Any
 from lightconv.core.blob import Blob
 from lightconv.core.text import MOST_LISTED, examples, quote
 from lightconv.errors import PlanError
-from lightconv.families.hub.facts import SINGLE_FILE, Facts
-from lightconv.families.hub.model import Config
-from lightconv.families.hub.shipped import read_json_object
+from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
+from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.shipped import read_json_object
 
 
 class OriginalConfig:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from lightconv.core.blob import Blob, Block
 from lightconv.core.text import decode_name
 from lightconv.errors import DamagedError, PlanError, SourceError
-from lightconv.families.hub.facts import Facts
-from lightconv.families.hub.shipped import read_bytes
-from lightconv.families.hub.vocabulary import NO_TOKENIZER, Vocabulary
+from lightconv.families.pretrained.facts import Facts
+from lightconv.families.pretrained.shipped import read_bytes
+from lightconv.families.pretrained.vocabulary import NO_TOKENIZER, Vocabulary
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
 
 # Numbers in sentencepiece_model.proto.

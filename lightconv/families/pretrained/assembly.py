@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 
-from lightconv.families.hub.facts import Facts
-from lightconv.families.hub.model import Config, FolderFiles, Shapes, Tokenizer
-from lightconv.families.hub.shapes import check_shapes
+from lightconv.families.pretrained.facts import Facts
+from lightconv.families.pretrained.model import Config, FolderFiles, Shapes, Tokenizer
+from lightconv.families.pretrained.shapes import check_shapes
 
 _NEEDS_ITS_FILES = "PreTrainedTokenizerFast"
 

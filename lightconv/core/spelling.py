@@ -1,0 +1,61 @@
+"""How a message spells a setting: as a flag for the command line, and else as a keyword.
+
+flag("force", True)         --force           force=True
+flag("recipe", "bert")      --recipe bert     recipe="bert"
+flag("max_memory")          --max-memory      `max_memory`
+option(scope="q/")          --option scope=q/    options={"scope": "q/"}
+"""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lightconv.core.text import printable
+
+# Not a context variable, which the engine's threads would not inherit.
+_is_command_line = False
+
+
+@contextmanager
+def for_command_line() -> Iterator[None]:
+    """Spell settings as flags meanwhile."""
+    global _is_command_line
+    before, _is_command_line = _is_command_line, True
+    try:
+        yield
+    finally:
+        _is_command_line = before
+
+
+def flag(keyword: str, value: str | int | None = None) -> str:
+    """A setting as the caller would type it. Without a value, only its name."""
+    if not _is_command_line:
+        return f"`{keyword}`" if value is None else f"{keyword}={_literal(value)}"
+    name = "--" + keyword.replace("_", "-")
+    return name if value is None or value is True else f"{name} {_word(str(value))}"
+
+
+def option(**values: object) -> str:
+    """Options of a recipe as the caller would type them. Without any, only the setting's name."""
+    if not values:
+        return flag("option" if _is_command_line else "options")
+    if _is_command_line:
+        return together(*(flag("option", f"{key}={value}") for key, value in values.items()))
+    pairs = [f"{_literal(key)}: {_literal(str(value))}" for key, value in values.items()]
+    return "options={" + ", ".join(pairs) + "}"
+
+
+def together(*settings: str) -> str:
+    """Several spelt settings, to be typed in one call."""
+    return (" " if _is_command_line else ", ").join(settings)
+
+
+def _word(text: str) -> str:
+    return printable(shlex.quote(text))
+
+
+def _literal(value: str | int) -> str:
+    return printable(json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value)
