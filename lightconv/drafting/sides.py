@@ -16,7 +16,7 @@ from lightconv.plan.selection import Selection
 from lightconv.plan.target import Target
 from lightconv.recipes.mapper import Question, Unmatched, Weights
 from lightconv.torch.mapper import TorchMapper
-from lightconv.torch.model import CUSTOM_TWIN
+from lightconv.torch.model import custom_twin_remedy
 
 _LISTINGS = {
     **dict.fromkeys(("graphdef", "hdf5", "keras", "tfjs", "tflite"), Listing.FLOW),
@@ -103,7 +103,7 @@ def _doubts(
             yield from ((key, _ANSWERS[decision.option]) for key in decision.keys)
         elif isinstance(decision, Unmatched):
             role = tensors[decision.key].role
-            if decision.remedy == CUSTOM_TWIN:
+            if decision.remedy == custom_twin_remedy():
                 yield decision.key, decision.reason
             elif role and role.has_only_a_position:
                 yield decision.key, "the file tells only the order of this layer's weights"

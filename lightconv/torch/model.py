@@ -160,6 +160,13 @@ class NoTwin(Exception):
         self.remedy = remedy
 
 
+def custom_twin_remedy() -> str:
+    return (
+        "The usual remedy for a layer that torch.nn cannot compute is a module of your own. "
+        f"Pass {option(twin='custom')} to write its weights."
+    )
+
+
 def require_module(twin: str, differences: Sequence[str], choices: Choices) -> tuple[str, ...]:
     """Raise NoTwin if a layer has settings that `torch.nn`'s module lacks, such as `cell_clip=3`.
 
@@ -169,9 +176,6 @@ def require_module(twin: str, differences: Sequence[str], choices: Choices) -> t
         return ()
     settings = " and ".join(dict.fromkeys(differences))
     if not choices.has_custom_twin:
-        raise NoTwin(
-            f"part of a layer with {settings}, which nn.{twin} cannot compute",
-            "The usual remedy for a layer that torch.nn cannot compute is a module of your own. "
-            f"Pass {option(twin='custom')} to write its weights.",
-        )
+        reason = f"part of a layer with {settings}, which nn.{twin} cannot compute"
+        raise NoTwin(reason, custom_twin_remedy())
     return (f"The twin of {{layers}} needs {settings}, which nn.{twin} does not have.",)
