@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from fnmatch import fnmatchcase
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, without_suffix
-from lightconv.core.text import printable
+from lightconv.core.spelling import flag, option, together
 from lightconv.errors import SourceError
 from lightconv.families.family import Family, families
-from lightconv.recipes import scope
 from lightconv.recipes.pattern import Pattern
 
 
@@ -26,8 +24,8 @@ class Relative:
 
     def flags(self, prefix: str) -> str:
         """The flags that convert it in one of these scopes."""
-        option = f" --option {printable(shlex.quote(f'{scope.KEY}={prefix}'))}" if prefix else ""
-        return f"--recipe {self.family}{option}"
+        recipe = flag("recipe", self.family)
+        return together(recipe, option(scope=prefix)) if prefix else recipe
 
 
 def recognise(catalog: Catalog) -> list[str]:

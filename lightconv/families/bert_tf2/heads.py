@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import without_suffix
-from lightconv.core.text import printable, quote
+from lightconv.core.spelling import flag, option
+from lightconv.core.text import quote
 from lightconv.errors import PlanError
 from lightconv.families.bert_tf2 import params
 from lightconv.families.bert_tf2.variables import LOGITS, Variable
@@ -56,8 +56,9 @@ def architecture(
     if is_network and catalog.tensors[logits[0]].shape[-1:] != (2,):
         return _SEQUENCES
     raise PlanError(
-        f"nothing in {catalog.label} tells what its head predicts. Pass --option architecture="
-        f"{_SEQUENCES}, which is the usual one, or that option with {_SPANS} or {_TOKENS}.",
+        f"nothing in {catalog.label} tells what its head predicts. Pass "
+        f"{option(architecture=_SEQUENCES)}, which is the usual one, or that option with {_SPANS} "
+        f"or {_TOKENS}.",
         {"options": ["architecture"]},
     )
 
@@ -77,14 +78,14 @@ def require_supported(
     for_words = original.get("mlm_activation")
     has_words = "cls.predictions.bias" in architecture.head
     if has_words and for_words and with_tanh_gelu(str(for_words)).lower() != activation:
-        raise _unsupported(original, "mlm_activation", for_words, "'*cls/predictions/*'")
+        raise _unsupported(original, "mlm_activation", for_words, "*cls/predictions/*")
     heads = _written_heads(facts, original)
     for head in heads if architecture.has_pooler else ():
         wrong = [key for key, value in _POOLER_SETTINGS.items() if head.get(key, value) != value]
         if head.get("inner_dim") == 0:  # Such a head has no pooler, and scores every token.
             wrong.append("inner_dim")
         if wrong:
-            glob = printable(shlex.quote(f"*{head.get('name') or 'sentence'}*"))
+            glob = f"*{head.get('name') or 'sentence'}*"
             raise _unsupported(original, f"a head's {wrong[0]}", head[wrong[0]], glob)
 
 
@@ -103,5 +104,5 @@ def _written_heads(facts: Facts, original: OriginalConfig) -> list[Config]:
 def _unsupported(original: OriginalConfig, setting: str, value: object, glob: str) -> PlanError:
     return PlanError(
         f"{original.label} sets {setting} to {quote(value)}, which that head in transformers "
-        f"cannot do. Leave the head out with --exclude {glob}, or {SINGLE_FILE}."
+        f"cannot do. Leave the head out with {flag('exclude', glob)}, or {SINGLE_FILE}."
     )

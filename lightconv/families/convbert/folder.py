@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lightconv.core.spelling import option
 from lightconv.errors import PlanError
 from lightconv.families.electra import parts
 from lightconv.families.pretrained import encoder, heads, word_piece
@@ -24,7 +25,7 @@ def files(facts: Facts) -> FolderFiles:
     head_count = str(config["num_attention_heads"])
     if facts.option("num_attention_heads") not in (None, head_count):
         raise PlanError(
-            f"the tensors have {head_count} heads. Leave out --option num_attention_heads."
+            f"the tensors have {head_count} heads. Leave num_attention_heads out of {option()}."
         )
     config |= encoder.settings(
         original,

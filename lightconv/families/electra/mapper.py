@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.expression import Expr, Unfit, combine, concat, cut, fill, permute, reshape
+from lightconv.core.spelling import flag, option
 from lightconv.core.text import examples
 from lightconv.recipes.mapper import Decision, Misfit, Missing, Output, Weights
 
@@ -57,7 +58,7 @@ class Heads:
             yield Misfit(
                 keys,
                 f"a model has one head, and there are several tasks: {examples(list(tasks))}. "
-                "Leave the others out with --exclude 'task_specific/TASK/*'",
+                f"Leave the others out with {flag('exclude', 'task_specific/TASK/*')}",
             )
             return
         for task, layers in tasks.items():
@@ -111,8 +112,8 @@ def _sequence_classifier(linear: _Linear) -> list[Output]:
     if 2 * labels > width:
         raise Unfit(
             f"transformers' sequence classifier can hold {width // 2} labels of such a head, not "
-            f"{labels}. Choose the class for tokens with --option architecture=..., and read its "
-            "logits at the first token"
+            f"{labels}. Choose the class for tokens with {option(architecture='...')}, and read "
+            "its logits at the first token"
         )
     dtype = linear.weight.dtype
     dense = _Linear(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lightconv.core.blob import Blob
+from lightconv.core.spelling import option
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
 from lightconv.families.electra.mapper import KEPT_HEAD, SEQUENCE_TASKS, task_of
@@ -101,10 +102,11 @@ def _require_sequence_task(facts: Facts, classes: str) -> None:
     """Raise PlanError for a task of the user's own, whose one dense layer may as well tag words."""
     tasks = {task_of(name) for name in facts.written_sources} - {None, *SEQUENCE_TASKS}
     if tasks:
+        sequences = option(architecture=f"{classes}ForSequenceClassification")
+        tokens = option(architecture=f"{classes}ForTokenClassification")
         raise PlanError(
             f"nothing tells whether the task {quote(tasks.pop())} labels sequences or tokens. Pass "
-            f"--option architecture={classes}ForSequenceClassification, which is the usual one, or "
-            f"--option architecture={classes}ForTokenClassification.",
+            f"{sequences}, which is the usual one, or {tokens}.",
             {"options": ["architecture"]},
         )
 

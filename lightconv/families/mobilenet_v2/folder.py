@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from lightconv.core.spelling import option
 from lightconv.errors import PlanError
 from lightconv.families.mobilenet_v2.widths import FIRST_KERNEL, WIDEST_BLOCK_KERNEL, best_fit
 from lightconv.families.pretrained.assembly import json_file
@@ -53,7 +54,7 @@ def files(facts: Facts) -> FolderFiles:
     else:
         facts.notices.append(
             "Nothing tells the size of the images, so the folder has no image processor. For one, "
-            "pass --option image_size=224, which is the usual size, or the model's own."
+            f"pass {option(image_size=224)}, which is the usual size, or the model's own."
         )
     return FolderFiles(files={"config.json": json_file(config), **contents}, notices=facts.notices)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lightconv.core.spelling import option
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained.facts import Facts, positive
@@ -64,7 +65,7 @@ def settings(
     if activation.lower() not in _ACTIVATIONS:
         raise PlanError(
             f"hidden_act is {quote(activation)}, which transformers does not have. If it is "
-            "another name for the usual one, pass --option hidden_act=gelu."
+            f"another name for the usual one, pass {option(hidden_act='gelu')}."
         )
     defaults = {
         "layer_norm_eps": 1e-12,

@@ -10,6 +10,7 @@ from pathlib import Path
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.core.layout import Shape
+from lightconv.core.spelling import option
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained import shipped
@@ -91,4 +92,4 @@ def positive(key: str, text: str, divides: int = 0) -> int:
         wanted = f"divide the model's width, {divides}"
     else:
         return int(text)
-    raise PlanError(f"{key} is {quote(text)}, and must {wanted}. Correct it with --option.")
+    raise PlanError(f"{key} is {quote(text)}, and must {wanted}. Correct it with {option()}.")

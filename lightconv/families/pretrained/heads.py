@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lightconv.core.spelling import option
 from lightconv.core.text import examples, quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained.facts import Facts
@@ -135,7 +136,7 @@ def choose_pooled(facts: Facts, candidates: Sequence[Architecture]) -> Architect
     if not any(name.endswith("output_weights/adam_m") for name in trained):
         facts.notices.append(
             f"config.json names {chosen.name}. If output_weights labels tokens, load the folder "
-            f"with {for_tokens}, or pass --option architecture={for_tokens}."
+            f"with {for_tokens}, or pass {option(architecture=for_tokens)}."
         )
         return chosen
     is_encoder_trained = any("/encoder/" in name for name in trained)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lightconv.core.blob import Blob
+from lightconv.core.spelling import option
 from lightconv.core.text import MOST_LISTED, examples, quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
@@ -68,7 +69,7 @@ class OriginalConfig:
         if wrong:
             raise PlanError(
                 f"{self.label} contradicts the checkpoint: {'; '.join(wrong)}. Put the "
-                "right config beside it, or move this one away and use --option."
+                f"right config beside it, or move this one away and use {option()}."
             )
 
     def require_supported(self, supported: Mapping[str, object]) -> None:
@@ -99,7 +100,7 @@ class OriginalConfig:
             nor = f"nor does {self.label}"
         else:
             nor = f"and there is no {self._usual_name} beside the checkpoint"
-        flags = " ".join(f"--option {key}={usual[key] or 'N'}" for key in unknown)
+        flags = option(**{key: usual[key] or "N" for key in unknown})
         advice = "if the model was trained as usual, or else its own values"
         if not all(usual[key] for key in unknown):
             advice = f"{advice}. No number is usual for N at this size"

@@ -9,7 +9,7 @@ from lightconv.core.text import decode_name
 from lightconv.errors import DamagedError, PlanError, SourceError
 from lightconv.families.pretrained.facts import Facts
 from lightconv.families.pretrained.shipped import read_bytes
-from lightconv.families.pretrained.vocabulary import NO_TOKENIZER, Vocabulary
+from lightconv.families.pretrained.vocabulary import Vocabulary, no_tokenizer
 from lightconv.formats.tensorflow.wire import Field, Walker, message_at
 
 # Numbers in sentencepiece_model.proto.
@@ -18,8 +18,6 @@ _MODEL_TRAINER_SPEC = 2
 _PIECE_TEXT = 1
 _TRAINER_MODEL_TYPE = 3
 _UNIGRAM = 1
-
-_REMEDY = f"Tokenize with the sentencepiece package, and {NO_TOKENIZER}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +33,7 @@ class SentencePieceModel:
         if found not in (number, None):
             raise PlanError(
                 f"{self.vocabulary.label} has <unk> at {found}, and transformers would give "
-                f"unknown characters the id {number}. {_REMEDY}"
+                f"unknown characters the id {number}. {_remedy()}"
             )
 
 
@@ -57,7 +55,7 @@ def _read(file: Blob, embeddings: int) -> SentencePieceModel:
     walker = Walker(Block(file, content))
     not_a_model = SourceError(
         f"{file.label} is not a SentencePiece model, or is truncated. Replace it with the model's "
-        f"own, or {NO_TOKENIZER}."
+        f"own, or {no_tokenizer()}."
     )
     pieces = []
     is_unigram = True
@@ -74,11 +72,15 @@ def _read(file: Blob, embeddings: int) -> SentencePieceModel:
     if not is_unigram:
         raise PlanError(
             f"{file.label} is not a unigram model, but transformers would split words as if it "
-            f"were. {_REMEDY}"
+            f"were. {_remedy()}"
         )
     ids = {piece: number for number, piece in enumerate(pieces)}
     vocabulary = Vocabulary(label=file.label, ids=ids, embeddings=embeddings)
     return SentencePieceModel(content=content, vocabulary=vocabulary)
+
+
+def _remedy() -> str:
+    return f"Tokenize with the sentencepiece package, and {no_tokenizer()}."
 
 
 def _model_type(walker: Walker, trainer_spec: Field) -> int:

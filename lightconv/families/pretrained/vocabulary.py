@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from lightconv.core.spelling import option
 from lightconv.errors import PlanError
 from lightconv.families.pretrained.facts import Facts
 from lightconv.families.pretrained.model import Config
 
 WITH_SEGMENTS: Config = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
 """The setting for a tokenizer class that would otherwise leave the segments out."""
-
-NO_TOKENIZER = "pass --option tokenizer=none for a folder without a tokenizer"
-"""The way out of any trouble with a vocabulary, for the end of a message."""
-
-_REMEDY = f"Put the right vocabulary beside the checkpoint, or {NO_TOKENIZER}."
 
 # For each role, the spellings in use, with BERT's first.
 _SPELLINGS = {
@@ -50,7 +46,7 @@ class Vocabulary:
             size = self.embeddings - self.spare_ids
             raise PlanError(
                 f"{self.label} contradicts the checkpoint: it has {size:,} tokens, and there are "
-                f"embeddings for {self.embeddings:,}. {_REMEDY}"
+                f"embeddings for {self.embeddings:,}. {_remedy()}"
             )
 
     def require(self, *tokens: str) -> None:
@@ -59,7 +55,7 @@ class Vocabulary:
         if absent:
             raise PlanError(
                 f"{self.label} has no {' and no '.join(absent)}, without which the tokenizer does "
-                f"not work. {_REMEDY}"
+                f"not work. {_remedy()}"
             )
 
 
@@ -86,11 +82,20 @@ def is_uncased(facts: Facts, vocabulary: Vocabulary) -> bool:
     if 0 < capitalised < min(100, len(words) / 100):
         raise PlanError(
             f"{vocabulary.label} has capitals in only {capitalised} tokens, so it may be cased or "
-            "not. Pass --option do_lower_case=true, which is usual with so few, or --option "
-            "do_lower_case=false.",
+            f"not. Pass {option(do_lower_case='true')}, which is usual with so few, or "
+            f"{option(do_lower_case='false')}.",
             {"options": ["do_lower_case"]},
         )
     return capitalised == 0
+
+
+def no_tokenizer() -> str:
+    """The way out of any trouble with a vocabulary, for the end of a message."""
+    return f"pass {option(tokenizer='none')} for a folder without a tokenizer"
+
+
+def _remedy() -> str:
+    return f"Put the right vocabulary beside the checkpoint, or {no_tokenizer()}."
 
 
 def _spelling(vocabulary: Vocabulary, role: str) -> str | None:

@@ -11,9 +11,9 @@ from lightconv.families.pretrained.model import Config, Tokenizer
 from lightconv.families.pretrained.original import OriginalConfig
 from lightconv.families.pretrained.shipped import read_text
 from lightconv.families.pretrained.vocabulary import (
-    NO_TOKENIZER,
     Vocabulary,
     is_uncased,
+    no_tokenizer,
     special_tokens,
 )
 
@@ -68,7 +68,7 @@ def _refuse_sentence_pieces(file: Blob, tokens: list[str]) -> None:
     if beginnings > continuations:
         raise PlanError(
             f"{file.label} lists SentencePiece pieces, from which a WordPiece tokenizer would "
-            f"give wrong ids. Tokenize with the SentencePiece .model file, and {NO_TOKENIZER}."
+            f"give wrong ids. Tokenize with the SentencePiece .model file, and {no_tokenizer()}."
         )
 
 

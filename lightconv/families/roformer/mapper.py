@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from lightconv.core import limits
 from lightconv.core.expression import fill
+from lightconv.core.spelling import option
 from lightconv.core.text import quote
 from lightconv.families.pretrained.facts import positive
 from lightconv.families.roformer import positions
@@ -37,7 +38,7 @@ class Constants:
             yield Question(
                 "architecture",
                 f"There is no {quote(self._scope + _SEGMENTS)}. That is usual for a causal model "
-                "(roformer-gpt): for one, pass --option architecture=RoFormerForCausalLM.",
+                f"(roformer-gpt): for one, pass {option(architecture='RoFormerForCausalLM')}.",
             )
             return
         words = self._weights.value(self._scope + _WORDS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lightconv.core.blob import Blob
+from lightconv.core.spelling import option
 from lightconv.errors import PlanError
 from lightconv.families.pretrained.facts import Facts, positive
 from lightconv.families.pretrained.model import Config
@@ -120,7 +121,7 @@ def _activation(original: OriginalConfig, is_gated: bool) -> str:
         layers = "gated" if is_gated else "not gated"
         raise PlanError(
             f"{key}={activation} contradicts the checkpoint, whose layers are {layers}. "
-            f"The usual one for those is --option {key}={released}."
+            f"The usual one for those is {option(feed_forward_proj=released)}."
         )
     return activation
 

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from lightconv.core.spelling import option
 from lightconv.core.text import examples, quote
 from lightconv.families.transformers import proven, settings, sizes
 from lightconv.families.transformers.convention import Shape
@@ -14,8 +15,6 @@ from lightconv.families.transformers.proven import Inventory
 from lightconv.families.transformers.settings import Config
 from lightconv.families.transformers.translation import Translation, translate
 from lightconv.families.transformers.variables import Variable, variables_of
-
-_INSIST = "To convert it anyway, pass --option unproven=convert, and compare the outputs yourself."
 
 
 def map_model(
@@ -53,7 +52,7 @@ class _Mapper:
         inventory = proven.inventories().get(model_type)
         doubt = _doubt(model_type, inventory, head)
         if doubt and not self.insist:
-            return _refused(variables, f"{doubt} {_INSIST}")
+            return _refused(variables, f"{doubt} {_way_out()}")
 
         own = [found for found in variables if _module_of(found.name) not in exceptions.parts]
         result = translate(own, self.shapes, exceptions)
@@ -95,7 +94,8 @@ class _Mapper:
         if head and head.endswith("Classification"):
             yield from sizes.settle_labels(config, shapes)
         if not self.insist:
-            yield from (f"{it} {_INSIST}" for it in settings.unproven_settings(config, exceptions))
+            for sentence in settings.unproven_settings(config, exceptions):
+                yield f"{sentence} {_way_out()}"
 
     def _note_missing(self, result: Translation, inventory: Inventory, head: str | None) -> None:
         missing = inventory.missing(result.targets, head)
@@ -117,8 +117,13 @@ class _Mapper:
             )
             return
         for name in strangers:
-            reason = f"{head} has no place for it; --option unproven=convert writes it anyway"
+            reason = f"{head} has no place for it; {option(unproven='convert')} writes it anyway"
             result.unmatched[result.targets.pop(name).path] = reason
+
+
+def _way_out() -> str:
+    insist = option(unproven="convert")
+    return f"To convert it anyway, pass {insist}, and compare the outputs yourself."
 
 
 def _doubt(model_type: str, inventory: Inventory | None, head: str | None) -> str | None:

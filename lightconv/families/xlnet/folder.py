@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lightconv.core.spelling import option
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained import heads, sentence_piece
@@ -30,7 +31,7 @@ def files(facts: Facts) -> FolderFiles:
     if activation not in _ACTIVATIONS:
         raise PlanError(
             f"ff_activation is {quote(activation)}, which XLNet does not have. The usual one is "
-            "--option ff_activation=gelu."
+            f"{option(ff_activation='gelu')}."
         )
     config["ff_activation"] = _ACTIVATIONS[activation]
     config["tie_word_embeddings"] = not facts.has("lm_loss.weight")
