@@ -7,6 +7,7 @@ from support.arrays import load
 import lightconv
 from lightconv import cli as command_line
 from lightconv.api.spelling import keeping_flags
+from lightconv.core.spelling import for_command_line
 
 
 class Outcome(NamedTuple):
@@ -45,7 +46,7 @@ def convert(out):
     """
 
     def run(source, **settings):
-        with keeping_flags():
+        with for_command_line(), keeping_flags():
             run.report = lightconv.convert(source, out, force=True, **settings)
         run.notices = "\n".join(run.report.notices)
         assert list(out.parent.iterdir()) == [out]
