@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 
+from lightconv.core.spelling import flag
 from lightconv.core.text import did_you_mean, printable, quote
 from lightconv.errors import LightconvError, ServerFailure, SourceError, UsageError
 from lightconv.storage import system
@@ -53,8 +54,10 @@ def size(value: int | str, what: str) -> int:
 
 def resources(max_memory: int | str | None, threads: int | None) -> tuple[int | None, int | None]:
     if threads is not None and (type(threads) is not int or threads < 1):
-        raise UsageError(f"--threads must be a whole number above zero, not {quote(threads)}.")
-    return None if max_memory is None else size(max_memory, "--max-memory"), threads
+        raise UsageError(
+            f"{flag('threads')} must be a whole number above zero, not {quote(threads)}."
+        )
+    return None if max_memory is None else size(max_memory, flag("max_memory")), threads
 
 
 def choice(value: str, choices: tuple[str, ...], what: str) -> str:
@@ -82,4 +85,6 @@ def system_errors() -> Iterator[None]:
         remedy = system.remedy(error, otherwise="Check the path, its permissions and its disk.")
         raise LightconvError(f"{where}{printable(error.strerror or error)}. {remedy}") from error
     except MemoryError as error:
-        raise LightconvError("out of memory. Try a lower --max-memory and --threads 1.") from error
+        raise LightconvError(
+            f"out of memory. Try a lower {flag('max_memory')} and {flag('threads', 1)}."
+        ) from error

@@ -13,6 +13,7 @@ from lightconv.api.pipeline import Like, Planned, load_recipe, plan_source
 from lightconv.api.reports import Dropped, Input, Report, Step, Written
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.expression import sources
+from lightconv.core.spelling import flag
 from lightconv.core.text import quote
 from lightconv.engine.job import Budget, Job, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
@@ -66,10 +67,10 @@ def convert(
         dequantize=dequantize or None,
         allow_doubts=allow_doubts,
     )
-    shard_size = arguments.size(max_shard_size, "--max-shard-size")
+    shard_size = arguments.size(max_shard_size, flag("max_shard_size"))
     budget = Budget.of(*arguments.resources(max_memory, threads))
     if output is None and not dry_run:
-        raise UsageError("OUTPUT is missing. Only --dry-run does without one.")
+        raise UsageError(f"OUTPUT is missing. Only {flag('dry_run', True)} does without one.")
     with arguments.system_errors():
         destination = None
         if output is not None:
@@ -98,7 +99,8 @@ def convert(
                 _write(planned, files, destination, budget, progress)
             elif not force and _needs_force(destination):
                 planned.plan.notices.append(
-                    f"{quote(destination.path)} already exists, so a real run needs --force."
+                    f"{quote(destination.path)} already exists, so a real run needs "
+                    f"{flag('force', True)}."
                 )
     home = destination.path if destination.is_folder else destination.path.parent
     paths = [str(home / name) for name in files.names]

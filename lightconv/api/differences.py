@@ -17,6 +17,7 @@ from lightconv.core.blob import chunks
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import STRING
 from lightconv.core.folding import natural_key
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import count, examples
 from lightconv.engine.comparison import Tolerance
@@ -53,7 +54,7 @@ def diff(
     stand for. Differences are returned, not raised, and so is what could not be compared.
     """
     tolerance = Tolerance(
-        atol=arguments.tolerance(atol, "--atol"), rtol=arguments.tolerance(rtol, "--rtol")
+        atol=arguments.tolerance(atol, flag("atol")), rtol=arguments.tolerance(rtol, flag("rtol"))
     )
     budget = Budget.of(*arguments.resources(max_memory, threads))
     filters = Settings().overridden(include=include, exclude=exclude)

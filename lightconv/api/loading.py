@@ -13,6 +13,7 @@ from lightconv.api.pipeline import Like, load_recipe, plan_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.dtypes import DType
 from lightconv.core.folding import natural_key
+from lightconv.core.spelling import flag
 from lightconv.engine.buffers import Array
 from lightconv.engine.in_memory import read_arrays
 from lightconv.engine.job import Budget
@@ -60,7 +61,9 @@ def load(
         allow_doubts=allow_doubts,
     )
     budget = Budget.of(*arguments.resources(max_memory, threads))
-    torch = _torch() if arguments.choice(framework, _FRAMEWORKS, "`framework`") == "pt" else None
+    torch = (
+        _torch() if arguments.choice(framework, _FRAMEWORKS, flag("framework")) == "pt" else None
+    )
     with arguments.system_errors(), Workspace() as workspace:
         planned = plan_source(source, load_recipe(recipe), settings, workspace.folder, like=like)
         outputs = planned.plan.outputs
@@ -100,5 +103,7 @@ def _torch() -> ModuleType:
 def _as_tensor(torch: ModuleType, array: Array, dtype: DType) -> object:
     """The tensor shares the array's memory. PyTorch's names for dtypes are ours."""
     if not hasattr(torch, dtype.name):
-        raise UsageError(f"this PyTorch has no {dtype.name}. Upgrade it, or pass --dtype float32.")
+        raise UsageError(
+            f"this PyTorch has no {dtype.name}. Upgrade it, or pass {flag('dtype', 'float32')}."
+        )
     return torch.from_numpy(array).view(getattr(torch, dtype.name))

@@ -12,6 +12,7 @@ from lightconv.api import arguments
 from lightconv.api.reading import read_model, read_source
 from lightconv.core.catalog import Catalog
 from lightconv.core.folding import abridged
+from lightconv.core.spelling import flag
 from lightconv.families import library
 from lightconv.locate.source import Source
 from lightconv.plan import auto
@@ -45,7 +46,7 @@ def load_recipe(recipe: arguments.PathLike | None) -> Recipe | None:
     """Return the recipe of this name or path, or None for `auto`."""
     if recipe is None:
         return None
-    arguments.path(recipe, "--recipe")
+    arguments.path(recipe, flag("recipe"))
     return None if recipe == "auto" else library.load(recipe)
 
 
@@ -87,5 +88,5 @@ def plan_source(
 def read_target(like: Like, scratch: Callable[[], Path]) -> Target:
     """The names and shapes of the model that is to load the result."""
     if isinstance(like, str | os.PathLike):
-        return Target.of_catalog(read_model(arguments.path(like, "--like"), scratch))
+        return Target.of_catalog(read_model(arguments.path(like, flag("like")), scratch))
     return Target.of_object(like)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from lightconv.api import arguments
 from lightconv.api.reports import RecipeInfo
 from lightconv.api.spelling import respelling_errors
+from lightconv.core.spelling import flag
 from lightconv.families import library
 from lightconv.recipes.model import Option
 
@@ -12,7 +13,7 @@ from lightconv.recipes.model import Option
 @respelling_errors
 def describe_recipe(recipe: arguments.PathLike) -> RecipeInfo:
     """A built-in recipe, or a recipe file, which this also checks."""
-    arguments.path(recipe, "--recipe")
+    arguments.path(recipe, flag("recipe"))
     with arguments.system_errors():
         found = library.load(recipe)
     options = {key: _help(option) for key, option in found.options.items()}

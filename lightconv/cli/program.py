@@ -33,7 +33,8 @@ def run(words: Sequence[str]) -> int:
     """Run the command that `words` spell, and return its exit status."""
     as_json = "--json" in words
     try:
-        return _carry_out(parsing.parse(words))
+        with for_command_line():
+            return _carry_out(parsing.parse(words))
     except LightconvError as error:
         console.fail(error.kind, str(error), as_json, details=console.details_of(error))
         return WRONG_USAGE if isinstance(error, UsageError) else FAILED
@@ -50,7 +51,6 @@ def _carry_out(request: parsing.Request) -> int:
     from lightconv.api.spelling import keeping_flags  # Not needed for --help.
 
     with (
-        for_command_line(),
         keeping_flags(),
         console.progress_bar(wanted=not request.quiet) as progress,
     ):

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from lightconv.core.text import printable
+from lightconv.core.text import printable, quote
 
 # Not a context variable, which the engine's threads would not inherit.
 _is_command_line = False
@@ -46,6 +46,18 @@ def option(**values: object) -> str:
         return together(*(flag("option", f"{key}={value}") for key, value in values.items()))
     pairs = [f"{_literal(key)}: {_literal(str(value))}" for key, value in values.items()]
     return "options={" + ", ".join(pairs) + "}"
+
+
+def globs(keyword: str, texts: Collection[str]) -> str:
+    """A repeatable setting with these values, none of which holds a single quote."""
+    if _is_command_line:
+        return together(*(f"{flag(keyword)} {quote(text)}" for text in texts))
+    return f"{keyword}=[{', '.join(map(_literal, texts))}]"
+
+
+def full_lists() -> str:
+    """Where the caller finds the names that an error's message leaves out."""
+    return flag("json") if _is_command_line else "the error's `problems`"
 
 
 def together(*settings: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from lightconv.core.dtypes import BFLOAT16
 from lightconv.core.nodes import Cast, Combine, Fill
 from lightconv.core.scalars import is_integer
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Tensor
 from lightconv.engine import floats
 from lightconv.engine.buffers import Array, Buffers
@@ -108,8 +109,8 @@ def _cast_overflow(node: Cast, value: float) -> Overflow:
     return Overflow(
         node,
         f"holds {value:g}, which would overflow to infinity in {node.target.name} (at most "
-        f"{floats.LARGEST[node.target]:g}). Choose a --dtype of wider range, or --exclude the "
-        "tensor.",
+        f"{floats.LARGEST[node.target]:g}). Choose a {flag('dtype')} of wider range, or "
+        f"{flag('exclude')} the tensor.",
     )
 
 
@@ -117,5 +118,5 @@ def _arithmetic_overflow(node: Combine) -> Overflow:
     return Overflow(
         node,
         f"would overflow {node.dtype.name} in the recipe's `{node.arithmetic}`, which is worked "
-        "out in the stored dtype. Correct the recipe, or --exclude the tensor.",
+        f"out in the stored dtype. Correct the recipe, or {flag('exclude')} the tensor.",
     )

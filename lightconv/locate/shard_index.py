@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
+from lightconv.core.spelling import flag
 from lightconv.core.text import listing, printable, quote
 from lightconv.errors import SourceError
 from lightconv.locate.format import Finder, Format, Found
@@ -155,7 +156,8 @@ class ShardFinder(Finder):
 
         no_index = SourceError(
             f"{printable(folder)} holds shards, but their index, such as {self._usual_index}, "
-            "is missing. Restore it, or read one shard alone: pass it with --unmatched drop."
+            "is missing. Restore it, or read one shard alone: pass it with "
+            f"{flag('unmatched', 'drop')}."
         )
         for unnumbered, shard in saves.items():
             later_saves = (folder / unnumbered, folder / f"{unnumbered}.index.json")

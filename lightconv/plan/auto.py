@@ -6,18 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lightconv.core.catalog import Catalog
+from lightconv.core.spelling import flag
 from lightconv.core.text import quote
 from lightconv.errors import LightconvError, PlanError
 from lightconv.families import library
 from lightconv.families.recognition import recognise
 from lightconv.plan import resemblance
 from lightconv.recipes.model import Recipe
-
-_RAW = "--recipe raw"
-_NO_FAMILY = (
-    "No model family fits, so tensors are written as stored (--recipe raw). Try "
-    "--recipe weights to drop training state, or --recipe torch for PyTorch's layouts."
-)
 
 
 def family(catalog: Catalog) -> Recipe | None:
@@ -26,15 +21,21 @@ def family(catalog: Catalog) -> Recipe | None:
     if len(families) > 1:
         raise PlanError(
             f"{catalog.label} fits several families: {', '.join(families)}. Choose one with "
-            "--recipe, and leave the rest out with --exclude or --unmatched drop. "
-            f"{_RAW} writes them all as they are stored."
+            f"{flag('recipe')}, and leave the rest out with {flag('exclude')} or "
+            f"{flag('unmatched', 'drop')}. {flag('recipe', 'raw')} writes them all as they are "
+            "stored."
         )
     return library.builtin(families[0]) if families else None
 
 
 def without_family(catalog: Catalog) -> tuple[Recipe, list[str]]:
     """The recipe for a checkpoint that no family fits, and the notice which says so."""
-    return library.builtin("raw"), [" ".join([_NO_FAMILY, *resemblance.near_families(catalog)])]
+    notice = (
+        f"No model family fits, so tensors are written as stored ({flag('recipe', 'raw')}). Try "
+        f"{flag('recipe', 'weights')} to drop training state, or {flag('recipe', 'torch')} for "
+        "PyTorch's layouts."
+    )
+    return library.builtin("raw"), [" ".join([notice, *resemblance.near_families(catalog)])]
 
 
 @contextmanager
@@ -43,7 +44,8 @@ def offering_raw(recipe: Recipe) -> Iterator[None]:
     try:
         yield
     except LightconvError as error:
-        if _RAW not in str(error):
-            way_out = f"In place of {quote(recipe.name)}, {_RAW} writes the tensors as stored."
+        raw = flag("recipe", "raw")
+        if raw not in str(error):
+            way_out = f"In place of {quote(recipe.name)}, {raw} writes the tensors as stored."
             error.args = (f"{error}\n{way_out}",)
         raise

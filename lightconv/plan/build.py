@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import BY_NAME, DType
 from lightconv.core.expression import cast
+from lightconv.core.spelling import flag
 from lightconv.core.text import count, examples
 from lightconv.errors import PlanError, SourceError
 from lightconv.plan import auto, chain
@@ -28,7 +29,9 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     notices = list(catalog.notices)
     if catalog.lacks_weights:
         if recipe is None or recipe.drops_training_state:
-            raise SourceError(f"{catalog.lacks_weights} --recipe raw converts just its constants.")
+            raise SourceError(
+                f"{catalog.lacks_weights} {flag('recipe', 'raw')} converts just its constants."
+            )
         notices.append(catalog.lacks_weights)
     if recipe is None:
         recipe, advice = auto.without_family(catalog)
@@ -78,7 +81,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
 def _settle_unmatched(ledger: Ledger, weights: Weights, unmatched: str) -> None:
     """Do with what is left as --unmatched says. What is still left then is an error."""
     if unmatched == "keep":
-        keep = chain.Keep(weights, strips_suffix=False, origin="--unmatched keep")
+        keep = chain.Keep(weights, strips_suffix=False, origin=flag("unmatched", "keep"))
         ledger.record(keep.map(ledger.left))
     elif unmatched == "drop":
         ledger.record(Drop(key, "unmatched") for key in ledger.left)

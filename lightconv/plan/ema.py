@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from lightconv.core.catalog import ObjectGraph
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import count, examples, quote
 from lightconv.errors import PlanError
@@ -46,20 +47,21 @@ class Shadows:
         if not self._owners:
             raise PlanError(
                 f"{label} has no ExponentialMovingAverage shadows, and shows no averages of a "
-                "Keras optimizer with use_ema=True. Leave out --ema."
+                f"Keras optimizer with use_ema=True. Leave out {flag('ema', True)}."
             )
         renamed = {name: tensor for name, tensor in tensors.items() if name not in self._owners}
         for shadow, owner in self._owners.items():
             if owner is None:
                 raise PlanError(
                     f"{label} does not tell which variable {quote(shadow)} is the average of. "
-                    "Leave out --ema, or call the optimizer's finalize_variable_values() in "
-                    "Keras and save again."
+                    f"Leave out {flag('ema', True)}, or call the optimizer's "
+                    "finalize_variable_values() in Keras and save again."
                 )
             if owner in renamed and renamed[owner].name != owner:
                 raise PlanError(
                     f"{quote(owner)} has two shadows, {quote(renamed[owner].name)} and "
-                    f"{quote(shadow)}. Leave out --ema, and choose with a recipe of your own."
+                    f"{quote(shadow)}. Leave out {flag('ema', True)}, and choose with a "
+                    "recipe of your own."
                 )
             renamed[owner] = _standing_in(tensors[shadow], tensors.get(owner))
         return renamed
@@ -87,14 +89,17 @@ class Shadows:
             if plain := self._plain(written):
                 yield f"These have no EMA shadow and keep their own values: {examples(plain)}."
         elif self.are_alone:
-            yield f"The source has only {shadows}. Pass --ema to give them their variables' names."
+            yield (
+                f"The source has only {shadows}. Pass {flag('ema', True)} to give them their "
+                "variables' names."
+            )
         else:
             why = "Published accuracies are usually the shadows'"
             if self._keras:
                 why = "The two differ unless the model was saved after fit() had ended"
             yield (
                 f"The source has {shadows}; wrote {self._which_set(written)}. {why}: "
-                "pass --ema to write the shadows under their variables' names."
+                f"pass {flag('ema', True)} to write the shadows under their variables' names."
             )
 
     def _plain(self, written: Iterable[str]) -> list[str]:

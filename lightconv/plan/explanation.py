@@ -10,6 +10,7 @@ from dataclasses import replace
 from lightconv.core.catalog import Catalog
 from lightconv.core.folding import natural_key
 from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
+from lightconv.core.spelling import flag
 from lightconv.core.text import examples, listing, quote
 from lightconv.errors import SourceError
 from lightconv.families.recognition import recognise
@@ -39,7 +40,10 @@ def explain(
     """
     label, recipe = catalog.label, plan.recipe
     if lacks_ema and (problems.missing or problems.unmatched):
-        return f"{label} holds only the EMA shadows of its weights. Pass --ema to convert them."
+        return (
+            f"{label} holds only the EMA shadows of its weights. "
+            f"Pass {flag('ema', True)} to convert them."
+        )
     causes = [rule.message for rule in ledger.idle_rules[:_MOST_IDLE_RULES]]
     if len(ledger.idle_rules) > len(causes):
         causes.append(f"{len(ledger.idle_rules) - len(causes):,} more rules matched nothing.")
@@ -58,7 +62,9 @@ def explain(
         heading = _nothing_matched(catalog, recipe, ledger.selected, has_family=bool(fitting))
         if problems.missing:  # A family's whole model is missing, which need not be listed.
             problems = Problems()
-    advice = [f"--recipe {name} fits it." for name in fitting if name not in recipe.ancestors[:1]]
+    advice = [
+        f"{flag('recipe', name)} fits it." for name in fitting if name not in recipe.ancestors[:1]
+    ]
     layer_names = _layer_names(catalog)
     if ledger.idle_rules and not recipe.knows_layers and _is_tf2(layer_names):
         causes.append('Rules see keys alone. To match layer names too, write `extends = "torch"`.')

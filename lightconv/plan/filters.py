@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from lightconv.core.catalog import Unread
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import did_you_mean, quote
 from lightconv.recipes.globs import Glob
@@ -58,6 +59,9 @@ class Filter:
     def __init__(self, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
         self._include = _Globs(include)
         self._exclude = _Globs(exclude)
+        # One text serves every tensor that is left out.
+        self._not_included = f"filtered out by {flag('include')}"
+        self._excluded = f"filtered out by {flag('exclude')}"
         self.has_globs = bool(include or exclude)
         self.other_names: list[str] = []
         """The layer names that `see_layer_names` found."""
@@ -74,9 +78,9 @@ class Filter:
     def rejection(self, name: str) -> str | None:
         """Why `name` is left out, or None if it is not."""
         if self._exclude.texts and self._exclude.match(name):
-            return "filtered out by --exclude"
+            return self._excluded
         if self._include.texts and not self._include.match(name):
-            return "filtered out by --include"
+            return self._not_included
         return None
 
     def admits(self, name: str) -> bool:
@@ -101,12 +105,12 @@ class Filter:
         if self.other_names:
             names = dict.fromkeys([*names, *self.other_names])
         excludable = {*names, *waived} if waived else names
-        idle = [("--include", text) for text in self._include.idle(names)]
-        idle += [("--exclude", text) for text in self._exclude.idle(excludable)]
-        for number, (flag, text) in enumerate(idle):
+        idle = [("include", text) for text in self._include.idle(names)]
+        idle += [("exclude", text) for text in self._exclude.idle(excludable)]
+        for number, (keyword, text) in enumerate(idle):
             hint = did_you_mean(text, names) if number < _MOST_HINTS else ""
             hint = hint or " A glob must match the whole name."
-            yield f"{flag} {quote(text)} matches nothing.{hint}"
+            yield f"{flag(keyword)} {quote(text)} matches nothing.{hint}"
 
 
 def _other_names(key: str, tensor: Tensor) -> tuple[str, ...]:

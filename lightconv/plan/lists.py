@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from lightconv.core.folding import LONGEST_UNFOLDED, fold, natural_key
+from lightconv.core.spelling import full_lists
 from lightconv.core.text import count, listing
 
 _MOST_LINES = 100
@@ -28,7 +29,8 @@ def paragraph(entries: Sequence[Entry], what: str) -> str:
     lines = _in_full(entries) if len(entries) <= LONGEST_UNFOLDED else _folded(entries)
     text = f"{count(len(entries), 'tensor')} {what}:{listing(lines[:_MOST_LINES], _MOST_LINES)}"
     if len(lines) > _MOST_LINES:
-        text += f"\n  and {count(len(lines) - _MOST_LINES, 'more line')}; --json lists them all"
+        rest = count(len(lines) - _MOST_LINES, "more line")
+        text += f"\n  and {rest}; {full_lists()} lists them all"
     return text
 
 

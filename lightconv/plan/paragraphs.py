@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lightconv.core.folding import fold, natural_key
-from lightconv.core.text import count, examples, listing, printable, quote
+from lightconv.core.spelling import flag, globs
+from lightconv.core.text import count, examples, listing, printable
 from lightconv.plan.lists import Entry, paragraph
 from lightconv.plan.problems import RESERVED_NAME, Mismatch, Problems
 from lightconv.recipes.mapper import Doubt
@@ -31,12 +32,14 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
         return
 
     yield from (printable(misfit.problem) for misfit in problems.misfits if not misfit.tensors)
+    exclude = flag("exclude")
     operands = {name: lack.origin for lack in problems.lacking_operands for name in lack.absent}
     sections = [
         (
             [entry(name, reason) for name, reason in problems.unread.items()],
             "absent or unreadable",
-            f"To convert the rest, pass {_exclusions(problems.unread)} or --unmatched drop.",
+            f"To convert the rest, pass {_exclusions(problems.unread)} or "
+            f"{flag('unmatched', 'drop')}.",
         ),
         (
             [entry(name, reason) for name, reason in problems.quantized.items()],
@@ -57,32 +60,32 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
             [entry(lack.name, lack.own_rule) for lack in problems.missing if lack.own_rule],
             "missing (a rule of your recipe requires them)",
             "If this model has no such tensor, give that rule `required = false`, or a `fill` "
-            "to write a constant in its place. To do without them this once, --exclude them.",
+            f"to write a constant in its place. To do without them this once, {exclude} them.",
         ),
         (
             [entry(lack.name) for lack in problems.missing if not lack.own_rule],
             "missing (the target model needs them)",
-            "Check that this is the whole checkpoint. To do without them, --exclude them.",
+            f"Check that this is the whole checkpoint. To do without them, {exclude} them.",
         ),
         (
             [_misfit(misfit, layer_names) for misfit in problems.misfits if misfit.tensors],
             "of a rank, shape or dtype that their rule does not fit",
-            "Correct the rule, or --exclude them.",
+            f"Correct the rule, or {exclude} them.",
         ),
         (
             [_collision(target, sources) for target, sources in problems.collisions.items()],
             "with a target name that collides",
-            "Give each its own target, or --exclude all but one.",
+            f"Give each its own target, or {exclude} all but one.",
         ),
         (
             [entry(name, dtype) for name, dtype in problems.unwritable.items()],
             "of a dtype that safetensors cannot hold",
-            "Leave them out with --exclude.",
+            f"Leave them out with {exclude}.",
         ),
         (
             list(map(entry, problems.unaveraged)),
             "without an EMA shadow",
-            "Leave out --ema, or --exclude them.",
+            f"Leave out {flag('ema', True)}, or {exclude} them.",
         ),
     ]
     for entries, what, remedy in sections:
@@ -95,8 +98,8 @@ def paragraphs(problems: Problems, layer_names: Mapping[str, str]) -> Iterator[s
 
 def _exclusions(names: Collection[str]) -> str:
     if len(names) > _MOST_FLAGS or not all(map(_is_its_own_glob, names)):
-        return "--exclude with a glob for them"
-    return " ".join(f"--exclude {quote(name)}" for name in names)
+        return f"{flag('exclude')} with a glob for them"
+    return globs("exclude", names)
 
 
 def _is_its_own_glob(name: str) -> bool:
@@ -107,7 +110,8 @@ def _is_its_own_glob(name: str) -> bool:
 def _doubts(doubts: Sequence[Doubt]) -> str:
     return (
         f"{count(len(doubts), 'rule')} still marked `doubt`:{listing(doubts, _MOST_DOUBTS)}\n"
-        "Check each and delete its mark, or pass --allow-doubts to follow them as they are."
+        f"Check each and delete its mark, or pass {flag('allow_doubts', True)} to follow them as "
+        "they are."
     )
 
 
@@ -117,13 +121,16 @@ def _refusals(problems: Problems) -> Iterator[str]:
         by_reason[refusal.reason].append(refusal.key)
     for reason, names in by_reason.items():
         yield f"Refused: {printable(reason)}. Seen in {examples(names, 1)}."
-    yield "--recipe raw or --recipe weights converts the tensors as they are stored."
+    yield (
+        f"{flag('recipe', 'raw')} or {flag('recipe', 'weights')} converts the tensors as they are "
+        "stored."
+    )
 
 
 def _unmatched_remedy(problems: Problems) -> str:
     remedy = (
-        "Pass --unmatched keep or --unmatched drop, --exclude them, or map them in a recipe "
-        f"file that extends this one. {DRAFT}"
+        f"Pass {flag('unmatched', 'keep')} or {flag('unmatched', 'drop')}, {flag('exclude')} them, "
+        f"or map them in a recipe file that extends this one. {DRAFT}"
     )
     options = dict.fromkeys(entry.remedy for entry in problems.unmatched if entry.remedy)
     rules = [entry.suggestion for entry in problems.unmatched if entry.suggestion]

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from lightconv.core.dtypes import BY_NAME, encode
 from lightconv.core.expression import Unfit, dequantize, literal, sources, stored
 from lightconv.core.quantization import ScaleAndMinimum, ZeroPoint
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import count, examples, quote
 from lightconv.errors import PlanError
@@ -58,7 +59,7 @@ class Quantized:
                 if filter.admits(key):
                     raise PlanError(
                         f"{label}: {quote(tensor.name)} cannot be dequantized: {problem}. "
-                        "--exclude it to convert the rest."
+                        f"{flag('exclude')} it to convert the rest."
                     ) from None
                 del usable[key]
         return usable
@@ -93,7 +94,8 @@ class Quantized:
         if names and not self._wanted:
             yield (
                 f"Wrote {count(len(names), 'quantized tensor')} as stored, with their scales: "
-                f"{examples(names)}. Pass --dequantize to get their values as float32."
+                f"{examples(names)}. Pass {flag('dequantize', True)} to get their values as "
+                "float32."
             )
 
 
@@ -102,7 +104,9 @@ def _why_bare(output: Output, tensor: Tensor) -> str | None:
     if not isinstance(scheme, ZeroPoint | ScaleAndMinimum):
         return "its scales cannot be read"
     if output.expression != stored(tensor):
-        return "a rule changes it, so its scales would no longer fit; pass --dequantize"
+        return (
+            f"a rule changes it, so its scales would no longer fit; pass {flag('dequantize', True)}"
+        )
     try:
         dequantize(output.expression, scheme)
     except Unfit as problem:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.names import VARIABLE_SUFFIX
+from lightconv.core.spelling import flag
 from lightconv.core.text import examples, printable, quote
 from lightconv.errors import LightconvError
 from lightconv.families import library
@@ -88,5 +89,5 @@ def other_layout(catalog: Catalog, recipe: Recipe) -> str | None:
     found, wanted = (_NAME_BASED, _OBJECT_BASED) if wants_objects else (_OBJECT_BASED, _NAME_BASED)
     return (
         f"This is {found}. The recipe is for the other layout: {wanted}. Use the model's release "
-        "in that layout if it has one, or --recipe torch, or a recipe of your own."
+        f"in that layout if it has one, or {flag('recipe', 'torch')}, or a recipe of your own."
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lightconv.core.spelling import flag, option
 from lightconv.core.text import did_you_mean, quote
 from lightconv.errors import UsageError
 
@@ -33,9 +34,9 @@ class Settings:
     allow_doubts: bool = False
 
     def __post_init__(self) -> None:
-        _require_choice(self.unmatched, UNMATCHED, "--unmatched")
+        _require_choice(self.unmatched, UNMATCHED, flag("unmatched"))
         if self.dtype is not None:
-            _require_choice(self.dtype, DTYPES, "--dtype")
+            _require_choice(self.dtype, DTYPES, flag("dtype"))
         respelt = {
             "options": _options(self.options),
             "ema": bool(self.ema),
@@ -64,10 +65,10 @@ class Settings:
             raise ValueError("these are not settings") from error
 
 
-def _require_choice(value: str, choices: Sequence[str], flag: str) -> None:
+def _require_choice(value: str, choices: Sequence[str], what: str) -> None:
     if value not in choices:
         hint = did_you_mean(str(value), choices)
-        raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {quote(value)}.{hint}")
+        raise UsageError(f"{what} must be one of {', '.join(choices)}, not {quote(value)}.{hint}")
 
 
 def _globs(value: object) -> tuple[str, ...]:
@@ -75,7 +76,9 @@ def _globs(value: object) -> tuple[str, ...]:
     if isinstance(value, str):
         return (value,)
     if not isinstance(value, Iterable):
-        raise _wrong_type(value, "--include or --exclude", "a glob or a list of globs")
+        raise _wrong_type(
+            value, f"{flag('include')} or {flag('exclude')}", "a glob or a list of globs"
+        )
     return tuple(sorted(set(map(str, value))))
 
 
@@ -83,7 +86,7 @@ def _options(given: object) -> dict[str, str]:
     if not given:
         return {}
     if not isinstance(given, Mapping):
-        raise _wrong_type(given, "--option", "a dict")
+        raise _wrong_type(given, option(), "a dict")
     return {key: _spell(value) for key, value in given.items()}
 
 
@@ -93,5 +96,5 @@ def _spell(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _wrong_type(value: object, flag: str, wanted: str) -> UsageError:
-    return UsageError(f"{flag} must be {wanted}, not of type {type(value).__name__}.")
+def _wrong_type(value: object, what: str, wanted: str) -> UsageError:
+    return UsageError(f"{what} must be {wanted}, not of type {type(value).__name__}.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.layout import Shape
+from lightconv.core.spelling import flag
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import quote
 from lightconv.errors import UsageError
@@ -55,7 +56,7 @@ class Target:
         state = state_dict() if callable(state_dict) else model
         if not isinstance(state, Mapping):
             raise UsageError(
-                "--like must be a path, a mapping of names to tensors, or a model with "
+                f"{flag('like')} must be a path, a mapping of names to tensors, or a model with "
                 f"state_dict(), not of type {type(model).__name__}."
             )
         # PyTorch keeps whatever a module's get_extra_state() returns under this name.
@@ -114,5 +115,6 @@ def _shape_of(name: str, value: Any) -> Shape:
         return tuple(int(size) for size in getattr(value, "shape", value))
     except (TypeError, ValueError, RuntimeError):
         raise UsageError(
-            f"--like gives {quote(name)} as a {type(value).__name__}, which has no known shape."
+            f"{flag('like')} gives {quote(name)} as a {type(value).__name__}, which has no known "
+            "shape."
         ) from None

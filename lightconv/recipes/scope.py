@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from lightconv.core.text import did_you_mean, examples, quote
+from lightconv.core.spelling import option
+from lightconv.core.text import did_you_mean, examples
 from lightconv.errors import PlanError
 from lightconv.recipes.mapper import Options
 from lightconv.recipes.model import Option, Recipe
@@ -25,4 +26,4 @@ def chosen(recipe: Recipe, options: Options, names: Collection[str]) -> str:
             return scope
     tops = list(dict.fromkeys(name.partition("/")[0] + "/" for name in names if "/" in name))
     hint = did_you_mean(typed, tops) or f" The names are like {examples(list(names))}."
-    raise PlanError(f"no tensor lies under --option scope={quote(typed)}.{hint}")
+    raise PlanError(f"no tensor lies under {option(scope=typed)}.{hint}")

@@ -14,6 +14,8 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path, PurePath
 
+from lightconv.core.spelling import flag
+
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 _READ_AHEAD = 128 << 10
 """Linux cuts a longer request down to its read-ahead window, which by default is this long."""
@@ -240,7 +242,7 @@ def _is_read_only(path: Path) -> bool:
 def remedy(error: OSError, otherwise: str) -> str:
     """What to try after `error`: `otherwise`, unless the cause lies with no particular file."""
     if error.errno in (errno.EMFILE, errno.ENFILE):
-        return "Raise the limit on open files (ulimit -n), or try --threads 1."
+        return f"Raise the limit on open files (ulimit -n), or try {flag('threads', 1)}."
     return otherwise
 
 

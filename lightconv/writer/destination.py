@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from lightconv.core.spelling import flag
 from lightconv.core.text import quote
 from lightconv.errors import OutputError
 from lightconv.storage import interrupts, system
@@ -92,7 +93,9 @@ class Destination:
             is_taken = os.path.lexists(self.location)
 
         if is_taken and not self._may_replace:
-            raise OutputError(f"{quote(self.path)} already exists. Pass --force to replace it.")
+            raise OutputError(
+                f"{quote(self.path)} already exists. Pass {flag('force', True)} to replace it."
+            )
 
     def require_space(self, needed: int) -> None:
         """Raise OutputError unless the output's disk has `needed` bytes free."""
@@ -151,7 +154,8 @@ class Destination:
         if os.path.isdir(self.location):
             raise OutputError(
                 f"{quote(self.path)} already exists: another run or program created it while this "
-                "one was working. Choose another output, or convert again with --force."
+                "one was working. Choose another output, or convert again with "
+                f"{flag('force', True)}."
             )
         if os.path.lexists(self.location):
             raise OutputError(
@@ -166,7 +170,7 @@ def _check_replaceable(location: Path, label: Path, protected: Collection[Hashab
     if _identity(location) in protected:
         raise OutputError(
             f"{quote(label)} is a file of the source, which is never replaced, even with "
-            "--force. Choose another output."
+            f"{flag('force', True)}. Choose another output."
         )
     if not os.path.isfile(location):
         raise OutputError(f"{quote(label)} exists and is not a file. Choose another output.")

@@ -73,14 +73,14 @@ def test_scales_follow_a_new_name():
 
 def test_a_rule_cannot_rearrange_integers_away_from_their_scales():
     transposing = own('[[rule]]\nmatch = "fc/kernel"\nto = "w"\npermute = [1, 0]')
-    with pytest.raises(PlanError, match="pass --dequantize") as error:
+    with pytest.raises(PlanError, match="pass dequantize=True") as error:
         plan([KERNEL], transposing)
     assert error.value.problems == {"quantized": ["fc/kernel"]}
 
 
 @pytest.mark.parametrize("recipe", ["raw", "torch"])
 def test_integers_of_an_unknown_scheme_are_never_written_bare(recipe):
-    with pytest.raises(PlanError, match="--exclude"):
+    with pytest.raises(PlanError, match="exclude"):
         plan([KERNEL._replace(quantization=Unknown(scheme="custom"))], recipe)
 
 
