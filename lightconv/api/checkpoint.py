@@ -169,9 +169,8 @@ class Checkpoint(Mapping[str, Tensor]):
     def _read(self, entry: tensor.Tensor) -> NDArray[Any]:
         # Listing needs no NumPy.
         from lightconv.core.expression import stored
-        from lightconv.engine.in_memory import read_arrays
         from lightconv.engine.job import Budget
-        from lightconv.engine.schedule import Engine
+        from lightconv.engine.schedule import Engine, read_arrays
 
         if self._is_closed:
             raise UsageError(f"{self.source} is closed. Call numpy() inside the `with` block.")

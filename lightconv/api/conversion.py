@@ -23,9 +23,8 @@ from lightconv.plan.model import Output, Plan
 from lightconv.plan.settings import Settings
 from lightconv.plan.steps import operations
 from lightconv.writer import header
-from lightconv.writer.destination import Destination
+from lightconv.writer.destination import Destination, stage_side_file, staged_shard
 from lightconv.writer.header import Shard
-from lightconv.writer.staging import stage_side_file, staged_shard
 from lightconv.writer.workspace import Workspace
 
 

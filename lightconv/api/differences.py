@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 
 from lightconv.api import arguments
 from lightconv.api.listing import is_readable, select
 from lightconv.api.reading import read_source
 from lightconv.api.reports import Changed, Diff, NotCompared
 from lightconv.api.spelling import respell, respelling_errors
-from lightconv.api.tensor_pair import TensorPair
 from lightconv.core.blob import chunks
 from lightconv.core.catalog import Catalog
-from lightconv.core.dtypes import STRING
+from lightconv.core.dtypes import STRING, is_integer
+from lightconv.core.expression import Expr, Unfit, dequantize, stored
 from lightconv.core.folding import natural_key
 from lightconv.core.spelling import flag
 from lightconv.core.tensor import Span, Tensor
-from lightconv.core.text import count, examples
-from lightconv.engine.comparison import Tolerance
+from lightconv.core.text import count, examples, quote
+from lightconv.engine.comparison import Comparison, Tolerance
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import SourceError
 from lightconv.plan.filters import Filter
+from lightconv.plan.quantized import Quantized
 from lightconv.plan.settings import Settings
+from lightconv.recipes.mapper import Output
 from lightconv.writer.workspace import Workspace
 
 Tensors = Mapping[str, Tensor]
@@ -72,7 +75,7 @@ def diff(
             )
         partners = _partners(left.numbers, right.numbers)
         pairs = [
-            TensorPair(left.numbers[name], right.numbers[partner], catalogs, tolerance)
+            _Pair(left.numbers[name], right.numbers[partner], catalogs, tolerance)
             for name, partner in partners.items()
         ]
         jobs = [comparison.job for pair in pairs for comparison in pair.comparisons]
@@ -122,7 +125,7 @@ class _Side:
 
 
 def _outcome(
-    left: _Side, right: _Side, pairs: list[TensorPair], texts: Mapping[str, Changed | None]
+    left: _Side, right: _Side, pairs: list[_Pair], texts: Mapping[str, Changed | None]
 ) -> Diff:
     """Sort every name into its list, once the pairs have been compared."""
     changes = {pair.first.name: pair.change() for pair in pairs} | dict(texts)
@@ -206,3 +209,100 @@ def _by_layer_name(tensors: list[Tensor]) -> dict[str, str]:
     named = [(tensor.aliases[0], tensor.name) for tensor in tensors if tensor.aliases]
     uses = Counter(layer for layer, _ in named)
     return {layer: name for layer, name in named if uses[layer] == 1}
+
+
+class _Pair:
+    """Two tensors. Run the jobs of its `comparisons`, and it tells how they differ."""
+
+    def __init__(
+        self, first: Tensor, second: Tensor, catalogs: Sequence[Catalog], tolerance: Tolerance
+    ) -> None:
+        self.first, self.second = first, second
+        self._is_exact = tolerance == Tolerance()
+        self.doubt = ""
+        """Why the two may differ even if no comparison says so."""
+        self.scales: dict[str, Comparison | None] = {}
+        """Where one side keeps scales as tensors, each by its name. None if it does not fit."""
+        self._values: Comparison | None = None
+        self._integers: Comparison | None = None
+        if first.shape != second.shape:
+            return
+
+        as_stored = Comparison(stored(first), stored(second), tolerance)
+        self._values = as_stored
+        if not (_is_scaled(first) or _is_scaled(second)):
+            return
+        try:
+            real_values = Comparison(_real_values(first), _real_values(second), tolerance)
+        except Unfit as problem:
+            schemes = filter(None, [first.quantization, second.quantization])
+            if not all(scheme.inputs for scheme in schemes):  # Those are compared as tensors.
+                self.doubt = f"its integers agree, but {problem}"
+            return
+        if _is_bare(first) or _is_bare(second):
+            scaled, beside = (second, catalogs[0]) if _is_bare(first) else (first, catalogs[1])
+            self.scales = _compare_scales(scaled, beside)
+            return
+        self._values = real_values
+        if self._is_exact and _is_scaled(first) and _is_scaled(second):
+            self._integers = as_stored
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return list(filter(None, [self._values, self._integers, *self.scales.values()]))
+
+    def change(self) -> Changed | None:
+        reasons = list(self._reasons())
+        if not reasons:
+            return None
+        return Changed(
+            name=self.first.name,
+            reason="; ".join(reasons),
+            largest=self._values.largest if self._values else None,
+            aliases=self.first.aliases,
+        )
+
+    def _reasons(self) -> Iterator[str]:
+        first, second, size = self.first, self.second, prod(self.first.shape)
+        if first.dtype != second.dtype and self._is_exact:
+            yield f"dtype {first.dtype.name} against {second.dtype.name}"
+        if self._values is None:
+            yield f"shape {list(first.shape)} against {list(second.shape)}"
+        elif self._values.differing:
+            yield f"{self._values.differing:,} of {size:,} values"
+            if self._integers and not self._integers.differing:
+                yield "equal integers, with other scales or zero points"
+        elif self._integers and self._integers.differing:
+            yield f"{self._integers.differing:,} of {size:,} integers, which stand for equal values"
+        for name, comparison in self.scales.items():
+            if comparison is None or comparison.differing:
+                yield f"only one is quantized, and {quote(name)} does not make up for that"
+
+
+def _is_scaled(tensor: Tensor) -> bool:
+    """Whether it holds integers that stand for other values."""
+    return tensor.quantization is not None and not tensor.dtype.is_float
+
+
+def _is_bare(tensor: Tensor) -> bool:
+    """Whether it holds integers of which its file says nothing more."""
+    return tensor.quantization is None and is_integer(tensor.dtype)
+
+
+def _real_values(tensor: Tensor) -> Expr:
+    """Raises Unfit if it is quantized in a way that cannot be worked out."""
+    if tensor.quantization and _is_scaled(tensor):
+        return dequantize(stored(tensor), tensor.quantization)
+    return stored(tensor)
+
+
+def _compare_scales(scaled: Tensor, beside: Catalog) -> dict[str, Comparison | None]:
+    """The scales that a conversion writes for `scaled`, against their namesakes in `beside`."""
+    written = Output(scaled.name, stored(scaled), "")
+    comparisons: dict[str, Comparison | None] = {}
+    for scale in Quantized({scaled.name: scaled}, wanted=False).scales([written]):
+        namesake = beside.tensors.get(scale.name)
+        comparisons[scale.name] = None
+        if namesake and is_readable(namesake) and namesake.shape == scale.shape:
+            comparisons[scale.name] = Comparison(scale.expression, stored(namesake), Tolerance())
+    return comparisons

@@ -15,9 +15,8 @@ from lightconv.core.dtypes import DType
 from lightconv.core.folding import natural_key
 from lightconv.core.spelling import flag
 from lightconv.engine.buffers import Array
-from lightconv.engine.in_memory import read_arrays
 from lightconv.engine.job import Budget
-from lightconv.engine.schedule import Engine
+from lightconv.engine.schedule import Engine, read_arrays
 from lightconv.errors import UsageError
 from lightconv.plan.settings import Settings
 from lightconv.plan.target import Target

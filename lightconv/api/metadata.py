@@ -1,4 +1,7 @@
-"""What an output says of how it was made. It holds no path and no time, so bytes repeat."""
+"""What an output says of how it was made. It holds no path and no time, so bytes repeat.
+
+For the outputs of earlier versions, `migrated` fills in what they left unsaid.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,21 @@ import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
 from lightconv.families import library
+from lightconv.plan.quantized import SCALES
 from lightconv.plan.settings import Settings
+from lightconv.recipes.mapper import Output
 from lightconv.recipes.model import Recipe
 from lightconv.version import VERSION
 
 SCHEMA = "1"
 _CUSTOM = "custom"
+
+_EARLIER_VERSIONS = ("0.1.0", "0.2.0")
+"""They assumed what is now asked, and recorded only what the user gave."""
 
 
 def describe(
@@ -101,3 +110,42 @@ def _is_ours(metadata: Mapping[str, str], label: str) -> bool:
     if schema not in (None, SCHEMA):
         raise SourceError(f"{label} has metadata of schema {quote(schema)}. Upgrade lightconv.")
     return schema is not None
+
+
+def is_earlier(stored: Catalog) -> bool:
+    """Whether one of the earlier versions wrote this output."""
+    return stored.metadata.get("lightconv.version") in _EARLIER_VERSIONS
+
+
+def migrated(settings: Settings, stored: Catalog, recipe: Recipe | None) -> Settings:
+    """The settings in an earlier output, with the defaults of its day."""
+    is_cityscapes = any("pixel_decoder._stages.4." in name for name in stored.tensors)
+    defaults = {
+        ("torch", "flatten"): "channels_last",
+        ("torch", "forget_bias"): "default",
+        ("torch", "twin"): "custom",
+        ("torch", "depthwise"): ",".join([*_depthwise_layers(stored), "none"]),
+        ("kmax-deeplab", "dataset"): "cityscapes" if is_cityscapes else "ade20k",
+    }
+    options = dict(settings.options)
+    for (home, key), value in defaults.items():
+        # A user's recipe may have an option of that name with a meaning of its own.
+        if recipe and recipe.options.get(key) == library.builtin(home).options[key]:
+            is_list = recipe.options[key].many and key in options
+            options[key] = f"{options[key]},{value}" if is_list else options.get(key, value)
+    dequantize = bool(settings.dequantize)
+    return settings.overridden(options=options, dequantize=dequantize, allow_doubts=True)
+
+
+def was_written_earlier(output: Output) -> bool:
+    """Whether the earlier versions wrote such a tensor. They left out quantized ones' scales."""
+    return output.origin != SCALES
+
+
+def _depthwise_layers(stored: Catalog) -> list[str]:
+    """The earlier versions took some layers for depthwise ones by name, as the shapes show."""
+    return [
+        name.removesuffix(".weight")
+        for name, tensor in stored.tensors.items()
+        if name.endswith(".weight") and len(tensor.shape) > 2 and tensor.shape[1] == 1
+    ]

@@ -14,9 +14,8 @@ from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
 from lightconv.locate.format import Found
-from lightconv.locate.locating import locate
+from lightconv.locate.locating import find_side_files, locate
 from lightconv.locate.search import Search
-from lightconv.locate.side_files import find_side_files
 from lightconv.locate.source import Source
 from lightconv.storage.local import LocalStore
 from lightconv.storage.store import Store

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from lightconv.api import arguments, metadata, migration
+from lightconv.api import arguments, metadata
 from lightconv.api.pipeline import load_recipe, plan_source
 from lightconv.api.reading import read_safetensors, read_source
 from lightconv.api.reports import Verification
@@ -130,7 +130,7 @@ def _as_mismatch(stored: Catalog) -> Iterator[None]:
     try:
         yield
     except PlanError as refusal:
-        if not migration.is_earlier(stored):
+        if not metadata.is_earlier(stored):
             raise
         raise MismatchError(
             f"{stored.label} cannot be made again. {_advice(stored)}\n{refusal}"
@@ -148,8 +148,8 @@ def _how_it_was_made(
         metadata.recipe(stored.metadata, stored.label) if recipe is None else load_recipe(recipe)
     )
     settings = metadata.settings(stored.metadata, stored.label)
-    if migration.is_earlier(stored):
-        settings = migration.migrated(settings, stored, chosen)
+    if metadata.is_earlier(stored):
+        settings = metadata.migrated(settings, stored, chosen)
     kept = {k: v for k, v in settings.options.items() if chosen is None or k in chosen.options}
     given = Settings().overridden(options=options).options
     return chosen, settings.overridden(**overrides, options={**kept, **given})
@@ -159,8 +159,8 @@ def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]],
     """The tensors whose values can be compared, and what is wrong with the others."""
     pairs, differences = [], []
     outputs = plan.outputs
-    if migration.is_earlier(stored):
-        outputs = list(filter(migration.had, outputs))
+    if metadata.is_earlier(stored):
+        outputs = list(filter(metadata.was_written_earlier, outputs))
     for output in outputs:
         found = stored.tensors.get(output.name)
         if found is None:

@@ -7,7 +7,7 @@ import io
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 Progress = Callable[[int, int], object] | None
+
+_WIDEST_COLUMN = 90
+"""One very long name should not push every other row's next column off the screen."""
 
 
 def set_up_streams() -> None:
@@ -42,7 +45,7 @@ def show(lines: Iterable[str]) -> None:
 
 
 def show_json(content: object) -> None:
-    import json
+    import json  # These two would cost --help 10 ms.
     from dataclasses import fields
 
     def as_dict(record: Any) -> dict[str, object]:
@@ -115,7 +118,7 @@ def progress_bar(wanted: bool) -> Iterator[Progress]:
 
         @cache
         def bar() -> tqdm[NoReturn]:
-            from tqdm import tqdm  # Only a command that moves data waits for it.
+            from tqdm import tqdm  # It takes 15 ms, for which only moving data waits.
 
             # The delay keeps a quick job from flashing a bar.
             opened = tqdm(unit="B", unit_scale=True, unit_divisor=1024, leave=False, delay=0.2)
@@ -126,3 +129,15 @@ def progress_bar(wanted: bool) -> Iterator[Progress]:
             bar().update(done - bar().n)
 
         yield advance
+
+
+def table(rows: Iterable[Sequence[str]], numeric: Container[int] = ()) -> Iterator[str]:
+    """Yield a line for each row. The columns numbered in `numeric` are aligned to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = [
+            cell.rjust(width) if column in numeric else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        yield "  ".join(padded).rstrip()

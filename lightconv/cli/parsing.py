@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from lightconv.cli import console
-from lightconv.cli.command import Arguments, Command
+from lightconv.cli.command import Arguments, Command, Flags
 from lightconv.cli.commands import COMMANDS, CONVERT
-from lightconv.cli.flags import Flags
-from lightconv.cli.table import table
+from lightconv.cli.console import table
 from lightconv.core.text import did_you_mean, nearest, printable, quote
 from lightconv.errors import UsageError
 from lightconv.version import VERSION
@@ -130,7 +129,7 @@ class _PrintCompletion(argparse.Action):
 
 def _completion_script(shell: str) -> str:
     """shtab wants the commands as subparsers, which the short form rules out for parsing."""
-    import shtab
+    import shtab  # It takes 5 ms, and nothing else needs it.
 
     parser = argparse.ArgumentParser(prog="lightconv")
     verbs = parser.add_subparsers()

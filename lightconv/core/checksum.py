@@ -6,12 +6,6 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
-
-from lightconv.core.blob import Readable, chunks
-
-if TYPE_CHECKING:
-    from lightconv.core.tensor import Span
 
 Bytes = bytes | bytearray | memoryview
 Shift = Callable[[int], int]
@@ -25,11 +19,6 @@ _ONE = 1 << 31  # Polynomials are bit-reflected: the top bit is x^0.
 def mask(crc: int) -> int:
     """A CRC32C as TensorFlow stores it."""
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
-
-
-def matches(source: Readable, span: Span) -> bool:
-    """Whether the bytes of `span`, read from front to back, have its checksum."""
-    return span.algorithm.of(chunks(source, span.offset, span.length)) == span.crc
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from lightconv.core import limits
-from lightconv.core.blob import CHUNK, Blob
+from lightconv.core.blob import CHUNK, Blob, Readable, chunks
 from lightconv.core.checksum import CRC32C, Algorithm
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Shape, View
@@ -26,6 +26,10 @@ class Span(NamedTuple):
     length: int
     crc: int | None = None
     algorithm: Algorithm = CRC32C
+
+    def is_sound(self, source: Readable) -> bool:
+        """Whether its bytes, read from front to back, have its checksum."""
+        return self.algorithm.of(chunks(source, self.offset, self.length)) == self.crc
 
 
 Stream = Callable[[], Iterator[bytes]]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lightconv.core.nodes import (
+from lightconv.core.expression import (
     Cast,
     Combine,
     Concat,
@@ -22,13 +22,11 @@ from lightconv.core.nodes import (
 )
 from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.engine import elements
-from lightconv.engine.buffers import Array, Buffers, bytes_of
+from lightconv.engine.buffers import Array, Buffers, bytes_of, copy_into, lock_for_short_steps
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.dequantizing import dequantize
 from lightconv.engine.job import Job, Watched
 from lightconv.engine.tiling import Region
-from lightconv.engine.transposing import copy_into
-from lightconv.engine.turns import turn_for
 
 _MOST_JOBS = 512
 
@@ -69,7 +67,7 @@ class Batch:
 
     def __call__(self, buffers: Buffers) -> Iterator[int]:
         output = bytes_of(buffers.array("output", (self._nbytes,), "u1"))
-        with turn_for(len(self._jobs), self._nbytes):
+        with lock_for_short_steps(len(self._jobs), self._nbytes):
             self._fill(output, buffers)
         first = self._jobs[0]
         if first.sink is not None:

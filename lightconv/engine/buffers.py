@@ -1,23 +1,30 @@
-"""What one worker keeps between tasks: its arrays, and the file it last read."""
+"""A worker's arrays and open file, and reading and copying at the speed of the cache."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightconv.core.blob import Blob, Handle, are_close, shifted
+from lightconv.core.blob import SHORT_RUN, Blob, Handle, are_close, shifted
 from lightconv.core.layout import Shape
-from lightconv.engine.turns import turn_for
 
 Array = NDArray[Any]
 
 LocalCopy = Callable[[Blob, int], tuple[Blob, int] | None]
 """Given a remote blob and an offset, the file that holds that byte and the offset it starts at."""
+
+_short_steps = threading.Lock()
+
+_CACHE_LINE = 64
+_CONFLICTING_STRIDE = 4 * _CACHE_LINE
+_FITS_FIRST_CACHE = 32 << 10
+_SHORT_ROW = 64
 
 
 class Buffers:
@@ -74,7 +81,7 @@ class Buffers:
             offsets = shifted(offsets, -start)
         handle = self._handle_for(blob, is_scattered=len(offsets) > 1)
         calls = 1 if are_close(offsets, length) else len(offsets)
-        with turn_for(calls, len(into)):
+        with lock_for_short_steps(calls, len(into)):
             handle.read_runs(offsets, length, into)
 
     def is_local(self, blob: Blob, offset: int) -> bool:
@@ -122,3 +129,52 @@ def memory_order(array: Array) -> Shape:
 def inverse(axes: Shape) -> Shape:
     """The permutation that undoes `axes`."""
     return tuple(map(axes.index, range(len(axes))))
+
+
+def lock_for_short_steps(steps: int, nbytes: int) -> AbstractContextManager[object]:
+    """What to hold while moving `nbytes` in that many steps. It must not be nested.
+
+    Each system call lets go of the interpreter's lock. Two threads that both make short calls hand
+    it back and forth, and waking a thread costs more than the call: a transpose took twice the CPU
+    time. A worker that waits here sleeps once, and then overlaps its long steps with the other's
+    short ones.
+    """
+    if steps > 1 and nbytes < steps * SHORT_RUN:
+        return _short_steps
+    return nullcontext()
+
+
+def copy_into(target: Array, values: Array, buffers: Buffers) -> None:
+    """`target[...] = values`, for a row-major target and values that may be transposed.
+
+    NumPy fills the target one row at a time, and is slow in two cases. One is a row whose
+    elements lie a power of two apart in `values`, since they compete for a few cache sets. The
+    other is a very short row, such as the 3 x 3 that ends a kernel's shape. Both are cured by a
+    first copy that only moves whole runs.
+    """
+    if values.nbytes > _FITS_FIRST_CACHE:
+        long_axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+        run_axis = min(reversed(long_axes), key=lambda axis: abs(values.strides[axis]))
+        later_axes = [axis for axis in long_axes if axis > run_axis]
+        is_long = prod(values.shape[run_axis + 1 :]) > _SHORT_ROW
+        if is_long and values.shape[run_axis] * values.itemsize >= _CACHE_LINE:
+            has_conflicts = values.strides[later_axes[-1]] % _CONFLICTING_STRIDE == 0
+            if has_conflicts or len(later_axes) > 1:
+                values = _staged(values, run_axis, buffers)
+    target[...] = values
+
+
+def _staged(values: Array, run_axis: int, buffers: Buffers) -> Array:
+    """A copy that is row-major but for `run_axis`, which varies fastest.
+
+    What is left to do is a plain transpose of a matrix. Runs that would lie a power of two apart
+    are moved one cache line further, so that runs of 1,024 bytes get a stride of 1,088.
+    """
+    order = (*range(run_axis), *range(run_axis + 1, values.ndim), run_axis)
+    runs = values.transpose(order)
+    length = padded_length = runs.shape[-1]
+    if length * values.itemsize % _CONFLICTING_STRIDE == 0:
+        padded_length += _CACHE_LINE // values.itemsize
+    padded = buffers.array("spare", (*runs.shape[:-1], padded_length), values.dtype.str)
+    padded[..., :length] = runs
+    return padded[..., :length].transpose(inverse(order))

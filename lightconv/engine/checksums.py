@@ -11,7 +11,7 @@ from itertools import islice
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
-from lightconv.core.checksum import matches, shifter
+from lightconv.core.checksum import shifter
 from lightconv.core.limits import MiB
 from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.core.text import quote
@@ -263,4 +263,4 @@ def _small_ranges(tensors: Iterable[Tensor], other_than: Span) -> Iterator[Span]
 
 def _is_sound(span: Span) -> bool:
     with span.file.open() as handle:
-        return matches(handle, span)
+        return span.is_sound(handle)

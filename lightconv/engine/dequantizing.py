@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from lightconv.core.expression import Dequantize
 from lightconv.core.layout import Shape
-from lightconv.core.nodes import Dequantize
 from lightconv.core.quantization import (
     Divisor,
     Mode,
@@ -18,7 +18,7 @@ from lightconv.core.quantization import (
     ZeroPoint,
 )
 from lightconv.engine.buffers import Array, Buffers
-from lightconv.engine.floats import as_numbers
+from lightconv.engine.elements import as_numbers
 
 _EXACT_IN_FLOAT32 = 1 << 23
 

@@ -14,13 +14,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from lightconv.core.blob import Blob
-from lightconv.core.expression import sources
+from lightconv.core.expression import Expr, sources
 from lightconv.core.limits import MiB
-from lightconv.core.nodes import Expr
 from lightconv.core.tensor import Box, Span
 from lightconv.engine.buffers import Buffers
 from lightconv.engine.job import Job
-from lightconv.engine.spools import new_scratch_file
+from lightconv.engine.lowering import new_scratch_file
 from lightconv.engine.workers import Task, Workers
 from lightconv.storage.disk import DiskFile
 from lightconv.storage.local import LocalFile

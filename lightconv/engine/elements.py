@@ -1,18 +1,39 @@
-"""What is done to each element on its own: byte order, casts and arithmetic."""
+"""What is done to each element on its own: byte order, casts and arithmetic.
+
+This includes the float types that NumPy holds only as their bits.
+"""
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
-from lightconv.core.dtypes import BFLOAT16
-from lightconv.core.nodes import Cast, Combine, Fill
-from lightconv.core.scalars import is_integer
+from lightconv.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, is_integer
+from lightconv.core.expression import Cast, Combine, Fill
 from lightconv.core.spelling import flag
 from lightconv.core.tensor import Tensor
-from lightconv.engine import floats
-from lightconv.engine.buffers import Array, Buffers
+from lightconv.engine.buffers import Array, Buffers, memory_order
 
 _UFUNCS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
+
+_LARGEST = {FLOAT16: 65504.0, BFLOAT16: 3.3895313892515355e38, FLOAT32: 3.4028234663852886e38}
+_BFLOAT16_NAN = 0x7FC0
+_LEAST_FLOAT16_EXPONENT, _GREATEST_FLOAT16_EXPONENT = 127 - 14, 127 + 15
+"""Of normal numbers, with the bias of float32."""
+_WORTH_SEVERAL_PASSES = 4096
+_CACHED_ELEMENTS = 1 << 16
+
+# Mantissa bits, exponent bias, and the bit patterns that are not finite.
+_SMALL_FLOATS: dict[str, tuple[int, int, dict[int, float]]] = {
+    "float8_e5m2": (2, 15, {0x7C: np.inf, 0xFC: -np.inf}
+                    | dict.fromkeys([0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF], np.nan)),
+    "float8_e4m3fn": (3, 7, {0x7F: np.nan, 0xFF: np.nan}),
+    "float8_e4m3fnuz": (3, 8, {0x80: np.nan}),
+    "float8_e4m3b11fnuz": (3, 11, {0x80: np.nan}),
+    "float8_e5m2fnuz": (2, 16, {0x80: np.nan}),
+    "float4_e2m1fn": (1, 1, {}),
+}  # fmt: skip
 
 
 class Overflow(Exception):
@@ -46,15 +67,15 @@ def cast(node: Cast, values: Array, buffers: Buffers) -> Array:
     """As PyTorch casts: through float32, to the nearest, with ties to even. Raises Overflow."""
     source, target = node.source.dtype, node.target
     with np.errstate(all="ignore"):
-        single = floats.to_float32(values, source, buffers)
+        single = _to_float32(values, source, buffers)
         if target.size > source.size and target.size >= single.itemsize:
             return single.astype(target.storage, copy=False)
 
-        is_in_range = floats.fits(single, target)
-        result = floats.from_float32(single, target, buffers, is_in_range=is_in_range)
+        is_in_range = _fits(single, target)
+        result = _from_float32(single, target, buffers, is_in_range=is_in_range)
         if not is_in_range:
             exact = values if source.size > single.itemsize else single
-            lost = exact[floats.is_infinite(result, target) & np.isfinite(exact)]
+            lost = exact[_is_infinite(result, target) & np.isfinite(exact)]
             if lost.size:
                 raise _cast_overflow(node, float(lost[0]))
     return result
@@ -67,8 +88,8 @@ def combine(node: Combine, left: Array, right: Array, buffers: Buffers) -> Array
     """
     is_bfloat16 = node.dtype == BFLOAT16
     if is_bfloat16:
-        left = floats.to_float32(left, BFLOAT16, buffers)
-        right = floats.to_float32(right, BFLOAT16, buffers.nested)
+        left = _to_float32(left, BFLOAT16, buffers)
+        right = _to_float32(right, BFLOAT16, buffers.nested)
 
     shape = np.broadcast_shapes(left.shape, right.shape)
     if shape == left.shape:
@@ -80,8 +101,8 @@ def combine(node: Combine, left: Array, right: Array, buffers: Buffers) -> Array
     if not is_bfloat16:
         return result
 
-    rounded = floats.from_float32(result, BFLOAT16, buffers, is_in_range=False)
-    if np.any(floats.is_infinite(rounded, BFLOAT16) & np.isfinite(result)):
+    rounded = _from_float32(result, BFLOAT16, buffers, is_in_range=False)
+    if np.any(_is_infinite(rounded, BFLOAT16) & np.isfinite(result)):
         raise _arithmetic_overflow(node)
     return rounded
 
@@ -109,7 +130,7 @@ def _cast_overflow(node: Cast, value: float) -> Overflow:
     return Overflow(
         node,
         f"holds {value:g}, which would overflow to infinity in {node.target.name} (at most "
-        f"{floats.LARGEST[node.target]:g}). Choose a {flag('dtype')} of wider range, or "
+        f"{_LARGEST[node.target]:g}). Choose a {flag('dtype')} of wider range, or "
         f"{flag('exclude')} the tensor.",
     )
 
@@ -120,3 +141,112 @@ def _arithmetic_overflow(node: Combine) -> Overflow:
         f"would overflow {node.dtype.name} in the recipe's `{node.arithmetic}`, which is worked "
         f"out in the stored dtype. Correct the recipe, or {flag('exclude')} the tensor.",
     )
+
+
+def is_held_as_bits(dtype: DType) -> bool:
+    """Whether it is a float type that NumPy lacks, so that its arrays are of integers."""
+    return dtype.is_float and np.dtype(dtype.storage).kind != "f"
+
+
+def as_numbers(values: Array, dtype: DType) -> Array:
+    """The same values in a type that NumPy can compute with."""
+    return _to_float32(values, dtype, Buffers()) if is_held_as_bits(dtype) else values
+
+
+def _to_float32(values: Array, dtype: DType, buffers: Buffers) -> Array:
+    """Exact for every float type but float64."""
+    if dtype == FLOAT32:
+        return values
+    result = buffers.like("float32", values, "<f4")
+    if dtype == BFLOAT16:
+        np.left_shift(values, 16, out=result.view("<u4"), dtype="<u4")
+    elif dtype.size == 1:
+        result[...] = _all_values(dtype.name)[values]
+    else:
+        result[...] = values
+    return result
+
+
+def _from_float32(single: Array, target: DType, buffers: Buffers, *, is_in_range: bool) -> Array:
+    """Round to the nearest, with ties to even. `is_in_range` is what `_fits` says of the values."""
+    if target == FLOAT32:
+        return single
+    result = buffers.like("narrowed", single, target.storage)
+    if target == BFLOAT16:
+        _round_to_bfloat16(single, result, buffers)
+        if not is_in_range:
+            result[np.isnan(single)] = _BFLOAT16_NAN
+    elif is_in_range and single.size >= _WORTH_SEVERAL_PASSES:
+        order = memory_order(result)
+        _round_to_float16(single.transpose(order).ravel(), result.transpose(order).ravel(), buffers)
+    else:
+        result[...] = single
+    return result
+
+
+def _round_to_float16(single: Array, result: Array, buffers: Buffers) -> None:
+    """NumPy's result for values within the range, in a third of the time that NumPy takes.
+
+    Each value is added to a number whose last place is that of the wanted float16, so the
+    processor does the rounding. The low half of the sum is then the float16.
+    """
+    for start in range(0, single.size, _CACHED_ELEMENTS):
+        values = single[start : start + _CACHED_ELEMENTS]
+        sign_and_exponent = buffers.array("index", values.shape, np.dtype(np.intp).str)
+        np.right_shift(values.view("<u4"), np.uint32(23), out=sign_and_exponent, casting="unsafe")
+        sums = buffers.array("spare", values.shape, "<f4")
+        _float16_addends().take(sign_and_exponent, out=sums, mode="clip")
+        sums += values
+        result.view("<u2")[start : start + _CACHED_ELEMENTS] = sums.view("<u4")
+
+
+@cache
+def _float16_addends() -> Array:
+    """For each sign and exponent of a float32, what `_round_to_float16` adds to it.
+
+    The addend is 2^13 times as large, since float16 has 13 fewer bits of mantissa. Its low half
+    holds the float16's sign, and its exponent less the 1 that the value's leading bit will add.
+    """
+    sign, exponent = np.divmod(np.arange(512), 256)
+    exponent = exponent.clip(_LEAST_FLOAT16_EXPONENT, _GREATEST_FLOAT16_EXPONENT)
+    high_half = sign << 31 | (exponent + 13) << 23
+    low_half = sign << 15 | (exponent - _LEAST_FLOAT16_EXPONENT) << 10
+    addends: Array = (high_half | low_half).astype("<u4").view("<f4")
+    return addends
+
+
+def _round_to_bfloat16(single: Array, result: Array, buffers: Buffers) -> None:
+    """It is the top half. Add just under half of its last place, and one more if that is odd."""
+    bits, rounded = single.view("<u4"), buffers.like("spare", single, "<u4")
+    np.right_shift(bits, 16, out=rounded, dtype="<u4")
+    rounded &= np.uint32(1)
+    rounded += np.uint32(0x7FFF)
+    rounded += bits
+    rounded >>= np.uint32(16)
+    result[...] = rounded
+
+
+def _fits(single: Array, target: DType) -> bool:
+    """Whether every value is a number within the range of `target`, as ordinary weights are."""
+    largest = _LARGEST[target]
+    return not single.size or bool(-largest <= single.min() and single.max() <= largest)
+
+
+def _is_infinite(values: Array, dtype: DType) -> Array:
+    infinite: Array = values & 0x7FFF == 0x7F80 if dtype == BFLOAT16 else np.isinf(values)
+    return infinite
+
+
+@cache
+def _all_values(name: str) -> Array:
+    """The value of each byte in a float type of 8 bits or fewer."""
+    codes = np.arange(256)
+    if name == "float8_e8m0fnu":
+        return np.where(codes == 0xFF, np.nan, np.exp2(codes - 127.0)).astype("<f4")
+    sign_bit = 0x08 if name == "float4_e2m1fn" else 0x80
+    mantissa_bits, bias, special = _SMALL_FLOATS[name]
+    exponent, mantissa = np.divmod(codes & (sign_bit - 1), 1 << mantissa_bits)
+    size = (mantissa / (1 << mantissa_bits) + (exponent > 0)) * np.exp2(exponent.clip(1) - bias)
+    values: Array = np.where(codes & sign_bit, -size, size).astype("<f4")
+    values[list(special)] = list(special.values())
+    return values

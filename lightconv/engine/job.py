@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from lightconv.core.expression import Expr
 from lightconv.core.limits import MiB
-from lightconv.core.nodes import Expr
+from lightconv.engine.buffers import Array, Buffers
 from lightconv.storage import system
-
-if TYPE_CHECKING:
-    from lightconv.engine.buffers import Array, Buffers
 
 _DEFAULT_MEMORY = 32 * MiB
 _USUAL_SHARE = 12 * MiB

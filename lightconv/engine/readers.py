@@ -10,8 +10,8 @@ from math import prod
 import numpy as np
 
 from lightconv.core.dtypes import DType
+from lightconv.core.expression import Expr
 from lightconv.core.layout import Shape
-from lightconv.core.nodes import Expr
 from lightconv.core.tensor import Box, Span, Tensor, whole
 from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums, Tally

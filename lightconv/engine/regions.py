@@ -12,8 +12,7 @@ from operator import add
 
 import numpy as np
 
-from lightconv.core.layout import Shape
-from lightconv.core.nodes import (
+from lightconv.core.expression import (
     Cast,
     Combine,
     Concat,
@@ -26,13 +25,13 @@ from lightconv.core.nodes import (
     Reshaped,
     Viewed,
 )
+from lightconv.core.layout import Shape
 from lightconv.engine import elements
-from lightconv.engine.buffers import Array, Buffers, inverse
+from lightconv.engine.buffers import Array, Buffers, copy_into, inverse
 from lightconv.engine.dequantizing import dequantize
 from lightconv.engine.job import Watched
 from lightconv.engine.readers import Reader
 from lightconv.engine.tiling import Access, Region
-from lightconv.engine.transposing import copy_into
 
 
 def evaluate(node: Expr, region: Region, buffers: Buffers) -> Array:

@@ -6,23 +6,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from lightconv.core.catalog import Catalog
-from lightconv.core.expression import sources
+from lightconv.core.dtypes import FLOAT32
+from lightconv.core.expression import Expr, cast, sources
 from lightconv.core.limits import MiB
-from lightconv.core.nodes import Expr
 from lightconv.core.tensor import Span, Stream, Tensor
 from lightconv.core.text import quote
 from lightconv.engine.batch import Batch, is_small
-from lightconv.engine.buffers import Buffers
+from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.downloads import Downloads, downloaded_bytes, is_remote
-from lightconv.engine.elements import Overflow
+from lightconv.engine.elements import Overflow, is_held_as_bits
 from lightconv.engine.job import Budget, Job
-from lightconv.engine.lowering import Lowered
+from lightconv.engine.lowering import Lowered, Spools, spooled_bytes
 from lightconv.engine.readers import Reader
-from lightconv.engine.spools import Spools, spooled_bytes
-from lightconv.engine.tile_memory import TileMemory
-from lightconv.engine.tiled import TiledPass
+from lightconv.engine.tiled import TiledPass, TileMemory
 from lightconv.engine.workers import Progress, Task, Workers
 from lightconv.errors import CastError
 from lightconv.storage.store import Scratch
@@ -57,7 +57,7 @@ class Engine:
         """Do the jobs, in any order. Nothing that they gave can be trusted before `finish`."""
         remote: list[Job] = []
         try:
-            self._run_local(_set_aside_remote(jobs, remote))
+            self._run_local(_local_jobs(jobs, remote))
             for group in self._downloads.rounds(remote, self._workers):
                 self._run_local(group)
                 self._finish_checksums()
@@ -156,7 +156,8 @@ def scratch_needed(expressions: Iterable[Expr]) -> int:
     return most
 
 
-def _set_aside_remote(jobs: Iterable[Job], remote: list[Job]) -> Iterator[Job]:
+def _local_jobs(jobs: Iterable[Job], remote: list[Job]) -> Iterator[Job]:
+    """Those that read nothing from a server. The others go to `remote`."""
     for job in jobs:
         if is_remote(job.expression):
             remote.append(job)
@@ -179,3 +180,32 @@ def _tensors_under(node: Expr) -> Iterator[Tensor]:
         yield from sources(node)
     for operand in node.operands:
         yield from _tensors_under(operand)
+
+
+def read_arrays(
+    engine: Engine, expressions: Sequence[Expr], *, keep_bits: bool = False
+) -> list[Array]:
+    """A new array for each expression, once every checksum has passed.
+
+    Floats that NumPy lacks, such as bfloat16, come as float32, which holds them exactly. With
+    `keep_bits` they come as unsigned integers of their own width instead.
+    """
+    arrays, jobs = [], []
+    for expression in expressions:
+        if is_held_as_bits(expression.dtype) and not keep_bits:
+            expression = cast(expression, FLOAT32)
+        arrays.append(np.empty(expression.shape, expression.dtype.storage))
+        jobs.append(Job(expression, _ArraySink(arrays[-1])))
+    engine.run(jobs)
+    engine.finish()
+    return arrays
+
+
+class _ArraySink:
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def write(self, offsets: Sequence[int], data: memoryview) -> None:
+        memory, length = bytes_of(self._array), len(data) // len(offsets)
+        for number, offset in enumerate(offsets):
+            memory[offset : offset + length] = data[number * length : (number + 1) * length]

@@ -11,9 +11,9 @@ from fractions import Fraction
 import numpy as np
 
 from lightconv.core.dtypes import DType
-from lightconv.core.nodes import Expr
+from lightconv.core.expression import Expr
 from lightconv.engine.buffers import Array, Buffers
-from lightconv.engine.floats import as_numbers
+from lightconv.engine.elements import as_numbers
 from lightconv.engine.job import Job, Watched
 from lightconv.engine.schedule import Engine
 

@@ -13,7 +13,7 @@ from lightconv.core.blob import HEAD_SIZE, Blob, Handle
 from lightconv.core.folding import abridged
 from lightconv.core.text import MOST_LISTED, nearest, printable, quote
 from lightconv.errors import SourceError
-from lightconv.locate.diagnosis import Kind, diagnose
+from lightconv.storage.signatures import Kind, diagnose
 from lightconv.storage.store import Store
 
 _SHARD_NUMBER = re.compile(r"\d{5,}-of-\d{5,}")

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.text import printable
 from lightconv.errors import SourceError
-from lightconv.locate.candidates import visible
-from lightconv.locate.format import Table
-from lightconv.locate.search import Search
-from lightconv.locate.side_files import find_side_files
+from lightconv.locate.format import Found, Table
+from lightconv.locate.search import Search, visible
 from lightconv.locate.source import Source
 from lightconv.storage.opening import open_archive
 from lightconv.storage.signatures import is_archive
@@ -89,3 +88,22 @@ def _archive_on_the_way(search: Search, typed: PurePath) -> PurePath | None:
     store.blob(file).copy_to_scratch()
     is_itself_a_model = file == typed and search.format_of(file) is not None
     return None if is_itself_a_model else file
+
+
+def find_side_files(store: Store, found: Found, globs: Sequence[str]) -> dict[str, PurePath]:
+    """The files that match `globs`, by name. One beside the weights wins over one further off."""
+    if not globs:
+        return {}
+    folders = [found.path.parent]
+    if folders[0].name == "variables":  # A SavedModel or TF Hub module.
+        folders += [folders[0].parent / "assets", folders[0].parent]
+    for folder in folders:  # A server may list no files, so they are asked for by name.
+        store.look_for(folder, [glob.replace("*", "") for glob in globs])
+    return {
+        path.name: path
+        for folder in reversed(folders)
+        for path in store.children(folder)
+        if any(fnmatchcase(path.name, glob) for glob in globs)
+        and not path.name.startswith(".")
+        and store.is_file(path)
+    }

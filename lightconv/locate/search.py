@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from lightconv.core.limits import MiB
 from lightconv.core.text import did_you_mean, examples, listing, printable, quote
-from lightconv.errors import ServerFailure, SourceError
-from lightconv.locate.candidates import Candidates, visible
-from lightconv.locate.diagnosis import diagnose
-from lightconv.locate.format import Finder, Format, Found, Table
+from lightconv.errors import DamagedError, ServerFailure, SourceError
+from lightconv.locate.format import Finder, Format, Found, Rank, Table
 from lightconv.locate.sample import Sample
+from lightconv.locate.source import Source
 from lightconv.storage.opening import open_archive
-from lightconv.storage.signatures import has_tar_checksum, is_zip
+from lightconv.storage.signatures import diagnose, has_tar_checksum, is_zip
 from lightconv.storage.store import Scratch, Store
+
+_DEEPEST_SUBFOLDER = 4
+_MOST_SUBFOLDERS = 200
+_LARGEST_WITHOUT_WEIGHTS = 32 * MiB
+"""A larger file is taken to hold weights, without reading it."""
 
 
 class Search:
@@ -26,7 +31,8 @@ class Search:
         self.notices: list[str] = []
         self._finders = [format.find for format in table.formats]
         self._formats: dict[PurePath, Format | None] = {}
-        self._candidates = Candidates(self)
+        self._verdicts: dict[PurePath, bool] = {}
+        """Whether each file that was read holds weights."""
 
     def resolve(self, path: PurePath) -> Found:
         """The model that `path` means. Raises SourceError if there is none, or several."""
@@ -44,7 +50,7 @@ class Search:
 
     def in_folder(self, folder: PurePath, finders: Sequence[Finder] = ()) -> Found:
         """The model in `folder` or below it. `finders`, if given, alone may choose among them."""
-        candidates = self._candidates.nearest(folder)
+        candidates = self._nearest(folder)
         choices = (finder.choose(self, folder, candidates) for finder in finders or self._finders)
         chosen = next(filter(None, choices), None)
         if chosen is None and not candidates:
@@ -54,7 +60,7 @@ class Search:
         return chosen
 
     def has_model_in(self, folder: PurePath) -> bool:
-        return bool(self._candidates.nearest(folder))
+        return bool(self._nearest(folder))
 
     def format_of(self, file: PurePath) -> Format | None:
         """The format of a file's content."""
@@ -90,7 +96,7 @@ class Search:
     def models_beside(self, path: PurePath) -> str:
         """A sentence that lists the models in the folder of `path`, or nothing."""
         try:
-            prefixes = [found.prefix for found in self._candidates.directly_in(path.parent)]
+            prefixes = [found.prefix for found in self._directly_in(path.parent)]
         except (SourceError, ServerFailure):
             return ""  # Trouble with some other file is not what went wrong.
         return f" These are there:{listing(prefixes)}" if prefixes else ""
@@ -160,3 +166,87 @@ class Search:
         blob = self.store.blob(file)
         if blob.seeks_cheaply:
             open_archive(blob, file, self.scratch)
+
+    def _directly_in(self, folder: PurePath) -> list[Found]:
+        """The models in `folder`, each once, in the order of its listing."""
+        files = self._files_in(folder)
+        # Telling what a zip is may cost a download, or a pass over the archive around it.
+        plain = [file for file in files if not is_zip(self.store.head(file))]
+        models = self._models(folder, plain)
+        outranks_any_zip = any(found.format.rank < Rank.KERAS for found in models)
+        return models if outranks_any_zip or plain == files else self._models(folder, files)
+
+    def _nearest(self, top: PurePath) -> list[Found]:
+        """The shallowest models in or below `top`. Downloads wrap a model in a folder or two.
+
+        A file that holds no weights, such as pickled labels, counts only if nothing else does.
+        """
+        weightless: list[Found] = []
+        for level in self._levels(top):
+            here = [found for folder in level for found in self._directly_in(folder)]
+            if models := self._without_weightless(here):
+                return models
+            weightless = weightless or here
+        return weightless
+
+    def _levels(self, top: PurePath) -> Iterator[list[PurePath]]:
+        """`top`, then its subfolders, then theirs, within the limits."""
+        level = [top]
+        yield level
+        for _ in range(_DEEPEST_SUBFOLDER):
+            below = (path for folder in level for path in visible(self.store, folder))
+            level = list(filter(self.store.is_folder, below))
+            if len(level) > _MOST_SUBFOLDERS:
+                return
+            yield level
+
+    def _files_in(self, folder: PurePath) -> list[PurePath]:
+        formats = self.table.formats
+        self.store.look_for(folder, [name for format in formats for name in format.usual_names])
+        files = filter(self.store.is_file, visible(self.store, folder))
+        return [file for file in files if not self.is_raw_part(file)]
+
+    def _models(self, folder: PurePath, files: list[PurePath]) -> list[Found]:
+        sniffed = {file: self.format_of(file) for file in files}
+        models: dict[PurePath, Found] = {}
+        for format in sorted(self.table.formats, key=lambda format: format.rank):
+            own = [Found(format, file) for file in files if sniffed[file] is format]
+            for found in format.find.in_folder(self, folder, own):
+                models.setdefault(found.path, found)
+        return sorted(
+            models.values(), key=lambda found: (found.path.parent != folder, found.path.name)
+        )
+
+    def _without_weightless(self, models: list[Found]) -> list[Found]:
+        """The best rank's files that hold weights, and those of worse ranks, which are not read."""
+        for rank in Rank:
+            of_rank = [found for found in models if found.format.rank is rank]
+            if best := list(filter(self._holds_weights, of_rank)):
+                return best + [found for found in models if found.format.rank > rank]
+        return []
+
+    def _holds_weights(self, found: Found) -> bool:
+        if found.fault or not found.format.may_hold_no_weights:
+            return True
+        if self.store.size(found.path) > _LARGEST_WITHOUT_WEIGHTS:
+            return True
+        if found.path not in self._verdicts:
+            self._verdicts[found.path] = self._lists_numbers(found)
+        return self._verdicts[found.path]
+
+    def _lists_numbers(self, found: Found) -> bool:
+        assert found.format.read
+        try:
+            catalog = found.format.read(Source(found, self.store, self.scratch))
+        except DamagedError:
+            return True  # It may have been the model, and no other file is a substitute for it.
+        except SourceError:
+            return False
+        # A history of training holds lone numbers.
+        arrays = (tensor for tensor in catalog.tensors.values() if tensor.shape)
+        return bool(catalog.unread) or any(tensor.dtype.is_numeric for tensor in arrays)
+
+
+def visible(store: Store, folder: PurePath) -> list[PurePath]:
+    """What `folder` holds, without hidden files and the copies that macOS adds to a zip."""
+    return [path for path in store.children(folder) if not path.name.startswith((".", "__MACOSX"))]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
@@ -15,10 +15,8 @@ from lightconv.core.spelling import flag
 from lightconv.core.text import listing, printable, quote
 from lightconv.errors import SourceError
 from lightconv.locate.format import Finder, Format, Found
-
-if TYPE_CHECKING:
-    from lightconv.locate.search import Search
-    from lightconv.locate.source import Source
+from lightconv.locate.search import Search
+from lightconv.locate.source import Source
 
 _NUMBER = re.compile(r"(?P<word>[a-zA-Z]{0,9})[-_.]?\d{1,9}[-_]of[-_](?P<total>\d{1,9})")
 _STANDARD_NUMBER = r"-\d{5,}-of-\d{5,}"
@@ -97,7 +95,7 @@ def json_object(data: bytes, file: Blob) -> dict[str, Any]:
         return found
 
     try:
-        content = json.loads(data.decode("utf-8-sig"), object_pairs_hook=without_repeats)
+        content = json.loads(data, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import struct
-
-from lightconv.core import nodes
-from lightconv.core.dtypes import BFLOAT16
-from lightconv.core.expression import Expr, sources
+from lightconv.core import expression
+from lightconv.core.dtypes import number_in
+from lightconv.core.expression import Expr, Fill, Stored, Viewed, sources
 from lightconv.core.layout import View
 from lightconv.recipes.mapper import Output
-
-_FLOAT_FORMATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
 
 
 def operations(output: Output) -> tuple[str, ...]:
@@ -21,41 +17,41 @@ def operations(output: Output) -> tuple[str, ...]:
     return tuple(_steps(output.expression))
 
 
-def _steps(expression: Expr) -> list[str]:
-    if isinstance(expression, nodes.Fill):
-        return [f"fill with {_number(expression)}"]
-    if isinstance(expression, nodes.Stored) or _only_restores_order(expression):
+def _steps(node: Expr) -> list[str]:
+    if isinstance(node, Fill):
+        return [f"fill with {_number(node)}"]
+    if isinstance(node, Stored) or _only_restores_order(node):
         return []
-    return [*_steps(expression.operands[0]), *_words(expression)]
+    return [*_steps(node.operands[0]), *_words(node)]
 
 
-def _only_restores_order(expression: Expr) -> bool:
+def _only_restores_order(node: Expr) -> bool:
     """A file that stores a tensor in another order is no business of the recipe's."""
-    if not isinstance(expression, nodes.Viewed):
+    if not isinstance(node, Viewed):
         return False
-    source = expression.source
-    return isinstance(source, nodes.Stored) and source.tensor.order == expression.view
+    source = node.source
+    return isinstance(source, Stored) and source.tensor.order == node.view
 
 
-def _words(expression: Expr) -> list[str]:
-    match expression:
-        case nodes.Viewed(view=view):
+def _words(node: Expr) -> list[str]:
+    match node:
+        case Viewed(view=view):
             return _view_words(view)
-        case nodes.Reshaped(shape=shape):
+        case expression.Reshaped(shape=shape):
             return [f"reshape {list(shape)}"]
-        case nodes.Flipped(axis=axis):
+        case expression.Flipped(axis=axis):
             return [f"flip axis {axis}"]
-        case nodes.Repeated(axis=axis, times=times):
+        case expression.Repeated(axis=axis, times=times):
             return [f"repeat axis {axis}, {times} times"]
-        case nodes.Reordered(axis=axis, parts=parts):
+        case expression.Reordered(axis=axis, parts=parts):
             return [f"reorder axis {axis} as {list(parts)}"]
-        case nodes.Concat(axis=axis, parts=parts):
+        case expression.Concat(axis=axis, parts=parts):
             return [f"concat on axis {axis} with {', '.join(map(_operand, parts[1:]))}"]
-        case nodes.Combine(arithmetic=arithmetic, right=right):
+        case expression.Combine(arithmetic=arithmetic, right=right):
             return [f"{arithmetic} {_operand(right)}"]
-        case nodes.Dequantize():
+        case expression.Dequantize():
             return ["dequantize"]
-    return [f"cast to {expression.dtype.name}"]
+    return [f"cast to {node.dtype.name}"]
 
 
 def _view_words(view: View) -> list[str]:
@@ -69,25 +65,19 @@ def _view_words(view: View) -> list[str]:
     return words
 
 
-def _operand(expression: Expr) -> str:
-    first = expression
+def _operand(node: Expr) -> str:
+    first = node
     while first.operands:
         first = first.operands[0]
-    if isinstance(first, nodes.Fill):
+    if isinstance(first, Fill):
         return _number(first)
     name = sources(first)[0].name
-    steps = _steps(expression)
+    steps = _steps(node)
     return f"{name} ({', '.join(steps)})" if steps else name
 
 
-def _number(fill: nodes.Fill) -> str:
-    element, dtype = fill.data, fill.dtype
-    if len(element) != dtype.size:
+def _number(fill: Fill) -> str:
+    if len(fill.data) != fill.dtype.size:
         return "given values"
-    if dtype == BFLOAT16:
-        return f"{struct.unpack('<f', bytes(2) + element)[0]:g}"
-    if dtype.name.startswith("complex"):
-        return f"{struct.unpack('<2f' if dtype.size == 8 else '<2d', element)[0]:g}"
-    if dtype.name in _FLOAT_FORMATS:
-        return f"{struct.unpack(_FLOAT_FORMATS[dtype.name], element)[0]:g}"
-    return str(int.from_bytes(element, "little", signed=dtype.name.startswith("int")))
+    number = number_in(fill.data, fill.dtype)
+    return str(number) if isinstance(number, int) else f"{number:g}"

@@ -13,9 +13,8 @@ from typing import Protocol
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import DType
-from lightconv.core.expression import Expr, dequantize, sources, stored
+from lightconv.core.expression import Dequantize, Expr, Stored, dequantize, sources, stored
 from lightconv.core.layout import Shape
-from lightconv.core.nodes import Dequantize, Stored
 from lightconv.core.tensor import Tensor
 
 Options = Mapping[str, Sequence[str]]

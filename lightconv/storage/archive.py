@@ -27,7 +27,7 @@ _CUT_SHORT = ("end of data", "end-of-stream", "not a zip file", "truncated", "em
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Member:
     """A file or a link, as its archive lists it."""
 
     name: str
@@ -57,15 +57,15 @@ class Archive(Store):
         """Every member's name, with forward slashes."""
 
     @abstractmethod
-    def _list_entries(self) -> Iterator[Entry]:
+    def _list_entries(self) -> Iterator[Member]:
         """The files and links, in the order stored."""
 
     @abstractmethod
-    def _window(self, member: Entry, label: PurePath) -> Blob:
+    def _window(self, member: Member, label: PurePath) -> Blob:
         """A member for which `is_in_place` is true."""
 
     @abstractmethod
-    def _contents(self, members: list[Entry]) -> Iterator[Iterator[bytes]]:
+    def _contents(self, members: list[Member]) -> Iterator[Iterator[bytes]]:
         """The chunks of each of `members` in turn. They are given in the order stored."""
 
     def is_file(self, path: PurePath) -> bool:
@@ -97,7 +97,7 @@ class Archive(Store):
 
     def fetch(self, paths: Iterable[PurePath]) -> dict[PurePath, Blob]:
         members = {path: self._member(path) for path in paths}
-        packed: dict[Entry, PurePath] = {}
+        packed: dict[Member, PurePath] = {}
         for path, member in members.items():
             if member.number in self._fetched:
                 continue
@@ -109,7 +109,7 @@ class Archive(Store):
             self._unpack(packed)
         return {path: self._fetched[member.number] for path, member in members.items()}
 
-    def _unpack(self, labels: dict[Entry, PurePath]) -> None:
+    def _unpack(self, labels: dict[Member, PurePath]) -> None:
         members = sorted(labels, key=lambda member: member.number)
         folder = self._scratch()
         needed = sum(member.size for member in members)
@@ -150,7 +150,7 @@ class Archive(Store):
     def _name(self, path: PurePath) -> str:
         return "/".join(path.parts[len(self._root.parts) :])
 
-    def _member(self, path: PurePath) -> Entry:
+    def _member(self, path: PurePath) -> Member:
         return self._members[self._name(path)]
 
     def _run_below(self, folder: PurePath) -> range:
@@ -163,9 +163,9 @@ class Archive(Store):
         first = bisect_left(self.names, f"{name}/")
         return range(first, bisect_left(self.names, name + _AFTER_SLASH, first))
 
-    def _by_name(self, entries: Iterable[Entry]) -> dict[str, Entry]:
+    def _by_name(self, entries: Iterable[Member]) -> dict[str, Member]:
         """The files. A link stands for a member of this archive, and never for a file outside."""
-        members: dict[str, Entry] = {}
+        members: dict[str, Member] = {}
         links_ahead: dict[str, str] = {}
         name_bytes = 0
         for entry in entries:
@@ -184,7 +184,7 @@ class Archive(Store):
         members.pop("", None)
         return members
 
-    def _checked_name(self, entry: Entry) -> str:
+    def _checked_name(self, entry: Member) -> str:
         limits.NAME.check(len(entry.name), self._file.label)
         parts = self._parts(entry.name)
         limits.ARCHIVE_DEPTH.check(len(parts), self._file.label)
@@ -214,11 +214,11 @@ def _case_twins(names: Iterable[str], path_type: type[PurePath]) -> set[str]:
     """The components in which names differ that are equal as paths, as `W` and `w` on Windows."""
     if path_type("W") != path_type("w"):
         return set()
-    spellings = defaultdict(list)
+    by_lower_case = defaultdict(list)
     for name in names:
-        spellings[name.lower()].append(name.split("/"))
+        by_lower_case[name.lower()].append(name.split("/"))
     twins: set[str] = set()
-    for equal_names in spellings.values():
+    for equal_names in by_lower_case.values():
         for parts in zip(*equal_names, strict=True):
             if len(set(parts)) > 1:
                 twins.update(parts)

@@ -14,7 +14,7 @@ from typing import IO, BinaryIO, cast
 from lightconv.core import limits
 from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob
 from lightconv.errors import SourceError
-from lightconv.storage.archive import Archive, Entry
+from lightconv.storage.archive import Archive, Member
 from lightconv.storage.signatures import TAR_RECORD, is_gzip, is_tar
 
 
@@ -29,7 +29,7 @@ class TarArchive(Archive):
     def is_in_place(self, path: PurePath) -> bool:
         return not self._is_gzipped and not self._headers[self._member(path).number].issparse()
 
-    def _list_entries(self) -> Iterator[Entry]:
+    def _list_entries(self) -> Iterator[Member]:
         self._is_gzipped = is_gzip(self._file.head())
         self._headers: list[tarfile.TarInfo] = []
         self._heads: list[bytes] = []
@@ -41,22 +41,22 @@ class TarArchive(Archive):
                 limits.ARCHIVE_MEMBERS.check(count, self._file.label)
                 limits.ARCHIVE_SIZE.check(total_size, self._file.label)
                 if header.isfile():
-                    yield Entry(name=header.name, number=len(self._headers), size=header.size)
+                    yield Member(name=header.name, number=len(self._headers), size=header.size)
                     self._headers.append(header)
                     self._heads.append(zlib.compress(_open(archive, header).read(HEAD_SIZE), 1))
                 elif header.islnk():
-                    yield Entry(name=header.name, link_to=header.linkname)
+                    yield Member(name=header.name, link_to=header.linkname)
                 elif header.issym() and not posixpath.isabs(header.linkname):
                     target = posixpath.join(posixpath.dirname(header.name), header.linkname)
-                    yield Entry(name=header.name, link_to=posixpath.normpath(target))
+                    yield Member(name=header.name, link_to=posixpath.normpath(target))
             if stream.tell() < archive.offset + TAR_RECORD:
                 raise EOFError
             self._check_end(stream)
 
-    def _window(self, member: Entry, label: PurePath) -> Blob:
+    def _window(self, member: Member, label: PurePath) -> Blob:
         return self._file.window(self._headers[member.number].offset_data, member.size, label)
 
-    def _contents(self, members: list[Entry]) -> Iterator[Iterator[bytes]]:
+    def _contents(self, members: list[Member]) -> Iterator[Iterator[bytes]]:
         with self._opened() as (archive, _):
             for member in members:
                 yield self._content(archive, self._headers[member.number])

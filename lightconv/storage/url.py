@@ -91,7 +91,7 @@ class Url:
         """What to ask the server for, for a `path` at or below `root`.
 
         The host is always this URL's. As far as `path` follows this URL it is spelt as typed,
-        since a signature covers the spelling. Over HTTP, every file gets the query. None gets
+        since a signature covers the very text. Over HTTP, every file gets the query. None gets
         the password.
         """
         names = list(path.relative_to(self._host_path).parts)

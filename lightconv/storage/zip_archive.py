@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import struct
+import sys
 import urllib.parse
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cached_property
+from itertools import chain
 from pathlib import PurePath
+from typing import Protocol
+from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED
 
 from lightconv.core import limits
 from lightconv.core.blob import CHUNK, HEAD_SIZE, Blob, Handle, chunks
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
-from lightconv.storage.archive import Archive, Entry
-from lightconv.storage.decompression import MOST_EXPANSION, decompressed
+from lightconv.storage.archive import Archive, Member
 from lightconv.storage.signatures import MOST_ZIP_PADDING
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -27,6 +30,14 @@ _END_RECORD = struct.Struct("<10xH10x")
 _END_SIGNATURE = b"PK\x05\x06"
 _LONGEST_COMMENT = _COUNT_IS_IN_ZIP64 = 0xFFFF
 _ENCRYPTED = 0x1
+
+_MOST_EXPANSION = {ZIP_STORED: 1, ZIP_DEFLATED: 1_032, ZIP_LZMA: 8_000, ZIP_BZIP2: 2_500_000}
+"""The most bytes that one compressed byte can stand for, rounded up."""
+
+_ZIP_ZSTANDARD = 93
+_LZMA_HEADER = struct.Struct("<4xBI")
+"""A version and a length, then three parameters in one byte, and the dictionary's size."""
+_SMALLEST_DICTIONARY = 4096
 
 
 class ZipArchive(Archive):
@@ -44,7 +55,7 @@ class ZipArchive(Archive):
         return head[:length]
 
     def is_in_place(self, path: PurePath) -> bool:
-        return self._directory[self._member(path).number].compress_type == zipfile.ZIP_STORED
+        return self._directory[self._member(path).number].compress_type == ZIP_STORED
 
     def check_names(self) -> None:
         """No checksum covers a name, so each is compared with the member's own header."""
@@ -63,7 +74,7 @@ class ZipArchive(Archive):
                     "Save it again with only the one that you want."
                 )
 
-    def _list_entries(self) -> Iterator[Entry]:
+    def _list_entries(self) -> Iterator[Member]:
         file = self._file
         with self._reporting_damage(zipfile.BadZipFile), file.as_file() as content:
             self._directory = zipfile.ZipFile(content).infolist()
@@ -78,14 +89,14 @@ class ZipArchive(Archive):
         if sum(info.compress_size for info in self._directory) > file.size:
             raise file.damaged("its directory claims more bytes than the file has")
         for number, info in enumerate(self._directory):
-            expansion = MOST_EXPANSION.get(info.compress_type)
+            expansion = _MOST_EXPANSION.get(info.compress_type)
             if expansion and info.file_size > expansion * info.compress_size:
                 raise file.damaged(
                     f"its directory claims {info.file_size:,} bytes for {quote(info.filename)}, "
                     f"more than its {info.compress_size:,} stored bytes can hold"
                 )
             if not info.filename.endswith("/"):
-                yield Entry(name=info.filename, number=number, size=info.file_size)
+                yield Member(name=info.filename, number=number, size=info.file_size)
         limits.ARCHIVE_RATIO.check_ratio(unpacked, file.size, file.label)
 
     def _recorded_count(self) -> int:
@@ -103,7 +114,7 @@ class ZipArchive(Archive):
         (count,) = _END_RECORD.unpack_from(tail, start)
         return 0 if count == _COUNT_IS_IN_ZIP64 else int(count)
 
-    def _window(self, member: Entry, label: PurePath) -> Blob:
+    def _window(self, member: Member, label: PurePath) -> Blob:
         info = self._directory[member.number]
         with self._reporting_damage(), self._file.open() as handle:
             _refuse_encrypted(info)
@@ -117,17 +128,17 @@ class ZipArchive(Archive):
         is_pytorch = any(info.filename.endswith("/data.pkl") for info in self._directory)
         return is_pytorch and not any(info.CRC for info in self._directory)
 
-    def _contents(self, members: list[Entry]) -> Iterator[Iterator[bytes]]:
+    def _contents(self, members: list[Member]) -> Iterator[Iterator[bytes]]:
         return (self._content(member, CHUNK) for member in members)
 
-    def _content(self, member: Entry, chunk_size: int) -> Generator[bytes]:
+    def _content(self, member: Member, chunk_size: int) -> Generator[bytes]:
         """Exactly the member's bytes. Its CRC is checked before the last chunk is given out."""
         info = self._directory[member.number]
         crc, left = 0, member.size
         with self._reporting_damage(), self._file.open() as handle:
             _refuse_encrypted(info)
             stored = chunks(handle, _data_offset(info, handle), info.compress_size, chunk_size)
-            content = decompressed(stored, info.compress_type, member.size, chunk_size)
+            content = _decompressed(stored, info.compress_type, member.size, chunk_size)
             while left:
                 chunk = next(content, b"")[:left]
                 if not chunk:
@@ -168,3 +179,75 @@ def _data_offset(info: zipfile.ZipInfo, handle: Handle) -> int:
             f"the header of {quote(info.filename)} disagrees with the directory"
         )
     return int(name_offset + name_length + extras_length)
+
+
+class _Decompressor(Protocol):
+    """What the standard library's decompressors for bzip2, LZMA and Zstandard have in common."""
+
+    @property
+    def eof(self) -> bool: ...
+
+    def decompress(self, data: bytes, max_length: int) -> bytes: ...
+
+
+def _decompressed(stored: Iterator[bytes], method: int, size: int, most: int) -> Iterator[bytes]:
+    """The content of a member of `size` bytes, in chunks of 1 to `most` bytes.
+
+    Raises RuntimeError for a method that is not read, and ValueError, OSError, struct.error or
+    zlib.error for a damaged stream.
+    """
+    try:
+        if method == ZIP_STORED:
+            yield from stored
+        elif method == ZIP_DEFLATED:
+            yield from _inflated(stored, most)
+        elif method == ZIP_LZMA:
+            yield from _from_lzma(stored, size, most)
+        elif method == ZIP_BZIP2:
+            import bz2
+
+            yield from _drained(bz2.BZ2Decompressor(), stored, most)
+        elif sys.version_info >= (3, 14) and method == _ZIP_ZSTANDARD:
+            from compression import zstd
+
+            yield from _drained(zstd.ZstdDecompressor(), stored, most)
+        else:
+            raise RuntimeError(f"compression method {method} is not supported")
+    except ImportError as error:  # Python can be built without some of them.
+        raise RuntimeError(f"this Python lacks the module {error.name}") from error
+
+
+def _inflated(stored: Iterator[bytes], most: int) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    for data in stored:
+        while not inflater.eof and (chunk := inflater.decompress(data, most)):
+            yield chunk
+            data = inflater.unconsumed_tail
+
+
+def _drained(decompressor: _Decompressor, stored: Iterator[bytes], most: int) -> Iterator[bytes]:
+    for data in stored:
+        while not decompressor.eof and (chunk := decompressor.decompress(data, most)):
+            yield chunk
+            data = b""  # The decompressor keeps what it has not used.
+
+
+def _from_lzma(stored: Iterator[bytes], size: int, most: int) -> Iterator[bytes]:
+    import lzma
+
+    first = next(stored, b"")
+    parameters, dictionary = _LZMA_HEADER.unpack_from(first)
+    # No match reaches further back than the content's start.
+    dictionary = max(min(dictionary, size), _SMALLEST_DICTIONARY)
+    options = {
+        "id": lzma.FILTER_LZMA1,
+        "dict_size": dictionary,
+        "lc": parameters % 9,
+        "lp": parameters // 9 % 5,
+        "pb": parameters // 45,
+    }
+    try:
+        decompressor = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=[options])
+        yield from _drained(decompressor, chain([first[_LZMA_HEADER.size :]], stored), most)
+    except lzma.LZMAError as error:
+        raise ValueError(error) from error

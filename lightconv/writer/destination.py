@@ -1,19 +1,21 @@
-"""Deciding whether OUTPUT may be written, and putting finished files in its place."""
+"""Deciding whether OUTPUT may be written, writing under a temporary name, and installing."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Hashable, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
+from safetensors import SafetensorError, safe_open
+
 from lightconv.core.spelling import flag
-from lightconv.core.text import quote
+from lightconv.core.text import printable, quote
 from lightconv.errors import OutputError
 from lightconv.storage import interrupts, system
-from lightconv.storage.disk import require_space, unwritable
-from lightconv.writer.header import ENTRY_POINTS, SHARD_NAME
+from lightconv.storage.disk import DiskFile, require_space, unwritable
+from lightconv.writer.header import ENTRY_POINTS, SHARD_NAME, Shard
 from lightconv.writer.replacement import replace_files, stays_inside
 from lightconv.writer.workspace import OWN_NAME, Workspace, clear_abandoned
 
@@ -21,10 +23,13 @@ _SUFFIX = ".safetensors"
 _OTHER_WEIGHT_SUFFIXES = (
     "bin ckpt gguf h5 hdf5 keras msgpack npy npz onnx pb pickle pkl pt pth sft st tflite"
 )
-_MISSPELLING_SIMILARITY = 0.75
+_TYPO_SIMILARITY = 0.75
 _FILE_MANAGERS_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 _APPLE_DOUBLE = "._"
 """On exFAT and network drives, macOS keeps the attributes of NAME in a file `._NAME`."""
+
+_LONGEST_HEADER_TO_TRY = 2 << 20
+"""About 20,000 tensors. The library takes ten times a header's size in memory to parse it."""
 
 
 class Destination:
@@ -203,14 +208,49 @@ def _staged_names(staged: Path, side_files: Collection[str]) -> list[str]:
 
 def _refuse_file_name(path: Path) -> None:
     """Raise OutputError if `path` is a mistyped file name, which must not become a folder."""
-    from difflib import SequenceMatcher
+    from difflib import SequenceMatcher  # Only a folder needs it, and it takes 1 ms.
 
     stem, dot, suffix = path.name.strip().rstrip(".").rpartition(".")
     if not dot:
         return
     similarity = SequenceMatcher(None, suffix.lower(), _SUFFIX.removeprefix(".")).ratio()
-    if similarity >= _MISSPELLING_SIMILARITY or suffix.lower() in _OTHER_WEIGHT_SUFFIXES.split():
+    if similarity >= _TYPO_SIMILARITY or suffix.lower() in _OTHER_WEIGHT_SUFFIXES.split():
         raise OutputError(
             f"{quote(path)} looks like a file's name, but only {_SUFFIX} files and model folders "
             f"are written. Did you mean {quote(path.parent / (stem + _SUFFIX))}?"
         )
+
+
+@contextmanager
+def staged_shard(path: Path, shard: Shard, label: Path) -> Iterator[DiskFile]:
+    """A file with its header in place, for the caller to fill with the tensors."""
+    with DiskFile(path, shard.nbytes, label) as file:
+        file.write([0], memoryview(shard.header))
+        yield file
+        file.sync()
+    if len(shard.header) <= _LONGEST_HEADER_TO_TRY:
+        _open_as_users_will(path, label)
+
+
+def stage_side_file(path: Path, content: bytes, label: Path) -> None:
+    """Write a whole file, and any subfolders that its name has, as `1_Pooling/config.json` does."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(label, error) from error
+    with DiskFile(path, len(content), label) as file:
+        file.write([0], memoryview(content))
+        file.sync()
+
+
+def _open_as_users_will(path: Path, label: Path) -> None:
+    try:
+        with safe_open(path, "numpy"):
+            pass
+    except (MemoryError, OSError):
+        pass  # The library maps the whole file, for which the address space may be too short.
+    except SafetensorError as error:
+        raise OutputError(
+            f"the safetensors library rejects what was written for {printable(label)}: "
+            f"{printable(error)}. Nothing was kept. Please report this."
+        ) from error

@@ -103,7 +103,7 @@ class Workspace:
 
 
 def _name_key(output: Path) -> bytes:
-    """What all spellings of an output's name share."""
+    """What all ways to write an output's name share."""
     name = Path(os.path.realpath(output)).name
     return os.fsencode(os.path.normcase(name))
 

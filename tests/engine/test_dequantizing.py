@@ -15,7 +15,7 @@ from lightconv.core.quantization import (
     Unknown,
     ZeroPoint,
 )
-from lightconv.engine.in_memory import read_arrays
+from lightconv.engine.schedule import read_arrays
 
 
 @pytest.fixture(params=[AMPLE, TINY], ids=["whole", "tiled"])

@@ -14,8 +14,8 @@ from support.properties import examples
 from lightconv.core import expression as ex
 from lightconv.core.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT32
 from lightconv.core.quantization import ZeroPoint
-from lightconv.engine.in_memory import read_arrays
 from lightconv.engine.job import Budget
+from lightconv.engine.schedule import read_arrays
 
 LEAVES = ["span", "slices", "stream", "streams", "columns", "fill", "literal", "quantized"]
 SIZES = st.sampled_from([6, 4, 1, 3, 2, 12])

@@ -9,8 +9,8 @@ from lightconv import CastError, DamagedError
 from lightconv.core import expression as ex
 from lightconv.core.checksum import CRC32, CRC32C
 from lightconv.core.dtypes import FLOAT16
-from lightconv.engine.in_memory import read_arrays
 from lightconv.engine.job import Budget
+from lightconv.engine.schedule import read_arrays
 
 SMALL = Budget(threads=2, chunk=1 << 14, tile=1 << 16)
 MATRIX = values((300, 400))

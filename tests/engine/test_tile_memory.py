@@ -7,7 +7,7 @@ import pytest
 from support.arrays import assert_same, values
 
 from lightconv.core.dtypes import BY_NAME
-from lightconv.engine.tile_memory import TileMemory
+from lightconv.engine.tiled import TileMemory
 from lightconv.errors import OutputError
 from lightconv.storage.disk import DiskFile
 

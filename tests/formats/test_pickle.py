@@ -12,7 +12,7 @@ from support import formats
 from support.arrays import DTYPES, assert_same, values
 
 import lightconv
-from lightconv.formats.pickle import text
+from lightconv.formats.pickle import objects
 
 ARRAYS = {dtype: values((3, 40), dtype) for dtype in DTYPES}
 ARRAYS |= {
@@ -56,7 +56,7 @@ def test_escapes_may_straddle_chunks(size):
     data = b"\\\\\\x00\\\n'\x80\\u\\" * 3
     quoted = repr(data)[2:-1].encode()
     pieces = (quoted[at : at + size] for at in range(0, len(quoted), size))
-    assert b"".join(text._unescaped(pieces, text._unquote)) == data
+    assert b"".join(objects._unescaped(pieces, objects._unquote)) == data
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 4])

@@ -13,8 +13,8 @@ from support.engines import MemoryBlob, Model, assert_same_bits
 from lightconv.core.dtypes import BY_NAME
 from lightconv.core.expression import stored
 from lightconv.core.tensor import Span
-from lightconv.engine.in_memory import read_arrays
-from lightconv.formats.pytorch import gathering, strides
+from lightconv.engine.schedule import read_arrays
+from lightconv.formats.pytorch import strides
 from lightconv.formats.pytorch.records import Storage, Strided
 
 FLAT = np.arange(1 << 20, dtype="int32")
@@ -24,7 +24,7 @@ def placed(owner, views, scratch):
     """The blob that holds `owner`, and a tensor for each of its views."""
     blob, dtype, size = MemoryBlob(), BY_NAME[owner.dtype.name], owner.itemsize
     blob.content += b"pad" + owner.tobytes()
-    gatherer = gathering.Gatherer(Span(blob, 3, owner.nbytes), lambda: scratch)
+    gatherer = strides.Gatherer(Span(blob, 3, owner.nbytes), lambda: scratch)
     storage = Storage("0", dtype, owner.size)
     tensors = []
     for view in views:
@@ -77,7 +77,7 @@ def test_any_views_of_one_storage_in_small_steps(tmp_path, monkeypatch, seed):
     small = {"CHUNK": 256, "_READ_COST": 32, "_NARROW": 64, "_MANY_ROWS": 2, "_TILE": 512}
     small |= {"_TILE_ROWS": 4, "_LOOP_COST": 9 * seed, "_SMALL": 512}
     for name, value in small.items():
-        monkeypatch.setattr(gathering, name, value)
+        monkeypatch.setattr(strides, name, value)
     rng = random.Random(seed)
     owner = np.arange(3000).astype(rng.choice(["uint8", "int16", "float32", "complex128"]))
     pitch, views = rng.randrange(3, 60), []

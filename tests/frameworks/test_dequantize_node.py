@@ -8,7 +8,7 @@ from support.engines import AMPLE, TINY, Model, assert_same_bits
 
 from lightconv.core.expression import dequantize, stored
 from lightconv.core.quantization import Mode, Range
-from lightconv.engine.in_memory import read_arrays
+from lightconv.engine.schedule import read_arrays
 
 TYPES = {
     "uint8": tf.quint8,

@@ -10,8 +10,7 @@ from support.arrays import assert_same, filled, load
 from support.failures import contents, failing_at, os_error
 
 import lightconv
-from lightconv.writer.destination import Destination
-from lightconv.writer.staging import stage_side_file
+from lightconv.writer.destination import Destination, stage_side_file
 
 TENSORS = filled({"a": 200, "b": 200})
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import lightconv
-from lightconv.cli.command import Arguments, Command, Result
-from lightconv.cli.console import Progress, finite
-from lightconv.cli.flags import SOURCE_HELP, Flags
-from lightconv.cli.table import table
+from lightconv.cli.command import SOURCE_HELP, Arguments, Command, Flags, Result
+from lightconv.cli.console import Progress, finite, table
 from lightconv.core.folding import fold
 from lightconv.core.text import count
 

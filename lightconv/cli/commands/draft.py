@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import lightconv
-from lightconv.cli.command import Arguments, Command, Result
-from lightconv.cli.console import Progress
-from lightconv.cli.flags import SOURCE_HELP, Flags
-from lightconv.cli.table import table
+from lightconv.cli.command import SOURCE_HELP, Arguments, Command, Flags, Result
+from lightconv.cli.console import Progress, table
 from lightconv.core.folding import fold
 from lightconv.core.text import count, examples
 

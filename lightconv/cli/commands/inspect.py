@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from lightconv.cli.command import Arguments, Command, Result
-from lightconv.cli.console import Progress, finite
-from lightconv.cli.flags import SOURCE_HELP, Flags
-from lightconv.cli.table import table
+from lightconv.cli.command import SOURCE_HELP, Arguments, Command, Flags, Result
+from lightconv.cli.console import Progress, finite, table
 from lightconv.core.text import byte_size, count, examples
 
 if TYPE_CHECKING:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import lightconv
-from lightconv.cli.command import Arguments, Command, Result
-from lightconv.cli.console import Progress
-from lightconv.cli.flags import Flags
-from lightconv.cli.table import table
+from lightconv.cli.command import Arguments, Command, Flags, Result
+from lightconv.cli.console import Progress, table
 
 
 def _declare(flags: Flags) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from lightconv.core.blob import Blob
 from lightconv.core.text import examples, printable
 from lightconv.errors import SourceError
-from lightconv.locate.diagnosis import Kind, diagnose
+from lightconv.storage.signatures import Kind, diagnose
 
 _WEB_PAGE = re.compile(rb"(?i)\W*<(?:!doctype|html|\?xml)")
 

@@ -13,8 +13,15 @@ from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Span, Stream, Tensor, checked_shape, whole
 from lightconv.core.text import decode_name, quote
 from lightconv.formats.pickle.machine import Machine
-from lightconv.formats.pickle.objects import Array, ElementType, Global, Instance, Malformed
-from lightconv.formats.pickle.text import Spelling, Text
+from lightconv.formats.pickle.objects import (
+    Array,
+    ElementType,
+    Encoding,
+    Global,
+    Instance,
+    Malformed,
+    Text,
+)
 
 # A character takes four bytes, and protocol 0 spells a zero byte with six.
 _SCALAR_KEY = replace(limits.NAME, most=24 * limits.NAME.most)
@@ -81,7 +88,7 @@ def _placed(name: str, array: Array, dtype: DType, machine: Machine) -> Tensor:
     if not data.can_hold(size):
         raise file.damaged(f"the size of {quote(name)} does not match its shape")
     payload: Span | Stream = Span(file, data.offset, size)
-    if data.spelling is not Spelling.RAW:
+    if data.encoding is not Encoding.RAW:
         payload = partial(data.decode, file, name, size)
     order = view if view.reorders else None
     boxes = whole(stored if order else view.result, payload)

@@ -12,8 +12,7 @@ from lightconv.core.tensor import Tensor
 from lightconv.core.text import quote
 from lightconv.formats.pickle import arrays, objects
 from lightconv.formats.pickle.machine import Machine
-from lightconv.formats.pickle.objects import Array, Dict, Instance
-from lightconv.formats.pickle.text import Text
+from lightconv.formats.pickle.objects import Array, Dict, Instance, Text
 
 OPTIMIZER_KEYS = {"state", "param_groups"}
 _LONGEST_DIGEST = 128

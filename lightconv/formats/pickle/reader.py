@@ -11,8 +11,7 @@ from lightconv.errors import DamagedError, LimitError, SourceError
 from lightconv.formats.pickle import arrays, objects
 from lightconv.formats.pickle.machine import REFUSAL, Allowance, Machine
 from lightconv.formats.pickle.nesting import Entries, Nesting
-from lightconv.formats.pickle.objects import Array, Dict, Global, Instance
-from lightconv.formats.pickle.text import Text
+from lightconv.formats.pickle.objects import Array, Dict, Global, Instance, Text
 from lightconv.locate.source import Source
 
 _WRAPPERS = ("blobs", "model")

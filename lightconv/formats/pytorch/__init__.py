@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import PurePath
 
 from lightconv.core.catalog import Catalog
-from lightconv.formats.pickle.start import is_old_pytorch
+from lightconv.formats.pickle import is_old_pytorch
 from lightconv.locate import shard_index
 from lightconv.locate.format import Format, Found, Rank, Sample
 from lightconv.locate.search import Search

@@ -16,14 +16,12 @@ from lightconv.core.checksum import CRC32
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
+from lightconv.formats.pickle import is_old_pytorch
 from lightconv.formats.pickle.machine import Allowance
 from lightconv.formats.pickle.objects import Instance, Malformed, describe
 from lightconv.formats.pickle.reader import note_rest
-from lightconv.formats.pickle.start import is_old_pytorch
-from lightconv.formats.pytorch import strides
-from lightconv.formats.pytorch.gathering import Gatherer
-from lightconv.formats.pytorch.nesting import TorchNesting
-from lightconv.formats.pytorch.records import Strided, TorchMachine
+from lightconv.formats.pytorch.records import Strided, TorchMachine, TorchNesting
+from lightconv.formats.pytorch.strides import Gatherer, place
 from lightconv.locate import shard_index
 from lightconv.locate.folder import Folder
 from lightconv.locate.source import Source
@@ -136,12 +134,12 @@ def _add_tensors(contents: _Contents, source: Source, catalog: Catalog) -> int:
     """As `_add_file`."""
     gatherers = {key: Gatherer(span, source.scratch) for key, span in contents.storages.items()}
 
-    def place(name: str, strided: Strided) -> Tensor:
+    def placed(name: str, strided: Strided) -> Tensor:
         gatherer = gatherers[strided.storage.key]
-        return strides.place(name, strided, gatherer, contents.is_big_endian)
+        return place(name, strided, gatherer, contents.is_big_endian)
 
     top = contents.top
-    nesting = TorchNesting(contents.machine, catalog, place)
+    nesting = TorchNesting(contents.machine, catalog, placed)
     if nesting.is_container(top):
         nesting.add_top(top)
     elif isinstance(top, Instance):

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 from lightconv.core import limits
 from lightconv.core.blob import HEAD_SIZE, Blob, Block, Handle
-from lightconv.core.checksum import matches
 from lightconv.core.tensor import Span
 from lightconv.formats.decoding import snappy
 from lightconv.formats.decoding.protobuf import MAX_VARINT, varint
@@ -79,7 +78,7 @@ def _stored_block(handle: Handle, data: bytes, at: int) -> StoredBlock:
 
 
 def verify(handle: Handle, block: StoredBlock, tensors: Sequence[str] = ()) -> None:
-    if not matches(handle, block.checksum):
+    if not block.checksum.is_sound(handle):
         raise handle.file.failed_block(block.extent.start, tensors)
 
 

@@ -8,9 +8,8 @@ from pathlib import PurePath
 from lightconv.core.catalog import Catalog
 from lightconv.core.text import listing, printable
 from lightconv.errors import SourceError
-from lightconv.locate.candidates import visible
 from lightconv.locate.format import Finder, Format, Found, Rank, Sample
-from lightconv.locate.search import Search
+from lightconv.locate.search import Search, visible
 from lightconv.locate.source import Source
 
 _USUAL_NAMES = ("model.json", "weights_manifest.json")

@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lightconv.core.dtypes import FLOAT32
+from lightconv.core.dtypes import FLOAT32, has_arithmetic
 from lightconv.core.expression import fill, reshape
-from lightconv.core.scalars import has_arithmetic
 from lightconv.torch.model import Choices, Parameter, SourceLayer, Weight, require_module
 
 LEAVES = {
