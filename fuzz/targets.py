@@ -145,7 +145,7 @@ def fuzz_pattern(data, work):
     with suppress(Invalid):
         pattern = Pattern(match, tables)
         if (captures := pattern.match(name, tables)) is not None:
-            assert pattern.spell(captures) == name
+            assert pattern.name_for(captures) == name
             Template(to, pattern).render(captures, tables)
 
 

@@ -10,8 +10,9 @@ from numbers import Real
 from pathlib import Path
 
 from lightconv.core.spelling import flag
-from lightconv.core.text import did_you_mean, printable, quote
+from lightconv.core.text import printable, quote
 from lightconv.errors import LightconvError, ServerFailure, SourceError, UsageError
+from lightconv.plan.settings import wrong_type
 from lightconv.storage import system
 from lightconv.storage.url import is_url
 
@@ -35,11 +36,6 @@ def path(value: PathLike, what: str) -> Path:
     return Path(text)
 
 
-def wrong_type(value: object, what: str, wanted: str) -> UsageError:
-    """Name the type alone, since the value may be a whole model."""
-    return UsageError(f"{what} must be {wanted}, not of type {type(value).__name__}.")
-
-
 def size(value: int | str, what: str) -> int:
     """`5GB` counts in powers of ten, as Hugging Face does, and `4MiB` in powers of two."""
     parsed = _SIZE.fullmatch(str(value))
@@ -58,13 +54,6 @@ def resources(max_memory: int | str | None, threads: int | None) -> tuple[int | 
             f"{flag('threads')} must be a whole number above zero, not {quote(threads)}."
         )
     return None if max_memory is None else size(max_memory, flag("max_memory")), threads
-
-
-def choice(value: str, choices: tuple[str, ...], what: str) -> str:
-    if value not in choices:
-        hint = did_you_mean(str(value), choices)
-        raise UsageError(f"{what} must be one of {', '.join(choices)}, not {quote(value)}.{hint}")
-    return value
 
 
 def tolerance(value: float, what: str) -> float:

@@ -19,9 +19,10 @@ from lightconv.engine.job import Budget, Job, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
 from lightconv.engine.workers import Progress
 from lightconv.errors import UsageError
-from lightconv.plan.model import Output, Plan
+from lightconv.plan.build import Plan
 from lightconv.plan.settings import Settings
 from lightconv.plan.steps import operations
+from lightconv.recipes.mapper import Output
 from lightconv.writer import header
 from lightconv.writer.destination import Destination, stage_side_file, staged_shard
 from lightconv.writer.header import Shard

@@ -18,7 +18,7 @@ from lightconv.engine.buffers import Array
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine, read_arrays
 from lightconv.errors import UsageError
-from lightconv.plan.settings import Settings
+from lightconv.plan.settings import Settings, require_choice
 from lightconv.plan.target import Target
 from lightconv.writer.workspace import Workspace
 
@@ -60,9 +60,8 @@ def load(
         allow_doubts=allow_doubts,
     )
     budget = Budget.of(*arguments.resources(max_memory, threads))
-    torch = (
-        _torch() if arguments.choice(framework, _FRAMEWORKS, flag("framework")) == "pt" else None
-    )
+    require_choice(framework, _FRAMEWORKS, flag("framework"))
+    torch = _torch() if framework == "pt" else None
     with arguments.system_errors(), Workspace() as workspace:
         planned = plan_source(source, load_recipe(recipe), settings, workspace.folder, like=like)
         outputs = planned.plan.outputs

@@ -16,10 +16,9 @@ from lightconv.core.spelling import flag
 from lightconv.families import library
 from lightconv.locate.source import Source
 from lightconv.plan import auto
-from lightconv.plan.build import build
-from lightconv.plan.model import Plan
+from lightconv.plan.build import Plan, build
 from lightconv.plan.settings import Settings
-from lightconv.plan.target import Target
+from lightconv.plan.target import Target, require_like
 from lightconv.recipes.model import Recipe
 
 
@@ -78,8 +77,6 @@ def plan_source(
     plan.notices.extend(f"This will not convert: {fault}" for fault in abridged(catalog.faults))
     target = None
     if like is not None:
-        from lightconv.plan.like import require_like  # Most conversions need none of it.
-
         target = read_target(like, scratch)
         require_like(plan.outputs, target)
     return Planned(source=found, catalog=catalog, plan=plan, target=target)

@@ -19,7 +19,7 @@ from lightconv.families.pretrained.facts import Facts
 from lightconv.families.pretrained.model import FolderFiles
 from lightconv.locate.source import Source
 from lightconv.plan import auto
-from lightconv.plan.model import Plan
+from lightconv.plan.build import Plan
 from lightconv.storage.local import LocalFile
 from lightconv.writer.destination import Destination
 from lightconv.writer.replacement import stays_inside

@@ -19,8 +19,9 @@ from lightconv.engine.comparison import Comparison
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import Difference, MismatchError, PlanError, UsageError
-from lightconv.plan.model import Output, Plan
+from lightconv.plan.build import Plan
 from lightconv.plan.settings import Settings
+from lightconv.recipes.mapper import Output
 from lightconv.recipes.model import Recipe
 from lightconv.version import VERSION
 from lightconv.writer.workspace import Workspace

@@ -11,8 +11,7 @@ from typing import Any
 
 from lightconv.families.family import Family, Part, families, providing
 from lightconv.recipes import files
-from lightconv.recipes.library import Library
-from lightconv.recipes.model import Recipe
+from lightconv.recipes.model import Library, Recipe
 
 GENERAL = ("raw", "weights", "torch")
 _SHARED = ("common",)

@@ -2,119 +2,159 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lightconv.core.names import without_suffix
+from lightconv.core.tensor import Tensor
 from lightconv.plan.filters import Filter
-from lightconv.plan.ledger import Ledger
-from lightconv.recipes.mapper import LayerMapper, Output, Weights
+from lightconv.recipes import mapper
+from lightconv.recipes.mapper import Decision, Output, Weights
 from lightconv.recipes.model import Recipe
 
 if TYPE_CHECKING:
-    from lightconv.recipes.rules import Rules
+    from lightconv.torch.mapper import TorchMapper
+
+Kind = TypeVar("Kind", bound=Decision)
 
 
-class Keep:
-    """The mapper that writes every tensor as it is, under its key."""
+class Decisions:
+    """What mappers decided on `tensors`, and which of the `selected` keys are still `left`."""
 
-    def __init__(self, weights: Weights, *, strips_suffix: bool, origin: str) -> None:
-        self._weights = weights
-        self._strips_suffix = strips_suffix
-        self._origin = origin
+    def __init__(self, tensors: Mapping[str, Tensor], selected: Sequence[str]) -> None:
+        self._tensors = tensors
+        self.selected = selected
+        self.left = selected
+        self.outputs: list[Output] = []
+        """Those that read a source."""
+        self.used: dict[str, None] = {}
+        """The stored names that they read."""
+        self.constants: list[Output] = []
+        self.dropped: dict[str, str] = {}
+        """By key, with the reason. An output may read such a tensor all the same."""
+        self.missing: dict[str, mapper.Missing] = {}
+        self._others: dict[type, list[Any]] = defaultdict(list)
+        self._faulty: set[str] = set()
 
-    def map(self, left: Sequence[str]) -> Iterator[Output]:
-        for key in left:
-            name = without_suffix(key) if self._strips_suffix else key
-            yield Output(name, self._weights.value(key), self._origin)
+    def of(self, kind: type[Kind]) -> list[Kind]:
+        """Those of a kind that has no attribute of its own here, in the order made."""
+        return self._others[kind]
+
+    def record(self, decisions: Iterable[Decision]) -> None:
+        """Note all that one mapper decides."""
+        for decision in decisions:
+            if isinstance(decision, Output):
+                sources = decision.sources
+                (self.outputs if sources else self.constants).append(decision)
+                for name in sources:
+                    self.used[name] = None
+            elif isinstance(decision, mapper.Drop):
+                self.dropped[decision.key] = decision.reason
+            elif isinstance(decision, mapper.Missing):
+                self.missing.setdefault(decision.name, decision)
+            else:
+                self._others[type(decision)].append(decision)
+                if isinstance(decision, mapper.Refuse):
+                    self._faulty.add(decision.key)
+                elif isinstance(decision, mapper.Misfit | mapper.LacksOperands):
+                    self._faulty.update(decision.keys)
+        self.left = [key for key in self.left if not self._is_taken(key)]
+
+    def waive_missing(self, is_wanted: Callable[[str], bool]) -> None:
+        """Do without the missing tensors that the user has filtered out."""
+        self._others[mapper.Waived] += [
+            mapper.Waived(name) for name in self.missing if not is_wanted(name)
+        ]
+        self.missing = {name: lack for name, lack in self.missing.items() if is_wanted(name)}
+
+    def unmatched(self) -> list[mapper.Unmatched]:
+        """The tensors that are left, each with the first reason that a mapper gave."""
+        remarks = {remark.key: remark for remark in reversed(self.of(mapper.Unmatched))}
+        return [remarks.get(key) or mapper.Unmatched(key) for key in self.left]
+
+    def count_faults(self) -> int:
+        return len(self.left) + len(self._faulty) + len(self.missing)
+
+    def has_matches(self) -> bool:
+        """Whether any mapper had a use for any tensor."""
+        return bool(self.outputs or self._faulty or self.of(mapper.Misfit))
+
+    def _is_taken(self, key: str) -> bool:
+        return self._tensors[key].name in self.used or key in self.dropped or key in self._faulty
 
 
-def run(recipe: Recipe, weights: Weights, selection: Filter) -> Ledger:
-    """Decide on the tensors that `selection` admits. The others still count as present."""
-    selected = selection.admitted(weights.tensors)
-    layers = _layer_mapper(weights) if recipe.knows_layers else None
+def run(recipe: Recipe, weights: Weights, wanted: Filter) -> Decisions:
+    """Decide on the tensors that are `wanted`. The others still count as present."""
+    selected = wanted.admitted(weights.tensors)
+    layers = None
+    if recipe.knows_layers:
+        from lightconv.torch.mapper import TorchMapper  # It would cost other recipes 15 ms.
+
+        layers = TorchMapper(weights)
 
     # Leaving out the tensor that marks a variant must not change how the rest is converted. But
     # if the rest only fits without it, it was part of another model.
-    attempt = _Chain(recipe, weights, layers, selection, selected).run
-    ledger = attempt(steering=weights.tensors)
-    if recipe.rules and len(selected) < len(weights.tensors) and ledger.count_faults():
-        return min(ledger, attempt(steering=selected), key=Ledger.count_faults)
-    return ledger
+    attempt = partial(_attempt, recipe, weights, layers, wanted, selected)
+    decisions = attempt(condition_keys=weights.tensors)
+    if recipe.rules and len(selected) < len(weights.tensors) and decisions.count_faults():
+        return min(decisions, attempt(condition_keys=selected), key=Decisions.count_faults)
+    return decisions
 
 
-def _layer_mapper(weights: Weights) -> LayerMapper:
-    from lightconv.torch.mapper import TorchMapper  # Most conversions need none of it.
+def keep(
+    weights: Weights, keys: Iterable[str], *, strips_suffix: bool, origin: str
+) -> Iterator[Output]:
+    """Write each of these tensors as it is, under its key."""
+    for key in keys:
+        yield Output(without_suffix(key) if strips_suffix else key, weights.value(key), origin)
 
-    return TorchMapper(weights)
 
+def _attempt(
+    recipe: Recipe,
+    weights: Weights,
+    layers: TorchMapper | None,
+    wanted: Filter,
+    selected: Sequence[str],
+    condition_keys: Collection[str],
+) -> Decisions:
+    """The rules' conditions and computed tables look at the `condition_keys`."""
+    decisions = Decisions(weights.tensors, selected)
+    rules = None
+    if recipe.rules or weights.scope:
+        from lightconv.recipes.rules import Rules  # It would cost the general recipes 4 ms.
 
-class _Chain:
-    def __init__(
-        self,
-        recipe: Recipe,
-        weights: Weights,
-        layers: LayerMapper | None,
-        selection: Filter,
-        selected: Sequence[str],
-    ) -> None:
-        self._recipe = recipe
-        self._weights = weights
-        self._layers = layers
-        self._selection = selection
-        self._selected = selected
-
-    def run(self, steering: Collection[str]) -> Ledger:
-        """The rules' conditions and computed tables look at the `steering` keys."""
-        recipe, weights = self._recipe, self._weights
-        ledger = Ledger(weights.tensors, self._selected)
-        rules = None
-        if recipe.rules or weights.scope:
-            rules = self._match_rules(steering)
-            ledger.record(rules.map(ledger.left))
-        renames = rules.renames() if rules else {}
-
-        if recipe.mapper:
-            # What a rule hands to `torch` is not for the family's code.
-            left = [key for key in ledger.left if key not in renames]
-            ledger.record(recipe.mapper(weights).map(left))
-            ledger.waive_missing(self._selection.admits)
-        if self._layers:
-            left = [key for key in ledger.left if recipe.extends_torch or key in renames]
-            asked = {key: renames[key] for key in left if key in renames}
-            ledger.record(self._layers.map(left, asked))
-        if recipe.keeps_unmatched:
-            origin = recipe.name if recipe.is_builtin else "keep_unmatched"
-            keep = Keep(weights, strips_suffix=recipe.drops_training_state, origin=origin)
-            ledger.record(keep.map(ledger.left))
-
-        # Code offers a constant in case it is lacking, so it gives way to a rule's.
-        offered, ledger.constants = ledger.constants, []
-        if rules:
-            self._review(rules, ledger)
-        if offered:
-            written = {output.name for output in [*ledger.outputs, *ledger.constants]}
-            ledger.constants += [output for output in offered if output.name not in written]
-        return ledger
-
-    def _match_rules(self, steering: Collection[str]) -> Rules:
-        from lightconv.recipes.rules import Rules  # The general recipes have no rules.
-
-        return Rules(
-            self._recipe,
-            self._weights,
-            selected=self._selected,
-            steering=steering,
-            layer_names=self._layers.names if self._layers else {},
+        rules = Rules(
+            recipe,
+            weights,
+            selected=selected,
+            condition_keys=condition_keys,
+            layer_names=layers.names if layers else {},
+            is_filtered_out=wanted.is_filtered_out,
         )
+        decisions.record(rules.map(decisions.left))
+    renames = rules.renames() if rules else {}
 
-    def _review(self, rules: Rules, ledger: Ledger) -> None:
-        review = rules.review(
-            targets=(output.name for output in ledger.outputs),
-            used=ledger.used,
-            left=ledger.left,
-            selection=self._selection,
-        )
-        ledger.record(review.decisions)
-        ledger.waived += review.waived
-        ledger.idle_rules = review.idle_rules
+    if recipe.mapper:
+        # What a rule hands to `torch` is not for the family's code.
+        left = [key for key in decisions.left if key not in renames]
+        decisions.record(recipe.mapper(weights).map(left))
+        decisions.waive_missing(wanted.admits)
+    if layers:
+        left = [key for key in decisions.left if recipe.extends_torch or key in renames]
+        decisions.record(layers.map(left, {key: renames[key] for key in left if key in renames}))
+    if recipe.keeps_unmatched:
+        origin = recipe.name if recipe.is_builtin else "keep_unmatched"
+        strips_suffix = recipe.drops_training_state
+        decisions.record(keep(weights, decisions.left, strips_suffix=strips_suffix, origin=origin))
+
+    # Code offers a constant in case it is lacking, so it gives way to a rule's.
+    offered, decisions.constants = decisions.constants, []
+    if rules:
+        targets = {output.name for output in decisions.outputs}
+        decisions.record(rules.review(targets=targets, used=decisions.used, left=decisions.left))
+    if offered:
+        written = {output.name for output in [*decisions.outputs, *decisions.constants]}
+        decisions.constants += [output for output in offered if output.name not in written]
+    return decisions

@@ -1,4 +1,4 @@
-"""`--include` and `--exclude`."""
+"""The settings `include` and `exclude`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lightconv.core.catalog import Unread
 from lightconv.core.spelling import flag
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import did_you_mean, quote
-from lightconv.recipes.globs import Glob
+from lightconv.recipes.pattern import Glob
 
 _MOST_HINTS = 20
 
@@ -100,6 +100,10 @@ class Filter:
     def excludes(self, name: str) -> bool:
         return self._exclude.match(name)
 
+    def is_filtered_out(self, key: str, shown_as: str) -> bool:
+        """For an absent tensor, which the user may exclude by the name that an error shows."""
+        return not self.admits(key) or self.excludes(shown_as)
+
     def notices(self, names: Collection[str], waived: Collection[str] = ()) -> Iterator[str]:
         """One for each glob that did nothing. Excluding a required, absent tensor is something."""
         if self.other_names:
@@ -114,6 +118,6 @@ class Filter:
 
 
 def _other_names(key: str, tensor: Tensor) -> tuple[str, ...]:
-    """Its layer names, and its stored name if --dequantize gave it another."""
+    """Its layer names, and its stored name if dequantizing gave it another."""
     is_renamed = tensor.quantization is not None and tensor.quantization.name == key
     return (*tensor.aliases, tensor.name) if is_renamed else tensor.aliases

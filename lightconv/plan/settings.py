@@ -19,7 +19,7 @@ DTYPES = ("float32", "float16", "bfloat16")
 class Settings:
     """Each field is the flag of that name. Raises UsageError for a value that makes no sense.
 
-    Values are brought to one spelling, so that equal settings give equal metadata. A single glob
+    Values are brought to one form, so that equal settings give equal metadata. A single glob
     becomes a list, and an option's value, which may be a number, a bool or a list, becomes text.
     """
 
@@ -34,10 +34,10 @@ class Settings:
     allow_doubts: bool = False
 
     def __post_init__(self) -> None:
-        _require_choice(self.unmatched, UNMATCHED, flag("unmatched"))
+        require_choice(self.unmatched, UNMATCHED, flag("unmatched"))
         if self.dtype is not None:
-            _require_choice(self.dtype, DTYPES, flag("dtype"))
-        respelt = {
+            require_choice(self.dtype, DTYPES, flag("dtype"))
+        normalized = {
             "options": _options(self.options),
             "ema": bool(self.ema),
             "include": _globs(self.include),
@@ -45,7 +45,7 @@ class Settings:
             "dequantize": None if self.dequantize is None else bool(self.dequantize),
             "allow_doubts": bool(self.allow_doubts),
         }
-        for name, value in respelt.items():
+        for name, value in normalized.items():
             object.__setattr__(self, name, value)
 
     def overridden(self, **given: Any) -> Settings:
@@ -65,7 +65,8 @@ class Settings:
             raise ValueError("these are not settings") from error
 
 
-def _require_choice(value: str, choices: Sequence[str], what: str) -> None:
+def require_choice(value: str, choices: Sequence[str], what: str) -> None:
+    """Raise UsageError unless `value`, which was given for `what`, is one of `choices`."""
     if value not in choices:
         hint = did_you_mean(str(value), choices)
         raise UsageError(f"{what} must be one of {', '.join(choices)}, not {quote(value)}.{hint}")
@@ -76,7 +77,7 @@ def _globs(value: object) -> tuple[str, ...]:
     if isinstance(value, str):
         return (value,)
     if not isinstance(value, Iterable):
-        raise _wrong_type(
+        raise wrong_type(
             value, f"{flag('include')} or {flag('exclude')}", "a glob or a list of globs"
         )
     return tuple(sorted(set(map(str, value))))
@@ -86,15 +87,16 @@ def _options(given: object) -> dict[str, str]:
     if not given:
         return {}
     if not isinstance(given, Mapping):
-        raise _wrong_type(given, option(), "a dict")
-    return {key: _spell(value) for key, value in given.items()}
+        raise wrong_type(given, option(), "a dict")
+    return {key: _as_text(value) for key, value in given.items()}
 
 
-def _spell(value: object) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, list | tuple):
-        return ",".join(map(_spell, value))
+        return ",".join(map(_as_text, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _wrong_type(value: object, what: str, wanted: str) -> UsageError:
+def wrong_type(value: object, what: str, wanted: str) -> UsageError:
+    """Name the type alone, since the value may be a whole model."""
     return UsageError(f"{what} must be {wanted}, not of type {type(value).__name__}.")

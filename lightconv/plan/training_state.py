@@ -1,4 +1,7 @@
-"""Telling optimizer state and counters from weights. Whatever is not surely state stays."""
+"""Telling optimizer state, counters and moving averages (EMA) from weights.
+
+Whatever is not surely state stays.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from lightconv.core.catalog import ObjectGraph
-from lightconv.core.names import VARIABLE_SUFFIX, scopes, tails, without_suffix
+from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, scopes, tails, without_suffix
 from lightconv.core.tensor import Tensor
-from lightconv.plan.averages import SHADOW, tf1_shadows
 
 Tensors = Mapping[str, Tensor]
 LazyGraph = Callable[[], ObjectGraph | None]
@@ -17,6 +19,7 @@ LazyGraph = Callable[[], ObjectGraph | None]
 SLOT = "optimizer slot"
 SETTING = "optimizer setting"
 COUNTER = "training counter"
+SHADOW = "EMA shadow"
 
 _OPTIMIZER = (
     r"(?:SGD|Momentum|Adam|AdamW|AdamWeightDecay(?:Optimizer)?|Ada[Mm]ax|Nadam|LAMB|RMS[Pp]rop"
@@ -48,6 +51,9 @@ _KERAS_SETTING = re.compile(rf"(?:.*/)?{_OPTIMIZER}/(?:iter|decay|{'|'.join(_HYP
 _KERAS_ITERATIONS = re.compile(r"([A-Z]\w*)/iterations")
 _UNNAMED_KERAS_SLOT = re.compile(r"training(?:_\d+)?/(?P<optimizer>[^/]+)/[^/]+")
 _KERAS_SLOT = re.compile(r"(?:^|/)_variables/\d+(?:/|$)")
+
+
+_KERAS_AVERAGES = "_model_variables_moving_average"
 
 
 def find(tensors: Tensors, object_graph: LazyGraph) -> dict[str, str]:
@@ -242,3 +248,70 @@ def _optimizer_objects(tensors: Tensors, object_graph: LazyGraph) -> set[str]:
         confirmed = graph.variables_beside("_variables") & doubtful.keys()
         optimizers.update(doubtful[key] for key in confirmed)
     return optimizers
+
+
+def tf1_shadows(tensors: Tensors) -> dict[str, str]:
+    """Each shadow of TF1's kind, with its variable's name. That need not have been saved."""
+    shadows = {}
+    for shadow in tensors:
+        if not shadow.endswith(SHADOW_SUFFIX):
+            continue
+        stem = shadow.removesuffix(SHADOW_SUFFIX)
+        if owner := _tf1_owner(stem, tensors):
+            shadows[shadow] = owner
+        elif stem not in tensors:
+            shadows[shadow] = stem
+    return shadows
+
+
+def _tf1_owner(stem: str, tensors: Tensors) -> str | None:
+    shape = tensors[stem + SHADOW_SUFFIX].shape
+    for name in tails(stem):
+        # A shorter name that has its own shadow is another variable, not this one's.
+        is_taken = name != stem and name + SHADOW_SUFFIX in tensors
+        if not is_taken and name in tensors and tensors[name].shape == shape:
+            return name
+    return None
+
+
+def keras_averages(tensors: Tensors, object_graph: LazyGraph) -> dict[str, str | None]:
+    """The key of each average of a Keras optimizer with `use_ema=True`, and its variable's key.
+
+    The variable is None if the checkpoint does not tell which it is.
+    """
+    stated = {name: tensor for name, tensor in tensors.items() if tensor.state == SHADOW}
+    if stated:  # One of Keras's own files, whose reader has paired them.
+        return {
+            name: tensor.average_of if tensor.average_of in tensors else None
+            for name, tensor in stated.items()
+        }
+    if not any(map(_may_be_keras_average, tensors)):
+        return {}  # This spares most sources the parsing of their graph.
+    graph = object_graph()
+    if graph is None:
+        return {}
+    # Keras 3 lists the variables in the order of their averages. Keras 2 has no such list.
+    pairs = graph.paired_lists(_KERAS_AVERAGES, "_trainable_variables")
+    keys_by_name = defaultdict(list)
+    for key, full_name in graph.full_names.items():
+        if key in tensors:
+            keys_by_name[full_name, tensors[key].shape].append(key)
+
+    averages: dict[str, str | None] = {}
+    for average, owner in pairs.items():
+        if average not in tensors:
+            continue
+        shape = tensors[average].shape
+        if owner is None:
+            # Keras 2 calls the average of `dense/kernel` `Adam/average/dense/kernel`.
+            owner_name = f"/{graph.full_names[average]}".partition("/average/")[2]
+            namesakes = keys_by_name[owner_name, shape]
+            owner = namesakes[0] if len(namesakes) == 1 else None
+        fits = owner is not None and owner in tensors and tensors[owner].shape == shape
+        averages[average] = owner if fits else None
+    return averages
+
+
+def _may_be_keras_average(key: str) -> bool:
+    in_optimizer_list = "/_variables/" in f"/{key}" or _KERAS_AVERAGES in key
+    return in_optimizer_list and key.endswith(VARIABLE_SUFFIX)

@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from lightconv.core.text import count, did_you_mean, examples, quote
-from lightconv.recipes.mapper import Doubt, Options
+from lightconv.recipes.mapper import Doubt, IdleRule, Options
 from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Recipe, Rule
-from lightconv.recipes.pattern import Pattern
-from lightconv.recipes.placeholders import Wildcard
+from lightconv.recipes.pattern import Pattern, Wildcard
 
 _MOST_HINTS = 20
 _POSITION = re.compile(r"(?:layer(?:_with_weights)?-)?\d+")
-
-
-@dataclass(frozen=True)
-class IdleRule:
-    """A rule of the user's that matched nothing."""
-
-    message: str
-    stranded: Sequence[str] = ()
-    """If the cause is known, the keys of the tensors that the rule would take once mended."""
 
 
 def idle_rules(
@@ -94,7 +84,7 @@ def _taken_with_slash(
 def binds_position(match: Match, layer_name: str, target: str) -> bool:
     """Whether a wildcard put a position such as `layer_with_weights-0` in a target's name.
 
-    A rule that spells the position out, as `layer_with_weights-{n:int}` does, means to.
+    A rule that names the position, as `layer_with_weights-{n:int}` does, means to.
     """
     named_parts = layer_name.split("/")
     for step in match.steps:

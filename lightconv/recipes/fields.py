@@ -30,13 +30,11 @@ class Fields:
     def __init__(
         self, data: dict[str, Any], lines: Sequence[str], file: str, what: str = "", start: int = 0
     ) -> None:
-        self._data, self._lines, self._file, self._what, self._start = (
-            data,
-            lines,
-            file,
-            what,
-            start,
-        )
+        self._data = data
+        self._lines = lines
+        self._file = file
+        self._what = what
+        self._start = start
 
     def __contains__(self, key: str) -> bool:
         return key in self._data
@@ -105,7 +103,7 @@ class Fields:
         return Fields(self.get(key, dict) or {}, self._lines, self._file, self._what, start)
 
     def tables(self, key: str, what: str | None = None) -> Iterator[Fields]:
-        """Those of an array, in either of TOML's spellings. With `what`, they are numbered."""
+        """Those of an array, in either of TOML's forms. With `what`, they are numbered."""
         members = self.items(key, dict)
         if not members:
             return

@@ -11,9 +11,8 @@ from lightconv.core import limits
 from lightconv.core.text import did_you_mean, printable, quote
 from lightconv.errors import RecipeError
 from lightconv.recipes import syntax
-from lightconv.recipes.library import Library
-from lightconv.recipes.model import Recipe
-from lightconv.recipes.placeholders import Invalid
+from lightconv.recipes.model import Library, Recipe
+from lightconv.recipes.pattern import Invalid
 
 _LISTED = " `lightconv recipes` lists the built-in ones."
 

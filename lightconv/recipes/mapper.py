@@ -30,11 +30,11 @@ class Weights:
     tensors: Mapping[str, Tensor]
     """By key, all but training state. Those that are taken or filtered out are here too.
 
-    A key is the stored name, unless --ema or --dequantize put the tensor in another's place.
+    A key is the stored name, unless `ema` or `dequantize` put the tensor in another's place.
     """
     options: Options = field(default_factory=dict)
     scope: str = ""
-    """The start of the model's keys, by --option scope. Those outside it are never left."""
+    """The start of the model's keys, by the option `scope`. Those outside it are never left."""
     dequantizes: bool = False
 
     def value(self, key: str) -> Expr:
@@ -169,6 +169,22 @@ class Notice:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Waived:
+    """An absent tensor that would be missing, or filled in, but for a filter."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class IdleRule:
+    """A rule of the user's that matched nothing."""
+
+    message: str
+    stranded: Sequence[str] = ()
+    """If the cause is known, the keys of the tensors that the rule would take once mended."""
+
+
 Decision = (
     Output
     | Drop
@@ -180,6 +196,8 @@ Decision = (
     | Question
     | Doubt
     | Notice
+    | Waived
+    | IdleRule
 )
 
 
@@ -205,14 +223,3 @@ class Rename:
     """The beginning of the tensor's layer name that the rule took."""
     to: str
     origin: str
-
-
-class LayerMapper(Protocol):
-    """`torch`'s link of the chain, which also converts the layers that rules have renamed."""
-
-    @property
-    def names(self) -> Mapping[str, str]:
-        """By key, the layer name of every tensor, such as `stem/kernel`. Rules match these."""
-
-    def map(self, left: Sequence[str], renames: Mapping[str, Rename]) -> Iterable[Decision]:
-        """As `Mapper.map`. `renames` is by key, and has some of `left`."""

@@ -7,22 +7,25 @@ of each step, joined.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache
 
 from lightconv.core.layout import Shape
 from lightconv.recipes.mapper import Options
 from lightconv.recipes.model import Recipe, Rule
 from lightconv.recipes.pattern import Captures, Pattern, Scan, Tables
-from lightconv.recipes.rule_index import RuleIndex
 
 _MOST_REMEMBERED = 1 << 16
 _LONGEST_REMEMBERED = 128
 
+_FEW_RULES = 32
+
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class RuleStep:
     """One rule on the way to a tensor, and what its placeholders took."""
 
     rule: Rule
@@ -31,7 +34,7 @@ class Step:
     """How many characters of the name the outer rules left to this one."""
 
 
-Steps = tuple[Step, ...]
+Steps = tuple[RuleStep, ...]
 _Remembered = dict[tuple[str, str, Shape | None], Steps]
 
 
@@ -60,7 +63,7 @@ class Match:
     def start(self) -> str:
         """The start of the name that the rules took."""
         last = self.steps[-1]
-        return self.scope(last) + last.rule.match.spell(last.captures)
+        return self.scope(last) + last.rule.match.name_for(last.captures)
 
     def wrong_shape(self, shape: Shape) -> str:
         """For a match that does not fit, what its rule asks of the shape."""
@@ -70,7 +73,7 @@ class Match:
             return f"{rule.where}: needs rank {len(wanted)}, not rank {len(shape)}"
         return f"{rule.where}: needs shape {list(wanted)}"
 
-    def scope(self, step: Step) -> str:
+    def scope(self, step: RuleStep) -> str:
         """The start of the name, which the rules before `step` took."""
         return self.name[: len(self.name) - step.left]
 
@@ -95,7 +98,7 @@ class Matcher:
             )
 
         self._layers = {
-            layer: RuleIndex([rule for rule in rules if applies(rule)])
+            layer: _RuleIndex([rule for rule in rules if applies(rule)])
             for layer, rules in [(None, recipe.rules), *recipe.layers.items()]
         }
         self._remembered: _Remembered = {}
@@ -129,7 +132,7 @@ class _Search:
 
     def __init__(
         self,
-        layers: dict[str | None, RuleIndex],
+        layers: dict[str | None, _RuleIndex],
         tables: Tables,
         remembered: _Remembered,
         name: str,
@@ -152,7 +155,7 @@ class _Search:
             for end in self._ends(rule, start):
                 inner = () if rule.use is None else self._enter(rule.use, end)
                 if inner or rule.use is None:
-                    return (Step(rule, self._captures(rule, end), left), *inner)
+                    return (RuleStep(rule, self._captures(rule, end), left), *inner)
         return ()
 
     def _ends(self, rule: Rule, start: int) -> list[int]:
@@ -203,3 +206,61 @@ def _admits(rule: Rule, shape: Shape | None) -> bool:
     if len(shape) != len(rule.shape):
         return False
     return all(wanted in (-1, size) for wanted, size in zip(rule.shape, shape, strict=True))
+
+
+class _Place(Enum):
+    START = "start"
+    END = "end"
+    ANYWHERE = "anywhere"
+
+
+_Clue = tuple[_Place, str]
+"""Literal text that every name which a rule matches has in that place."""
+
+
+class _RuleIndex:
+    """Narrows a long list of rules to the few that could match a name.
+
+    Each is filed under its rarest clue, so that a rule for each tensor stays linear. Among
+    `{a}/dense_1/{b}/kernel`, `{a}/dense_2/{b}/kernel` and so on, all end in `/kernel`, so the
+    first is filed under `/dense_1/`.
+    """
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = rules
+        sharers = Counter(clue for rule in rules for clue in _clues(rule))
+        self._positions: dict[_Clue, list[int]] = defaultdict(list)
+        for position, rule in enumerate(rules):
+            rarest = min(_clues(rule), key=sharers.__getitem__, default=(_Place.START, ""))
+            self._positions[rarest].append(position)
+        self._forms = {(place, len(text)) for place, text in self._positions}
+
+    def candidates(self, name: str, start: int) -> list[Rule]:
+        """In their order, rules among which are all that match `name` from `start`."""
+        rules = self.rules
+        if len(rules) > _FEW_RULES:
+            clues = self._positions.keys() & set(self._clues_in(name[start:]))
+            positions = [position for clue in clues for position in self._positions[clue]]
+            rules = [rules[position] for position in sorted(positions)]
+        return [rule for rule in rules if name.startswith(rule.match.head, start)]
+
+    def _clues_in(self, name: str) -> Iterator[_Clue]:
+        for place, length in self._forms:
+            if place is _Place.START:
+                yield place, name[:length]
+            elif place is _Place.END:
+                yield place, name[-length:]
+            else:
+                for start in range(len(name) - length + 1):
+                    yield place, name[start : start + length]
+
+
+def _clues(rule: Rule) -> Iterator[_Clue]:
+    """Those that are cheapest to look for come first, and so win a tie."""
+    literals = list(rule.match.literals)
+    if rule.match.head:
+        yield _Place.START, literals.pop(0)
+    if literals and rule.match.tail and not rule.matches_start:
+        yield _Place.END, literals.pop()
+    for literal in literals:
+        yield _Place.ANYWHERE, literal

@@ -1,4 +1,4 @@
-"""What a recipe is."""
+"""What a recipe is, and how its options are resolved."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from functools import cached_property
 
 from lightconv.core.dtypes import DType
 from lightconv.core.layout import Shape
+from lightconv.core.spelling import option
+from lightconv.core.text import did_you_mean, examples, printable, quote
+from lightconv.errors import PlanError, RecipeError
 from lightconv.recipes.mapper import Mapper, Options, Weights
 from lightconv.recipes.operations import Operation
 from lightconv.recipes.pattern import Pattern, Tables
@@ -18,7 +21,7 @@ TableMaker = Callable[[Collection[str], Options], Tables]
 
 
 @dataclass(frozen=True)
-class Target:
+class RuleTarget:
     """A name to write a tensor under, and the operations on the way."""
 
     name: Template
@@ -26,8 +29,8 @@ class Target:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fill:
-    """A constant that stands in when no source matches. The sibling `like` lends its shape."""
+class Constant:
+    """A rule's `fill`: it stands in when no source matches. The sibling `like` lends its shape."""
 
     value: float
     dtype: DType
@@ -43,14 +46,14 @@ class Rule:
     where: str
     """The file, rule and line, for messages."""
     match: Pattern
-    targets: Sequence[Target]
+    targets: Sequence[RuleTarget]
     use: str | None
     """A layer whose rules match the rest of the name. The one target is then a prefix."""
     uses_torch: bool
     """`torch` converts the layers below the start of the name. The one target is their prefix."""
     drop: str | None
     refuse: str | None
-    fill: Fill | None
+    fill: Constant | None
     shape: Shape | None
     """The rule applies only to this shape, in which -1 is any size."""
     required: bool
@@ -73,13 +76,29 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
-    """A setting that `--option` gives a recipe."""
+    """A setting that the user can give a recipe."""
 
     help: str
     default: str | None = None
     choices: Sequence[str] = ()
     many: bool = False
     """Takes several values, separated by commas."""
+
+    def values(self, key: str, text: str) -> list[str]:
+        """What `text` gives this option, which is called `key`. Raises RecipeError."""
+        values = [part.strip() for part in text.split(",") if part.strip()] if self.many else [text]
+        choices = {choice.casefold(): choice for choice in self.choices}
+        for value in values:
+            if choices and value.casefold() not in choices:
+                raise RecipeError(
+                    f"the option {quote(key)} takes {printable(', '.join(self.choices))}, "
+                    f"not {quote(value)}.{did_you_mean(value, self.choices)}"
+                )
+        return [choices.get(value.casefold(), value) for value in values]
+
+
+SCOPE = Option(help="The scope that holds the model, such as query/; what lies outside is dropped")
+"""The option `scope`, by which a recipe's rules reach a model that was built under a scope."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,3 +149,47 @@ class Recipe:
     def owns(self, rule: Rule) -> bool:
         """Whether the user wrote `rule`, and so can change it."""
         return rule.recipe_name in self.own_files
+
+    def resolve_options(self, given: Mapping[str, str]) -> dict[str, list[str]]:
+        """The values of each option that was given or has a default. Raises RecipeError."""
+        for key in given:
+            if key not in self.options:
+                known = ", ".join(map(printable, self.options))
+                hint = f" Its options are {known}." if known else " It has none."
+                raise RecipeError(
+                    f"the recipe {quote(self.name)} has no option {quote(key)}."
+                    f"{did_you_mean(key, self.options) or hint}"
+                )
+        return {
+            key: declared.values(key, text)
+            for key, declared in self.options.items()
+            if (text := given.get(key, declared.default)) is not None
+        }
+
+    def scope(self, options: Options, names: Collection[str]) -> str:
+        """The start that the model's names share, if any. Raises PlanError if no name has it."""
+        # A recipe may declare an option of this name for a purpose of its own.
+        typed = "".join(options.get("scope", ())) if self.options.get("scope") is SCOPE else ""
+        if not typed:
+            return ""
+        for scope in (f"{typed}/", typed):
+            if any(name.startswith(scope) for name in names):
+                return scope
+        tops = list(dict.fromkeys(name.partition("/")[0] + "/" for name in names if "/" in name))
+        hint = did_you_mean(typed, tops) or f" The names are like {examples(list(names))}."
+        raise PlanError(f"no tensor lies under {option(scope=typed)}.{hint}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Library:
+    """The built-in recipes and code that a recipe can name. `families` supplies them."""
+
+    names: Collection[str]
+    """The recipes that `extends` takes."""
+    shared: Collection[str] = ()
+    """The files of layers and tables that `imports` takes."""
+    recipe: Callable[[str], Recipe]
+    """Loads one of `names` or of `shared`."""
+    computed_tables: Mapping[str, TableMaker] = field(default_factory=dict)
+    mappers: Mapping[str, Callable[[Weights], Mapper]] = field(default_factory=dict)
+    model_types: Collection[str] = ()

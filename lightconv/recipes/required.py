@@ -14,30 +14,11 @@ from lightconv.core import limits
 from lightconv.errors import RecipeError
 from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Rule
-from lightconv.recipes.pattern import Captures, Invalid
-from lightconv.recipes.placeholders import Choice, Number, Placeholder
-
-
-class Sightings:
-    """For each rule and each scope in which it matched, what its placeholders took."""
-
-    def __init__(self, matches: Iterable[Match] = ()) -> None:
-        self._captures: dict[tuple[Rule, str], dict[Captures, None]] = defaultdict(dict)
-        for match in matches:
-            for step in match.steps:
-                self._captures[step.rule, match.scope(step)][step.captures] = None
-
-    def of(self, rule: Rule, scope: str) -> Collection[Captures]:
-        """In the order in which they were met."""
-        return self._captures.get((rule, scope), {})
-
-    def rules(self) -> set[Rule]:
-        """Those that matched anything."""
-        return {rule for rule, _ in self._captures}
+from lightconv.recipes.pattern import Captures, Choice, Invalid, Number, Placeholder
 
 
 @dataclass(frozen=True, kw_only=True)
-class Absent:
+class AbsentSource:
     """A source that a rule expects, and that the checkpoint does not hold."""
 
     name: str
@@ -50,31 +31,33 @@ class Absent:
 
 
 class Requirements:
-    """What a recipe expects of a checkpoint with these names, given what its rules matched."""
+    """What a recipe expects of a checkpoint with these names, given the rules' `matches`."""
 
-    def __init__(
-        self, matcher: Matcher, names: Collection[str], sightings: Sightings | None = None
-    ) -> None:
+    def __init__(self, matcher: Matcher, names: Collection[str], matches: Iterable[Match]) -> None:
         self._matcher = matcher
         self._names = names
-        self._sightings = sightings or Sightings()
-        # The limit is for names that are only spelt out, not for those that are really there.
-        self._spelt_out = -2 * len(names)
+        self._seen: dict[tuple[Rule, str], dict[Captures, None]] = defaultdict(dict)
+        """For each rule and each scope in which it matched, what its placeholders took."""
+        for match in matches:
+            for step in match.steps:
+                self._seen[step.rule, match.scope(step)][step.captures] = None
+        # The limit is for names that are only implied, not for those that are really there.
+        self._implied = -2 * len(names)
 
-    def absent(self) -> Iterator[Absent]:
+    def absent(self) -> Iterator[AbsentSource]:
         """A layer is walked wherever it is required, and wherever any of its tensors was seen."""
         return self._walk(layer=None, scope="", prefix="", demanded_by=None)
 
     def _walk(
         self, *, layer: str | None, scope: str, prefix: str, demanded_by: Rule | None
-    ) -> Iterator[Absent]:
+    ) -> Iterator[AbsentSource]:
         for rule in self._matcher.rules(layer):
             if not (rule.required or rule.use or rule.fill):
                 continue
-            seen = self._sightings.of(rule, scope)
+            seen = self._seen.get((rule, scope), {})
             instances = self._expected(rule, seen) if rule.required or rule.fill else seen
             for captures in instances:
-                name = scope + rule.match.spell(captures)
+                name = scope + rule.match.name_for(captures)
                 target = prefix + self._target(rule, captures)
                 if rule.use:
                     cause = None if captures in seen else demanded_by or rule
@@ -83,7 +66,7 @@ class Requirements:
                     )
                 elif self._is_lacking(rule, name):
                     cause = demanded_by or rule
-                    yield Absent(
+                    yield AbsentSource(
                         name=name, target=target, rule=rule, scope=scope, demanded_by=cause
                     )
 
@@ -147,9 +130,9 @@ class Requirements:
         return dict.fromkeys([*expected, *seen])
 
     def _count(self, names: int, rule: Rule) -> None:
-        """Note that `rule` spells out this many more names, which the limit may refuse."""
-        self._spelt_out += names
-        limits.RECIPE_REQUIRED.check(self._spelt_out, rule.where)
+        """Note that `rule` implies this many more names, which the limit may refuse."""
+        self._implied += names
+        limits.RECIPE_REQUIRED.check(self._implied, rule.where)
 
     def _listed_values(
         self, placeholder: Placeholder, taken: list[str], rule: Rule
@@ -163,4 +146,4 @@ class Requirements:
         if last is None:
             last = max(map(Number.read, taken), default=first)
         limits.RECIPE_REQUIRED.check(last - first, rule.where)
-        return [placeholder.spell(number) for number in range(first, last + 1)]
+        return [placeholder.write(number) for number in range(first, last + 1)]

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+import re
+from collections import deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from lightconv.core.text import did_you_mean, quote
-from lightconv.recipes import arithmetic
-from lightconv.recipes.pattern import Captures, Pattern
-from lightconv.recipes.placeholders import Choice, Invalid, Literal, Number, Tables, split
+from lightconv.recipes.pattern import (
+    Captures,
+    Choice,
+    Invalid,
+    Literal,
+    Number,
+    Pattern,
+    Tables,
+    split,
+)
 
 _EXAMPLES = (
     "Write {x}, {x:dots}, {n-1}, {n*2+1}, {n//2} or {n%2}; to reuse what ** matched, name it: "
@@ -17,11 +27,22 @@ _EXAMPLES = (
 _NUMBER_STYLES = {"int": Number(""), "_int": Number("", is_suffix=True)}
 _STYLES = ("", "dots", "value", *_NUMBER_STYLES)
 
+_TOKEN = re.compile(r"\w+|//|\S")
+_NUMBER = re.compile(r"[0-9]{1,9}")
+_MOST_TOKENS = 64
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
 
 class Template:
     """A parsed `to` or operand. Raises Invalid if `text` is not one.
 
-    An operand `names_source`, so it spells what was taken as the source does: `{n}` keeps its
+    An operand `names_source`, so it writes what was taken as the source does: `{n}` keeps its
     leading zeros, and `{x}` is a table's key. In a target they are a plain number and the value.
     """
 
@@ -60,7 +81,7 @@ class _Text:
 class _Index:
     """Braces that stand for a number which is worked out from placeholders."""
 
-    formula: arithmetic.Formula
+    formula: _Formula
     positions: Mapping[str, int]
     """Where in the pattern each of the formula's placeholders is."""
     style: Number
@@ -69,23 +90,23 @@ class _Index:
     def render(self, captures: Captures, tables: Tables) -> str:
         taken = {name: captures[position] for name, position in self.positions.items()}
         numbers = {name: Number.read(text) for name, text in taken.items()}
-        index = arithmetic.value(self.formula, numbers)
+        index = _value_of(self.formula, numbers)
         if index < 0:
             given = " and ".join(f"{{{name}}} is {number}" for name, number in numbers.items())
             raise Invalid(f"{given}, which gives the index {index}.")
         first = next(iter(taken.values()))
         if self.keeps_zeros and first.startswith("0"):
-            return replace(self.style, width=len(first)).spell(index)
-        return self.style.spell(index)
+            return replace(self.style, width=len(first)).write(index)
+        return self.style.write(index)
 
 
 def _parse_field(piece: str, pattern: Pattern, names_source: bool) -> _Text | _Index:
     text, _, style = piece[1:-1].replace(" ", "").partition(":")
     try:
-        formula = arithmetic.parse(text)
+        formula = _parse_formula(text)
     except Invalid as problem:
         raise Invalid(f"{quote(piece)} cannot stand in a target: {problem}. {_EXAMPLES}") from None
-    positions = {name: _position(name, pattern) for name in arithmetic.names(formula)}
+    positions = {name: _position(name, pattern) for name in _names_in(formula)}
     if not positions or style not in _STYLES:
         raise Invalid(f"{quote(piece)} cannot stand in a target. {_EXAMPLES}")
 
@@ -123,3 +144,78 @@ def _number(pattern: Pattern, position: int, piece: str) -> Number:
         name = placeholder.name
         raise Invalid(f"{quote(piece)} needs a number: write {{{name}:int}} in `match`.")
     return placeholder
+
+
+@dataclass(frozen=True)
+class _Calculation:
+    """One operator with its two sides."""
+
+    symbol: str
+    left: _Formula
+    right: _Formula
+
+
+_Formula = int | str | _Calculation
+"""A number, the name of a placeholder, or a calculation."""
+
+
+def _parse_formula(text: str) -> _Formula:
+    """Whole-number arithmetic such as `(n-1)//2`, in which operators bind as in Python.
+
+    It is never run as code. Raises Invalid, with a clause, if `text` is no formula.
+    """
+    tokens = deque(_TOKEN.findall(text))
+    if len(tokens) > _MOST_TOKENS:
+        raise Invalid("it is too long")
+    formula = _sum(tokens)
+    if tokens:
+        raise Invalid("the operators are +, -, *, // and %")
+    return formula
+
+
+def _names_in(formula: _Formula) -> list[str]:
+    """The placeholders that it mentions, from left to right."""
+    if isinstance(formula, _Calculation):
+        return [*_names_in(formula.left), *_names_in(formula.right)]
+    return [formula] if isinstance(formula, str) else []
+
+
+def _value_of(formula: _Formula, numbers: Mapping[str, int]) -> int:
+    """The result, given the number that each placeholder took."""
+    if isinstance(formula, _Calculation):
+        calculate = _OPERATORS[formula.symbol]
+        return calculate(_value_of(formula.left, numbers), _value_of(formula.right, numbers))
+    return numbers[formula] if isinstance(formula, str) else formula
+
+
+def _sum(tokens: deque[str]) -> _Formula:
+    formula = _product(tokens)
+    while tokens and tokens[0] in ("+", "-"):
+        symbol = tokens.popleft()
+        formula = _Calculation(symbol, formula, _product(tokens))
+    return formula
+
+
+def _product(tokens: deque[str]) -> _Formula:
+    formula = _factor(tokens)
+    while tokens and tokens[0] in ("*", "//", "%"):
+        symbol = tokens.popleft()
+        right = _factor(tokens)
+        if symbol != "*" and (not isinstance(right, int) or right == 0):
+            raise Invalid(f"{symbol} must be followed by a number above zero")
+        formula = _Calculation(symbol, formula, right)
+    return formula
+
+
+def _factor(tokens: deque[str]) -> _Formula:
+    token = tokens.popleft() if tokens else ""
+    if _NUMBER.fullmatch(token):
+        return int(token)
+    if token.isidentifier():
+        return token
+    if token != "(":
+        raise Invalid("a placeholder's name or a number is missing")
+    formula = _sum(tokens)
+    if not tokens or tokens.popleft() != ")":
+        raise Invalid("a parenthesis is not closed")
+    return formula

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lightconv.core.names import without_suffix
 from lightconv.core.text import quote
-from lightconv.recipes.globs import Glob
 from lightconv.recipes.mapper import Decision, Notice, Output, Rename, Unmatched, Weights
+from lightconv.recipes.pattern import Glob
 from lightconv.torch import advice, flatten, layers, native, options
 from lightconv.torch.model import Left, Outcome, Parameter, SourceLayer, Weight
 from lightconv.torch.names import Naming

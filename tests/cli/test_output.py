@@ -68,7 +68,7 @@ def test_a_plain_copy_loads_only_what_it_uses(tmp_path, out):
     np.savez(tmp_path / "model.npz", weight=np.ones(3))
     loaded = modules_loaded_by(tmp_path / "model.npz", out, "--recipe", "raw")
     assert "lightconv.engine.schedule" in loaded
-    unused = ["api.side_files", "plan.explanation", "plan.like", "recipes.rules", "torch"]
+    unused = ["api.side_files", "recipes.rules", "torch.mapper", "torch.layers"]
     assert not {"crc32c", *(f"lightconv.{module}" for module in unused)} & loaded
 
 

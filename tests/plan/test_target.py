@@ -10,8 +10,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import fill
 from lightconv.core.tensor import Span, Tensor, whole
-from lightconv.plan.like import require_like
-from lightconv.plan.target import Target
+from lightconv.plan.target import Target, require_like
 from lightconv.recipes.mapper import Output
 
 

@@ -125,7 +125,7 @@ def test_a_pattern_takes_the_names_that_its_regular_expression_does(pieces, data
     captures = pattern.match(name, TABLES)
     assert (captures is None) == (re.fullmatch(regex(pieces), name) is None)
     if captures is not None:
-        assert pattern.spell(captures) == name
+        assert pattern.name_for(captures) == name
 
 
 @examples(100)
