@@ -13,6 +13,7 @@ from lightconv.api.pipeline import Like
 from lightconv.api.reading import read_model, read_source
 from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.catalog import Catalog
+from lightconv.core.spelling import flag
 from lightconv.core.text import examples, quote
 from lightconv.drafting import sides
 from lightconv.drafting.recipe import Draft, Pairing, draft_alone, draft_like
@@ -49,7 +50,7 @@ def draft(
     settings = Settings().overridden(
         ema=ema, include=include, exclude=exclude, dequantize=dequantize or None
     )
-    path = None if output is None else arguments.path(output, "--output")
+    path = None if output is None else arguments.path(output, flag("output"))
     with arguments.system_errors(), Workspace() as workspace:
         if path:
             _check_output(path, force)
@@ -77,7 +78,9 @@ def _select(catalog: Catalog, settings: Settings) -> Selection:
         raise SourceError(catalog.lacks_weights)
     selection = Selection(catalog, library.builtin("torch"), settings)
     if selection.shadows.are_alone and not settings.ema:
-        raise PlanError(f"{catalog.label} holds only the EMA shadows of its weights. Pass --ema.")
+        raise PlanError(
+            f"{catalog.label} holds only the EMA shadows of its weights. Pass {flag('ema', True)}."
+        )
     if not any(map(selection.filter.admits, selection.weights)):
         raise PlanError(f"{catalog.label}: no weight is left. Check the source and any filters.")
     return selection
@@ -86,7 +89,7 @@ def _select(catalog: Catalog, settings: Settings) -> Selection:
 def _read_like(like: Like, scratch: Callable[[], Path]) -> tuple[str, sides.TargetSide]:
     """The model's label, and its tensors."""
     if isinstance(like, str | os.PathLike):
-        catalog = read_model(arguments.path(like, "--like"), scratch)
+        catalog = read_model(arguments.path(like, flag("like")), scratch)
         return catalog.label, sides.read_target(Target.of_catalog(catalog), format=catalog.format)
     target = Target.of_object(like)
     return target.label, sides.read_target(target, format=None)
@@ -108,7 +111,9 @@ def _check_output(path: Path, force: bool) -> None:
     if not os.path.isdir(path.parent):
         raise OutputError(f"the folder {quote(path.parent)} does not exist. Create it first.")
     if os.path.lexists(path) and not force:
-        raise OutputError(f"{quote(path)} already exists. Pass --force to replace it.")
+        raise OutputError(
+            f"{quote(path)} already exists. Pass {flag('force', True)} to replace it."
+        )
 
 
 def _save(recipe: str, path: Path, force: bool) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from lightconv.core import limits
 from lightconv.core.folding import fold as fold_names
+from lightconv.core.spelling import flag
 from lightconv.core.text import count
 from lightconv.drafting import text
 from lightconv.drafting.folding import fold
@@ -57,7 +58,8 @@ def draft_like(
     if mapping.is_unrelated:
         raise PlanError(
             f"the source and the model are not the same network: {_describe_overlap(mapping)}. "
-            "Check the model's size and variant, or pick a part of the source with --include."
+            "Check the model's size and variant, or pick a part of the source with "
+            f"{flag('include')}."
         )
     by_name = {weight.name: weight for weight in target.weights}
     ports = [_completed(port, target, by_name) for port in mapping.ports]
@@ -149,7 +151,8 @@ def _write(
     if len(recipe) > limits.RECIPE_SIZE.most:
         raise LimitError(
             f"the draft would have {len(recipe):,} bytes, past the limit of "
-            f"{limits.RECIPE_SIZE.most:,} for a recipe. Draft one part at a time, with --include."
+            f"{limits.RECIPE_SIZE.most:,} for a recipe. Draft one part at a time, with "
+            f"{flag('include')}."
         )
     pairs = [
         Pairing(
