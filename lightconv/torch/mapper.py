@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from lightconv.core.names import without_suffix
+from lightconv.core.names import join, without_suffix
 from lightconv.core.text import quote
 from lightconv.recipes.mapper import Decision, Notice, Output, Rename, Unmatched, Weights
 from lightconv.recipes.pattern import Glob
@@ -27,7 +28,7 @@ class TorchMapper:
         }
         self._choices = options.choices(weights.options, self._depthwise)
         native_keys = native.native_keys(weights)
-        self._outcomes: dict[SourceLayer, Sequence[Outcome]] = {
+        self.outcomes: dict[SourceLayer, Sequence[Outcome]] = {
             layer: native.as_stored(layer, native_keys) or layers.convert(layer, self._choices)
             for layer in self._naming.layers
         }
@@ -44,7 +45,8 @@ class TorchMapper:
         model: list[tuple[SourceLayer, Parameter]] = []
         written: list[tuple[SourceLayer, Parameter]] = []
         unwritten: list[tuple[SourceLayer, Left]] = []
-        for layer, outcomes in self._outcomes.items():
+        for layer, outcomes in self.outcomes.items():
+            renamed = _of_whole_layer(layer, renames) if renames else {}
             for outcome in outcomes:
                 if isinstance(outcome, Left):
                     unwritten.append((layer, outcome))
@@ -54,7 +56,7 @@ class TorchMapper:
                     unwritten += [(layer, Left(weight=w, reason=reason)) for w in outcome.weights]
                 else:
                     written.append((layer, outcome))
-                    yield self._output(layer, outcome, renames.get(outcome.weights[0].key))
+                    yield self._output(layer, outcome, renamed.get(outcome.weights[0].key))
 
         yield from self._unmatched([pair for pair in unwritten if pair[1].weight.key in available])
         yield from flatten.questions(model, written, self._choices)
@@ -65,7 +67,7 @@ class TorchMapper:
         origin = f"torch: {layer.kind or parameter.twin}"
         if rename is None:
             return Output(self._target(layer, parameter.leaf), parameter.value, origin)
-        path = _joined(layer.name, parameter.leaf)
+        path = join(layer.name, parameter.leaf)
         if path.startswith(rename.start):
             rest = path.removeprefix(rename.start)
         elif rename.start == parameter.weights[0].name and not rename.to.endswith("."):
@@ -76,7 +78,7 @@ class TorchMapper:
         return Output(name, parameter.value, f"{rename.origin}; {origin}")
 
     def _target(self, layer: SourceLayer, leaf: str) -> str:
-        return _joined(layer.name, leaf).replace("/", ".").removeprefix(self._prefix)
+        return join(layer.name, leaf).replace("/", ".").removeprefix(self._prefix)
 
     def _unmatched(self, unwritten: Sequence[tuple[SourceLayer, Left]]) -> Iterator[Unmatched]:
         given = [text for text, keys in self._depthwise.items() if keys]
@@ -122,5 +124,24 @@ def _obstacle(parameter: Parameter, available: Collection[str]) -> str | None:
     return None
 
 
-def _joined(scope: str, leaf: str) -> str:
-    return f"{scope}/{leaf}" if scope else leaf
+def _of_whole_layer(layer: SourceLayer, renames: Mapping[str, Rename]) -> Mapping[str, Rename]:
+    """The layer's renames, less any scope within it that a placeholder has copied into `to`.
+
+    `{p:**}/` takes `attention/query/`, and that must not make `attention.query.in_proj_weight`.
+    """
+    given = {w.key: renames[w.key] for w in layer.weights.values() if w.key in renames}
+    scope, own_name = f"{layer.name}/", layer.name.rpartition("/")[2]
+    whole = {}
+    is_copied = len({rename.to for rename in given.values()}) > 1
+    for key, rename in given.items():
+        if not rename.start.startswith(scope) or rename.start == scope:
+            whole[key] = rename
+            continue
+        inner, to = rename.start.removeprefix(layer.name).rstrip("/"), rename.to
+        if inner not in to:
+            inner = inner.replace("/", ".")
+        is_copied |= own_name + inner in to
+        before, _, after = to.rpartition(inner)
+        whole[key] = replace(rename, start=scope, to=before + after) if inner in to else rename
+    is_one_name = len({rename.to for rename in whole.values()}) == 1
+    return whole if is_copied and is_one_name else given
