@@ -2,25 +2,20 @@
 
     family.toml   how its checkpoints are known
     recipe.toml   its recipe
-    fit.py        optional: `fits(catalog)`, for what marks cannot tell
-    tables.py     optional: `compute(names, options)`, for the recipe's key `computed_tables`
-    mapper.py     optional: `mapper(weights)`, code in place of rules, for the key `mapper`
-    folder.py     optional: `files(facts)`, a model folder's other files, for the key `model_type`
+    __init__.py   optional: the functions that `family.toml` lists under `code`
 
 Only the small `family.toml` is read for every family. The rest is loaded when it is used.
 """
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import Literal
+from typing import Any
 
 import lightconv.families
 
@@ -28,8 +23,6 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
-
-Part = Literal["fit", "tables", "mapper", "folder"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +45,9 @@ class Family:
     entry_points: Sequence[str] = ()
     """The files that its recipe, if it is named, prefers in a folder with several models."""
     shipped: Sequence[str] = ()
-    """Globs for the files that its `folder.py` may need from beside the checkpoint."""
+    """Globs for the files that its `files` may need from beside the checkpoint."""
+    code: Sequence[str] = ()
+    """Those of `fits`, `computed_tables`, `mapper` and `files` that its `__init__.py` has."""
 
     @property
     def name(self) -> str:
@@ -63,35 +58,22 @@ class Family:
     def recipe_file(self) -> Path:
         return self.folder / "recipe.toml"
 
-    @cached_property
-    def _file_names(self) -> list[str]:
-        return os.listdir(self.folder)
+    def call(self, function: str, *arguments: object) -> Any:
+        """Call a function of its `__init__.py`, which is imported only now."""
+        module = import_module(f"lightconv.families.{self.folder.name}")
+        return getattr(module, function)(*arguments)
 
-    def provides(self, part: Part) -> bool:
-        """Whether the folder has this module, which is not imported to find out."""
-        return f"{part}.py" in self._file_names
 
-    def module(self, part: Part) -> ModuleType:
-        """Import and return this module of the folder."""
-        return import_module(f"lightconv.families.{self.folder.name}.{part}")
+def read_toml(file: Path) -> dict[str, Any]:
+    return tomllib.loads(file.read_text("utf-8"))
 
 
 @cache
 def families() -> Mapping[str, Family]:
     """Every family by its name, in alphabetical order."""
     found = [
-        Family(folder=file.parent, **tomllib.loads(file.read_text("utf-8")))
+        Family(folder=file.parent, **read_toml(file))
         for root in lightconv.families.__path__
         for file in sorted(Path(root).glob("*/family.toml"))
     ]
     return {family.name: family for family in found}
-
-
-def named(name: str) -> Family:
-    """The family of this name, which must exist."""
-    return families()[name]
-
-
-def providing(part: Part) -> list[Family]:
-    """The families that have this module."""
-    return [family for family in families().values() if family.provides(part)]

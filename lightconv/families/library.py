@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from lightconv.families.family import Family, Part, families, providing
+from lightconv.families.family import families
 from lightconv.recipes import files
+from lightconv.recipes.mapper import Decision, Weights
 from lightconv.recipes.model import Library, Recipe
 
 GENERAL = ("raw", "weights", "torch")
@@ -63,16 +64,24 @@ def _library() -> Library:
         names=names(),
         shared=[*_SHARED, *families()],
         recipe=builtin,
-        computed_tables={
-            family.name: _deferred(family, "tables", "compute") for family in providing("tables")
-        },
-        mappers={
-            family.name: _deferred(family, "mapper", "mapper") for family in providing("mapper")
-        },
-        model_types=[family.name for family in providing("folder")],
+        computed_tables=_code("computed_tables"),
+        mappers={name: partial(_Mapper, function) for name, function in _code("mapper").items()},
+        model_types=list(_code("files")),
     )
 
 
-def _deferred(family: Family, part: Part, function: str) -> Callable[..., Any]:
-    """A function of the family's code, which is imported only when it is called."""
-    return lambda *arguments: getattr(family.module(part), function)(*arguments)
+@dataclass(frozen=True)
+class _Mapper:
+    """A family's function `mapper`, as a link of the chain."""
+
+    function: Callable[[Weights, Sequence[str]], Iterable[Decision]]
+    weights: Weights
+
+    def map(self, left: Sequence[str]) -> Iterable[Decision]:
+        return self.function(self.weights, left)
+
+
+def _code(function: str) -> dict[str, Callable[..., Any]]:
+    """This function of each family that has it, by the family's name."""
+    having = (family for family in families().values() if function in family.code)
+    return {family.name: partial(family.call, function) for family in having}

@@ -88,7 +88,7 @@ def _variable_names(catalog: Catalog) -> list[str]:
 def _is_confirmed(family: Family, catalog: Catalog) -> bool:
     """Whether the family's own code, if it has any for this, agrees with its marks."""
     try:
-        return not family.provides("fit") or family.module("fit").fits(catalog)
+        return "fits" not in family.code or family.call("fits", catalog)
     except SourceError:
         return True  # The recipe then reports the damaged file, which `raw` would hide.
 

@@ -14,8 +14,11 @@ import lightconv.families
 from lightconv.families import family, library
 
 TOY = {
-    "__init__.py": "",
-    "family.toml": 'marks = ["toy/block_a/kernel"]\nshipped = ["toy.txt"]',
+    "family.toml": """
+marks = ["toy/block_a/kernel"]
+shipped = ["toy.txt"]
+code = ["computed_tables", "files"]
+""",
     "recipe.toml": """
 format = 1
 extends = "weights"
@@ -32,16 +35,15 @@ match = "toy/block_{n:block}/"
 to = "blocks.{n}."
 use = "common.dense"
 """,
-    "tables.py": """
-def compute(names, options):
-    letters = sorted({name.split("/")[1][-1] for name in names})
-    return {"block": {letter: str(number) for number, letter in enumerate(letters)}}
-""",
-    "folder.py": """
+    "__init__.py": """
 import json
 
-from lightconv.families.pretrained.model import FolderFiles
+from lightconv.families.pretrained.facts import FolderFiles
 from lightconv.families.pretrained.shipped import read_text
+
+def computed_tables(names, options):
+    letters = sorted({name.split("/")[1][-1] for name in names})
+    return {"block": {letter: str(number) for number, letter in enumerate(letters)}}
 
 def files(facts):
     config = {"blocks": facts.count("blocks."), "note": read_text(facts.file("toy.txt"))}

@@ -13,7 +13,7 @@ from support.server import serving
 from support.tf_models import bert_classifier, convert
 
 import lightconv
-from lightconv.families.transformers.mapping import map_model
+from lightconv.families.transformers import Translation
 from lightconv.families.transformers.proven import inventories
 
 PAGE = Path(__file__).parents[2] / "docs" / "families" / "transformers.md"
@@ -79,7 +79,8 @@ def test_a_setting_that_tensorflow_ignored_is_corrected(tmp_path):
 )
 def test_the_config_is_that_of_the_model_that_ran(model_type, stated, expected):
     config = {"model_type": model_type, "architectures": ["Model"]}
-    _, corrected = map_model({}, config | stated, sharded=False, insist=True)
+    corrected = config | stated
+    Translation(corrected, "Model", insist=True).run([])
     assert corrected == config | expected
 
 

@@ -7,8 +7,8 @@ from support.tf_models import INNER, TOKENS, WIDTH, bert_classifier, convert, t5
 
 import lightconv
 from lightconv import PlanError, SourceError
-from lightconv.families.transformers import sizes
-from lightconv.families.transformers.exceptions import EXCEPTIONS
+from lightconv.families.transformers import config_json
+from lightconv.families.transformers.quirks import QUIRKS
 
 INSIST = {"unproven": "convert"}
 SHARED = {"shared/shared/shared/embeddings:0": np.ones((TOKENS, WIDTH), np.float32)}
@@ -130,11 +130,11 @@ def test_a_size_that_the_weights_contradict_stops_only_a_folder(tmp_path, out, k
 def test_the_image_size_must_fit_the_positions(side, is_wrong):
     config = {"model_type": "clip", "vision_config": {"image_size": side, "patch_size": 4}}
     shapes = {"vision_model.embeddings.position_embedding.weight": (5, WIDTH)}
-    assert any(sizes.contradictions(config, shapes)) == is_wrong
+    assert any(config_json.contradictions(config, shapes)) == is_wrong
 
 
 def test_a_setting_that_pytorch_obeys_otherwise_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setitem(EXCEPTIONS, "bert", EXCEPTIONS["lxmert"])
+    monkeypatch.setitem(QUIRKS, "bert", QUIRKS["lxmert"])
     model = bert_classifier()
     model.config["layer_norm_eps"] = 0.01
     source = model.write(tmp_path / "saved")

@@ -1,4 +1,4 @@
-"""Reading a model's settings from the `params.yaml` that the Model Garden's trainer writes."""
+"""A model's settings, from the trainer's `params.yaml` or from a SavedModel's layer configs."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import re
 
 from lightconv.core.blob import Blob
 from lightconv.errors import SourceError
-from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.facts import Config
 from lightconv.families.pretrained.shipped import read_text
+from lightconv.locate.source import Source
 
 HEADS = "cls_heads"
 """The key of the list of classification heads, each of which is a dict."""
@@ -22,6 +23,12 @@ _AS_IN_BERT_CONFIG = {
     "hidden_activation": "hidden_act",
     "num_layers": "num_hidden_layers",
 }
+
+# Keras moved the configs, which are JSON, from the second file to the first.
+_FILES = ("keras_metadata.pb", "saved_model.pb")
+_NORM_FIRST = b'"norm_first": true'
+_ACTIVATION = re.compile(rb'"(?:inner|intermediate)_activation": "(?:Text>)?(\w{1,20})"')
+_LONGEST_SETTING = 100
 
 
 def read(file: Blob) -> Config:
@@ -74,3 +81,21 @@ def _scalar(text: str) -> object:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text.strip("'")
+
+
+def saved_blocks(source: Source) -> tuple[str, bool]:
+    """The activation and `norm_first` of the SavedModel whose `variables` folder holds `source`.
+
+    If it does not tell, they are those of every BERT that was published on TF Hub.
+    """
+    home = source.path.parent.parent
+    path = next(filter(source.store.is_file, (home / name for name in _FILES)), None)
+    activation = "gelu"
+    norm_first = False
+    window = b""
+    for chunk in source.store.stream(path) if path else ():
+        window = window[-_LONGEST_SETTING:] + chunk
+        norm_first |= _NORM_FIRST in window
+        if found := _ACTIVATION.search(window):
+            activation = found[1].decode()
+    return activation, norm_first

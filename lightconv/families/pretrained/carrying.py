@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from lightconv.core import limits
-from lightconv.core.blob import Blob
 from lightconv.core.text import byte_size, examples, printable
 from lightconv.errors import SourceError
-from lightconv.families.pretrained.model import FolderFiles
+from lightconv.families.pretrained.facts import Config, FolderFiles
 from lightconv.families.pretrained.shipped import read_json_object
 from lightconv.locate.source import Source
 from lightconv.storage import system
@@ -89,7 +88,7 @@ def carry(source: Source, *, output: Path, dtype: str | None) -> FolderFiles:
     files = {name: source.side_files.get(name) or fetched[path] for name, path in chosen.items()}
     contents = {name: file.read_all() for name, file in files.items()}
     if dtype and "config.json" in files:
-        contents["config.json"] = _with_dtype(files["config.json"], dtype)
+        contents["config.json"] = config_file(read_json_object(files["config.json"]), dtype)
     notices = [
         f"Not carried over ({reason}): {examples(names, _MOST_NAMED)}."
         for reason, names in left.items()
@@ -152,10 +151,9 @@ def _reason_to_leave(
     return None
 
 
-def _with_dtype(file: Blob, dtype: str) -> bytes:
-    """The config with `dtype` in place of each float type that it or a nested config names."""
-    config = read_json_object(file)
-    pending = [config]
+def config_file(config: Config, dtype: str | None) -> bytes:
+    """The config as a file. A `dtype` replaces each float type that it or a nested config names."""
+    pending = [config] if dtype else []
     while pending:
         section = pending.pop()
         for key, value in section.items():

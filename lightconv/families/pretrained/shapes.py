@@ -1,11 +1,10 @@
-"""Checking the tensors against the model that transformers builds from the written config."""
+"""The tensors of the modules that transformers builds a model from."""
 
 from __future__ import annotations
 
-from lightconv.core.text import count, examples, listing
-from lightconv.errors import PlanError
-from lightconv.families.pretrained.facts import SINGLE_FILE, Facts
-from lightconv.families.pretrained.model import Shapes
+from lightconv.core.layout import Shape
+
+Shapes = dict[str, Shape]
 
 
 def linear(name: str, *, inputs: int, outputs: int) -> Shapes:
@@ -18,26 +17,7 @@ def layer_norm(name: str, width: int) -> Shapes:
     return {f"{name}.weight": (width,), f"{name}.bias": (width,)}
 
 
-def check_shapes(facts: Facts, expected: Shapes) -> None:
-    """Raise PlanError if a tensor has another shape than the model's, or is absent.
-
-    A tensor that the model does not have is allowed, since `from_pretrained` passes over it.
-    """
-    wrong = [
-        f"{name} is {list(facts.shapes[name])}, and the model has {list(shape)}"
-        for name, shape in expected.items()
-        if facts.has(name) and facts.shapes[name] != shape
-    ]
-    if wrong:
-        raise PlanError(
-            "the folder would not load, because config.json cannot describe "
-            f"{count(len(wrong), 'tensor')}. For a model class of your own, {SINGLE_FILE}."
-            f"{listing(wrong)}"
-        )
-    absent = [name for name in expected if not facts.has(name)]
-    if absent:
-        raise PlanError(
-            f"the model in config.json has {count(len(absent), 'tensor')} that the folder would "
-            f"lack, and to which transformers would give random values: {examples(absent)}. Keep "
-            f"them, or {SINGLE_FILE}."
-        )
+def dense_norm(scope: str, *, inputs: int, outputs: int) -> Shapes:
+    """The tensors of a module that holds a `dense` and then a `LayerNorm`."""
+    dense = linear(f"{scope}.dense", inputs=inputs, outputs=outputs)
+    return dense | layer_norm(f"{scope}.LayerNorm", outputs)

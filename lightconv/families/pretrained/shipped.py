@@ -58,7 +58,7 @@ def read_text(file: Blob) -> str:
 def read_json_object(file: Blob) -> dict[str, Any]:
     """Return the JSON object in the file. Raises SourceError if it holds anything else."""
     try:
-        parsed = json.loads(read_text(file))
+        parsed = json.loads(read_bytes(file))
     except (ValueError, RecursionError) as error:
         raise SourceError(
             f"{file.label} is not valid JSON: {printable(error)}. Correct it."

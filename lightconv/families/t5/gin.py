@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 
 from lightconv.core.blob import Blob
-from lightconv.families.pretrained.model import Config
+from lightconv.families.pretrained.facts import Config
 from lightconv.families.pretrained.shipped import read_text
 
 _BINDING = re.compile(r"([\w./]+)\s*=(.*)")

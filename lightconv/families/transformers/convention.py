@@ -1,35 +1,79 @@
-"""The convention by which transformers named a TensorFlow variable after its PyTorch twin."""
+"""The convention by which transformers named and laid out the variables of a TensorFlow class.
+
+Keras stores a variable below the top-level layer that holds it, under a name that begins with the
+model's scope:
+
+    bert/tf_bert_model_3/bert/pooler/dense/kernel:0      is      bert/pooler/dense/kernel
+
+A shard leaves out the layer and, as a rule, the scope.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-Shape = tuple[int, ...]
+from lightconv.core.expression import Expr, permute
+from lightconv.torch.layouts import LEAVES, NORM_LEAVES, depthwise_axes, kernel_axes
 
+Layout = Callable[[Expr], Expr | None]
+"""Gives a stored tensor PyTorch's layout, or returns None if it is not for one of this shape."""
+
+# Keras makes the scope from the class: TFT5Model has tft5_model, and then tft5_model_1.
+_SCOPE = re.compile(r"tf[a-z0-9_]+")
+
+# Only Keras's own words. One such as `weights` is the name that the model gave its variable.
 _LEAVES = {
-    "kernel": "weight",
-    "embeddings": "weight",
-    "gamma": "weight",
-    "beta": "bias",
-    "moving_mean": "running_mean",
-    "moving_variance": "running_var",
+    **{leaf: LEAVES[leaf] for leaf in ("kernel", "embeddings", *NORM_LEAVES)},
     "depthwise_kernel": "depthwise.weight",
     "pointwise_kernel": "pointwise.weight",
 }
-_KERNEL_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 2, 0, 1)}
 
 
 @dataclass(frozen=True)
-class Arrangement:
-    """How a stored tensor becomes PyTorch's: its axes are reordered, and then it is reshaped."""
+class Dataset:
+    """One dataset of a `tf_model.h5`, which holds a variable."""
 
-    axes: tuple[int, ...]
-    shape: Shape
+    path: str
+    value: Expr
+    name: str
+    """What follows the model's scope, without the closing `:0`."""
+    scope: str | None
+    """The model's scope, if it was named after the class."""
+    holder: str | None
+    """The top-level layer under which the dataset is stored. Shards do not tell."""
+
+    @property
+    def is_at_home(self) -> bool:
+        """False for the copy that Keras stores under each further layer that uses a variable."""
+        return self.holder is None or self.name.startswith(f"{self.holder}/")
 
 
-Rule = Callable[[Shape], Arrangement | None]
-"""Takes the stored shape. Returns None if the rule does not provide for such a tensor."""
+def datasets_of(values: Mapping[str, Expr], *, sharded: bool) -> list[Dataset]:
+    """Takes all the values in a file, or in a set of shards, by their paths."""
+    levels = {path: path.removesuffix(":0").split("/") for path in values}
+    outer_levels = 0 if sharded else _outer_levels(levels.values())
+    datasets = []
+    for path, parts in levels.items():
+        scopes = [place for place, part in enumerate(parts[:-1]) if _SCOPE.fullmatch(part)]
+        start = scopes[-1] + 1 if scopes else min(outer_levels, len(parts) - 1)
+        scope = parts[scopes[-1]] if scopes else None
+        holder = None if sharded else parts[0]
+        datasets.append(Dataset(path, values[path], "/".join(parts[start:]), scope, holder))
+    return datasets
+
+
+def _outer_levels(levels: Collection[list[str]]) -> int:
+    """The layer and the scope are two levels, but a model that `build()` built has no scope."""
+    unscoped = sum(parts[1:2] == parts[:1] != parts[2:3] for parts in levels)
+    return 1 if 2 * unscoped > len(levels) else 2
+
+
+def is_scope_of(scope: str, class_name: str) -> bool:
+    """Whether Keras gives this scope to the TensorFlow twin of a class, such as `BertModel`."""
+    letters = re.sub(r"_\d+$", "", scope).replace("_", "")
+    return letters == f"tf{class_name.lower()}"
 
 
 def pytorch_name(variable: str) -> str:
@@ -41,52 +85,20 @@ def pytorch_name(variable: str) -> str:
     return name.replace("_._", ".")
 
 
-def usual_rule(variable: str) -> Rule:
+def usual_layout(variable: str) -> Layout:
     """Keras's own layers hold kernels. All else was declared in PyTorch's layout."""
     leaf = variable.rpartition("/")[2]
     if leaf == "depthwise_kernel":
         return depthwise_kernel
-    return kernel if leaf in ("kernel", "pointwise_kernel") else as_stored
+    return kernel if leaf in ("kernel", "pointwise_kernel") else lambda value: value
 
 
-def as_stored(shape: Shape) -> Arrangement:
-    return _reshaped(shape, shape)
+def kernel(value: Expr) -> Expr | None:
+    """A dense layer's, or that of a convolution over one or two axes."""
+    rank = len(value.shape)
+    return permute(value, kernel_axes(rank)) if 2 <= rank <= 4 else None
 
 
-def kernel(shape: Shape) -> Arrangement | None:
-    """A dense layer or a convolution: (window..., in, out) becomes (out, in, window...)."""
-    axes = _KERNEL_AXES.get(len(shape))
-    return _permuted(shape, axes) if axes else None
-
-
-def depthwise_kernel(shape: Shape) -> Arrangement | None:
-    """(window, channels, 1) becomes (channels, 1, window)."""
-    return _permuted(shape, (1, 2, 0)) if shape[2:] == (1,) else None
-
-
-def scalar(shape: Shape) -> Arrangement | None:
-    """(1,) becomes ()."""
-    return _reshaped(shape, ()) if shape in ((), (1,)) else None
-
-
-def vector(shape: Shape) -> Arrangement | None:
-    """(1, n) becomes (n,)."""
-    return _reshaped(shape, shape[-1:]) if shape[:-1] in ((), (1,)) else None
-
-
-def column(shape: Shape) -> Arrangement | None:
-    """(n,) becomes (n, 1)."""
-    return _reshaped(shape, (*shape, 1)) if len(shape) == 1 else None
-
-
-def per_channel(shape: Shape) -> Arrangement | None:
-    """(n,) becomes (n, 1, 1)."""
-    return _reshaped(shape, (*shape, 1, 1)) if len(shape) == 1 else None
-
-
-def _permuted(shape: Shape, axes: tuple[int, ...]) -> Arrangement:
-    return Arrangement(axes=axes, shape=tuple(shape[axis] for axis in axes))
-
-
-def _reshaped(shape: Shape, target: Shape) -> Arrangement:
-    return Arrangement(axes=tuple(range(len(shape))), shape=target)
+def depthwise_kernel(value: Expr) -> Expr | None:
+    """That of a convolution over one axis, with one output for each channel."""
+    return permute(value, depthwise_axes(3)) if value.shape[2:] == (1,) else None

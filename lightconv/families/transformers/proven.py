@@ -7,17 +7,13 @@ equalled TensorFlow's. It holds templates, which are names with `#` for each ind
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from lightconv.families.family import read_toml
 
 _INDEX = re.compile(r"(?<=\.)\d+(?=\.)")
 
@@ -77,7 +73,6 @@ class Inventory:
 @cache
 def inventories() -> Mapping[str, Inventory]:
     """Returns the inventory of each proven model type."""
-    text = resources.files(__package__).joinpath("proven.toml").read_text(encoding="utf-8")
     return {
         model_type: Inventory(
             body=_templates(tables.get("body", {})),
@@ -85,8 +80,14 @@ def inventories() -> Mapping[str, Inventory]:
             optional=_templates(tables.get("optional", {})),
             irregular=_templates(tables.get("irregular", {})),
         )
-        for model_type, tables in tomllib.loads(text).items()
+        for model_type, tables in read_toml(Path(__file__).with_suffix(".toml")).items()
     }
+
+
+def proven_classes(config: Mapping[str, Any]) -> Collection[str]:
+    """Returns the proven classes of the model type that a config names."""
+    inventory = inventories().get(str(config.get("model_type")))
+    return inventory.heads if inventory else ()
 
 
 def absent_from(names: Collection[str], templates: Collection[str]) -> Iterator[str]:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import h5py
 
-from lightconv.families.transformers import proven
-from lightconv.families.transformers.exceptions import EXCEPTIONS, Exceptions
-from lightconv.families.transformers.translation import translate
-from lightconv.families.transformers.variables import variables_of
+from lightconv.core.dtypes import FLOAT32
+from lightconv.core.expression import fill
+from lightconv.families.transformers import Translation, proven
+from lightconv.families.transformers.convention import datasets_of
+from lightconv.families.transformers.quirks import QUIRKS, Quirks
 
 HEADER = """\
 # Written by tests/frameworks/tf_models/judge.py --record. Do not edit.
@@ -19,17 +20,18 @@ HEADER = """\
 
 def names_in(case, model_type):
     """The PyTorch names of a case, without those of any parts that are models themselves."""
-    shapes = {}
+    values = {}
 
     def note(path, node):
         if isinstance(node, h5py.Dataset):
-            shapes[path] = node.shape
+            values[path] = fill(0, FLOAT32, node.shape)
 
     with h5py.File(case / "whole" / "tf_model.h5") as file:
         file.visititems(note)
-    exceptions = EXCEPTIONS.get(model_type, Exceptions())
-    names = translate(variables_of(shapes, sharded=False), shapes, exceptions).targets
-    return {name for name in names if name.partition(".")[0] not in exceptions.parts}
+    quirks = QUIRKS.get(model_type, Quirks())
+    translation = Translation({}, head=None, insist=True)
+    translation.apply_convention(datasets_of(values, sharded=False), quirks)
+    return set(translation.outputs)
 
 
 def lacking(templates, models):
@@ -53,7 +55,7 @@ def table(title, templates):
 
 def tables_of(model_type, models_by_head):
     # A file has no second copy of a table if the layer used the very same variable.
-    optional = set(EXCEPTIONS.get(model_type, Exceptions()).own_copies.values())
+    optional = set(QUIRKS.get(model_type, Quirks()).own_copies.values())
     irregular = set()
     for models in models_by_head.values():
         optional |= lacking(templates_in(models), models)

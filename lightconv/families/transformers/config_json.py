@@ -1,13 +1,29 @@
-"""Checking the sizes that a config states against those of the tensors."""
+"""Making `config.json` describe the model that TensorFlow ran, and checking the sizes in it."""
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
-from lightconv.core.text import printable
-from lightconv.families.transformers.convention import Shape
-from lightconv.families.transformers.settings import TOWERS, Config
+from lightconv.core.layout import Shape
+from lightconv.core.text import printable, quote
+from lightconv.families.pretrained.facts import Config
+from lightconv.families.pretrained.shapes import Shapes
+from lightconv.families.transformers.convention import Dataset, is_scope_of
+from lightconv.families.transformers.proven import proven_classes
+from lightconv.families.transformers.quirks import Quirks
+
+TIE = "tie_word_embeddings"
+_TOWERS = {
+    "text_config": ("text_model", "text_encoder", "text_decoder"),
+    "vision_config": ("vision_model", "vision_encoder"),
+}
+"""The sections of a config for the two halves of a model, with the modules that they describe."""
+
+_POSITIONS = "position_embedding_type"
+_UNKNOWN_TO_ALL = ("is_causal", "per_layer_config", "quantization_config")
+_OUTPUT_MATRICES = {"lm_head.weight", "lm_head.decoder.weight", "cls.predictions.decoder.weight"}
 
 _LEARNED_POSITIONS = {"bart": 2, "mbart": 2, "opt": 2}
 """The rows that a type's `embed_positions` has before its first position."""
@@ -72,7 +88,62 @@ _PATCH_POSITIONS = re.compile(r"embeddings\.position_embedding(s|\.weight)?$")
 _LABELS = re.compile(r"(classifier|classifier\.1|\w+\.out_proj|logits_proj|score)\.weight")
 
 
-def contradictions(config: Config, shapes: Mapping[str, Shape]) -> Iterator[str]:
+def stated_class(config: Config) -> str | None:
+    """Returns the PyTorch class that `architectures` names, if it names one."""
+    match config.get("architectures"):
+        case [str(name), *_]:
+            return name.removeprefix("TF")
+    return None
+
+
+def saved_class(config: Config, datasets: Iterable[Dataset]) -> str | None:
+    """Returns the class that saved the weights.
+
+    The scope of the variables outranks `architectures`, which early releases did not update, and
+    which may describe the PyTorch weights that lay in the same folder.
+    """
+    scopes = {dataset.scope for dataset in datasets if dataset.scope}
+    stated = stated_class(config)
+    known = proven_classes(config)
+    candidates = [stated, *known] if stated else known
+    in_scope = (name for name in candidates if any(is_scope_of(scope, name) for scope in scopes))
+    return next(in_scope, stated)
+
+
+def unproven_settings(config: Config, quirks: Quirks) -> Iterator[str]:
+    """Yields a sentence for each setting with which PyTorch computes something else."""
+    for key, values in quirks.proven_settings.items():
+        if key in config and config[key] not in values:
+            yield f"With {key} = {quote(config[key])}, PyTorch's outputs are not TensorFlow's."
+
+
+def correct_settings(config: Config, quirks: Quirks, names: Collection[str]) -> list[str]:
+    """Changes or removes the settings that TensorFlow ignored. Returns a notice for each change."""
+    actual = {key: value for key, value in quirks.ignored_settings.items() if key in config}
+    if _POSITIONS in config and _POSITIONS not in quirks.proven_settings:
+        actual[_POSITIONS] = "absolute"
+    if quirks.ties and TIE in config:
+        actual[TIE] = True
+    if quirks.ties is False and not _OUTPUT_MATRICES.isdisjoint(names):
+        actual[TIE] = False
+
+    notices = [
+        f"TensorFlow ignored {key} = {json.dumps(config[key])} in config.json. These weights need "
+        f"{json.dumps(value)}, which an output folder's config is given."
+        for key, value in actual.items()
+        if config.get(key, value) != value
+    ]
+    config.update(actual)
+
+    unknown = [*_UNKNOWN_TO_ALL, *quirks.unknown_settings]
+    sections = [config, *(config[key] for key in _TOWERS if isinstance(config.get(key), dict))]
+    for section in sections:
+        for key in unknown:
+            section.pop(key, None)
+    return notices
+
+
+def contradictions(config: Config, shapes: Shapes) -> Iterator[str]:
     """Yields a sentence for each setting with which PyTorch's model could not load the tensors."""
     wrong: dict[str, str] = {}
     for name, shape in shapes.items():
@@ -92,7 +163,7 @@ def contradictions(config: Config, shapes: Mapping[str, Shape]) -> Iterator[str]
         yield _contradiction(setting, name, shapes[name])
 
 
-def settle_labels(config: Config, shapes: Mapping[str, Shape]) -> Iterator[str]:
+def settle_labels(config: Config, shapes: Shapes) -> Iterator[str]:
     """Gives a classifier's config its number of labels. Yields a sentence if it names another."""
     for name in filter(_LABELS.fullmatch, shapes):
         rows = next(iter(shapes[name]), 0)
@@ -110,7 +181,7 @@ def _contradiction(setting: str, name: str, shape: Shape) -> str:
 
 def _section_for(name: str, config: Config) -> Config:
     levels = name.split(".")
-    for key, modules in TOWERS.items():
+    for key, modules in _TOWERS.items():
         section = config.get(key)
         if isinstance(section, dict) and any(module in levels for module in modules):
             return section

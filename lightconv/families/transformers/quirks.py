@@ -8,18 +8,18 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from lightconv.families.transformers import convention
-from lightconv.families.transformers.convention import Rule
+from lightconv.core.expression import Expr, reshape
+from lightconv.families.transformers.convention import Layout, kernel
 
 
 @dataclass(frozen=True)
-class Exceptions:
+class Quirks:
     """All that is particular to one model type."""
 
     renames: Mapping[str, str] = field(default_factory=dict)
     """Patterns and their replacements, which are applied in turn."""
-    layouts: Mapping[str, Rule] = field(default_factory=dict)
-    """Rules that replace the usual one. The patterns see the name after `renames`."""
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
+    """Those that replace the usual one. The patterns see the name after `renames`."""
     drops: Mapping[str, str] = field(default_factory=dict)
     """Tensors that PyTorch has no place for, and why."""
     ignored_settings: Mapping[str, object] = field(default_factory=dict)
@@ -40,48 +40,68 @@ class Exceptions:
     """Whether the base model's names begin with its main layer in PyTorch too."""
 
 
+def _scalar(value: Expr) -> Expr | None:
+    """(1,) becomes ()."""
+    return reshape(value, ()) if value.shape in ((), (1,)) else None
+
+
+def _vector(value: Expr) -> Expr | None:
+    """(1, n) becomes (n,)."""
+    return reshape(value, value.shape[-1:]) if value.shape[:-1] in ((), (1,)) else None
+
+
+def _column(value: Expr) -> Expr | None:
+    """(n,) becomes (n, 1)."""
+    return reshape(value, (*value.shape, 1)) if len(value.shape) == 1 else None
+
+
+def _per_channel(value: Expr) -> Expr | None:
+    """(n,) becomes (n, 1, 1)."""
+    return reshape(value, (*value.shape, 1, 1)) if len(value.shape) == 1 else None
+
+
 _COMPUTED = "transformers computes it"
 
 # The shared table is outside the model's scope, and releases differ in how often they name it.
 _SHARED_TABLE = r"^(\w+\.)*shared(_\d+)?\.weight$"
 
-_BART = Exceptions(renames={_SHARED_TABLE: "model.shared.weight"})
-_CONV1D_BIASES = {r"\.(c_attn|q_attn|c_proj|c_fc)\.bias$": convention.vector}
-_ENCODER_DECODER = Exceptions(parts={"encoder": "encoder", "decoder": "decoder"}, ties=None)
-_LOGIT_SCALE = {r"logit_scale$": convention.scalar}
-_DEBERTA = Exceptions(ignored_settings={"conv_groups": 1, "legacy": True})
-_ROBERTA = Exceptions(ignored_settings={"pad_token_id": 1})  # Positions are counted from it.
+_BART = Quirks(renames={_SHARED_TABLE: "model.shared.weight"})
+_CONV1D_BIASES = {r"\.(c_attn|q_attn|c_proj|c_fc)\.bias$": _vector}
+_ENCODER_DECODER = Quirks(parts={"encoder": "encoder", "decoder": "decoder"}, ties=None)
+_LOGIT_SCALE = {r"logit_scale$": _scalar}
+_DEBERTA = Quirks(ignored_settings={"conv_groups": 1, "legacy": True})
+_ROBERTA = Quirks(ignored_settings={"pad_token_id": 1})  # Positions are counted from it.
 _ROTATIONS = ("head_dim", "partial_rotary_factor", "rope_parameters", "rope_scaling")
 _SPEECH_EPSILON = {"layer_norm_eps": [1e-5]}
-_T5 = Exceptions(
+_T5 = Quirks(
     renames={_SHARED_TABLE: "shared.weight"},
     drops={r"EncDecAttention\.relative_attention_bias": "transformers has not used it since 4.0"},
     ties=None,
 )
-_VIT = Exceptions(ignored_settings={"qkv_bias": True}, unknown_settings=["head_dim"])
-_WEIGHT_NORM = {r"\.weight_g$": convention.kernel}
+_VIT = Quirks(ignored_settings={"qkv_bias": True}, unknown_settings=["head_dim"])
+_WEIGHT_NORM = {r"\.weight_g$": kernel}
 
-EXCEPTIONS = {
-    "albert": Exceptions(
+QUIRKS = {
+    "albert": Quirks(
         renames={r"^predictions\.decoder\.bias$": "predictions.bias"},
         drops={r"^predictions\.bias$": "TensorFlow used predictions/decoder/bias in its place"},
     ),
     "bart": _BART,
     "blenderbot": _BART,
     "blenderbot-small": _BART,
-    "blip_text_model": Exceptions(proven_settings={"position_embedding_type": ["absolute"]}),
+    "blip_text_model": Quirks(proven_settings={"position_embedding_type": ["absolute"]}),
     "camembert": _ROBERTA,
-    "clip": Exceptions(layouts=_LOGIT_SCALE),
-    "convbert": Exceptions(
-        layouts={r"key_conv_attn_layer\.bias$": convention.column},
+    "clip": Quirks(layouts=_LOGIT_SCALE),
+    "convbert": Quirks(
+        layouts={r"key_conv_attn_layer\.bias$": _column},
         ignored_settings={"add_cross_attention": False},
     ),
-    "ctrl": Exceptions(
+    "ctrl": Quirks(
         renames={r"^bias$": "lm_head.bias"},
-        layouts={r"^lm_head\.bias$": convention.vector},
+        layouts={r"^lm_head\.bias$": _vector},
         proven_settings={"layer_norm_epsilon": [1e-6]},
     ),
-    "data2vec-vision": Exceptions(
+    "data2vec-vision": Quirks(
         renames={
             r"(head\..*)\.conv\.weight$": r"\1.convolution.weight",
             r"\.bn\.": ".normalization.",
@@ -95,68 +115,66 @@ EXCEPTIONS = {
     ),
     "deit": _VIT,
     "encoder-decoder": _ENCODER_DECODER,
-    "esm": Exceptions(
+    "esm": Quirks(
         own_copies={"lm_head": "lm_head.decoder.weight"},
         unknown_settings=["head_dim", "rope_theta"],
         proven_settings={"position_embedding_type": ["absolute", "rotary"]},
         ties=False,
     ),
-    "gpt2": Exceptions(
+    "gpt2": Quirks(
         layouts=_CONV1D_BIASES,
         ignored_settings={"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False},
     ),
-    "gptj": Exceptions(ties=False),
-    "groupvit": Exceptions(layouts=_LOGIT_SCALE),
-    "hubert": Exceptions(
+    "gptj": Quirks(ties=False),
+    "groupvit": Quirks(layouts=_LOGIT_SCALE),
+    "hubert": Quirks(
         layouts=_WEIGHT_NORM,
         ignored_settings={"conv_pos_batch_norm": False, "feat_proj_layer_norm": True},
         unknown_settings=["adapter_attn_dim"],
         proven_settings=_SPEECH_EPSILON,
     ),
-    "idefics": Exceptions(unknown_settings=[*_ROTATIONS, "rope_theta"], ties=None),
-    "led": Exceptions(renames={_SHARED_TABLE: "led.shared.weight"}),
+    "idefics": Quirks(unknown_settings=[*_ROTATIONS, "rope_theta"], ties=None),
+    "led": Quirks(renames={_SHARED_TABLE: "led.shared.weight"}),
     "longformer": _ROBERTA,
-    "lxmert": Exceptions(proven_settings={"layer_norm_eps": [1e-12]}),
-    "marian": Exceptions(
+    "lxmert": Quirks(proven_settings={"layer_norm_eps": [1e-12]}),
+    "marian": Quirks(
         renames=_BART.renames, ignored_settings={"share_encoder_decoder_embeddings": True}
     ),
     "mbart": _BART,
-    "mistral": Exceptions(
+    "mistral": Quirks(
         ignored_settings={"sliding_window": None},
         unknown_settings=[*_ROTATIONS, "layer_types"],
         ties=False,
     ),
     "mt5": replace(_T5, scales_tied_output=True),
-    "openai-gpt": Exceptions(layouts=_CONV1D_BIASES),
-    "opt": Exceptions(
-        ignored_settings={"enable_bias": True, "layer_norm_elementwise_affine": True}
-    ),
+    "openai-gpt": Quirks(layouts=_CONV1D_BIASES),
+    "opt": Quirks(ignored_settings={"enable_bias": True, "layer_norm_elementwise_affine": True}),
     "pegasus": _BART,
-    "rembert": Exceptions(ties=False),
-    "resnet": Exceptions(
+    "rembert": Quirks(ties=False),
+    "resnet": Quirks(
         ignored_settings={"downsample_in_bottleneck": False},
         proven_settings={"hidden_act": ["relu"]},
     ),
     "roberta": _ROBERTA,
     "roberta-prelayernorm": _ROBERTA,
-    "roformer": Exceptions(ignored_settings={"add_cross_attention": False, "is_decoder": False}),
-    "sam_vision_model": Exceptions(keeps_main_layer=True),
-    "speech_to_text": Exceptions(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
-    "swiftformer": Exceptions(layouts={r"\.layer_scale(_\d)?$": convention.per_channel}),
-    "swin": Exceptions(drops={r"\.relative_position_index$": _COMPUTED}),
+    "roformer": Quirks(ignored_settings={"add_cross_attention": False, "is_decoder": False}),
+    "sam_vision_model": Quirks(keeps_main_layer=True),
+    "speech_to_text": Quirks(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
+    "swiftformer": Quirks(layouts={r"\.layer_scale(_\d)?$": _per_channel}),
+    "swin": Quirks(drops={r"\.relative_position_index$": _COMPUTED}),
     "t5": _T5,
     "vision-encoder-decoder": _ENCODER_DECODER,
-    "vision-text-dual-encoder": Exceptions(
+    "vision-text-dual-encoder": Quirks(
         layouts=_LOGIT_SCALE, parts={"text_model": "text_config", "vision_model": "vision_config"}
     ),
     "vit": _VIT,
     "vit_mae": _VIT,
-    "wav2vec2": Exceptions(
+    "wav2vec2": Quirks(
         layouts=_WEIGHT_NORM,
         ignored_settings={"add_adapter": False},
         unknown_settings=["adapter_attn_dim"],
         proven_settings=_SPEECH_EPSILON,
     ),
-    "xglm": Exceptions(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
+    "xglm": Quirks(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
     "xlm-roberta": _ROBERTA,
 }

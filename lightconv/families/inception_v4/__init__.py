@@ -1,1 +1,0 @@
-"""Slim's Inception-v4."""

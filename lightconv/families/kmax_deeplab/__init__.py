@@ -1,1 +1,0 @@
-"""kMaX-DeepLab."""

@@ -1,1 +1,0 @@
-"""Slim's MobileNet v1."""
