@@ -15,8 +15,7 @@ from lightconv.errors import OutputError, SourceError
 from lightconv.families import family
 from lightconv.families.pretrained import carrying
 from lightconv.families.pretrained.carrying import STANDARD_FILES
-from lightconv.families.pretrained.facts import Facts
-from lightconv.families.pretrained.model import FolderFiles
+from lightconv.families.pretrained.facts import Facts, FolderFiles
 from lightconv.locate.source import Source
 from lightconv.plan import auto
 from lightconv.plan.build import Plan
@@ -87,7 +86,7 @@ def _folder_files(
             dtype=dtype,
         )
         with auto.offering_raw(plan.recipe):
-            made: FolderFiles = family.named(plan.recipe.model_type).module("folder").files(facts)
+            made: FolderFiles = family.families()[plan.recipe.model_type].call("files", facts)
         return made
     # The config of TensorFlow's or Flax's weights would build a model that cannot load them.
     if catalog.format not in _FOLDER_FORMATS or catalog.metadata.get("format") in ("tf", "flax"):
