@@ -127,7 +127,7 @@ class _Files:
 def _wanted_beside_source(destination: Destination | None) -> Sequence[str]:
     if destination is None or not destination.is_folder:
         return ()
-    from lightconv.api import side_files  # Only a folder needs it.
+    from lightconv.api import side_files  # It takes 3 ms, and only a folder needs it.
 
     return side_files.wanted()
 
@@ -144,7 +144,7 @@ def _lay_out_folder(planned: Planned, destination: Destination, shard_size: int)
 
     plan, catalog = planned.plan, planned.catalog
     destination.lock(planned.source.originals)
-    beside = side_files.gather(plan, catalog, planned.source, destination, plan.settings.dtype)
+    beside = side_files.gather(plan, catalog, planned.source, destination)
     facts = metadata.describe(
         plan.recipe,
         plan.settings,

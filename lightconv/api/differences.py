@@ -26,7 +26,7 @@ from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import SourceError
 from lightconv.plan.filters import Filter
-from lightconv.plan.quantized import Quantized
+from lightconv.plan.selection import Quantized
 from lightconv.plan.settings import Settings
 from lightconv.recipes.mapper import Output
 from lightconv.writer.workspace import Workspace
@@ -75,7 +75,7 @@ def diff(
             )
         partners = _partners(left.numbers, right.numbers)
         pairs = [
-            _Pair(left.numbers[name], right.numbers[partner], catalogs, tolerance)
+            _TensorPair(left.numbers[name], right.numbers[partner], catalogs, tolerance)
             for name, partner in partners.items()
         ]
         jobs = [comparison.job for pair in pairs for comparison in pair.comparisons]
@@ -125,7 +125,7 @@ class _Side:
 
 
 def _outcome(
-    left: _Side, right: _Side, pairs: list[_Pair], texts: Mapping[str, Changed | None]
+    left: _Side, right: _Side, pairs: list[_TensorPair], texts: Mapping[str, Changed | None]
 ) -> Diff:
     """Sort every name into its list, once the pairs have been compared."""
     changes = {pair.first.name: pair.change() for pair in pairs} | dict(texts)
@@ -163,7 +163,7 @@ def _has_text(tensor: Tensor) -> bool:
 
 
 def _compare_texts(left: _Side, right: _Side) -> dict[str, Changed | None]:
-    """How each text that both have differs. Each format spells it in its own way."""
+    """How each text that both have differs. Each format stores it in its own way."""
     changes: dict[str, Changed | None] = {}
     if left.format != right.format:
         return changes
@@ -211,7 +211,7 @@ def _by_layer_name(tensors: list[Tensor]) -> dict[str, str]:
     return {layer: name for layer, name in named if uses[layer] == 1}
 
 
-class _Pair:
+class _TensorPair:
     """Two tensors. Run the jobs of its `comparisons`, and it tells how they differ."""
 
     def __init__(

@@ -13,7 +13,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.errors import SourceError
 from lightconv.families import library
-from lightconv.plan.quantized import SCALES
+from lightconv.plan.selection import SCALES
 from lightconv.plan.settings import Settings
 from lightconv.recipes.mapper import Output
 from lightconv.recipes.model import Recipe

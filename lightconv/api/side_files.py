@@ -45,12 +45,10 @@ class SideFiles:
     """The source's files that were read, and must not be replaced."""
 
 
-def gather(
-    plan: Plan, catalog: Catalog, source: Source, destination: Destination, dtype: str | None
-) -> SideFiles:
+def gather(plan: Plan, catalog: Catalog, source: Source, destination: Destination) -> SideFiles:
     """Decide on the side files, and add a notice to the plan for each file that is left."""
     earlier = _earlier_files(destination)
-    made = _folder_files(plan, catalog, source, destination.location, dtype)
+    made = _folder_files(plan, catalog, source, destination.location)
     plan.notices.extend(made.notices)
     written = dict(made.files)
 
@@ -70,9 +68,7 @@ def gather(
     return SideFiles(written=written, earlier=earlier, originals=made.originals)
 
 
-def _folder_files(
-    plan: Plan, catalog: Catalog, source: Source, output: Path, dtype: str | None
-) -> FolderFiles:
+def _folder_files(plan: Plan, catalog: Catalog, source: Source, output: Path) -> FolderFiles:
     """What the recipe's family writes, or else what is carried over from a model folder."""
     if plan.recipe.model_type:
         shapes = {tensor.name: tensor.shape for tensor in plan.outputs}
@@ -83,7 +79,7 @@ def _folder_files(
             source=source,
             catalog=catalog,
             output=output,
-            dtype=dtype,
+            dtype=plan.settings.dtype,
         )
         with auto.offering_raw(plan.recipe):
             made: FolderFiles = family.families()[plan.recipe.model_type].call("files", facts)
@@ -92,7 +88,7 @@ def _folder_files(
     if catalog.format not in _FOLDER_FORMATS or catalog.metadata.get("format") in ("tf", "flax"):
         return FolderFiles(files={})
     if plan.recipe.keeps_unmatched:
-        return carrying.carry(source, output=output, dtype=dtype)
+        return carrying.carry(source, output=output, dtype=plan.settings.dtype)
     return FolderFiles(files={}, notices=carrying.name_uncarried(source, output=output))
 
 
@@ -133,6 +129,6 @@ def _is_unchanged(home: Path, name: str, digest: object) -> bool:
 
 
 def _digest(content: bytes) -> str:
-    import hashlib  # Slow to load, and seldom needed.
+    import hashlib  # It takes 3 ms, and few folders need it.
 
     return hashlib.sha256(content).hexdigest()

@@ -50,7 +50,7 @@ def run(words: Sequence[str]) -> int:
 
 def _carry_out(request: parsing.Request) -> int:
     from lightconv.api.spelling import keeping_flags
-    from lightconv.core.spelling import for_command_line  # It would cost --help 2 ms.
+    from lightconv.core.spelling import for_command_line  # It would cost --help 3 ms.
 
     with (
         for_command_line(),

@@ -13,7 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from lightconv.core.text import printable
-from lightconv.errors import Difference, LightconvError, MismatchError, OutputError, PlanError
+from lightconv.errors import LightconvError, MismatchError, OutputError, PlanError
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -45,7 +45,7 @@ def show(lines: Iterable[str]) -> None:
 
 
 def show_json(content: object) -> None:
-    import json  # These two would cost --help 10 ms.
+    import json  # These two would cost --help 12 ms.
     from dataclasses import fields
 
     def as_dict(record: Any) -> dict[str, object]:
@@ -73,7 +73,8 @@ def fail(
 def details_of(error: LightconvError) -> dict[str, object]:
     """What an error holds beside its message, for `--json`."""
     if isinstance(error, MismatchError) and error.differences:
-        return {"differences": [_as_json(difference) for difference in error.differences]}
+        found = [it._replace(largest=finite(it.largest))._asdict() for it in error.differences]
+        return {"differences": found}
     if isinstance(error, PlanError) and error.problems:
         return {"problems": error.problems}
     return {}
@@ -82,11 +83,6 @@ def details_of(error: LightconvError) -> dict[str, object]:
 def finite(number: float | None) -> float | None:
     """JSON has no infinity and no NaN, so they become null."""
     return number if number is not None and math.isfinite(number) else None
-
-
-def _as_json(difference: Difference) -> dict[str, object]:
-    largest = finite(difference.largest)
-    return {"name": difference.name, "problem": difference.problem, "largest": largest}
 
 
 def _is_closed_pipe(error: OSError) -> bool:
@@ -118,7 +114,7 @@ def progress_bar(wanted: bool) -> Iterator[Progress]:
 
         @cache
         def bar() -> tqdm[NoReturn]:
-            from tqdm import tqdm  # It takes 15 ms, for which only moving data waits.
+            from tqdm import tqdm  # It takes 50 ms, and only moving data needs it.
 
             # The delay keeps a quick job from flashing a bar.
             opened = tqdm(unit="B", unit_scale=True, unit_divisor=1024, leave=False, delay=0.2)

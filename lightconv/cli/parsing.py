@@ -129,7 +129,7 @@ class _PrintCompletion(argparse.Action):
 
 def _completion_script(shell: str) -> str:
     """shtab wants the commands as subparsers, which the short form rules out for parsing."""
-    import shtab  # It takes 5 ms, and nothing else needs it.
+    import shtab  # It takes 40 ms, and nothing else needs it.
 
     parser = argparse.ArgumentParser(prog="lightconv")
     verbs = parser.add_subparsers()

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING
 
-from lightconv.core.folding import natural_key, spell_pattern, split_numbers
+from lightconv.core.folding import join_numbers, natural_key, split_numbers
 from lightconv.core.text import byte_size
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class _Branch:
 
     @property
     def label(self) -> str:
-        return spell_pattern(self.words, self.numbers.values())
+        return join_numbers(self.words, self.numbers.values())
 
 
 def tree_rows(entries: Iterable[Entry]) -> Iterator[Row]:

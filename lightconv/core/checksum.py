@@ -32,7 +32,7 @@ class Algorithm:
     name: str
     polynomial: int
     load_update: Callable[[], Update]
-    """Called on first use, so that a format does not wait for another format's library."""
+    """Called on first use, since TensorFlow's takes 35 ms to import."""
     is_masked: bool = False
     is_kept_in_an_index: bool = False
     """Whether it lies in another file than its data, so that a mismatch has a second cause."""

@@ -17,7 +17,7 @@ _MOST_NUMBERS = 24
 """A name with more numbers than this is shown as it is."""
 
 Numbers = tuple[str, ...]
-"""Runs of digits, as they are spelt."""
+"""Runs of digits, as they are written."""
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -39,7 +39,7 @@ def fold(names: Iterable[str]) -> list[str]:
         words, numbers = split_numbers(name)
         alike[words].append(numbers)
     return [
-        spell_pattern(words, columns) for words, rows in alike.items() for columns in _grids(rows)
+        join_numbers(words, columns) for words, rows in alike.items() for columns in _grids(rows)
     ]
 
 
@@ -53,9 +53,9 @@ def abridged(messages: Collection[object]) -> list[str]:
     return lines
 
 
-def spell_pattern(words: Iterable[str], columns: Iterable[Collection[str]]) -> str:
+def join_numbers(words: Iterable[str], columns: Iterable[Collection[str]]) -> str:
     """Put the numbers that each place takes between the words of `split_numbers`."""
-    places = zip_longest(words, map(_spell_numbers, columns), fillvalue="")
+    places = zip_longest(words, map(_as_ranges, columns), fillvalue="")
     return "".join(word + numbers for word, numbers in places)
 
 
@@ -76,16 +76,16 @@ def _grids(rows: list[Numbers]) -> list[tuple[Numbers, ...]]:
     return [(tuple(values), *grid) for grid, values in firsts.items()]
 
 
-def _spell_numbers(numbers: Collection[str]) -> str:
-    """Spell a set of numbers as a shell would expand it, such as `{0..2,7}`."""
+def _as_ranges(numbers: Collection[str]) -> str:
+    """Write a set of numbers as a shell would expand it, such as `{0..2,7}`."""
     runs: list[list[str]] = []
     for number in sorted(numbers, key=lambda digits: (int(digits), digits)):
         if runs and number == _successor(runs[-1][-1]):
             runs[-1].append(number)
         else:
             runs.append([number])
-    spelt = ",".join(f"{run[0]}..{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs)
-    return "{" + spelt + "}" if len(numbers) > 1 else spelt
+    text = ",".join(f"{run[0]}..{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs)
+    return "{" + text + "}" if len(numbers) > 1 else text
 
 
 def _successor(number: str) -> str:

@@ -17,6 +17,11 @@ def join(scope: str, name: str) -> str:
     return f"{scope}/{name}" if scope else name
 
 
+def with_slash(scope: str) -> str:
+    """What the names within `scope` start with. It may be empty, or have its slash already."""
+    return scope if scope.endswith("/") else join(scope, "")
+
+
 def tails(name: str) -> Iterator[str]:
     """`a/b/c`, `b/c`, `c`. TF1 may put the current scope before a slot's variable's name."""
     while name:

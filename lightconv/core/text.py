@@ -52,7 +52,7 @@ def examples(names: Sequence[str], most: int = 3) -> str:
 
 def nearest(word: str, candidates: Iterable[str]) -> str | None:
     """The candidate most like `word`, if any is close. Letter case does not count."""
-    import difflib
+    import difflib  # These would cost --help 1 ms.
     import heapq
 
     wanted = word.casefold()[:256]

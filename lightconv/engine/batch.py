@@ -139,12 +139,7 @@ class Batch:
                 right = self._evaluate(node.right, buffers.nested)
                 return elements.combine(node, left, right, buffers)
             case Watched():
-                arrays, free = [], buffers
-                for operand in node.watched:
-                    arrays.append(self._evaluate(operand, free))
-                    free = free.nested
-                node.watch(arrays, buffers)
-                return arrays[0]
+                return node.show(self._evaluate, buffers)
         raise AssertionError(f"cannot evaluate {type(node).__name__}")
 
     def _read(self, tensor: Tensor, buffers: Buffers) -> Array:

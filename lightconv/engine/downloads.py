@@ -36,7 +36,7 @@ Covering = Callable[[Box], Span | None]
 
 
 @dataclass(eq=False)
-class _Range:
+class _Download:
     """A range of a remote blob that is fetched as a whole."""
 
     blob: Blob
@@ -69,7 +69,7 @@ class Downloads:
         """`covering` gives the checksummed range around a box, all of which is needed."""
         self._scratch, self._covering = scratch, covering
         self._request = request
-        self._ranges: dict[Blob, list[_Range]] = {}
+        self._ranges: dict[Blob, list[_Download]] = {}
 
     def local_copy(self, blob: Blob, offset: int) -> tuple[Blob, int] | None:
         """The file that holds a byte of a remote blob, and the offset at which that file starts."""
@@ -80,8 +80,8 @@ class Downloads:
         """The jobs in groups. All that a group needs is local until the next one is asked for."""
         needs = self._plan(jobs)
         group: list[Job] = []
-        used: list[_Range] = []
-        to_fetch: dict[_Range, int] = {}
+        used: list[_Download] = []
+        to_fetch: dict[_Download, int] = {}
         for number, (job, ranges) in enumerate(needs, 1):
             group.append(job)
             used += ranges
@@ -95,7 +95,7 @@ class Downloads:
             group, used, to_fetch = [], [], {}
         self._ranges = {}
 
-    def _plan(self, jobs: Sequence[Job]) -> list[tuple[Job, list[_Range]]]:
+    def _plan(self, jobs: Sequence[Job]) -> list[tuple[Job, list[_Download]]]:
         """Each job with the ranges that it needs, in the order of the remote files."""
         spans_by_job = [_remote_spans(job.expression, self._covering) for job in jobs]
         by_blob: dict[Blob, list[Span]] = defaultdict(list)
@@ -115,12 +115,12 @@ class Downloads:
             needs.append((job, ranges))
         return sorted(needs, key=lambda need: places[need[1][0]] if need[1] else -1)
 
-    def _range_at(self, blob: Blob, offset: int) -> _Range | None:
+    def _range_at(self, blob: Blob, offset: int) -> _Download | None:
         ranges = self._ranges.get(blob, [])
         place = bisect_right(ranges, offset, key=lambda part: part.start) - 1
         return ranges[place] if place >= 0 and offset < ranges[place].end else None
 
-    def _fetch(self, ranges: list[_Range], workers: Workers) -> None:
+    def _fetch(self, ranges: list[_Download], workers: Workers) -> None:
         for first in range(0, len(ranges), _RANGES_PER_ROUND):
             some = ranges[first : first + _RANGES_PER_ROUND]
             copies = {part: new_scratch_file(self._scratch) for part in some}
@@ -137,7 +137,7 @@ class Downloads:
                 part.copy = copy
 
     def _fetch_piece(
-        self, part: _Range, start: int, sink: DiskFile, buffers: Buffers
+        self, part: _Download, start: int, sink: DiskFile, buffers: Buffers
     ) -> Iterator[int]:
         length = min(self._request, part.end - start)
         position = start - part.start
@@ -157,9 +157,9 @@ def _remote_spans(expression: Expr, covering: Covering) -> list[Span]:
     return [span for span in spans if span.length]
 
 
-def _merged(spans: list[Span]) -> list[_Range]:
+def _merged(spans: list[Span]) -> list[_Download]:
     """Ranges that cover spans of one blob, in order. Small neighbours share a range."""
-    ranges: list[_Range] = []
+    ranges: list[_Download] = []
     for span in sorted(spans, key=lambda span: span.offset):
         start, end = span.offset, span.offset + span.length
         if ranges and _may_extend(ranges[-1], start, end):
@@ -167,18 +167,18 @@ def _merged(spans: list[Span]) -> list[_Range]:
             last.needed += max(0, end - max(start, last.end))
             last.end = max(last.end, end)
         else:
-            ranges.append(_Range(blob=span.file, start=start, end=end, needed=span.length))
+            ranges.append(_Download(blob=span.file, start=start, end=end, needed=span.length))
     return ranges
 
 
-def _may_extend(last: _Range, start: int, end: int) -> bool:
+def _may_extend(last: _Download, start: int, end: int) -> bool:
     if start < last.end:
         return True
     needed = last.needed + end - start
     return end - last.start <= min(_MOST_MERGED, needed * (1 + _WASTE))
 
 
-def _release(ranges: list[_Range]) -> None:
+def _release(ranges: list[_Download]) -> None:
     for part in ranges:
         part.users -= 1
         if not part.users and part.copy:

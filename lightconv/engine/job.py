@@ -56,6 +56,15 @@ class Watched(Expr):
     def operands(self) -> tuple[Expr, ...]:
         return self.watched
 
+    def show(self, evaluate: Callable[[Expr, Buffers], Array], buffers: Buffers) -> Array:
+        """Evaluate each expression in buffers of its own, call `watch`, and return the first."""
+        arrays, free = [], buffers
+        for operand in self.watched:
+            arrays.append(evaluate(operand, free))
+            free = free.nested
+        self.watch(arrays, buffers)
+        return arrays[0]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:

@@ -29,7 +29,7 @@ from lightconv.core.expression import (
 from lightconv.core.layout import Shape
 from lightconv.core.tensor import Box, Span, Tensor, whole
 from lightconv.engine.job import Job, Watched
-from lightconv.engine.readers import Reader, SpanReader, StreamReader
+from lightconv.engine.readers import SpanReader, StreamReader, TensorReader
 from lightconv.storage.disk import DiskFile
 from lightconv.storage.local import LocalFile
 from lightconv.storage.store import Scratch, new_path_in
@@ -46,7 +46,7 @@ class Lowered:
         self, expression: Expr, spooled: Callable[[Expr], Stored | None] = lambda _: None
     ) -> None:
         """`spooled` gives the scratch file that holds an expression, if there is one."""
-        self.readers: list[Reader] = []
+        self.readers: list[TensorReader] = []
         self.missing: list[Expr] = []
         """What must be computed into scratch files first."""
         self.unread: list[Tensor] = []
@@ -100,7 +100,7 @@ class Lowered:
 
     def _lower_stored(self, node: Stored, shape: Shape, *, is_read_once: bool) -> Expr:
         tensor, is_in_one_piece = node.tensor, len(node.tensor.boxes) == 1
-        reader: Reader
+        reader: TensorReader
         if has_streams(tensor):
             if not (is_in_one_piece and is_read_once and self._is_in_order):
                 return self._lower_through_scratch(node, shape, is_read_once=is_read_once)

@@ -25,7 +25,7 @@ _SLICE_COST = 32
 """Of finding and placing the part of one slice, in reads of one run."""
 
 
-class Reader(Expr):
+class TensorReader(Expr):
     """A stored tensor, seen in `shape`. That is its stored shape, unless it has only one box."""
 
     def __init__(self, tensor: Tensor, shape: Shape) -> None:
@@ -58,7 +58,7 @@ class Reader(Expr):
         raise NotImplementedError
 
 
-class StreamReader(Reader):
+class StreamReader(TensorReader):
     """Reads one box that can only be decoded from front to back, so regions must come in turn."""
 
     def __init__(self, tensor: Tensor, shape: Shape) -> None:
@@ -87,7 +87,7 @@ class StreamReader(Reader):
                 pass
 
 
-class SpanReader(Reader):
+class SpanReader(TensorReader):
     """Reads boxes that lie in files as they are, in any order and from any thread."""
 
     def __init__(self, tensor: Tensor, shape: Shape, *, is_read_once: bool) -> None:

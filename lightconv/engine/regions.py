@@ -30,14 +30,14 @@ from lightconv.engine import elements
 from lightconv.engine.buffers import Array, Buffers, copy_into, inverse
 from lightconv.engine.dequantizing import dequantize
 from lightconv.engine.job import Watched
-from lightconv.engine.readers import Reader
+from lightconv.engine.readers import TensorReader
 from lightconv.engine.tiling import Access, Region
 
 
 def evaluate(node: Expr, region: Region, buffers: Buffers) -> Array:
     """The values of a region that is not empty."""
     match node:
-        case Reader():
+        case TensorReader():
             return node.read(region, buffers)
         case Viewed(source=source, view=view):
             back = inverse(view.axes)
@@ -68,18 +68,13 @@ def evaluate(node: Expr, region: Region, buffers: Buffers) -> Array:
             right = evaluate(node.right, _broadcast_from(node.right, region), buffers.nested)
             return elements.combine(node, left, right, buffers)
         case Watched():
-            arrays, free = [], buffers
-            for operand in node.watched:
-                arrays.append(evaluate(operand, region, free))
-                free = free.nested
-            node.watch(arrays, buffers)
-            return arrays[0]
+            return node.show(lambda operand, free: evaluate(operand, region, free), buffers)
     raise AssertionError(f"cannot evaluate {type(node).__name__}")
 
 
 def accesses(node: Expr) -> list[Access]:
     """How the elements of a lowered expression lie in the files that it reads."""
-    if isinstance(node, Reader):
+    if isinstance(node, TensorReader):
         return [node.access]
     found = []
     for operand in node.operands:

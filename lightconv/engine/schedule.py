@@ -21,7 +21,7 @@ from lightconv.engine.downloads import Downloads, downloaded_bytes, is_remote
 from lightconv.engine.elements import Overflow, is_held_as_bits
 from lightconv.engine.job import Budget, Job
 from lightconv.engine.lowering import Lowered, Spools, spooled_bytes
-from lightconv.engine.readers import Reader
+from lightconv.engine.readers import TensorReader
 from lightconv.engine.tiled import TiledPass, TileMemory
 from lightconv.engine.workers import Progress, Task, Workers
 from lightconv.errors import CastError
@@ -174,7 +174,7 @@ def _decode(streams: list[Stream], nbytes: int, buffers: Buffers) -> Iterator[in
 
 def _tensors_under(node: Expr) -> Iterator[Tensor]:
     """As `sources`, for an expression that may have been lowered."""
-    if isinstance(node, Reader):
+    if isinstance(node, TensorReader):
         yield node.tensor
     elif not node.operands:
         yield from sources(node)

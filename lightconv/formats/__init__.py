@@ -18,7 +18,6 @@ from lightconv.formats import (
     tensorflow,
     tfjs,
     tflite,
-    zip_checks,
 )
 from lightconv.formats.lookalikes import LOOKALIKES
 from lightconv.locate.format import Table
@@ -55,9 +54,9 @@ def read(source: Source) -> Catalog:
     try:
         catalog = source.format.read(source)
     except SourceError:
-        zip_checks.check_all(source)  # A failed checksum is the better explanation.
+        source.check_members()  # A failed checksum is the better explanation.
         raise
-    zip_checks.check_or_defer(source, catalog)
+    source.check_small_members(catalog)
     catalog.notices[:0] = source.notices
     if source.lacks:
         catalog.unread[OTHER_SHARDS] = Unread(source.lacks, prefix="")

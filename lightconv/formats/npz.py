@@ -72,7 +72,7 @@ def _read(source: Source) -> Catalog:
             what = f"an array of the type {quote(header.code)}"
             catalog.unread[name] = Unread(f"{what}, which is not read")
     if of_objects:
-        from lightconv.formats.pickle.reader import read_objects  # Seldom needed.
+        from lightconv.formats.pickle.reader import read_objects  # Seldom needed, and takes 4 ms.
 
         read_objects(of_objects, source, catalog)
     catalog.check_repeats(sum(map(members.size, members.names())))

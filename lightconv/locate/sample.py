@@ -34,7 +34,7 @@ class Sample:
         """The stored names of the files in it, if it is a sound zip. Otherwise there are none."""
         if not is_zip(self.head):
             return []
-        from lightconv.storage.zip_archive import ZipOfKeys  # Slow to load.
+        from lightconv.storage.zip_archive import ZipOfKeys  # It takes 5 ms.
 
         file = self._store.blob(self._path)
         try:

@@ -6,11 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from lightconv.core.blob import Blob
+from lightconv.core.catalog import Catalog
+from lightconv.core.checksum import CRC32
+from lightconv.core.limits import MiB
+from lightconv.core.tensor import Span
 from lightconv.core.text import printable
 from lightconv.locate.folder import Folder
 from lightconv.locate.format import Found
 from lightconv.storage.opening import open_archive
 from lightconv.storage.store import Scratch, Store
+
+_CHECKED_AT_ONCE = 16 * MiB
+"""A larger member waits until tensors are read, so that listing stays quick."""
 
 
 class Source:
@@ -89,3 +96,27 @@ class Source:
             archive = open_archive(file, path, self.scratch, as_keys=as_keys)
             self._unzipped[file] = Folder(archive, path)
         return self._unzipped[file]
+
+    def check_members(self) -> None:
+        """Raise DamagedError if a zip member that was fetched fails its CRC-32."""
+        for blob in reversed(self.blobs):  # The innermost is the most exact.
+            blob.check_crc32()
+
+    def check_small_members(self, catalog: Catalog) -> None:
+        """Likewise, but leave the large ones to the engine, as `catalog.unchecked`.
+
+        A member whose CRC-32 is already a tensor's checksum is checked when that tensor is read.
+        """
+        members = [blob for blob in self.blobs if blob.crc32 is not None]
+        if not members:
+            return
+        checksums = [box.checksum for tensor in catalog.tensors.values() for box in tensor.boxes]
+        spans = filter(None, [*checksums, *catalog.unchecked])
+        covered = {span.file for span in spans if span.algorithm == CRC32 and span.offset == 0}
+        for blob in members:
+            if blob in covered:
+                continue
+            if blob.size <= _CHECKED_AT_ONCE:
+                blob.check_crc32()
+            else:
+                catalog.unchecked.append(Span(blob, 0, blob.size, blob.crc32, CRC32))

@@ -90,7 +90,7 @@ def run(recipe: Recipe, weights: Weights, wanted: Filter) -> Decisions:
     selected = wanted.admitted(weights.tensors)
     layers = None
     if recipe.knows_layers:
-        from lightconv.torch.mapper import TorchMapper  # It would cost other recipes 15 ms.
+        from lightconv.torch.mapper import TorchMapper  # It would cost other recipes 10 ms.
 
         layers = TorchMapper(weights)
 
@@ -123,7 +123,7 @@ def _attempt(
     decisions = Decisions(weights.tensors, selected)
     rules = None
     if recipe.rules or weights.scope:
-        from lightconv.recipes.rules import Rules  # It would cost the general recipes 4 ms.
+        from lightconv.recipes.rules import Rules  # It would cost the general recipes 3 ms.
 
         rules = Rules(
             recipe,

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from lightconv.core.catalog import ObjectGraph
-from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, scopes, tails, without_suffix
+from lightconv.core.names import SHADOW_SUFFIX, VARIABLE_SUFFIX, join, scopes, tails, without_suffix
 from lightconv.core.tensor import Tensor
 
 Tensors = Mapping[str, Tensor]
@@ -144,11 +144,11 @@ def _is_debiasing(name: str, tensors: Tensors) -> bool:
     """Whether it is one of the two variables that `zero_debias` adds below a moving average."""
     scope, _, leaf = name.rpartition("/")
     match = _DEBIAS_LEAF.fullmatch(leaf)
-    if not match:
+    if not (match and scope):
         return False
     number = match["number"] or ""
-    step = tensors.get(f"{scope}/local_step{number}")
-    return step is not None and not step.shape and f"{scope}/biased{number}" in tensors
+    step = tensors.get(join(scope, f"local_step{number}"))
+    return step is not None and not step.shape and join(scope, f"biased{number}") in tensors
 
 
 def _is_counter(name: str, tensors: Tensors) -> bool:
@@ -182,7 +182,7 @@ def _standalone_keras_optimizers(tensors: Tensors) -> Iterator[tuple[str, str]]:
     counting = [match[1] for match in map(_KERAS_ITERATIONS.fullmatch, tensors) if match]
     rates = ("lr", "learning_rate")
     optimizers = {
-        scope for scope in counting if any(f"{scope}/{rate}" in tensors for rate in rates)
+        scope for scope in counting if any(join(scope, rate) in tensors for rate in rates)
     }
     classes = {re.sub(r"_\d+$", "", scope) for scope in optimizers}
     for name, tensor in tensors.items():
@@ -194,8 +194,8 @@ def _standalone_keras_optimizers(tensors: Tensors) -> Iterator[tuple[str, str]]:
 
 
 def _has_older_optimizer_settings(scope: str, tensors: Tensors) -> bool:
-    has_counters = f"{scope}/iter" in tensors and f"{scope}/decay" in tensors
-    return has_counters and any(f"{scope}/{leaf}" in tensors for leaf in _HYPERPARAMETERS)
+    has_counters = join(scope, "iter") in tensors and join(scope, "decay") in tensors
+    return has_counters and any(join(scope, leaf) in tensors for leaf in _HYPERPARAMETERS)
 
 
 def _object_based(tensors: Tensors, object_graph: LazyGraph) -> Iterator[tuple[str, str]]:
@@ -233,11 +233,11 @@ def _optimizer_objects(tensors: Tensors, object_graph: LazyGraph) -> set[str]:
     optimizers, doubtful = set(), {}
     for path in tensors:
         scope, _, leaf = path.rpartition("/")
-        if leaf == "iter" and f"{scope}/decay" in tensors:
+        if leaf == "iter" and join(scope, "decay") in tensors:
             if scope in with_slots or _has_older_optimizer_settings(scope, tensors):
                 optimizers.add(scope)
         elif leaf == "_iterations":
-            rates = (f"{scope}/_learning_rate", f"{scope}/_current_learning_rate")
+            rates = (join(scope, "_learning_rate"), join(scope, "_current_learning_rate"))
             if scope in with_slots or any(rate in tensors for rate in rates):
                 optimizers.add(scope)
             else:

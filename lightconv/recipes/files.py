@@ -83,7 +83,7 @@ def _refuse_files(library: Library) -> Callable[[str], Recipe]:
 
 
 def _is_file(path: str) -> bool:
-    """A pipe counts, as in `--recipe <(...)`."""
+    """A pipe counts, as in a shell's `<(...)`."""
     return os.path.exists(path) and not os.path.isdir(path)
 
 

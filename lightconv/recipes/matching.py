@@ -119,11 +119,11 @@ class Matcher:
         """Empty if no rules lead to `name`. With no shape, any rule that would write it counts."""
         if len(self._remembered) > _MOST_REMEMBERED:
             self._remembered.clear()
-        search = _Search(self._layers, self.tables, self._remembered, name, shape)
+        search = _NameSearch(self._layers, self.tables, self._remembered, name, shape)
         return search.first_match(None, 0)
 
 
-class _Search:
+class _NameSearch:
     """The search for one name's rules.
 
     It stops at the first success, so whatever it meets a second time has failed. Skipping that
@@ -208,13 +208,13 @@ def _admits(rule: Rule, shape: Shape | None) -> bool:
     return all(wanted in (-1, size) for wanted, size in zip(rule.shape, shape, strict=True))
 
 
-class _Place(Enum):
+class _Anchor(Enum):
     START = "start"
     END = "end"
     ANYWHERE = "anywhere"
 
 
-_Clue = tuple[_Place, str]
+_Clue = tuple[_Anchor, str]
 """Literal text that every name which a rule matches has in that place."""
 
 
@@ -231,7 +231,7 @@ class _RuleIndex:
         sharers = Counter(clue for rule in rules for clue in _clues(rule))
         self._positions: dict[_Clue, list[int]] = defaultdict(list)
         for position, rule in enumerate(rules):
-            rarest = min(_clues(rule), key=sharers.__getitem__, default=(_Place.START, ""))
+            rarest = min(_clues(rule), key=sharers.__getitem__, default=(_Anchor.START, ""))
             self._positions[rarest].append(position)
         self._forms = {(place, len(text)) for place, text in self._positions}
 
@@ -246,9 +246,9 @@ class _RuleIndex:
 
     def _clues_in(self, name: str) -> Iterator[_Clue]:
         for place, length in self._forms:
-            if place is _Place.START:
+            if place is _Anchor.START:
                 yield place, name[:length]
-            elif place is _Place.END:
+            elif place is _Anchor.END:
                 yield place, name[-length:]
             else:
                 for start in range(len(name) - length + 1):
@@ -259,8 +259,8 @@ def _clues(rule: Rule) -> Iterator[_Clue]:
     """Those that are cheapest to look for come first, and so win a tie."""
     literals = list(rule.match.literals)
     if rule.match.head:
-        yield _Place.START, literals.pop(0)
+        yield _Anchor.START, literals.pop(0)
     if literals and rule.match.tail and not rule.matches_start:
-        yield _Place.END, literals.pop()
+        yield _Anchor.END, literals.pop()
     for literal in literals:
-        yield _Place.ANYWHERE, literal
+        yield _Anchor.ANYWHERE, literal

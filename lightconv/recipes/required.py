@@ -11,6 +11,7 @@ from itertools import product
 from math import prod
 
 from lightconv.core import limits
+from lightconv.core.names import with_slash
 from lightconv.errors import RecipeError
 from lightconv.recipes.matching import Match, Matcher
 from lightconv.recipes.model import Rule
@@ -77,7 +78,7 @@ class Requirements:
         if not rule.uses_torch:
             return name in self._names
         # `torch` knows what belongs to a layer, so any name below this start will do.
-        start = name if name.endswith("/") or not name else f"{name}/"
+        start = with_slash(name)
         following = bisect_left(self._sorted_names, start)
         return following < len(self._names) and self._sorted_names[following].startswith(start)
 

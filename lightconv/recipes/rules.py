@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 
 from lightconv.core import expression
 from lightconv.core.layout import Shape
-from lightconv.core.names import VARIABLE_SUFFIX
+from lightconv.core.names import VARIABLE_SUFFIX, with_slash
 from lightconv.core.text import count, examples, quote
 from lightconv.errors import RecipeError
 from lightconv.recipes import advice, mapper
@@ -40,7 +40,7 @@ class Rules:
         self._recipe = recipe
         self._weights = weights
         self._is_filtered_out = is_filtered_out
-        self._names = names = _Names(
+        self._names = names = _RuleNames(
             weights.tensors,
             strips_suffix=recipe.drops_training_state,
             scope=weights.scope,
@@ -82,7 +82,7 @@ class Rules:
         """By key, what the rules with `use = "torch"` ask for, in terms of layer names."""
         layer_names = self._names.layer_names
         matches = {key: match for key, match in self._matches.items() if match.rule.uses_torch}
-        starts = {key: _with_slash(match.start()) for key, match in matches.items()}
+        starts = {key: with_slash(match.start()) for key, match in matches.items()}
         below: dict[str, list[str]] = defaultdict(list)
         for key, start in starts.items():
             below[start].append(layer_names[key])
@@ -271,7 +271,7 @@ class Rules:
         return found
 
 
-class _Names:
+class _RuleNames:
     """Translates between keys and the names that rules match.
 
     A name is the key without the chosen scope and TF2's suffix. Under `torch`, a tensor also goes
@@ -314,10 +314,6 @@ class _Names:
         if key not in self.layer_names:
             return self.name(key)
         return self.layer_names[key].removeprefix(self.scope)
-
-
-def _with_slash(start: str) -> str:
-    return f"{start}/" if start and not start.endswith("/") else start
 
 
 def _shared_scope(names: Collection[str]) -> str:

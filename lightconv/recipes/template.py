@@ -63,7 +63,7 @@ class Template:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Text:
+class _TextField:
     """Braces that stand for what one placeholder took, or for its value in a `table`."""
 
     position: int
@@ -78,7 +78,7 @@ class _Text:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Index:
+class _IndexField:
     """Braces that stand for a number which is worked out from placeholders."""
 
     formula: _Formula
@@ -100,7 +100,7 @@ class _Index:
         return self.style.write(index)
 
 
-def _parse_field(piece: str, pattern: Pattern, names_source: bool) -> _Text | _Index:
+def _parse_field(piece: str, pattern: Pattern, names_source: bool) -> _TextField | _IndexField:
     text, _, style = piece[1:-1].replace(" ", "").partition(":")
     try:
         formula = _parse_formula(text)
@@ -117,13 +117,13 @@ def _parse_field(piece: str, pattern: Pattern, names_source: bool) -> _Text | _I
         if style == "value" and table is None:
             raise Invalid(f"{quote(piece)} needs a table: write {{{formula}:TABLE}} in `match`.")
         if names_source and style != "value":
-            return _Text(position=position, dots=style == "dots")
+            return _TextField(position=position, dots=style == "dots")
         if not isinstance(placeholder, Number):
-            return _Text(position=position, table=table, dots=style == "dots")
+            return _TextField(position=position, table=table, dots=style == "dots")
 
     numbers = [_number(pattern, position, piece) for position in positions.values()]
     follows_source = names_source and style not in _NUMBER_STYLES
-    return _Index(
+    return _IndexField(
         formula=formula,
         positions=positions,
         style=numbers[0] if follows_source else _NUMBER_STYLES.get(style, Number("")),

@@ -68,7 +68,7 @@ class Store(ABC):
         return None
 
     def as_listed(self, path: PurePath) -> PurePath:
-        """`path`, with a file's name spelt as its folder lists it."""
+        """`path`, with a file's name as its folder lists it."""
         return path
 
     def look_for(self, folder: PurePath, names: Iterable[str]) -> None:  # noqa: B027

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from difflib import SequenceMatcher
 from pathlib import Path, PurePath
 
 from safetensors import SafetensorError, safe_open
@@ -208,8 +209,6 @@ def _staged_names(staged: Path, side_files: Collection[str]) -> list[str]:
 
 def _refuse_file_name(path: Path) -> None:
     """Raise OutputError if `path` is a mistyped file name, which must not become a folder."""
-    from difflib import SequenceMatcher  # Only a folder needs it, and it takes 1 ms.
-
     stem, dot, suffix = path.name.strip().rstrip(".").rpartition(".")
     if not dot:
         return

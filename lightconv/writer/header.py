@@ -14,7 +14,7 @@ from lightconv.core import limits
 from lightconv.core.layout import Shape
 
 if TYPE_CHECKING:
-    from lightconv.recipes.mapper import Output  # It would cost `inspect` 15 ms.
+    from lightconv.recipes.mapper import Output  # It would cost `inspect` 20 ms.
 
 SINGLE_NAME = "model.safetensors"
 INDEX_NAME = "model.safetensors.index.json"

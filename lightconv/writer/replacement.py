@@ -123,8 +123,8 @@ class _Replacement:
         self._take_out(arrived, to=self.staged)
         for name in self.new:
             self._remove_empty_parents(name)  # A move that failed has still made its subfolder.
-        set_aside = [name for name in self.old if _is_there(self.aside / name)]
-        self._put_in(set_aside, origin=self.aside)
+        moved = [name for name in self.old if _is_there(self.aside / name)]
+        self._put_in(moved, origin=self.aside)
         self.journal.unlink()
 
     def is_complete(self) -> bool:

@@ -68,7 +68,7 @@ def _sniff(sample: Sample) -> bool:
 
 
 def _read(source: Source) -> Catalog:
-    from lightconv.formats.pickle.reader import read
+    from lightconv.formats.pickle.reader import read  # It would cost other formats 4 ms.
 
     return read(source)
 

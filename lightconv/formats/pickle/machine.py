@@ -15,7 +15,7 @@ from lightconv.core import limits
 from lightconv.core.blob import Blob, Handle, chunks
 from lightconv.errors import SourceError
 from lightconv.formats.pickle import objects
-from lightconv.formats.pickle.objects import Dict, Encoding, Global, Instance, Malformed, Text
+from lightconv.formats.pickle.objects import Codec, Dict, Global, Instance, Malformed, Text
 from lightconv.formats.tensorflow.wire import Walker
 from lightconv.locate.source import Source
 
@@ -97,8 +97,8 @@ class Machine:
 
     def _actions(self) -> dict[bytes, Callable[[], object]]:
         stack, push, number, line = self._stack, self._stack.append, self._unsigned, self._line
-        text, raw, utf8 = self._counted_text, Encoding.RAW, Encoding.UTF8
-        binary = partial(text, encoding=raw, is_bytes=True)
+        text, raw, utf8 = self._counted_text, Codec.RAW, Codec.UTF8
+        binary = partial(text, codec=raw, is_bytes=True)
         return {
             pickle.PROTO: partial(self._take, 1),
             pickle.FRAME: partial(self._take, 8),
@@ -121,7 +121,7 @@ class Machine:
             pickle.BINFLOAT: partial(self._skip_number, 8),
             # Strings and bytes.
             pickle.STRING: self._quoted_text,
-            pickle.UNICODE: lambda: push(self._text_line(Encoding.ESCAPED)),
+            pickle.UNICODE: lambda: push(self._text_line(Codec.ESCAPED)),
             pickle.SHORT_BINSTRING: partial(text, 1, raw),
             pickle.BINSTRING: partial(text, 4, raw),
             pickle.SHORT_BINBYTES: partial(binary, 1),
@@ -195,12 +195,12 @@ class Machine:
         self._skip(width)
         self._stack.append(0.0)
 
-    def _counted_text(self, width: int, encoding: Encoding, is_bytes: bool = False) -> None:
+    def _counted_text(self, width: int, codec: Codec, is_bytes: bool = False) -> None:
         length = self._unsigned(width)
-        self._stack.append(Text(self.position, length, encoding, is_bytes))
+        self._stack.append(Text(self.position, length, codec, is_bytes))
         self._skip(length)
 
-    def _text_line(self, encoding: Encoding) -> Text:
+    def _text_line(self, codec: Codec) -> Text:
         start, size = self.position, self._handle.size
         first = self._walker.read(start, min(_SHORT_LINE, size - start))
         for chunk in chain(
@@ -209,11 +209,11 @@ class Machine:
             end = chunk.find(b"\n")
             self.position += len(chunk) if end < 0 else end + 1
             if end >= 0:
-                return Text(start, self.position - start - 1, encoding)
+                return Text(start, self.position - start - 1, codec)
         raise self.file.truncated(size)
 
     def _line(self) -> bytes:
-        line = self._text_line(Encoding.RAW)
+        line = self._text_line(Codec.RAW)
         limits.NAME.check(line.length, self.file.label)
         content = self._walker.read(line.offset, line.length)
         if content.endswith(b"\r"):
@@ -224,11 +224,11 @@ class Machine:
         return content
 
     def _quoted_text(self) -> None:
-        offset, length, encoding, _ = self._text_line(Encoding.QUOTED)
+        offset, length, codec, _ = self._text_line(Codec.QUOTED)
         ends = self._walker.read(offset, 1) + self._walker.read(offset + length - 1, 1)
         if length < 2 or ends not in (b"''", b'""'):
             raise Malformed
-        self._stack.append(Text(offset + 1, length - 2, encoding))
+        self._stack.append(Text(offset + 1, length - 2, codec))
 
     def _pop(self, count: int) -> list[object]:
         if count > len(self._stack) - (self._marks[-1] if self._marks else 0) or count < 0:

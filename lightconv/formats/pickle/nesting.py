@@ -1,18 +1,32 @@
-"""Naming what a pickle holds, through any nesting, and telling where weights may lie."""
+"""Naming what a pickle holds, through any nesting, and finding where its arrays' bytes lie."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Literal
 
 from lightconv.core import limits
 from lightconv.core.catalog import Catalog, Unread
-from lightconv.core.tensor import Tensor
-from lightconv.core.text import quote
-from lightconv.formats.pickle import arrays, objects
+from lightconv.core.dtypes import BY_NAME, BY_NUMPY_CODE, STRING, DType
+from lightconv.core.layout import Shape, View
+from lightconv.core.tensor import Span, Stream, Tensor, checked_shape, whole
+from lightconv.core.text import decode_name, quote
+from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import Machine
-from lightconv.formats.pickle.objects import Array, Dict, Instance, Text
+from lightconv.formats.pickle.objects import (
+    Array,
+    Codec,
+    Dict,
+    ElementType,
+    Global,
+    Instance,
+    Malformed,
+    Text,
+)
 
 OPTIMIZER_KEYS = {"state", "param_groups"}
 _LONGEST_DIGEST = 128
@@ -22,6 +36,14 @@ _OTHER_ARRAYS = ("array.", "numpy.ma.", "numpy.ndarray", "torch._utils._rebuild_
 """What these build is an array, even if it has few bytes or none."""
 
 Entries = list[tuple[str, object]]
+
+# A character takes four bytes, and protocol 0 spells a zero byte with six.
+_SCALAR_KEY = replace(limits.NAME, most=24 * limits.NAME.most)
+_BY_CODE = BY_NUMPY_CODE | {  # With JAX's.
+    f"ml_dtypes.{name}": dtype
+    for name, dtype in BY_NAME.items()
+    if name.startswith(("bfloat", "float8"))
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,7 +101,7 @@ class Nesting:
             return sys.intern(self.machine.string(key))  # Many dicts may share a long key.
         if isinstance(key, int) and key.bit_length() <= 64:
             return str(key)
-        name = arrays.scalar_name(key, self.machine) if isinstance(key, Array) else None
+        name = _scalar_name(key, self.machine) if isinstance(key, Array) else None
         return f"#{place}" if name is None else name
 
     def may_hold_weights(self, value: object, depth: int = 0) -> bool:
@@ -102,7 +124,7 @@ class Nesting:
     def _tensor(self, leaf: Leaf) -> Tensor | None:
         if not isinstance(leaf.value, Array):
             return None
-        return arrays.tensor(leaf.name, leaf.value, self.machine)
+        return _array_tensor(leaf.name, leaf.value, self.machine)
 
     def _unread(self, leaf: Leaf) -> Unread:
         reason = f"{self._describe(leaf.value)}, which is not read"
@@ -111,7 +133,7 @@ class Nesting:
 
     def _describe(self, value: object) -> str:
         if isinstance(value, Array):
-            return f"a NumPy value of type {quote(arrays.type_code(value, self.machine))}"
+            return f"a NumPy value of type {quote(_type_code(value, self.machine))}"
         return objects.describe(value)
 
     def _verdict(self, value: object) -> bool | None:
@@ -127,7 +149,7 @@ class Nesting:
     def _array_verdict(self, array: Array) -> bool | None:
         if objects.elements(array) is not None:
             return None
-        return not array.is_scalar and arrays.may_be_numeric(array, self.machine)
+        return not array.is_scalar and may_be_numeric(array, self.machine)
 
     def _separator(self, parent: object, value: object) -> str:
         """What joins the name of the container `value` to the keys in it."""
@@ -192,3 +214,99 @@ def _is_listed_kernel(value: object) -> bool:
     while isinstance(value, list) and value and rank < limits.RANK.most:
         value, rank = value[0], rank + 1
     return rank > 1 and isinstance(value, float)
+
+
+def _type_code(array: Array, machine: Machine) -> str:
+    """NumPy's code for its elements, such as `f4`, or the name of their class."""
+    match array.dtype:
+        case ElementType(code=Text() as code):
+            return machine.string(code)
+        case ElementType(code=Global(name)) | Instance(name):
+            return name
+    return ""
+
+
+def may_be_numeric(array: Array, machine: Machine) -> bool:
+    """Whether its elements may be other than text and dates."""
+    return not _type_code(array, machine).startswith(("S", "U", "M"))
+
+
+def _array_tensor(name: str, array: Array, machine: Machine) -> Tensor | None:
+    """The array as a tensor, or None if its type is not read. Raises DamagedError."""
+    code = _type_code(array, machine)
+    dtype = STRING if code.startswith(("S", "U")) else _BY_CODE.get(code)
+    try:
+        return _placed(name, array, dtype, machine) if dtype else None
+    except Malformed:
+        raise machine.file.damaged(f"the array {quote(name)} does not parse") from None
+
+
+def _scalar_name(key: Array, machine: Machine) -> str | None:
+    """A key that is a NumPy string or integer, as iterating over an array yields them."""
+    letter = _type_code(key, machine)[:1]
+    if key.shape != () or letter not in ("U", "S", "i", "u"):
+        return None
+    try:
+        is_big_endian = _is_big_endian(key, machine)
+        # However bytes are spelt in a pickle, they come out as Latin-1 text.
+        text = machine.string(key.data, _SCALAR_KEY)
+        data = text.encode("latin-1")
+        if letter == "U":
+            text = data.decode("utf-32-be" if is_big_endian else "utf-32-le", "surrogatepass")
+        elif letter != "S":
+            order: Literal["big", "little"] = "big" if is_big_endian else "little"
+            text = str(int.from_bytes(data, order, signed=letter == "i"))
+    except (Malformed, ValueError):
+        raise machine.file.damaged("a key does not parse") from None
+    return decode_name(text.rstrip("\0").encode(errors="surrogatepass"))
+
+
+def _placed(name: str, array: Array, dtype: DType, machine: Machine) -> Tensor:
+    """Raises Malformed if the record makes no sense."""
+    file = machine.file
+    stored, axes = _storage_order(checked_shape(_integers(array.shape), file), array, machine)
+    view = View.whole(stored).permuted(axes)
+    data, size = array.data, prod(stored) * (dtype.size or _width_of_text(array))
+    if not isinstance(data, Text):
+        raise Malformed
+    if not data.can_hold(size):
+        raise file.damaged(f"the size of {quote(name)} does not match its shape")
+    payload: Span | Stream = Span(file, data.offset, size)
+    if data.codec is not Codec.RAW:
+        payload = partial(data.decode, file, name, size)
+    order = view if view.reorders else None
+    boxes = whole(stored if order else view.result, payload)
+    return Tensor(name, dtype, view.result, boxes, _is_big_endian(array, machine), order)
+
+
+def _width_of_text(array: Array) -> int:
+    match array.dtype:
+        case ElementType(state=(_, _, _, _, _, int(width), *_)):
+            return width
+    raise Malformed
+
+
+def _is_big_endian(array: Array, machine: Machine) -> bool:
+    match array.dtype:
+        case ElementType(state=(_, byte_order, *_)):
+            return machine.string(byte_order) == ">"
+    raise Malformed
+
+
+def _storage_order(shape: Shape, array: Array, machine: Machine) -> tuple[Shape, Shape]:
+    """The row-major shape of the stored bytes, and how to transpose that into the array."""
+    in_order = tuple(range(len(shape)))
+    order = array.fortran
+    letter = machine.string(order) if isinstance(order, Text) else "F" if order else "C"
+    if letter == "F":
+        return shape[::-1], in_order[::-1]
+    axes = _integers(array.axes) if letter == "K" and array.axes is not None else in_order
+    if letter not in ("C", "K") or len(axes) != len(shape) or tuple(sorted(axes)) != in_order:
+        raise Malformed
+    return shape, axes
+
+
+def _integers(value: object) -> Shape:
+    if type(value) is not tuple or not all(type(item) is int for item in value):
+        raise Malformed
+    return value

@@ -14,7 +14,7 @@ from lightconv.core.text import decode_name, quote
 _LONGEST_ESCAPE = len(r"\U00000000")
 
 
-class Encoding(Enum):
+class Codec(Enum):
     """How a pickle writes a string."""
 
     RAW = auto()
@@ -31,24 +31,24 @@ class Text(NamedTuple):
 
     offset: int
     length: int
-    encoding: Encoding
+    codec: Codec
     is_bytes: bool = False
     """Whether it is known to be no text. Python 2 had one type for both."""
 
     def string(self, source: Readable) -> str:
         """Python 2 strings are read as Latin-1, as Detectron does."""
         data = source.read(self.offset, self.length)
-        if self.encoding is Encoding.UTF8:
+        if self.codec is Codec.UTF8:
             return decode_name(data)
         try:
-            if self.encoding is Encoding.ESCAPED:
+            if self.codec is Codec.ESCAPED:
                 return decode_name(data.decode("raw-unicode-escape").encode(errors="surrogatepass"))
-            return (_unquote(data) if self.encoding is Encoding.QUOTED else data).decode("latin-1")
+            return (_unquote(data) if self.codec is Codec.QUOTED else data).decode("latin-1")
         except ValueError:
             raise source.file.damaged(f"the text at byte {self.offset:,} does not parse") from None
 
     def can_hold(self, size: int) -> bool:
-        most_per_byte = {Encoding.RAW: 1, Encoding.UTF8: 2}.get(self.encoding, _LONGEST_ESCAPE)
+        most_per_byte = {Codec.RAW: 1, Codec.UTF8: 2}.get(self.codec, _LONGEST_ESCAPE)
         return size <= self.length <= size * most_per_byte
 
     def decode(self, file: Blob, name: str, size: int) -> Iterator[bytes]:
@@ -66,9 +66,9 @@ class Text(NamedTuple):
             raise file.damaged(f"the size of {quote(name)} does not match its shape")
 
     def _decoded(self, data: Iterator[bytes]) -> Iterator[bytes]:
-        if self.encoding is Encoding.UTF8:
+        if self.codec is Codec.UTF8:
             return (text.encode("latin-1") for text in codecs.iterdecode(data, "utf-8"))
-        if self.encoding is Encoding.QUOTED:
+        if self.codec is Codec.QUOTED:
             return _unescaped(data, _unquote)
         return _unescaped(data, lambda part: part.decode("raw-unicode-escape").encode("latin-1"))
 
@@ -206,10 +206,10 @@ def _empty_array(kind: object, *placeholders: object) -> Array:
     return Array(is_subclass=isinstance(kind, Global) and kind.name != "numpy.ndarray")
 
 
-def _latin1_bytes(text: object = None, encoding: object = None) -> object:
+def _latin1_bytes(text: object = None, codec: object = None) -> object:
     if isinstance(text, Text):
         return text._replace(is_bytes=True)
-    return Text(0, 0, Encoding.RAW) if text is None else text
+    return Text(0, 0, Codec.RAW) if text is None else text
 
 
 _FACTORIES = ("dict", "list", "tuple", "int", "long", "float", "bool", "str", "unicode")

@@ -8,9 +8,9 @@ from lightconv.core.blob import Blob, Handle, chunks
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.text import quote
 from lightconv.errors import DamagedError, LimitError, SourceError
-from lightconv.formats.pickle import arrays, objects
+from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import REFUSAL, Allowance, Machine
-from lightconv.formats.pickle.nesting import Entries, Nesting
+from lightconv.formats.pickle.nesting import Entries, Nesting, may_be_numeric
 from lightconv.formats.pickle.objects import Array, Dict, Global, Instance, Text
 from lightconv.locate.source import Source
 
@@ -30,7 +30,7 @@ class _Arrays(Nesting):
 
     def _array_verdict(self, array: Array) -> bool | None:
         if array.is_scalar:
-            return arrays.may_be_numeric(array, self.machine)
+            return may_be_numeric(array, self.machine)
         return super()._array_verdict(array)
 
 

@@ -33,7 +33,7 @@ class _Finder(shard_index.ShardFinder):
 
 
 def _read(source: Source) -> Catalog:
-    from lightconv.formats.pytorch.reader import read
+    from lightconv.formats.pytorch.reader import read  # It would cost other formats 8 ms.
 
     return read(source)
 

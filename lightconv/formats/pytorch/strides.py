@@ -171,7 +171,7 @@ class _Elements:
 
     def rows(self, first: int, rows: Axis, width: int) -> NDArray[Any]:
         """A matrix of the first of these rows, as many as one pass over a chunk gives."""
-        import numpy as np  # Listing a file needs no NumPy.
+        import numpy as np  # It takes over 100 ms, and listing a file does without.
 
         if (rows.stride - width) * self.size >= _READ_COST:
             return self.runs(first, rows, width)

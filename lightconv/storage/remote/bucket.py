@@ -12,7 +12,7 @@ from typing import Any
 import fsspec
 
 from lightconv.core.text import printable
-from lightconv.storage.remote.server import BUSY, DENIED, Absent, Dropped, Refused, Reply, Version
+from lightconv.storage.remote.server import BUSY, DENIED, Absent, Refused, Reply, Transient, Version
 from lightconv.storage.url import Url
 
 # Each file system has its own word for what changes with a file's content.
@@ -99,7 +99,7 @@ class Bucket:
             words = printable(f"{type(error).__name__}: {message}").removesuffix(".")
             status = _status_of(error)
             if status in BUSY or (status is None and isinstance(error, OSError)):
-                raise Dropped(words) from None
+                raise Transient(words) from None
             raise Refused(f"{words}. {_ADVICE}") from None
 
 

@@ -14,7 +14,14 @@ from lightconv.core.limits import KiB, MiB
 from lightconv.errors import ServerFailure
 from lightconv.storage.disk import DiskFile, require_space
 from lightconv.storage.local import LocalFile
-from lightconv.storage.remote.server import Attempts, Dropped, Reply, Server, Version, with_retries
+from lightconv.storage.remote.server import (
+    Attempts,
+    Reply,
+    Server,
+    Transient,
+    Version,
+    with_retries,
+)
 from lightconv.storage.store import Scratch, new_path_in
 from lightconv.storage.waiting import in_background, interruptibly
 
@@ -87,7 +94,7 @@ class RemoteFile(Blob):
                         yield chunk
                         position += len(chunk)
                         attempts.note_progress()
-                except Dropped:
+                except Transient:
                     # What arrived just before a drop may be lost with it, so ask for less.
                     step = max(len(asked) // 8, _SHORTEST_STEP)
                     raise
@@ -157,8 +164,8 @@ class RemoteFile(Blob):
                     file.write([received], memoryview(piece))
                     received += len(piece)
             if not self._agrees_with(Version(size=received)):
-                raise Dropped("the server sent fewer bytes than the file has")
-        except Dropped:
+                raise Transient("the server sent fewer bytes than the file has")
+        except Transient:
             path.unlink()
             raise
         self._copy = LocalFile(path, self.label)

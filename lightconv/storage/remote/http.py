@@ -21,9 +21,9 @@ from lightconv.core.text import quote
 from lightconv.storage.remote.server import (
     DENIED,
     Absent,
-    Dropped,
     Refused,
     Reply,
+    Transient,
     Version,
     status_in_words,
 )
@@ -95,7 +95,7 @@ class HttpServer:
 
     def _look_by_head(self, address: str) -> Version | Absent | None:
         """What a HEAD shows beyond doubt. It spares a server without ranges sending the file."""
-        with suppress(Dropped), self._asking("HEAD", address) as (response, url):
+        with suppress(Transient), self._asking("HEAD", address) as (response, url):
             if response.status in _NOT_FOUND and self._answers_head:
                 return _absent(response.status)
             if response.status != HTTPStatus.OK:
@@ -202,7 +202,7 @@ def _checked_chunks(response: BaseHTTPResponse, part: _Part | None) -> Iterator[
         yield chunk
     if announced is not None and received < announced:
         has_marked_end = "chunked" in response.headers.get("Transfer-Encoding", "")
-        raise Refused(_CONTRADICTION) if has_marked_end else Dropped("the connection was lost")
+        raise Refused(_CONTRADICTION) if has_marked_end else Transient("the connection was lost")
 
 
 def _body(response: BaseHTTPResponse) -> Iterator[bytes]:

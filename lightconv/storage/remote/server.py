@@ -79,12 +79,12 @@ class Refused(Exception):
     """The server will not give what was asked for. The message is a clause without secrets."""
 
 
-class Dropped(Refused):
+class Transient(Refused):
     """A failure that may pass, such as a lost connection."""
 
 
 class Server(Protocol):
-    """Each method, and each step through a reply's chunks, may raise Refused or Dropped."""
+    """Each method, and each step through a reply's chunks, may raise Refused or Transient."""
 
     def look(self, address: str) -> Version | Absent:
         """What is at `address`, learnt without fetching it."""
@@ -115,11 +115,11 @@ class Attempts:
 
     @contextmanager
     def another(self) -> Iterator[None]:
-        """If the block is dropped, pause and end it quietly. Raises ServerFailure to give up."""
+        """On Transient, pause and end the block quietly. Raises ServerFailure to give up."""
         self._has_progressed = False
         try:
             yield
-        except Dropped as failure:
+        except Transient as failure:
             if self._has_progressed:
                 return
             if self._failures == RETRIES:
@@ -134,7 +134,7 @@ class Attempts:
 
 
 def with_retries(attempt: Callable[[], Result], label: object) -> Result:
-    """Call `attempt` until it is not dropped. Raises ServerFailure, naming `label`, if it fails."""
+    """Call `attempt` again while it raises Transient. Raises ServerFailure, naming `label`."""
     attempts = Attempts(label)
     while True:
         with attempts.another():

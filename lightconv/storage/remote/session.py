@@ -23,7 +23,7 @@ from urllib3.util import Url, make_headers, parse_url
 from lightconv.core.text import quote
 from lightconv.errors import UsageError
 from lightconv.storage.remote import server
-from lightconv.storage.remote.server import BUSY, Dropped, Refused, status_in_words
+from lightconv.storage.remote.server import BUSY, Refused, Transient, status_in_words
 from lightconv.version import VERSION
 
 _HEADERS_VARIABLE = "LIGHTCONV_HTTP_HEADERS"
@@ -56,7 +56,7 @@ class Session:
     ) -> tuple[BaseHTTPResponse, str]:
         """The response, with its body unread, and the URL to which redirects led.
 
-        A busy server is asked again. Raises Refused or Dropped if no response comes.
+        A busy server is asked again. Raises Refused or Transient if no response comes.
         """
         # urllib3 would keep the first URL's proxy throughout, so each step is a request.
         for _ in range(_MOST_REDIRECTS + 1):
@@ -146,7 +146,7 @@ def release(response: BaseHTTPResponse) -> None:
 
 @contextmanager
 def failures_in_words() -> Iterator[None]:
-    """Raise what urllib3 raises in the block as Refused or Dropped."""
+    """Raise what urllib3 raises in the block as Refused or Transient."""
     try:
         yield
     except exceptions.MaxRetryError as error:
@@ -157,25 +157,27 @@ def failures_in_words() -> Iterator[None]:
 
 def _in_words(error: Exception | None) -> Refused:
     if isinstance(error, exceptions.ProxyError):
-        return Dropped("the proxy in HTTPS_PROXY or HTTP_PROXY did not pass the request on")
+        return Transient("the proxy in HTTPS_PROXY or HTTP_PROXY did not pass the request on")
     if isinstance(error, exceptions.SSLError) and "CERTIFICATE" in str(error).upper():
         return Refused(
             "the server's TLS certificate was not accepted. If it comes from an authority of your "
             "own, name that one's file in SSL_CERT_FILE."
         )
     if isinstance(error, exceptions.SSLError):
-        return Dropped("the TLS connection failed")
+        return Transient("the TLS connection failed")
     if isinstance(error, exceptions.InvalidHeader):
         return Refused("the server's reply gives several lengths. Download the file first.")
     if isinstance(error, ValueError):
         return Refused("its URL, a proxy's, or one that it redirects to is no valid HTTP URL.")
     if isinstance(error, exceptions.NameResolutionError):
-        return Dropped("no connection could be made (host not found)")
+        return Transient("no connection could be made (host not found)")
     if isinstance(error, exceptions.NewConnectionError):
-        return Dropped(f"no connection could be made ({getattr(error.__cause__, 'strerror', '')})")
+        return Transient(
+            f"no connection could be made ({getattr(error.__cause__, 'strerror', '')})"
+        )
     if isinstance(error, exceptions.TimeoutError):
-        return Dropped(f"the server was silent for {_SECONDS_OF_SILENCE} seconds")
-    return Dropped("the connection was lost")
+        return Transient(f"the server was silent for {_SECONDS_OF_SILENCE} seconds")
+    return Transient("the connection was lost")
 
 
 def _is_same_host(home: Url, target: Url) -> bool:

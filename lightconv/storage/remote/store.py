@@ -154,7 +154,7 @@ class RemoteStore(Store):
 
 def _server_of(url: Url) -> Server:
     if url.is_http:
-        from lightconv.storage.remote.http import HttpServer  # A bucket needs no urllib3.
+        from lightconv.storage.remote.http import HttpServer  # urllib3 takes 30 ms.
 
         return HttpServer(url)
     if url.scheme not in _PACKAGES:
