@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from lightconv.api import arguments
 from lightconv.api.reading import name_layers_if_possible, read_source
-from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import catalog, tensor
 from lightconv.core.folding import abridged, natural_key
 from lightconv.core.text import byte_size, count, did_you_mean, examples, quote
@@ -54,7 +53,6 @@ class Tensor:
         """As stored; 0 for what is not a number."""
         return self._entry.nbytes
 
-    @respelling_errors
     def numpy(self) -> NDArray[Any]:
         """The values, checksummed. Floats that NumPy lacks come back as float32, exactly."""
         return self._checkpoint._read(self._entry)
@@ -194,11 +192,9 @@ def notices_of(contents: catalog.Catalog) -> list[str]:
     unread = [f"Cannot convert {quote(name)}: {it.reason}." for name, it in contents.unread.items()]
     lacks = [contents.lacks_weights] if contents.lacks_weights else []
     left_out = [*unread[:_MOST_SKIPPED], *skipped[:_MOST_SKIPPED]]
-    notices = [*contents.notices, *left_out, *lacks, *abridged(contents.faults)]
-    return [respell(notice) for notice in notices]
+    return [*contents.notices, *left_out, *lacks, *abridged(contents.faults)]
 
 
-@respelling_errors
 def open(source: arguments.PathLike, *, listing_only: bool = False) -> Checkpoint:
     """Open a checkpoint, given any of its files, its prefix, its folder or its archive.
 

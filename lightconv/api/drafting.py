@@ -11,7 +11,6 @@ from pathlib import Path
 from lightconv.api import arguments
 from lightconv.api.pipeline import Like
 from lightconv.api.reading import read_model, read_source
-from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.catalog import Catalog
 from lightconv.core.spelling import flag
 from lightconv.core.text import examples, quote
@@ -29,7 +28,6 @@ from lightconv.writer.workspace import Workspace
 __all__ = ["Draft", "Pairing", "draft"]
 
 
-@respelling_errors
 def draft(
     source: arguments.PathLike,
     output: arguments.PathLike | None = None,
@@ -70,7 +68,7 @@ def draft(
         notices.append(
             f"No rule is drafted for {examples(list(selection.unread))}: absent or unreadable."
         )
-    return replace(result, notices=[respell(notice) for notice in notices])
+    return replace(result, notices=notices)
 
 
 def _select(catalog: Catalog, settings: Settings) -> Selection:
