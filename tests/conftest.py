@@ -6,7 +6,6 @@ from support.arrays import load
 
 import lightconv
 from lightconv import cli as command_line
-from lightconv.api.spelling import keeping_flags
 from lightconv.core.spelling import for_command_line
 
 
@@ -46,7 +45,7 @@ def convert(out):
     """
 
     def run(source, **settings):
-        with for_command_line(), keeping_flags():
+        with for_command_line():
             run.report = lightconv.convert(source, out, force=True, **settings)
         run.notices = "\n".join(run.report.notices)
         assert list(out.parent.iterdir()) == [out]

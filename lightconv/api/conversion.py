@@ -11,7 +11,6 @@ from pathlib import Path
 from lightconv.api import arguments, metadata
 from lightconv.api.pipeline import Like, Planned, load_recipe, plan_source
 from lightconv.api.reports import Dropped, Input, Report, Step, Written
-from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.expression import sources
 from lightconv.core.spelling import flag
 from lightconv.core.text import quote
@@ -29,7 +28,6 @@ from lightconv.writer.header import Shard
 from lightconv.writer.workspace import Workspace
 
 
-@respelling_errors
 def convert(
     source: arguments.PathLike,
     output: arguments.PathLike | None = None,
@@ -222,7 +220,7 @@ def _report(planned: Planned, *, output: str, files: list[str], dry_run: bool) -
         dry_run=dry_run,
         tensors=[Written(out.name, out.sources, out.dtype.name, out.shape) for out in plan.outputs],
         dropped=[Dropped(name, reason) for name, reason in plan.dropped.items()],
-        notices=[respell(notice) for notice in plan.notices],
+        notices=plan.notices,
         steps=[_step(out) for out in plan.outputs] if dry_run else [],
     )
 

@@ -12,7 +12,6 @@ from lightconv.api import arguments
 from lightconv.api.listing import is_readable, select
 from lightconv.api.reading import read_source
 from lightconv.api.reports import Changed, Diff, NotCompared
-from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.blob import chunks
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import STRING, is_integer
@@ -37,7 +36,6 @@ _STRUCTURE = ("_CHECKPOINTABLE_OBJECT_GRAPH", "/OBJECT_CONFIG_JSON")
 """The texts in which TensorFlow describes a model. Equal weights may come with other ones."""
 
 
-@respelling_errors
 def diff(
     first: arguments.PathLike,
     second: arguments.PathLike,
@@ -94,7 +92,7 @@ def diff(
             f"Paired {count(len(moved), 'tensor')} by layer name, since the stored names differ: "
             f"{examples(moved, 1)}."
         )
-    return replace(result, notices=[respell(notice) for notice in dict.fromkeys(notices)])
+    return replace(result, notices=list(dict.fromkeys(notices)))
 
 
 class _Side:

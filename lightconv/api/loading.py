@@ -10,7 +10,6 @@ from typing import Any
 
 from lightconv.api import arguments
 from lightconv.api.pipeline import Like, load_recipe, plan_source
-from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core.dtypes import DType
 from lightconv.core.folding import natural_key
 from lightconv.core.spelling import flag
@@ -25,7 +24,6 @@ from lightconv.writer.workspace import Workspace
 _FRAMEWORKS = ("np", "pt")
 
 
-@respelling_errors
 def load(
     source: arguments.PathLike,
     *,
@@ -70,7 +68,7 @@ def load(
         expressions = [output.expression for output in outputs]
         arrays = read_arrays(engine, expressions, keep_bits=torch is not None)
     for notice in planned.plan.notices:
-        warnings.warn(respell(notice), stacklevel=3)
+        warnings.warn(notice, stacklevel=2)
     loaded = {
         output.name: _as_tensor(torch, array, output.dtype) if torch else array
         for output, array in zip(outputs, arrays, strict=True)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from lightconv.api import arguments
 from lightconv.api.reports import RecipeInfo
-from lightconv.api.spelling import respelling_errors
-from lightconv.core.spelling import flag
+from lightconv.core.spelling import flag, from_recipe
 from lightconv.families import library
 from lightconv.recipes.model import Option
 
 
-@respelling_errors
 def describe_recipe(recipe: arguments.PathLike) -> RecipeInfo:
     """A built-in recipe, or a recipe file, which this also checks."""
     arguments.path(recipe, flag("recipe"))
     with arguments.system_errors():
         found = library.load(recipe)
     options = {key: _help(option) for key, option in found.options.items()}
-    return RecipeInfo(found.name, found.description, options, found.notes.strip(), found.text)
+    notes = from_recipe(found.notes.strip())
+    return RecipeInfo(found.name, found.description, options, notes, found.text)
 
 
 def list_recipes() -> list[RecipeInfo]:

@@ -10,7 +10,6 @@ from lightconv.api import arguments, metadata
 from lightconv.api.pipeline import load_recipe, plan_source
 from lightconv.api.reading import read_safetensors, read_source
 from lightconv.api.reports import Verification
-from lightconv.api.spelling import respell, respelling_errors
 from lightconv.core import expression
 from lightconv.core.catalog import Catalog
 from lightconv.core.folding import abridged
@@ -27,7 +26,6 @@ from lightconv.version import VERSION
 from lightconv.writer.workspace import Workspace
 
 
-@respelling_errors
 def verify(
     source: arguments.PathLike,
     output: arguments.PathLike | None = None,
@@ -113,7 +111,7 @@ def verify(
         str(target) if target else None,
         plan.recipe.name if plan else None,
         len(pairs),
-        [respell(notice) for notice in notices],
+        notices,
     )
 
 

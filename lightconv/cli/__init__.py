@@ -49,13 +49,9 @@ def run(words: Sequence[str]) -> int:
 
 
 def _carry_out(request: parsing.Request) -> int:
-    from lightconv.api.spelling import keeping_flags
     from lightconv.core.spelling import for_command_line  # It would cost --help 3 ms.
 
-    with (
-        for_command_line(),
-        keeping_flags(),
-    ):  # Lines are made while they are shown.
+    with for_command_line():  # Lines are made while they are shown.
         with console.progress_bar(wanted=not request.quiet) as progress:
             result = request.command.run(request.arguments, progress)
         if request.as_json:

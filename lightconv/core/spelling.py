@@ -9,11 +9,14 @@ option(scope="q/")          --option scope=q/    options={"scope": "q/"}
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from lightconv.core.text import printable, quote
+
+_IN_RECIPE = re.compile(r"--option (\w+)=([\w-]+)|--exclude '([^']*)'|--ema\b")
 
 # Not a context variable, which the engine's threads would not inherit.
 _is_command_line = False
@@ -63,6 +66,18 @@ def full_lists() -> str:
 def together(*settings: str) -> str:
     """Several spelt settings, to be typed in one call."""
     return (" " if _is_command_line else ", ").join(settings)
+
+
+def from_recipe(text: str) -> str:
+    """A recipe's reason or notes. Being data, these name an option, a glob or `ema` by its flag."""
+
+    def spelt(found: re.Match[str]) -> str:
+        key, value, glob = found.groups()
+        if key:
+            return option(**{key: value})
+        return flag("ema", True) if glob is None else globs("exclude", [glob])
+
+    return _IN_RECIPE.sub(spelt, text)
 
 
 def _word(text: str) -> str:

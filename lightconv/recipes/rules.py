@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from lightconv.core import expression
 from lightconv.core.layout import Shape
 from lightconv.core.names import VARIABLE_SUFFIX, with_slash
+from lightconv.core.spelling import from_recipe
 from lightconv.core.text import count, examples, quote
 from lightconv.errors import RecipeError
 from lightconv.recipes import advice, mapper
@@ -174,9 +175,9 @@ class Rules:
     def _follow(self, key: str, match: Match) -> Iterator[Decision]:
         rule = match.rule
         if rule.drop:
-            yield mapper.Drop(key, rule.drop)
+            yield mapper.Drop(key, from_recipe(rule.drop))
         elif rule.refuse:
-            yield mapper.Refuse(key, rule.refuse)
+            yield mapper.Refuse(key, from_recipe(rule.refuse))
         elif not rule.uses_torch:
             for target in rule.targets:
                 try:
