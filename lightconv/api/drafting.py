@@ -14,8 +14,8 @@ from lightconv.api.reading import read_model, read_source
 from lightconv.core.catalog import Catalog
 from lightconv.core.spelling import flag
 from lightconv.core.text import examples, quote
-from lightconv.drafting import sides
 from lightconv.drafting.recipe import Draft, Pairing, draft_alone, draft_like
+from lightconv.drafting.source import Source
 from lightconv.errors import OutputError, PlanError, SourceError, UsageError
 from lightconv.families import library
 from lightconv.plan.selection import Selection
@@ -54,13 +54,14 @@ def draft(
             _check_output(path, force)
         _, catalog = read_source(source, workspace.folder, listing_only=True)
         selection = _select(catalog, settings)
-        spellings = sides.read_source(catalog, selection)
         if like is None:
-            result = draft_alone(spellings[0], preface=_preface(catalog.label, settings))
+            preface = _preface(catalog.label, settings)
+            result = draft_alone(Source(catalog, selection, {}), preface=preface)
         else:
-            label, target = _read_like(like, workspace.folder)
-            preface = _preface(f"{catalog.label} for {label}", settings)
-            result = draft_like(spellings, target, preface=preface)
+            target, is_safetensors = _read_like(like, workspace.folder)
+            weights = Source(catalog, selection, target.shapes)
+            preface = _preface(f"{catalog.label} for {target.label}", settings)
+            result = draft_like(weights, target, is_safetensors=is_safetensors, preface=preface)
         if path:
             _save(result.recipe, path, force)
     notices = [*catalog.notices, *result.notices]
@@ -84,13 +85,12 @@ def _select(catalog: Catalog, settings: Settings) -> Selection:
     return selection
 
 
-def _read_like(like: Like, scratch: Callable[[], Path]) -> tuple[str, sides.TargetSide]:
-    """The model's label, and its tensors."""
+def _read_like(like: Like, scratch: Callable[[], Path]) -> tuple[Target, bool]:
+    """The model, and whether it is given as safetensors."""
     if isinstance(like, str | os.PathLike):
         catalog = read_model(arguments.path(like, flag("like")), scratch)
-        return catalog.label, sides.read_target(Target.of_catalog(catalog), format=catalog.format)
-    target = Target.of_object(like)
-    return target.label, sides.read_target(target, format=None)
+        return Target.of_catalog(catalog), catalog.format == "safetensors"
+    return Target.of_object(like), False
 
 
 def _preface(subject: str, settings: Settings) -> list[str]:

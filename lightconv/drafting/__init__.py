@@ -1,13 +1,9 @@
-"""Drafting a recipe from the names, shapes and order of two lists of weights.
+"""Drafting a recipe, by pairing the state dict that `torch` would write with a model's.
 
-The steps, each with the modules that take it:
-
-1. Read both models, and group their weights into layers: `sides`, `layers`, `names`, `fusing`.
-2. Pair the layers: `pairing` splits `pools` by `clues`, `order` and `hosts`, then by `guessing`.
-3. Give each target tensor its `supply`: `mapping`, with `tensors`, `layouts`, `conventions`,
-   `recurrent`, `biases`, `classifiers`, `siblings` and `doubts`. Without a target, `skeleton`
-   does this.
-4. Write the `recipe`: `rules`, then `folding` with `formulas` and `numbering`, then `text`.
+1. `source` asks `torch`, and `modules` groups both state dicts, with the help of `names`.
+2. `pairing` matches the modules, by `clues` and then by guessing.
+3. `mapping` gives each of the model's tensors a value, with `fitting` and `biases`.
+4. `rules` spells the values with `operations`, `series` folds them, and `recipe` writes the text.
 
 No module reads a tensor's values, or knows any particular model.
 """

@@ -1,143 +1,323 @@
-"""The whole mapping from a source's weights to a target's."""
+"""The whole mapping from a source to a model, and the doubts that show only in the whole."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from lightconv.drafting import doubts, layers, siblings
-from lightconv.drafting.biases import fold_biases
-from lightconv.drafting.classifiers import pair_classifiers
-from lightconv.drafting.doubts import Overlap
-from lightconv.drafting.fusing import fuse_like
-from lightconv.drafting.layers import Layer, Model, Slot, Weight
-from lightconv.drafting.pairing import Pair, pair_layers
-from lightconv.drafting.supply import Port, Supply
-from lightconv.drafting.tensors import learn_conventions, supply_layer
+from lightconv.core.dtypes import FLOAT32
+from lightconv.core.expression import Stored, cut, fill
+from lightconv.core.text import examples
+from lightconv.drafting import names
+from lightconv.drafting.biases import SpareBiases, adopt_biases
+from lightconv.drafting.fitting import Assignment, Conventions, assign, resized
+from lightconv.drafting.modules import (
+    BIAS,
+    MEAN,
+    RECURRENT_BIAS,
+    WEIGHT,
+    Item,
+    Layout,
+    Module,
+    StateDict,
+    fuse_like,
+    state_dict_of,
+)
+from lightconv.drafting.pairing import Pair, pair_modules
+from lightconv.drafting.source import QUESTIONS
 
 _SAME_NETWORK = 0.75
 """With a smaller share of kernels paired, nothing is sure."""
 _RELATED_NETWORKS = 0.3
 """With a smaller share, there is no draft."""
+_FEW = 2
+"""A new head leaves this many kernels unpaired, which is much of a small model."""
+_FEWEST_CLASSES = 100
+"""With fewer, one more class is as likely to mean another task."""
+
+Assigned = dict[Pair, list[Assignment]]
 
 
 @dataclass(frozen=True)
-class ModelMapping:
-    """The ports in the order of the network, and how well the two models fit."""
+class Transfer:
+    """The assignments of one module, which become one rule where they can."""
 
-    ports: Sequence[Port]
-    overlap: Overlap
+    assignments: Sequence[Assignment]
+    doubt: str | None = None
+    """Why the source may be the wrong one."""
+    note: str = ""
+    """A comment for its rule."""
+
+
+class ModelMapping:
+    """A value for every tensor of the target that the source can fill."""
+
+    def __init__(self, source: StateDict, target: StateDict) -> None:
+        source, target = fuse_like(source, target), fuse_like(target, source)
+        pairs = pair_modules(source, target)
+        if (regrouped := adopt_biases(pairs, source, target)) is not target:
+            target, pairs = regrouped, pair_modules(source, regrouped)
+        self.source, self.target = source, target
+
+        assigned = _assign_pairs(pairs)
+        assigned |= _pair_classifiers(assigned, source, target)
+        spare = SpareBiases(assigned, source, target)
+        assigned = {pair: spare.fold(pair, found) for pair, found in assigned.items()}
+        assigned |= _doubt_flattening(assigned, target)
+        self.paired_kernels = sum(not pair.target.is_norm for pair in assigned)
+
+        identities = defaultdict(list)
+        for kernel, assignments, doubt in spare.identities():
+            identities[kernel].append(Transfer(assignments, kernel.doubt or doubt))
+        self.identities = [norm for norms in identities.values() for norm in norms]
+        """The batch norms that only the model has."""
+
+        self._filled: set[str] = set()
+        self._used: set[str] = set()
+        self._record([*assigned.values(), *(norm.assignments for norm in self.identities)])
+        strays = self._pair_strays()
+        self._record(stray.assignments for stray in strays)
+        self._dropped = {
+            item
+            for module in source.modules
+            for item in module.all_items
+            if self._used.isdisjoint(item.keys)
+        }
+        self._dropped_sizes = {item.size for item in self._dropped}
+        self.losses: dict[str, str] = {}
+        """By key, the doubt about each weight that is dropped though its module is paired."""
+        self.without_bias: list[str] = []
+        """The target's modules that need a bias."""
+
+        doubts = self._doubt_vectors(assigned) | self._doubt_heads(assigned)
+        self.transfers = []
+        """In the order of the network."""
+        for pair in self._in_reading_order(assigned):
+            loss = self._note_losses(pair)
+            doubt = loss or pair.doubt or doubts.get(pair)
+            assignments = [*assigned[pair], *self._constants(pair.target)]
+            self.transfers += [Transfer(assignments, doubt, _note(pair)), *identities[pair]]
+        self.transfers += strays
+        if not self.is_same_network:
+            doubt = "much of the two models does not match"
+            self.transfers = [replace(t, doubt=t.doubt or doubt) for t in self.transfers]
 
     @property
     def merit(self) -> tuple[int, int]:
-        """For comparing mappings of the same two models: kernels paired, then layers sure."""
-        return self.overlap.paired, sum(not port.doubt for port in self.ports)
+        """For comparing mappings of the same two models: kernels paired, then modules sure."""
+        return self.paired_kernels, sum(not transfer.doubt for transfer in self.transfers)
 
     @property
     def is_same_network(self) -> bool:
-        return not self.overlap.falls_below(_SAME_NETWORK)
+        return self._pairs_at_least(_SAME_NETWORK)
 
     @property
-    def is_unrelated(self) -> bool:
-        return not self.ports or self.overlap.falls_below(_RELATED_NETWORKS)
+    def is_related(self) -> bool:
+        return bool(self.transfers) and self._pairs_at_least(_RELATED_NETWORKS)
 
+    def _pairs_at_least(self, share: float) -> bool:
+        """Of the smaller model, which may be a part of the other."""
+        paired = self.paired_kernels
+        smaller = min(len(self.source.kernels), len(self.target.kernels))
+        return paired >= share * smaller or (paired > 0 and smaller - paired <= _FEW)
 
-def map_models(source: Model, target: Model) -> ModelMapping:
-    """Find a supply for every target weight that the source can fill."""
-    source, target = fuse_like(source, target), fuse_like(target, source)
-    pairs = pair_layers(source, target)
-    regrouped = siblings.adopt_biases(pairs, source, target)
-    if regrouped is not target:
-        target = regrouped
-        pairs = pair_layers(source, target)
-    supplies = _supply_pairs(pairs)
-    supplies |= pair_classifiers(supplies, source, target)
-    supplies = fold_biases(supplies, source, target)
-    _doubt_flattening(supplies, target)
-    overlap = Overlap.of(supplies, source, target)
-    coincidences = doubts.paired_by_elimination(supplies, source, target)
+    def _record(self, groups: Iterable[Sequence[Assignment]]) -> None:
+        for assignments in groups:
+            for assignment in assignments:
+                self._filled.add(assignment.target)
+                self._used.update(assignment.keys)
 
-    strays = _pair_strays(supplies, source, target)
-    written = _all(supplies.values()) + [supply for port in strays for supply in port.supplies]
-    supplied = {supply.target for supply in written}
-    used = {weight for supply in written for weight in supply.sources}
-    dropped = {weight for weight in _weights(source.layers) if weight not in used}
-    spare_sizes = {weight.size for weight in dropped}
-    misplaced = siblings.doubt_vectors(supplies, source, target, dropped=dropped)
+    def _in_reading_order(self, pairs: Iterable[Pair]) -> list[Pair]:
+        """In the target's order, unless only the source has one."""
+        leader = self.source if self.source.is_ordered > self.target.is_ordered else self.target
+        pair_of = {module: pair for pair in pairs for module in (pair.source, pair.target)}
+        return [pair_of[module] for module in leader.modules if module in pair_of]
 
-    ports = []
-    for pair in _in_reading_order(supplies, source, target):
-        doubt = pair.doubt
-        if overlap.falls_below(_SAME_NETWORK):
-            doubt = doubt or "much of the two models does not match"
-        if pair in coincidences:
-            doubt = doubt or "only the shapes agree, and other layers have no partner"
-        doubt = doubt or misplaced.get(pair)
-        constants = _constants(pair.target, supplied, spare_sizes)
-        ports.append(Port([*supplies[pair], *constants], doubt, pair.rivals))
-    return ModelMapping(ports + strays, overlap)
+    def _pair_strays(self) -> list[Transfer]:
+        """Match what is left item by item, where a name such as `Variable_3` hid its module."""
 
+        def singly(items: list[Item], whole: StateDict) -> StateDict:
+            return state_dict_of([(item.name, {WEIGHT: item}) for item in items], whole.listing)
 
-def _in_reading_order(pairs: Iterable[Pair], source: Model, target: Model) -> list[Pair]:
-    """In the target's order, unless only the source has one."""
-    leader = source if source.is_ordered and not target.is_ordered else target
-    pair_of = {layer: pair for pair in pairs for layer in (pair.source, pair.target)}
-    return [pair_of[layer] for layer in leader.layers if layer in pair_of]
-
-
-def _supply_pairs(pairs: list[Pair]) -> dict[Pair, list[Supply]]:
-    """Layers of one size may still fit under no layout, and are then no pair."""
-    conventions = learn_conventions(pairs)
-    supplies = {pair: supply_layer(pair.source, pair.target, conventions) for pair in pairs}
-    return {pair: found for pair, found in supplies.items() if found}
-
-
-def _doubt_flattening(supplies: dict[Pair, list[Supply]], target: Model) -> None:
-    """TensorFlow flattens with the channels last, and PyTorch with the channels first."""
-    kernels = [found[0] for found in supplies.values() if len(found[0].target.shape) > 2]
-    if not any(kernel.operations for kernel in kernels):
-        return
-    for pair, channels in doubts.after_flatten(list(supplies), target).items():
-        kernel, *others = supplies[pair]
-        outputs, inputs = kernel.target.shape
-        doubt = (
-            "if this follows a Flatten, the model must flatten with channels last; or else add "
-            f"reshape [{outputs}, -1, {channels}], permute [0, 2, 1], reshape [{outputs}, {inputs}]"
+        alone = [module.main for module in self.source.modules if len(module.all_items) == 1]
+        wanted = [item for module in self.target.modules for item in module.all_items]
+        pairs = pair_modules(
+            singly([item for item in alone if self._used.isdisjoint(item.keys)], self.source),
+            singly([item for item in wanted if item.name not in self._filled], self.target),
         )
-        supplies[pair] = [replace(kernel, doubt=kernel.doubt or doubt), *others]
+        doubt = "its name does not tell which layer it belongs to"
+        return [Transfer(found, doubt, _note(pair)) for pair, found in _assign_pairs(pairs).items()]
+
+    def _constants(self, target: Module) -> Iterator[Assignment]:
+        """A scale of one and a bias of zero, which change nothing, where the source has none."""
+        for part in target.parts or [target]:
+            for slot, item in part.items.items():
+                is_scale = slot == WEIGHT and part.is_norm
+                if item.name not in self._filled and (is_scale or slot in (BIAS, RECURRENT_BIAS)):
+                    has_rival = item.size in self._dropped_sizes
+                    doubt = "a dropped source would fit too" if has_rival else None
+                    yield Assignment(item.name, fill(int(is_scale), FLOAT32, item.shape), doubt)
+
+    def _note_losses(self, pair: Pair) -> str | None:
+        """Note what is dropped of a pair. Returns a doubt if a graph shows that it is needed."""
+        lost = [item for item in pair.source.all_items if item in self._dropped]
+        reason = "the model's layer has no place for this weight"
+        if lost and not pair.source.is_norm:
+            self.without_bias.append(pair.target.name)
+            reason = "the model needs a bias in this layer, and computes something else without"
+        self.losses |= {key: reason for item in lost for key in item.keys}
+        return reason if any(item.role.producer for item in lost) else None
+
+    def _doubt_heads(self, pairs: Collection[Pair]) -> dict[Pair, str]:
+        """The pairs that may be two unrelated layers of one shape, such as an old head and a new.
+
+        Being the last of a shape proves a pair only if every module has a partner. Otherwise it
+        takes a word in common, or a name that is one of a series. Heads, which are what people
+        replace, seldom have a window or a batch norm.
+        """
+        if (
+            len(pairs)
+            == len(self.source.modules)
+            == len(self.target.modules) - len(self.identities)
+        ):
+            return {}
+        ours = Counter(pair.source.template for pair in pairs)
+        theirs = Counter(pair.target.template for pair in pairs)
+        return {
+            pair: "only the shapes agree, and other layers have no partner"
+            for pair in pairs
+            if not pair.source.words & pair.target.words
+            and ours[pair.source.template] == theirs[pair.target.template] == 1
+            and len(pair.target.main.long_axes) <= 2
+            and MEAN not in pair.target.items
+        }
+
+    def _doubt_vectors(self, pairs: Collection[Pair]) -> dict[Pair, str]:
+        """The pairs of vectors that the kernels around them speak against.
+
+        A vector's shape says little, and pools compare only whole modules. So a lone vector may
+        get any module of its size, while its true source is a part of one and was no candidate.
+        """
+        kernels = [pair for pair in pairs if not pair.target.is_norm]
+        homes = {pair: self.target.home_of(pair.target) for pair in pairs if pair.target.is_norm}
+        paired_scopes = {scope for pair in kernels for scope in pair.source.scopes}
+        inhabited = set(homes.values())
+        origins: dict[names.Scope, set[names.Scope]] = defaultdict(set)
+        for pair in kernels:
+            for scope in inhabited.intersection(pair.target.scopes):
+                origins[scope].update(pair.source.scopes)
+        spare = {
+            (scope, item.size)
+            for module in self.source.modules
+            for item in self._dropped.intersection(module.items.values())
+            for scope in (module.scopes if len(item.long_axes) <= 1 else ())
+        }
+
+        doubts = {}
+        rival_depths: dict[tuple[names.Scope, int], int] = {}
+        for pair, home in homes.items():
+            if (self.source.home_of(pair.source) in paired_scopes) != (home in origins):
+                doubts[pair] = "the layers around it have partners in only one of the two models"
+            elif pair.target.is_lone_vector and home in origins:
+                size = pair.target.size
+                if (home, size) not in rival_depths:
+                    shared = (scope for scope in origins[home] if (scope, size) in spare)
+                    rival_depths[home, size] = max((scope.depth for scope in shared), default=-1)
+                depth = max(scope.depth for scope in pair.source.scopes if scope in origins[home])
+                rival_depth = rival_depths[home, size]
+                if rival_depth > depth or (rival_depth == depth and not _are_namesakes(pair)):
+                    doubts[pair] = "a dropped source of this size lies as near to its siblings"
+        return doubts
 
 
-def _pair_strays(supplies: dict[Pair, list[Supply]], source: Model, target: Model) -> list[Port]:
-    """Match what is left weight by weight, where a name such as `Variable_3` hid its layer."""
-    written = _all(supplies.values())
-    taken = {weight for supply in written for weight in (supply.target, *supply.sources)}
-    alone = [layer.main for layer in source.layers if len(layer.weights) == 1 and not layer.parts]
-    ours = [weight for weight in alone if weight not in taken]
-    theirs = [weight for weight in _weights(target.layers) if weight not in taken]
-    pairs = pair_layers(
-        layers.singly(ours, source.listing),
-        layers.singly(theirs, target.listing),
+def _are_namesakes(pair: Pair) -> bool:
+    """Whether both stand alone and end in a common word, as `cls` and `cls_token` do."""
+    ours, theirs = (
+        names.words_of(module.path[len(names.module_of(module.path)) :])
+        for module in (pair.source, pair.target)
     )
-    doubt = "its name does not tell which layer it belongs to"
-    return [Port(found, doubt, pair.rivals) for pair, found in _supply_pairs(pairs).items()]
+    return pair.source.is_lone_vector and bool(ours & theirs - {BIAS})
 
 
-def _constants(target: Layer, supplied: set[Weight], spare_sizes: set[int]) -> list[Supply]:
-    """A scale of one and a bias of zero, which change nothing, where the source has none."""
-    constants = []
-    for part in target.parts or [target]:
-        for slot, weight in part.weights.items():
-            is_scale = slot is Slot.MAIN and part.is_norm
-            if weight not in supplied and (is_scale or slot in (Slot.BIAS, Slot.RECURRENT_BIAS)):
-                doubt = "a dropped source would fit too" if weight.size in spare_sizes else None
-                constants.append(Supply(weight, fill=int(is_scale), doubt=doubt))
-    return constants
+def _note(pair: Pair) -> str:
+    rivals = [rival.name for rival in pair.rivals]
+    return f"{pair.target.name} could also come from {examples(rivals)}." if rivals else ""
 
 
-def _all(groups: Iterable[list[Supply]]) -> list[Supply]:
-    return [supply for group in groups for supply in group]
+def _assign_pairs(pairs: list[Pair]) -> Assigned:
+    """Modules of one size may still fit under no layout, and are then no pair."""
+    conventions = Conventions(pairs)
+    assigned = {pair: assign(pair.source, pair.target, conventions) for pair in pairs}
+    return {pair: found for pair, found in assigned.items() if found}
 
 
-def _weights(found: Iterable[Layer]) -> list[Weight]:
-    parts = (part for layer in found for part in layer.parts or [layer])
-    return [weight for part in parts for weight in part.weights.values()]
+def _pair_classifiers(pairs: Collection[Pair], source: StateDict, target: StateDict) -> Assigned:
+    """Pair the modules that would fit but for one class. TF-Slim puts a background class first."""
+    paired = {module for pair in pairs for module in (pair.source, pair.target)}
+
+    def classifiers(state_dict: StateDict) -> Iterator[tuple[int, int, Module]]:
+        for module in state_dict.kernels:
+            is_dense = module.items.keys() == {WEIGHT, BIAS} and len(module.main.long_axes) == 2
+            classes = module.width or 0
+            if is_dense and classes >= _FEWEST_CLASSES and module not in paired:
+                yield classes, module.size // classes, module
+
+    spare = {(classes, inputs): module for classes, inputs, module in classifiers(source)}
+    doubt = "the source has one more class, which is taken to be a background class at the start"
+    found = {}
+    for classes, inputs, module in classifiers(target):
+        if larger := spare.pop((classes + 1, inputs), None):
+            items = {slot: resized(item, 0, classes + 1) for slot, item in module.items.items()}
+            widened = Pair(larger, replace(module, items=items))
+            for assignments in _assign_pairs([widened]).values():
+                found[Pair(larger, module, doubt)] = [
+                    replace(whole, value=cut(whole.value, 0, 1, classes + 1))
+                    for whole in assignments
+                ]
+    return found
+
+
+def _doubt_flattening(assigned: Assigned, target: StateDict) -> Assigned:
+    """The dense layers that the model's shapes put after a Flatten, where no graph tells.
+
+    Each gets a doubt with the operations for PyTorch's order, which has the channels first.
+    """
+    kernels = [pair for pair in assigned if not pair.target.is_norm and pair.target.width]
+    convolutions = [pair for pair in kernels if _is_convolution(pair.target)]
+    if all(isinstance(assigned[pair][0].value, Stored) for pair in convolutions):
+        return {}
+    channels = {pair.target.width or 0 for pair in convolutions}
+    explained = {module.width for module in target.kernels} | {n.size for n in target.norms}
+
+    doubted = {}
+    for previous, pair in pairwise([*kernels[-1:], *kernels]):
+        main = pair.source.main
+        is_told = main.layout is Layout.KNOWN and _shows_flatten(main)
+        if len(pair.target.main.shape) != 2 or pair.target.is_table or is_told:
+            continue
+        outputs = pair.target.width or 1
+        inputs = pair.target.size // outputs
+        if _is_convolution(previous.target) and target.is_ordered:
+            candidates = {previous.target.width or 0} - {inputs}
+        else:
+            candidates = set() if inputs in explained else channels
+        if dividing := [width for width in candidates if width > 1 and inputs % width == 0]:
+            kernel, *others = assigned[pair]
+            doubt = (
+                f"{QUESTIONS['flatten']}; or else add reshape [{outputs}, -1, {max(dividing)}], "
+                f"permute [0, 2, 1], reshape [{outputs}, {inputs}]"
+            )
+            doubted[pair] = [replace(kernel, doubt=kernel.doubt or doubt), *others]
+    return doubted
+
+
+def _shows_flatten(item: Item) -> bool:
+    """Whether a graph tells what Flatten feeds a kernel, if any."""
+    role = item.role
+    return role.flattened is not None or bool(role.layer and role.layer.flattened is not None)
+
+
+def _is_convolution(module: Module) -> bool:
+    return len(module.main.shape) > 2 and module.main.leaf == WEIGHT

@@ -17,7 +17,7 @@ END = ""
 
 
 class Scope(NamedTuple):
-    """The start of a path. Its size is fixed, or all the starts of a long path would be huge."""
+    """A prefix of a path. Its size is fixed, or all the prefixes of a long path would be huge."""
 
     depth: int
     digest: bytes
@@ -103,17 +103,17 @@ def path_of(name: str, counted: Collection[str] = ()) -> Path:
     return (*path[:-1], END)
 
 
-def starts_of(path: Path) -> list[Scope]:
-    """Every start of a path but the whole, from the empty one on."""
-    starts = [WHOLE_MODEL]
+def prefixes_of(path: Path) -> list[Scope]:
+    """Every prefix of a path but the whole, from the empty one on."""
+    prefixes = [WHOLE_MODEL]
     for depth, token in enumerate(path[:-1], start=1):
-        digest = blake2b(starts[-1].digest + ascii(token).encode(), digest_size=16).digest()
-        starts.append(Scope(depth, digest))
-    return starts
+        digest = blake2b(prefixes[-1].digest + ascii(token).encode(), digest_size=16).digest()
+        prefixes.append(Scope(depth, digest))
+    return prefixes
 
 
 def scope_depths(path: Path) -> list[int]:
-    """The lengths of those starts of a path that may name a module.
+    """The lengths of those prefixes of a path that may name a module.
 
     They end at a separator or a number. The last part is also cut at each word, since a flat name
     such as `block2_expand_conv` has nothing else.
@@ -138,7 +138,7 @@ def later_numbers(path: Path, depth: int) -> tuple[int, ...]:
 
 
 def meaning_of(word: str) -> str:
-    """One spelling for all of a word's synonyms."""
+    """One word for all of a word's synonyms."""
     return _MEANING.get(word, word)
 
 

@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
 
 from lightconv.core import limits
+from lightconv.core.dtypes import BY_NAME
+from lightconv.core.expression import fill
 from lightconv.core.folding import fold as fold_names
+from lightconv.core.names import join
 from lightconv.core.spelling import flag
-from lightconv.core.text import count
-from lightconv.drafting import text
-from lightconv.drafting.folding import fold
-from lightconv.drafting.layers import Weight
-from lightconv.drafting.mapping import ModelMapping, map_models
-from lightconv.drafting.rules import RuleBook
-from lightconv.drafting.sides import SourceSide, TargetSide
-from lightconv.drafting.skeleton import sketch
-from lightconv.drafting.supply import Port, Supply
+from lightconv.core.text import count, examples, printable
+from lightconv.drafting.biases import IDENTITY_SCALE
+from lightconv.drafting.fitting import Assignment
+from lightconv.drafting.mapping import ModelMapping, Transfer
+from lightconv.drafting.modules import MEAN, Item, Listing, group
+from lightconv.drafting.operations import Body
+from lightconv.drafting.rules import Rule, RuleBook
+from lightconv.drafting.series import Folded, fold
+from lightconv.drafting.source import ANSWERS, Source
 from lightconv.errors import LimitError, PlanError
+from lightconv.families import library
+from lightconv.plan.problems import RESERVED_NAME
+from lightconv.plan.target import Target
+from lightconv.recipes.quoting import toml_string
+from lightconv.torch.model import Left
 
-_UNPAIRED = "no tensor of the model takes it"
+_COUNTER = "num_batches_tracked"
+_BUFFERS = (_COUNTER, "_ids", "_index")
+"""How the names end of the integers that PyTorch's modules keep beside their weights."""
 _ON_DOUBT = "Check each rule that has a `doubt`, and then delete that line."
+_WIDTH = 100
+_LONGEST_COMMENT = 500
 
 
 @dataclass(frozen=True)
@@ -51,103 +66,136 @@ class Draft:
 
 
 def draft_like(
-    spellings: Sequence[SourceSide], target: TargetSide, *, preface: Sequence[str]
+    source: Source, target: Target, *, is_safetensors: bool, preface: list[str]
 ) -> Draft:
     """Draft a recipe that fills `target`. Raises PlanError if it is another network."""
-    source, mapping = _best_mapping(spellings, target)
-    if mapping.is_unrelated:
+    tied = {first: others for first, *others in target.tied}
+    repeated = {name for others in tied.values() for name in others}
+    learnt = [
+        Item.of_model(name, shape)
+        for name, shape in target.shapes.items()
+        if all(shape) and not name.endswith(_BUFFERS) and name not in repeated
+    ]
+    is_sorted = is_safetensors or list(target.shapes) == sorted(target.shapes)
+    model = group(learnt, Listing.ARBITRARY if is_sorted else Listing.DEFINITION)
+    if is_safetensors:
+        # What loads such a file refuses the second name of a tied weight.
+        shapes = {name: shape for name, shape in target.shapes.items() if name not in repeated}
+        target, tied = replace(target, shapes=shapes), {}
+
+    by_names, *others = source.state_dicts()
+    missed = model.words - by_names.words
+    promising = [by_names, *(other for other in others if other.words & missed)]
+    mapping = max((ModelMapping(ours, model) for ours in promising), key=lambda found: found.merit)
+    if not mapping.is_related:
         raise PlanError(
-            f"the source and the model are not the same network: {_describe_overlap(mapping)}. "
-            "Check the model's size and variant, or pick a part of the source with "
-            f"{flag('include')}."
+            f"the source and the model are not the same network: {_overlap(mapping)}. Check the "
+            f"model's size and variant, or pick a part of the source with {flag('include')}."
         )
-    by_name = {weight.name: weight for weight in target.weights}
-    ports = [_completed(port, target, by_name) for port in mapping.ports]
-    written = {supply.target for port in ports for supply in port.supplies}
-    unfilled = [weight.name for weight in target.weights if weight not in written]
+    transfers = [_completed(transfer, target, tied) for transfer in mapping.transfers]
+    written = {assignment.target for transfer in transfers for assignment in transfer.assignments}
+    unfilled = [name for name in target.shapes if name not in written]
+    notices = list(_notices(mapping))
+    draft = _write(source, transfers, mapping.losses, unfilled, [*preface, *notices])
+    return replace(draft, notices=notices)
 
-    notices = []
+
+def _overlap(mapping: ModelMapping) -> str:
+    return (
+        f"the source has {count(len(mapping.source.kernels), 'kernel')} and the model "
+        f"{len(mapping.target.kernels):,}, and {mapping.paired_kernels:,} of them fit"
+    )
+
+
+def _notices(mapping: ModelMapping) -> Iterator[str]:
     if not mapping.is_same_network:
-        notices.append(
-            f"These may not be the same network: {_describe_overlap(mapping)}. No pair is sure."
+        yield f"These may not be the same network: {_overlap(mapping)}. No pair is sure."
+    if mapping.without_bias:
+        yield (
+            f"The model needs biases in {examples(mapping.without_bias)}. The source has them, and "
+            "no batch norm that directly follows can take them, so no mapping is right unless they "
+            "are zero. Give these layers a bias, and draft again."
         )
-    return _write(ports, source, unfilled, [*preface, *notices], notices)
+    if mapping.identities:
+        yield (
+            f"The source lacks {count(len(mapping.identities), 'batch norm')} of the model, as "
+            "when they were folded into the kernels. Each is filled so that in eval() it only adds "
+            f"its layer's bias. Their weight is {IDENTITY_SCALE} and their variance its square, so "
+            "that eps does not matter. Keep them in eval() if you train the model."
+        )
 
 
-def draft_alone(source: SourceSide, *, preface: Sequence[str]) -> Draft:
-    """Draft a skeleton, which has a rule for each series of layers and names to replace."""
+def _completed(transfer: Transfer, target: Target, tied: Mapping[str, Sequence[str]]) -> Transfer:
+    """Add the further names of tied weights, and a batch norm's counter."""
+    assignments = list(transfer.assignments)
+    for assignment in transfer.assignments:
+        name = assignment.target
+        assignments += [replace(assignment, target=other) for other in tied.get(name, ())]
+        counter = name.removesuffix(MEAN) + _COUNTER
+        if name.endswith(MEAN) and counter in target.shapes:
+            zero = fill(0, BY_NAME["int64"], target.shapes[counter])
+            assignments.append(Assignment(counter, zero))
+    return replace(transfer, assignments=assignments)
+
+
+def draft_alone(source: Source, *, preface: list[str]) -> Draft:
+    """Draft a skeleton, which writes what `torch` would, with names to replace."""
+    transfers = list(_by_torch(source))
+    for separator in "./":
+        names = [found.target for transfer in transfers for found in transfer.assignments]
+        if len({*names, RESERVED_NAME}) <= len(names):
+            transfers = list(_as_stored(source, separator))
     advice = "Replace each `to` by the name in your model, or draft again with --like."
-    draft = _write(sketch(source.model), source, [], [*preface, advice], [])
+    draft = _write(source, transfers, {}, [], [*preface, advice])
     return replace(draft, pairs=[replace(pair, sure=False) for pair in draft.pairs])
 
 
-def _best_mapping(
-    spellings: Sequence[SourceSide], target: TargetSide
-) -> tuple[SourceSide, ModelMapping]:
-    """Use the first spelling of the source's names, unless another says more.
-
-    A key such as `attention/query_dense` can tell what the layer name `dense_7` does not.
-    """
-    first, *others = spellings
-    missed = target.model.words - first.model.words
-    promising = [first, *(other for other in others if other.model.words & missed)]
-    mappings = [(source, map_models(source.model, target.model)) for source in promising]
-    return max(mappings, key=lambda found: found[1].merit)
-
-
-def _describe_overlap(mapping: ModelMapping) -> str:
-    overlap = mapping.overlap
-    return (
-        f"the source has {count(overlap.sources, 'kernel')} and the model {overlap.targets:,}, "
-        f"and {overlap.paired:,} of them fit"
-    )
+def _by_torch(source: Source) -> Iterator[Transfer]:
+    for layer, outcomes in groupby(source.outcomes, lambda found: found[0]):
+        assignments = []
+        for _, outcome in outcomes:
+            if isinstance(outcome, Left):
+                name, value, weight = outcome.weight.name, outcome.weight.value, outcome.weight
+            else:
+                name, value, weight = (
+                    join(layer.name, outcome.leaf),
+                    outcome.value,
+                    outcome.weights[0],
+                )
+            doubt = source.undecided.get(weight.key)
+            assignments.append(Assignment(name.replace("/", "."), value, doubt))
+        # Tensors without a scope are no layer.
+        for found in [assignments] if layer.name else [[each] for each in assignments]:
+            largest = max(found, key=lambda assignment: assignment.value.size)
+            yield Transfer(found, note=f"{largest.target} is {list(largest.value.shape)}.")
 
 
-def _completed(port: Port, target: TargetSide, by_name: dict[str, Weight]) -> Port:
-    """Add the further names of tied weights, and a batch norm's counter."""
-    supplies = list(port.supplies)
-    for supply in port.supplies:
-        name = supply.target.name
-        supplies += [replace(supply, target=twin) for twin in target.twins.get(name, ())]
-        if supply.target.leaf == "running_mean":
-            counter = by_name.get(name.removesuffix("running_mean") + "num_batches_tracked")
-            supplies += [Supply(counter)] if counter else []
-    return replace(port, supplies=supplies)
-
-
-def _doubted(port: Port, source: SourceSide) -> Port:
-    """Mark each supply that answers what `torch` would ask, unless it is in doubt already."""
-    supplies = []
-    for supply in port.supplies:
-        reasons = [supply.doubt, *map(source.doubts.get, supply.sources)]
-        supplies.append(replace(supply, doubt=next(filter(None, reasons), None)))
-    return replace(port, supplies=supplies)
+def _as_stored(source: Source, separator: str) -> Iterator[Transfer]:
+    """For a source whose names would collide as PyTorch's."""
+    for key in source.stored_names:
+        name, value = source.names[key].replace("/", separator), source.value(key)
+        doubt = "it is left as stored, since its name would collide" if value.shape[1:] else None
+        yield Transfer(
+            [Assignment(f"{name}.value" if name == RESERVED_NAME else name, value, doubt)]
+        )
 
 
 def _write(
-    ports: Sequence[Port],
-    source: SourceSide,
+    source: Source,
+    transfers: Sequence[Transfer],
+    losses: Mapping[str, str],
     unfilled: list[str],
     preface: list[str],
-    notices: list[str],
 ) -> Draft:
-    ports = [_doubted(port, source) for port in ports]
-    used = {weight for port in ports for supply in port.supplies for weight in supply.sources}
-    unused = [weight for weight in source.keys if weight not in used]
-    book = RuleBook()
-    for port in ports:
-        book.add_port(port)
-    book.add_drop(unused, _UNPAIRED)
-    rules = fold(book.rules, [weight.name for weight in source.keys])
-
+    book = RuleBook(source, transfers)
+    drop = {"drop": "no tensor of the model takes it"}
+    drops = [
+        Rule(source.names[key], drop | ({"doubt": losses[key]} if key in losses else {}))
+        for key in book.unused
+    ]
+    rules = fold([*book.rules, *drops], book.names)
     doubtful = sum("doubt" in rule.body for rule in rules)
-    recipe = text.render(
-        preface=[*preface, _ON_DOUBT] if doubtful else preface,
-        parent="torch" if source.needs_torch else "weights",
-        layers=book.layers,
-        rules=rules,
-        unfilled=fold_names(unfilled),
-    )
+    recipe = _text([*preface, _ON_DOUBT] if doubtful else preface, book, rules, unfilled)
     if len(recipe) > limits.RECIPE_SIZE.most:
         raise LimitError(
             f"the draft would have {len(recipe):,} bytes, past the limit of "
@@ -156,19 +204,84 @@ def _write(
         )
     pairs = [
         Pairing(
-            target=supply.target.name,
-            sources=tuple(source.keys[weight] for weight in supply.sources),
-            sure=not (port.doubt or supply.doubt),
+            target=assignment.target,
+            sources=tuple(source.stored_names[key] for key in assignment.keys),
+            sure=not book.doubts(assignment),
         )
-        for port in ports
-        for supply in port.supplies
+        for transfer in transfers
+        for assignment in transfer.assignments
     ]
     return Draft(
         recipe=recipe,
         pairs=pairs,
-        unpaired_sources=[source.keys[weight] for weight in unused],
+        unpaired_sources=[source.stored_names[key] for key in book.unused],
         unpaired_targets=unfilled,
         rules=len(rules),
         doubtful_rules=doubtful,
-        notices=notices,
+        notices=[],
     )
+
+
+def _text(preface: list[str], book: RuleBook, rules: list[Folded], unfilled: list[str]) -> str:
+    """A whole recipe file, in ASCII. `preface` and the `unfilled` targets become comments."""
+    sections = [[*_comments(preface), _entry("format", 1), _entry("extends", "torch")]]
+    for name in sorted(book.options):
+        option = library.builtin("torch").options[name]
+        keys = {"help": option.help, "choices": list(option.choices), "default": ANSWERS[name]}
+        sections.append([f"[options.{name}]", *(_entry(key, v) for key, v in keys.items() if v)])
+    if book.layers:
+        sections.append(["[layers]"])
+        for name, definition in book.layers.items():
+            sections[-1] += [f"{name} = [", *map(_layer_rule, definition), "]"]
+    for rule in rules:
+        needs_match = rule.match or rule.body.keys().isdisjoint({"fill", "use"})
+        body = ({"match": rule.match} if needs_match else {}) | rule.body
+        entries = [_entry(key, value) for key, value in body.items()]
+        sections.append([*_comments([rule.note]), "[[rule]]", *entries])
+    if unfilled:
+        names = [f"#   {_plain(name)}" for name in fold_names(unfilled)]
+        listed = [line for name in names for line in _short_lines(name)]
+        sections.append(["# No source was found for these tensors of the model:", *listed])
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _comments(paragraphs: Iterable[str]) -> list[str]:
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, "# ", "# ", break_long_words=False, break_on_hyphens=False
+    )
+    wrapped = [line for paragraph in paragraphs for line in wrapper.wrap(_plain(paragraph))]
+    return [part for line in wrapped for part in _short_lines(line)]
+
+
+def _plain(text: str) -> str:
+    return printable(text).encode("ascii", "backslashreplace").decode()
+
+
+def _short_lines(comment: str) -> list[str]:
+    """A line of comment as it is, unless a name in it is too long for a recipe's line."""
+    starts = range(len("# "), len(comment), _LONGEST_COMMENT)
+    return [f"# {comment[start : start + _LONGEST_COMMENT]}" for start in starts]
+
+
+def _layer_rule(rule: Body) -> str:
+    """An inline table may break its line only within an array."""
+    line = f"  {_inline(rule)},"
+    if len(line) <= _WIDTH:
+        return line
+    entries = [_entry(key, value, width=_WIDTH // 2) for key, value in rule.items()]
+    return textwrap.indent(f"{{ {', '.join(entries)} }},", "  ")
+
+
+def _entry(key: str, value: Any, width: int = _WIDTH) -> str:
+    line = f"{key} = {_inline(value)}"
+    if isinstance(value, list) and len(line) > width:
+        return "\n".join([f"{key} = [", *(f"  {_inline(item)}," for item in value), "]"])
+    return line
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return toml_string(value) if isinstance(value, str) else repr(value)

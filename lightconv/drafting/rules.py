@@ -1,24 +1,22 @@
-"""From ports to rules: one for each layer, with what its tensors need in a shared definition."""
+"""From assignments to rules: `use = "torch"` where that gives the values, and else operations."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from lightconv.core.text import examples
-from lightconv.drafting import layouts
-from lightconv.drafting.layers import Weight
-from lightconv.drafting.supply import Port, Supply
+from lightconv.core.dtypes import FLOAT32
+from lightconv.core.expression import sources
+from lightconv.drafting.fitting import Assignment
+from lightconv.drafting.mapping import Transfer
+from lightconv.drafting.modules import BIAS, MEAN, RECURRENT
+from lightconv.drafting.operations import Body, Namer, number_of, operations_of
+from lightconv.drafting.source import Source
 from lightconv.recipes.quoting import as_pattern, as_template
-
-Body = dict[str, Any]
-"""The keys of a rule other than `match`."""
-Spelling = Callable[[str], str]
-"""Gives a tensor's name as a rule has it, which in a layer is relative to its scope."""
+from lightconv.torch.model import Outcome, Parameter
 
 
 class Name(str):
@@ -32,91 +30,202 @@ class Rule:
     source: str
     body: Body
     leaves: Sequence[str] = ("",)
-    """What follows `source` in the names of the tensors that the rule takes."""
+    """What follows `source` in the names that the rule takes."""
     note: str = ""
+    takes_scope: bool = False
+    """Whether it hands everything below `source` to `torch`."""
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
+class _Renaming:
+    """A layer that `torch` writes as the model has it, but for the start of the names."""
+
+    scope: str
+    prefix: str
+    assignments: Sequence[Assignment]
+
+
 class RuleBook:
-    """Collects rules in order, and names each distinct definition of a layer once."""
+    """The rules that carry out the transfers, with the layers and options that they use."""
 
-    rules: list[Rule] = field(default_factory=list)
-    layers: dict[str, list[Body]] = field(default_factory=dict)
-    _names: dict[str, str] = field(default_factory=dict)
-    _kinds: Counter[str] = field(default_factory=Counter)
+    def __init__(self, source: Source, transfers: Sequence[Transfer]) -> None:
+        self.rules: list[Rule] = []
+        self.layers: dict[str, list[Body]] = {}
+        self.options: set[str] = set()
+        """Those that `torch` would ask for, and that the recipe must give a default."""
+        self._source = source
+        self._layer_names: dict[str, str] = {}
+        self._kinds: Counter[str] = Counter()
+        self._by_target: dict[str, Assignment] = {}
+        self._transfer_of: dict[str, Transfer] = {}
+        self._readers: dict[str, list[Assignment]] = defaultdict(list)
+        for transfer in transfers:
+            for assignment in transfer.assignments:
+                self._by_target[assignment.target] = assignment
+                self._transfer_of[assignment.target] = transfer
+                for key in assignment.keys:
+                    self._readers[key].append(assignment)
+        self.unused = [key for key in source.stored_names if key not in self._readers]
 
-    def add_port(self, port: Port) -> None:
-        """Add the rules that write a port's targets."""
-        by_source: dict[Weight, list[Supply]] = defaultdict(list)
-        for supply in port.supplies:
-            if supply.source:
-                by_source[supply.source].append(supply)
-        constants = [supply for supply in port.supplies if not supply.source]
+        scopes = Counter(f"{layer.name}/" for layer in source.layers if layer.name)
+        scopes.update(set(_foreign_scopes(source.names, {scope.count("/") for scope in scopes})))
+        self.names = {*scopes, *(source.names[key] for key in source.stored_names)}
+        """All that a rule with placeholders might match."""
+        renamings: dict[str, _Renaming] = {}
+        for layer, outcomes in source.layers.items():
+            scope = f"{layer.name}/"
+            if scopes[scope] == 1 and layer.name and (found := self._renaming(scope, outcomes)):
+                renamings |= {assignment.target: found for assignment in found.assignments}
 
-        shared = by_source
-        if not _are_neighbours([weight for supply in port.supplies for weight in supply.sources]):
+        for transfer in transfers:
+            rest = [found for found in transfer.assignments if found.target not in renamings]
+            for assignment in transfer.assignments:
+                renaming = renamings.get(assignment.target)
+                if renaming and assignment is renaming.assignments[0]:
+                    rest = self._add_renaming(renaming, rest)
+            self._add_operations(rest)
+
+    def doubts(self, assignment: Assignment) -> list[str]:
+        """All that speaks against an assignment. It is sure if there is nothing."""
+        own = assignment.doubt or ""
+        by_torch = [self._source.doubts.get(key, "") for key in assignment.keys]
+        others = [doubt for doubt in by_torch if not own.startswith(doubt)]
+        return list(filter(None, [self._transfer_of[assignment.target].doubt, own, *others]))
+
+    def _add(self, rule: Rule, assignments: Sequence[Assignment], *advice: str) -> None:
+        reasons = dict.fromkeys(doubt for found in assignments for doubt in self.doubts(found))
+        doubt = {"doubt": "; ".join([*reasons, *advice])} if reasons else {}
+        note = self._transfer_of[assignments[0].target].note
+        self.rules.append(replace(rule, body=rule.body | doubt, note=note))
+
+    def _renaming(self, scope: str, outcomes: Sequence[Outcome]) -> _Renaming | None:
+        """What `torch` can write of a layer, provided that nothing else needs the same weights."""
+        parameters = [found for found in outcomes if isinstance(found, Parameter) and found.leaf]
+        prefixes = [
+            reader.target.removesuffix(parameter.leaf)
+            for parameter in parameters
+            for reader in self._readers[parameter.weights[0].key]
+            if parameter.leaf != BIAS and self._gives(parameter, reader)
+        ]
+        if not prefixes:
+            return None
+        written: dict[str, Assignment] = {}
+        keys, other_keys = set[str](), set[str]()
+        for parameter in parameters:
+            wanted = self._by_target.get(prefixes[0] + parameter.leaf)
+            if wanted and self._gives(parameter, wanted):
+                written[wanted.target] = wanted
+                keys.update(weight.key for weight in parameter.weights)
+            else:
+                other_keys.update(weight.key for weight in parameter.weights)
+        readers = {reader.target for key in keys for reader in self._readers[key]}
+        is_below = all(self._source.names[key].startswith(scope) for key in keys)
+        if is_below and keys.isdisjoint(other_keys) and readers <= written.keys():
+            return _Renaming(scope, prefixes[0], list(written.values()))
+        return None
+
+    def _gives(self, parameter: Parameter, wanted: Assignment) -> bool:
+        """A value that the user may have to correct keeps a rule of its own, to correct it in."""
+        doubted = [key for key in wanted.keys if key in self._source.doubts]
+        is_settled = not wanted.doubt and all(key in self._source.options for key in doubted)
+        is_same = wanted.value == parameter.value and wanted.target.endswith(parameter.leaf)
+        return is_same and is_settled
+
+    def _add_renaming(self, renaming: _Renaming, rest: list[Assignment]) -> list[Assignment]:
+        """Its rule also takes the module's constants from `rest`. Returns the others."""
+        scope, prefix = renaming.scope, renaming.prefix
+        constants = [found for found in rest if not found.keys and found.target.startswith(prefix)]
+        written = [*renaming.assignments, *constants]
+        use = "torch"
+        if constants:
+            fills = self._fills(constants, prefix, renaming.assignments, scope)
+            use = self._name_layer([{"use": "torch"}, *fills], written)
+        asked = self._source.options
+        options = sorted({asked[key] for found in written for key in found.keys if key in asked})
+        self.options.update(options)
+        advice = [f"or else change the default of the option {option}" for option in options]
+        rule = Rule(scope, {"to": Name(prefix), "use": use}, takes_scope=True)
+        self._add(rule, written, *advice)
+        return [assignment for assignment in rest if assignment not in constants]
+
+    def _add_operations(self, assignments: Sequence[Assignment]) -> None:
+        """Spell out one module's assignments, in a shared definition if there are several."""
+        names = self._source.names
+        constants = [assignment for assignment in assignments if not assignment.keys]
+        by_key: dict[str, list[Assignment]] = defaultdict(list)
+        for assignment in assignments:
+            if assignment.keys:
+                by_key[assignment.keys[0]].append(assignment)
+
+        shared = dict(by_key)
+        if not _are_neighbours([names[key] for found in assignments for key in found.keys]):
             # An operand from another scope would make the definition this one layer's alone.
-            shared = {
-                source: supplies
-                for source, supplies in by_source.items()
-                if not any(supply.operands for supply in supplies)
-            }
+            shared = {key: found for key, found in by_key.items() if found[0].keys == [key]}
         if shared and len(shared) + len(constants) > 1:
-            self._add_layer(port, shared, constants)
-            by_source = {key: value for key, value in by_source.items() if key not in shared}
+            self._add_layer(shared, constants)
+            by_key = {key: found for key, found in by_key.items() if key not in shared}
             constants = []
-        for source, supplies in by_source.items():
-            body = _writing(supplies, Name, Name) | _doubt(port, supplies)
-            self.rules.append(Rule(source.name, body, note=_note(port)))
+        for key, found in by_key.items():
+            self._add(Rule(names[key], _writing(found, Name, lambda key: Name(names[key]))), found)
         for constant in constants:
-            body = _filling(constant, Name(constant.target.name)) | _doubt(port, [constant])
-            self.rules.append(Rule("", body, leaves=()))
-
-    def add_drop(self, weights: Sequence[Weight], reason: str) -> None:
-        """Add a rule for each of these sources that leaves it out."""
-        self.rules += [Rule(weight.name, {"drop": reason}) for weight in weights]
+            body = _filling(constant, Name(constant.target), like=None)
+            self._add(Rule("", body, leaves=()), [constant])
 
     def _add_layer(
-        self, port: Port, shared: Mapping[Weight, list[Supply]], constants: list[Supply]
+        self, shared: Mapping[str, list[Assignment]], constants: list[Assignment]
     ) -> None:
-        written = [*(supply for group in shared.values() for supply in group), *constants]
-        ours = _common_scope([weight.name for supply in written for weight in supply.sources])
-        theirs = _common_scope([supply.target.name for supply in written])
-
-        def spell(name: str) -> str:
-            return as_template(name.removeprefix(theirs))
-
-        def spell_source(name: str) -> str:
-            return as_template(name.removeprefix(ours))
-
-        leaves = {source: source.name.removeprefix(ours) for source in shared}
-        leaf_by_shape = {source.shape: leaf for source, leaf in leaves.items()}
+        names = self._source.names
+        written = [*(assignment for found in shared.values() for assignment in found), *constants]
+        scope = _common_scope([names[key] for found in written for key in found.keys])
+        prefix = _common_scope([assignment.target for assignment in written])
+        leaves = [names[key].removeprefix(scope) for key in shared]
         definition = [
-            {"match": as_pattern(leaves[source]), **_writing(supplies, spell, spell_source)}
-            for source, supplies in shared.items()
+            {"match": as_pattern(leaf)}
+            | _writing(found, _within(prefix), lambda key: _within(scope)(names[key]))
+            for leaf, found in zip(leaves, shared.values(), strict=True)
         ]
-        for constant in constants:
-            sibling = leaf_by_shape.get(constant.target.shape)
-            definition.append(_filling(constant, spell(constant.target.name), like=sibling))
-        layer = self._name_layer(definition, _kind(written))
-        body = {"to": Name(theirs), "use": layer} | _doubt(port, written)
-        self.rules.append(Rule(ours, body, tuple(leaves.values()), _note(port)))
+        definition += self._fills(constants, prefix, written, scope)
+        body = {"to": Name(prefix), "use": self._name_layer(definition, written)}
+        self._add(Rule(scope, body, leaves), written)
 
-    def _name_layer(self, definition: list[Body], kind: str) -> str:
+    def _fills(
+        self, constants: list[Assignment], prefix: str, beside: Sequence[Assignment], scope: str
+    ) -> list[Body]:
+        """A layer's rules for constants. Each borrows the shape of a source if one has it."""
+        tensors = [tensor for assignment in beside for tensor in sources(assignment.value)]
+        leaves = {t.shape: self._source.names[t.name].removeprefix(scope) for t in tensors}
+        return [
+            _filling(constant, _within(prefix)(constant.target), leaves.get(constant.value.shape))
+            for constant in constants
+        ]
+
+    def _name_layer(self, definition: list[Body], assignments: Sequence[Assignment]) -> str:
         text = repr(definition)
-        if text not in self._names:
+        if text not in self._layer_names:
+            kind = _kind(assignments)
             self._kinds[kind] += 1
-            number = self._kinds[kind]
-            self._names[text] = kind if number == 1 else f"{kind}_{number}"
-            self.layers[self._names[text]] = definition
-        return self._names[text]
+            name = kind if self._kinds[kind] == 1 else f"{kind}_{self._kinds[kind]}"
+            self._layer_names[text], self.layers[name] = name, definition
+        return self._layer_names[text]
 
 
-def _are_neighbours(weights: list[Weight]) -> bool:
+def _foreign_scopes(names: Mapping[str, str], depths: set[int]) -> Iterator[str]:
+    """The scopes that hold a tensor's key and not its layer name. Rules are tried on both."""
+    for key, name in names.items():
+        if key != name:
+            ends = [slash.end() for slash in re.finditer("/", key)]
+            scopes = (key[:end] for depth, end in enumerate(ends, start=1) if depth in depths)
+            yield from (scope for scope in scopes if not name.startswith(scope))
+
+
+def _within(scope: str) -> Namer:
+    return lambda name: as_template(name.removeprefix(scope))
+
+
+def _are_neighbours(names: list[str]) -> bool:
     """Whether they share a scope, and so much of their names that no number is left."""
-    scope = _common_scope([weight.name for weight in weights])
-    leaves = [weight.name.removeprefix(scope) for weight in weights]
-    return bool(scope) and not re.search("[0-9]", "".join(leaves))
+    scope = _common_scope(names)
+    return bool(scope) and not any(re.search("[0-9]", name[len(scope) :]) for name in names)
 
 
 def _common_scope(names: list[str]) -> str:
@@ -126,11 +235,21 @@ def _common_scope(names: list[str]) -> str:
     return scope[0] if scope else ""
 
 
-def _writing(supplies: list[Supply], spell: Spelling, spell_source: Spelling) -> Body:
+def _kind(assignments: Sequence[Assignment]) -> str:
+    """A name for a layer's definition, from what it writes."""
+    if any(assignment.target.endswith(MEAN) for assignment in assignments):
+        return "batch_norm"
+    if any(RECURRENT in assignment.target for assignment in assignments):
+        return "recurrent"
+    rank = max(len(assignment.value.shape) for assignment in assignments)
+    return "norm" if rank < 2 else "dense" if rank == 2 else "conv"
+
+
+def _writing(assignments: list[Assignment], target_name: Namer, source_name: Namer) -> Body:
     targets = []
-    for supply in supplies:
-        target: Body = {"to": spell(supply.target.name)}
-        operations = _with_names(list(supply.operations), spell_source)
+    for assignment in assignments:
+        target: Body = {"to": target_name(assignment.target)}
+        operations = operations_of(assignment.value, source_name)
         if len(operations) == 1 and "permute" in operations[0]:
             target |= operations[0]
         elif operations:
@@ -139,46 +258,9 @@ def _writing(supplies: list[Supply], spell: Spelling, spell_source: Spelling) ->
     return targets[0] if len(targets) == 1 else {"targets": targets}
 
 
-def _filling(constant: Supply, to: str, *, like: str | None = None) -> Body:
-    fill: Body = {"value": constant.fill}
-    fill |= {"like": like} if like else {"shape": list(constant.target.shape)}
-    if constant.target.is_counter:
-        fill["dtype"] = "int64"
+def _filling(constant: Assignment, to: str, like: str | None) -> Body:
+    value = constant.value
+    fill: Body = {"value": number_of(value)}
+    fill |= {"like": like} if like else {"shape": list(value.shape)}
+    fill |= {} if value.dtype == FLOAT32 else {"dtype": value.dtype.name}
     return {"to": to, "fill": fill}
-
-
-def _doubt(port: Port, supplies: list[Supply]) -> Body:
-    """The mark for a rule that writes these supplies. It is empty if they are all sure."""
-    reasons = dict.fromkeys(filter(None, [port.doubt, *(supply.doubt for supply in supplies)]))
-    return {"doubt": "; ".join(reasons)} if reasons else {}
-
-
-def _with_names(value: Any, spell: Spelling) -> Any:
-    if isinstance(value, Weight):
-        return spell(value.name)
-    if isinstance(value, Mapping):
-        return {key: _with_names(item, spell) for key, item in value.items()}
-    return [_with_names(item, spell) for item in value] if isinstance(value, list) else value
-
-
-def _kind(supplies: list[Supply]) -> str:
-    """A name for a layer's definition, from what it writes."""
-    leaves = {supply.target.leaf for supply in supplies}
-    shape = max((supply.target.shape for supply in supplies), key=len)
-    if "running_mean" in leaves or "running_var" in leaves:
-        return "batch_norm"
-    if any(leaf.startswith("weight_hh") for leaf in leaves):
-        return "recurrent"
-    if any(supply.operands and len(supply.target.shape) > 1 for supply in supplies):
-        return "fused"
-    if len(shape) > 2:
-        is_plain = shape[1] > 1 or supplies[0].operations == layouts.to_torch(layouts.IN_OUT, shape)
-        return "conv" if is_plain else "depthwise"
-    return "dense" if len(shape) == 2 else "norm"
-
-
-def _note(port: Port) -> str:
-    if not (port.doubt and port.rivals):
-        return port.note
-    target = _common_scope([supply.target.name for supply in port.supplies]).rstrip("._")
-    return f"{target} could also come from {examples([rival.name for rival in port.rivals])}."

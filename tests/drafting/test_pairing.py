@@ -14,19 +14,25 @@ from support.networks import (
     transformer,
 )
 
-from lightconv.drafting.layers import Listing, Weight, group
-from lightconv.drafting.pairing import pair_layers
+from lightconv.drafting.modules import Item, Listing, group
+from lightconv.drafting.pairing import pair_modules
+from lightconv.torch.layouts import kernel_axes
 
 ARBITRARY, DEFINITION, FLOW = Listing.ARBITRARY, Listing.DEFINITION, Listing.FLOW
 
 
-def model(shapes, listing):
-    return group([Weight(name, shape) for name, shape in shapes.items()], listing)
+def state_dict(shapes, listing):
+    """With kernels as `torch` would hand them over."""
+    items = []
+    for name, shape in shapes.items():
+        axes = kernel_axes(len(shape)) if name.endswith("kernel") else range(len(shape))
+        items.append(Item.of_model(name, tuple(shape[axis] for axis in axes)))
+    return group(items, listing)
 
 
 def pair(source, target, ours=ARBITRARY, theirs=ARBITRARY):
     """The source of each target, with a question mark if it is in doubt."""
-    pairs = pair_layers(model(source, ours), model(target, theirs))
+    pairs = pair_modules(state_dict(source, ours), state_dict(target, theirs))
     return {found.target.name: found.source.name + "?" * bool(found.doubt) for found in pairs}
 
 

@@ -11,7 +11,7 @@ def test_blocks_share_rules_and_layers(drafted):
     recipe = drafted(*transformer(3)).draft.recipe
     assert 'match = "encoder/layer_{n:int}/ln_{m:int}/"\nto = "blocks.{n-1}.norm{m}."' in recipe
     assert 'match = "encoder/layer_{n:int}/attention/{part:query|key|value|output}/"' in recipe
-    assert recipe.count("permute") == 1
+    assert recipe.count('use = "torch"') == recipe.count("[[rule]]")
 
 
 def test_ten_times_the_blocks_need_no_more_rules(drafted):

@@ -110,7 +110,8 @@ def test_a_bias_that_the_model_lacks_goes_into_the_running_mean(drafted):
     for block in range(3):
         mean = result.source[f"b{block}/bn/moving_mean"] - result.source[f"b{block}/conv/bias"]
         assert_array_equal(result.output[f"net.{block}.1.running_mean"], mean)
-    assert not result.unsure
+    # No graph shows that there is no activation between the two.
+    assert result.unsure == {f"net.{block}.1.running_mean" for block in range(3)}
 
 
 def test_a_mean_is_in_doubt_if_it_is_unclear_whose_bias_it_takes(drafted):
@@ -171,13 +172,19 @@ def test_a_gru_has_its_first_two_gates_swapped(drafted):
     assert_array_equal(result.output["rnn.bias_hh_l0"], result.source["gru/bias"][1, rows])
 
 
-def test_a_tf1_lstm_cell_is_divided_and_gets_its_forget_bias(drafted):
-    result = drafted({"cell/kernel": (4, 4), "cell/bias": (4,)}, recurrent("l0", 3, 1, 4))
+@pytest.mark.parametrize("layer", ["l0", "l1"])
+@pytest.mark.parametrize(
+    ("name", "unsure"),
+    [("lstm_cell", ["bias_ih"]), ("cell", ["bias_ih", "weight_ih", "weight_hh"])],
+)
+def test_a_tf1_lstm_cell_is_divided_and_gets_its_forget_bias(drafted, name, unsure, layer):
+    """By itself, `torch` takes a cell with a name of its own for a dense layer."""
+    result = drafted(dense(name, 4, 4), recurrent(layer, 3, 1, 4))
     rows = [0, 2, 1, 3]
-    bias = result.source["cell/bias"][rows] + np.float32([0, 1, 0, 0])
-    assert_array_equal(result.output["rnn.weight_hh_l0"], result.source["cell/kernel"][3:].T[rows])
-    assert_array_equal(result.output["rnn.bias_ih_l0"], bias)
-    assert result.unsure == {"rnn.bias_ih_l0"}
+    kernel, bias = result.source[f"{name}/kernel"], result.source[f"{name}/bias"]
+    assert_array_equal(result.output[f"rnn.weight_hh_{layer}"], kernel[3:].T[rows])
+    assert_array_equal(result.output[f"rnn.bias_ih_{layer}"], bias[rows] + np.float32([0, 1, 0, 0]))
+    assert result.unsure == {f"rnn.{leaf}_{layer}" for leaf in unsure}
 
 
 def test_a_background_class_is_cut_in_doubt(drafted):

@@ -4,22 +4,28 @@
     block_2/conv/ → layers.1.conv.      becomes      block_{n:int}/conv/ → layers.{n-1}.conv.
 
 A folded rule matches exactly the sources that its parts matched, so the order of rules is free.
+The exception is a rule that hands a whole scope to `torch`, which comes after any rule within it.
 """
 
 from __future__ import annotations
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any
 
-from lightconv.drafting.formulas import formula_for
-from lightconv.drafting.numbering import NUMBER, Counters, NameIndex
-from lightconv.drafting.rules import Body, Name, Rule
+from lightconv.drafting.names import counted_stems
+from lightconv.drafting.operations import Body
+from lightconv.drafting.rules import Name, Rule
 from lightconv.recipes.quoting import as_pattern, as_template
 
+_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,18}(?![0-9])")
+"""What `{n:int}` takes."""
+_COUNTER = re.compile(r"[0-9_]+")
+_LONGEST_PERIOD = 12
 _WORD = re.compile(r"\{[^{}]*\}|([A-Za-z]+)")
 _LETTERS = "nmkjihgfedcba"
 _MOST_NUMBERS_TRIED_BOTH_WAYS = 5
@@ -39,6 +45,8 @@ class Folded:
     note: str
     place: int
     """Where its first part stood among the rules."""
+    depth: int
+    """That of its scope if other rules lie within that scope, and otherwise 0."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class _Row:
 
     rule: Rule
     place: int
+    depth: int
     inputs: list[str]
     outputs: list[str]
     unwritten: Collection[int]
@@ -55,34 +64,50 @@ class _Row:
 
 def fold(rules: Sequence[Rule], source_names: Collection[str]) -> list[Folded]:
     """Fold what can be folded without matching any other of the source's names."""
-    counters = Counters(source_names)
+    counters = _Counters(source_names)
     series: dict[str, list[_Row]] = defaultdict(list)
-    for place, rule in enumerate(rules):
+    for place, (rule, depth) in enumerate(zip(rules, _depths(rules), strict=True)):
         # An operand would inherit the placeholder's way of spelling 0.
         source, unwritten = (
             (rule.source, []) if _has_operands(rule) else counters.spell(rule.source)
         )
-        outputs = [number for name in _names_in(rule.body) for number in NUMBER.findall(name)]
+        outputs = [number for name in _names_in(rule.body) for number in _NUMBER.findall(name)]
         row = _Row(
             rule=replace(rule, source=source),
             place=place,
-            inputs=NUMBER.findall(source),
+            depth=depth,
+            inputs=_NUMBER.findall(source),
             outputs=outputs,
             unwritten=unwritten,
         )
-        series[repr((_form(source), rule.leaves, _map_names(rule.body, _form)))].append(row)
+        series[repr((_form(source), rule.leaves, depth, _map_names(rule.body, _form)))].append(row)
 
-    index = NameIndex({*source_names, *(counters.spell(name)[0] for name in source_names)})
+    index = _NameIndex({*source_names, *(counters.spell(name)[0] for name in source_names)})
     folded = [rule for rows in series.values() for rule in _fold_series(rows, index)]
-    return _fold_words(sorted(folded, key=lambda rule: rule.place))
+    folded = _fold_words(sorted(folded, key=lambda rule: rule.place))
+    return sorted(folded, key=lambda rule: (rule.depth > 0, -rule.depth))
+
+
+def _depths(rules: Sequence[Rule]) -> Iterator[int]:
+    """For each rule, what `Folded.depth` is. Numbers do not count, since they may be folded."""
+    taken = sorted(
+        _COUNTER.sub("", rule.source + leaf) + ("" if rule.takes_scope else "$")
+        for rule in rules
+        for leaf in rule.leaves
+    )
+    for rule in rules:
+        scope = _COUNTER.sub("", rule.source)
+        following = bisect_right(taken, scope)
+        is_outer = any(name.startswith(scope) for name in taken[following : following + 1])
+        yield rule.source.count("/") if rule.takes_scope and is_outer else 0
 
 
 def _form(name: str) -> str:
     """The name without its numbers. Those padded with zeros keep their width."""
-    return NUMBER.sub(lambda found: "0" * (len(found[0]) if found[0][0] == "0" else 1), name)
+    return _NUMBER.sub(lambda found: "0" * (len(found[0]) if found[0][0] == "0" else 1), name)
 
 
-def _fold_series(rows: list[_Row], index: NameIndex) -> list[Folded]:
+def _fold_series(rows: list[_Row], index: _NameIndex) -> list[Folded]:
     """One rule for all rows if possible, and otherwise for the parts of the best division."""
     if whole := _fold_rows(rows, index):
         return [whole]
@@ -138,7 +163,7 @@ def _runs(rows: list[_Row], column: int) -> list[list[_Row]]:
     return runs
 
 
-def _fold_rows(rows: list[_Row], index: NameIndex) -> Folded | None:
+def _fold_rows(rows: list[_Row], index: _NameIndex) -> Folded | None:
     """The one rule that does the work of all rows, if there is one."""
     varying = _varying(rows)
     if len(varying) > len(_LETTERS) or (varying and _pads_operands(rows[0])):
@@ -156,9 +181,9 @@ def _fold_rows(rows: list[_Row], index: NameIndex) -> Folded | None:
     first = min(rows, key=lambda row: row.place)
     formulas = iter(outputs)
     body = _map_names(
-        first.rule.body, lambda name: NUMBER.sub(lambda _: str(next(formulas)), as_template(name))
+        first.rule.body, lambda name: _NUMBER.sub(lambda _: str(next(formulas)), as_template(name))
     )
-    return Folded(match, body, first.rule.note, first.place)
+    return Folded(match, body, first.rule.note, first.place, first.depth)
 
 
 def _has_operands(rule: Rule) -> bool:
@@ -179,13 +204,13 @@ def _formula(rows: Sequence[_Row], column: int, letters: Mapping[int, str]) -> s
         return None
     for source_column, letter in letters.items():
         points = {(int(row.inputs[source_column]), int(row.outputs[column])) for row in rows}
-        formula = formula_for(points, letter)
+        formula = next(_formulas(points, letter), None)
         if formula and not _LONG_NUMBER.search(formula):
             return f"{{{formula}}}"
     return None
 
 
-def _pattern(rows: Sequence[_Row], letters: Mapping[int, str], index: NameIndex) -> str | None:
+def _pattern(rows: Sequence[_Row], letters: Mapping[int, str], index: _NameIndex) -> str | None:
     """The rule's `match`. Its placeholders are open if that is safe, and otherwise bounded."""
     rule = rows[0].rule
     columns = zip(*(row.inputs for row in rows), strict=True)
@@ -202,7 +227,7 @@ def _pattern(rows: Sequence[_Row], letters: Mapping[int, str], index: NameIndex)
         return None
 
     unwritten = {column for row in rows for column in row.unwritten}
-    pattern, *following = NUMBER.split(as_pattern(rule.source))
+    pattern, *following = _NUMBER.split(as_pattern(rule.source))
     for column, (low, high) in enumerate(bounds):
         suffix = "_" if column in unwritten else ""
         pattern = pattern.removesuffix(suffix)
@@ -222,7 +247,9 @@ def _fold_words(rules: list[Folded]) -> list[Folded]:
         if "{{" not in rule.match and len(words) <= _MOST_WORDS:
             for word in words:
                 general = _with_part(rule, word, "")
-                variants[repr((general.match, general.body, rule.note))].append((word, rule))
+                variants[repr((general.match, general.body, rule.note, rule.depth))].append(
+                    (word, rule)
+                )
 
     merged: dict[int, Folded | None] = {}
     for group in sorted(variants.values(), key=len, reverse=True):
@@ -256,3 +283,73 @@ def _map_names(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {key: _map_names(item, change) for key, item in value.items()}
     return [_map_names(item, change) for item in value] if isinstance(value, list) else value
+
+
+def _formulas(points: Collection[tuple[int, int]], letter: str) -> Iterator[str]:
+    """The formulas in `letter` that pass through all points, the simplest first, as `n*2+1`."""
+    (low, at_low), (high, at_high) = min(points), max(points)
+    factor = (at_high - at_low) // max(high - low, 1)
+    # Any two points lie on some line, so a steep one needs a third to be believed.
+    if factor == 1 or (factor > 1 and len(points) > 2):
+        offsets = {value - number * factor for number, value in points}
+        if len(offsets) == 1:
+            yield _plus(f"{letter}*{factor}" if factor > 1 else letter, *offsets)
+
+    # A counter that runs through several layers of each block gives the block and the place in it.
+    for period in range(2, min(len(points) // 2, _LONGEST_PERIOD) + 1):
+        for shift in range(period):
+            shifted = f"({letter}+{shift})" if shift else letter
+            blocks = {value - (number + shift) // period for number, value in points}
+            if len(blocks) == 1:
+                yield _plus(f"{shifted}//{period}", *blocks)
+            places = {value - (number + shift) % period for number, value in points}
+            if len(places) == 1:
+                yield _plus(f"{shifted}%{period}", *places)
+
+
+def _plus(term: str, offset: int) -> str:
+    return f"{term}{offset:+}" if offset else term
+
+
+class _Counters:
+    """TensorFlow counts `dense`, `dense_1`, `dense_2`. This gives the first its number."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        scopes = {scope for name in names for scope in name.split("/")[:-1]}
+        self._stems = {stem for stem in counted_stems(scopes) if f"{stem}_0" not in scopes}
+
+    def spell(self, name: str) -> tuple[str, list[int]]:
+        """The name with `_0` written out, and which of its numbers those are."""
+        *scopes, leaf = name.split("/")
+        spelt, added, numbers = "", [], 0
+        for scope in scopes:
+            spelt += scope
+            numbers += len(_NUMBER.findall(scope))
+            if scope in self._stems:
+                added.append(numbers)
+                numbers += 1
+                spelt += "_0"
+            spelt += "/"
+        return spelt + leaf, added
+
+
+class _NameIndex:
+    """Tells how many names a pattern with numeric placeholders would match."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._numbers: dict[str, list[tuple[int, ...]]] = defaultdict(list)
+        for name in names:
+            self._numbers[_NUMBER.sub("0", name)].append(tuple(map(int, _NUMBER.findall(name))))
+        for numbers in self._numbers.values():
+            numbers.sort()
+
+    def has_more_than(self, most: int, example: str, spans: Sequence[range]) -> bool:
+        """Count the names like `example` whose first numbers lie in `spans`, and others agree."""
+        fixed = map(int, _NUMBER.findall(example)[len(spans) :])
+        box = [*spans, *(range(number, number + 1) for number in fixed)]
+        known = self._numbers[_NUMBER.sub("0", example)]
+        start = bisect_left(known, tuple(span.start for span in box))
+        stop = bisect_left(known, (box[0].stop,))
+        candidates = (known[index] for index in range(start, stop))
+        inside = (numbers for numbers in candidates if all(map(range.__contains__, box, numbers)))
+        return any(islice(inside, most, None))
