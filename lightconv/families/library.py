@@ -13,10 +13,23 @@ from lightconv.families.family import families
 from lightconv.recipes import files
 from lightconv.recipes.mapper import Decision, Weights
 from lightconv.recipes.model import Library, Recipe
+from lightconv.torch.layouts import NORM_LEAVES, depthwise_axes, kernel_axes
 
 GENERAL = ("raw", "weights", "torch")
 _SHARED = ("common",)
 _GENERAL_FOLDER = Path(__file__).with_name("general")
+_AXES = {
+    "dense_axes": kernel_axes(2),
+    "conv1d_axes": kernel_axes(3),
+    "conv2d_axes": kernel_axes(4),
+    "depthwise1d_axes": depthwise_axes(3),
+    "depthwise2d_axes": depthwise_axes(4),
+}
+_LEAVES = {
+    "norm_leaves": list(NORM_LEAVES),
+    "norm_parameters": [leaf for leaf in NORM_LEAVES if not leaf.startswith("moving_")],
+    "norm_statistics": [leaf for leaf in NORM_LEAVES if leaf.startswith("moving_")],
+}
 
 
 def names() -> list[str]:
@@ -29,7 +42,7 @@ def builtin(name: str) -> Recipe:
     """The built-in recipe `name`. Its `text`, saved as a file, converts as it does."""
     family = families().get(name)
     file = family.recipe_file if family else _GENERAL_FOLDER / f"{name}.toml"
-    recipe = files.builtin(file.read_text("utf-8"), name, _library())
+    recipe = files.builtin(_with_layouts(file.read_text("utf-8")), name, _library())
     if name not in GENERAL:
         return recipe
     # These three are code, not rules, so a file gets their behaviour only by extending them.
@@ -38,6 +51,16 @@ def builtin(name: str) -> Recipe:
     if keeps_unmatched:
         text += "keep_unmatched = true  # Without this, a tensor that no rule covers is an error.\n"
     return replace(recipe, text=text, keeps_unmatched=keeps_unmatched)
+
+
+def _with_layouts(text: str) -> str:
+    """A built-in recipe's text, with PyTorch's layouts in place of such as `"$conv2d_axes"`."""
+    for name, axes in _AXES.items():
+        text = text.replace(f'"${name}"', str(list(axes)))
+    for name, leaves in _LEAVES.items():
+        pairs = ", ".join(f'{leaf} = "{NORM_LEAVES[leaf]}"' for leaf in leaves)
+        text = text.replace(f'"${name}"', f"{{ {pairs} }}")
+    return text
 
 
 def from_text(text: str, name: str, parent_texts: tuple[str, ...] = ()) -> Recipe:

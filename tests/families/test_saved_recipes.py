@@ -37,3 +37,21 @@ def test_a_layer_of_the_same_name_replaces_the_familys(checkpoint, recipe, conve
     found = convert(checkpoint(tensors), recipe=rules)
     gamma = tensors["bert/embeddings/LayerNorm/gamma"]
     assert np.array_equal(found["bert.embeddings.LayerNorm.gamma"], gamma)
+
+
+def test_the_printed_common_layers_serve_a_recipe_when_saved(tmp_path, cli, checkpoint, convert):
+    norm = {f"norm/{leaf}": 5 for leaf in models.NORM}
+    tensors = filled({"conv/kernel": (2, 3, 4, 5), "each/depthwise_kernel": (2, 3, 5, 1)} | norm)
+    layers = {"conv": "conv_kernel", "each": "depthwise_kernel", "norm": "batch_norm"}
+    rules = [
+        f'[[rule]]\nmatch = "{scope}/"\nto = "{scope}."\nuse = "common.{layer}"'
+        for scope, layer in layers.items()
+    ]
+    copy = tmp_path / "copy.toml"
+    copy.write_text("\n".join([cli("recipes", "common").stdout, *rules]), "utf-8")
+
+    found = convert(checkpoint(tensors), recipe=copy)
+    assert np.array_equal(found["conv.weight"], np.einsum("hwio->oihw", tensors["conv/kernel"]))
+    each = np.einsum("hwcm->cmhw", tensors["each/depthwise_kernel"])
+    assert np.array_equal(found["each.weight"], each)
+    assert np.array_equal(found["norm.running_var"], tensors["norm/moving_variance"])
