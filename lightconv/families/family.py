@@ -54,10 +54,6 @@ class Family:
         """The recipe's name, which has hyphens where the folder has underscores."""
         return self.folder.name.replace("_", "-")
 
-    @property
-    def recipe_file(self) -> Path:
-        return self.folder / "recipe.toml"
-
     def call(self, function: str, *arguments: object) -> Any:
         """Call a function of its `__init__.py`, which is imported only now."""
         module = import_module(f"lightconv.families.{self.folder.name}")

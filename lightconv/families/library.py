@@ -41,7 +41,7 @@ def names() -> list[str]:
 def builtin(name: str) -> Recipe:
     """The built-in recipe `name`. Its `text`, saved as a file, converts as it does."""
     family = families().get(name)
-    file = family.recipe_file if family else _GENERAL_FOLDER / f"{name}.toml"
+    file = family.folder / "recipe.toml" if family else _GENERAL_FOLDER / f"{name}.toml"
     recipe = files.builtin(_with_layouts(file.read_text("utf-8")), name, _library())
     if name not in GENERAL:
         return recipe

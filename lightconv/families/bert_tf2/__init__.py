@@ -1,9 +1,15 @@
-"""BERT from the Model Garden or TF Hub: its layouts, its heads, and its folder."""
+"""BERT from the Model Garden or TF Hub: its variables, its heads, and its folder.
+
+A key follows Python attributes, and so differs between a checkpoint, a task's model and a TF Hub
+module. The variable's own name, which the object graph holds, differs only in its outer scopes.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import prod
+from typing import NamedTuple
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
@@ -12,14 +18,64 @@ from lightconv.core.names import without_suffix
 from lightconv.core.spelling import flag, option
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
-from lightconv.families.bert_tf2 import params, variables
-from lightconv.families.bert_tf2.variables import BLOCKS, HEAD_POOLER, LOGITS, POOLER, TABLES, Place
+from lightconv.families.bert_tf2 import params
 from lightconv.families.pretrained.encoder import Encoder
-from lightconv.families.pretrained.facts import SINGLE_FILE, Config, Facts, needs_own_class
+from lightconv.families.pretrained.facts import SINGLE_FILE, Config, Facts, no_class_error
 from lightconv.families.pretrained.language_model import usual_heads
 from lightconv.families.pretrained.shipped import read_json_object
 from lightconv.recipes.mapper import Decision, Drop, Misfit, Missing, Output, Weights
 from lightconv.torch.layouts import LEAVES, kernel_axes
+
+_TABLES = [f"bert.embeddings.{of}_embeddings" for of in ("word", "position", "token_type")]
+_EMBEDDINGS = [*_TABLES, "bert.embeddings.LayerNorm"]
+_BLOCKS = "bert.encoder.layer"
+_POOLER = "bert.pooler.dense"
+_HEAD_POOLER = "pooler of a head"
+"""A head may bring its own pooler, and then does not use the encoder's."""
+_LOGITS = "logits of an unknown head"
+"""Several heads give their last layer the same name."""
+
+# By the end of a layer's name.
+_LAYERS = {
+    "word_embeddings": "bert.embeddings.word_embeddings",
+    "position_embedding": "bert.embeddings.position_embeddings",
+    "type_embeddings": "bert.embeddings.token_type_embeddings",
+    "embeddings/layer_norm": "bert.embeddings.LayerNorm",
+    "embedding_postprocessor/layer_norm": "bert.embeddings.LayerNorm",
+    "pooler_transform": _POOLER,
+    "predictions/transform/dense": "cls.predictions.transform.dense",
+    "predictions/transform/LayerNorm": "cls.predictions.transform.LayerNorm",
+    "predictions/output_bias": "cls.predictions",
+    "predictions/transform/logits": _LOGITS,
+    "next_sentence/pooler_dense": _HEAD_POOLER,
+    "next_sentence/logits": "cls.seq_relationship",
+    "sentence_prediction/pooler_dense": _HEAD_POOLER,
+    "sentence_prediction/logits": "classifier",
+}
+# The whole names that the Model Garden and TF Hub's tutorial give a layer on the pooled output.
+_CLASSIFIERS = ("output", "classifier")
+
+_IN_BLOCK = {
+    "attention.self.query": ("self_attention/query", "_attention_layer/_query_dense"),
+    "attention.self.key": ("self_attention/key", "_attention_layer/_key_dense"),
+    "attention.self.value": ("self_attention/value", "_attention_layer/_value_dense"),
+    "attention.output.dense": (
+        "self_attention_output",
+        "self_attention/attention_output",
+        "_attention_output_dense",
+        "_attention_layer/_output_dense",
+    ),
+    "attention.output.LayerNorm": ("self_attention_layer_norm", "_attention_layer_norm"),
+    "intermediate.dense": ("intermediate", "_intermediate_dense"),
+    "output.dense": ("output", "_output_dense"),
+    "output.LayerNorm": ("output_layer_norm", "_output_layer_norm"),
+}
+"""Each layer of a block, with its own names, and its Python attributes, which begin with `_`."""
+
+_UNITS = {spelling: unit for unit, spellings in _IN_BLOCK.items() for spelling in spellings}
+_BLOCK = re.compile(r"(^|/)(transformer|encoder)/layer_(?P<number>\d{1,9})/(?P<unit>\w+(/\w+)?)$")
+_POSITIONAL_KEY = re.compile(r"(?P<encoder>.*)layer_with_weights-(?P<index>\d{1,9})/(?P<rest>.+)")
+_USED_LEAVES = ("kernel", "embeddings", "gamma", "bias", "beta")
 
 _WORD_BIAS = "cls.predictions"
 _MASKED_LM = {_WORD_BIAS, "cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm"}
@@ -27,7 +83,6 @@ _MASKED_LM = {_WORD_BIAS, "cls.predictions.transform.dense", "cls.predictions.tr
 _SPANS = "BertForQuestionAnswering"
 _SEQUENCES = "BertForSequenceClassification"
 _TOKENS = "BertForTokenClassification"
-_PRETRAINING = "BertForPreTraining"
 _LAYER_OF = {
     _SPANS: "qa_outputs",
     _SEQUENCES: "classifier",
@@ -37,6 +92,13 @@ _LAYER_OF = {
 _POOLER_SETTINGS = {"activation": "tanh", "cls_token_idx": 0}
 
 
+class Place(NamedTuple):
+    """Where a variable belongs: its layer in transformers, or "", and its leaf in TensorFlow."""
+
+    layer: str
+    leaf: str
+
+
 def fits(catalog: Catalog) -> bool:
     """Whether BERT's three tables are there, and feed its first block with no projection.
 
@@ -44,28 +106,28 @@ def fits(catalog: Catalog) -> bool:
     """
     shapes = {
         place.layer: catalog.tensors[key].shape
-        for key, place in variables.identify(catalog, catalog.tensors).items()
+        for key, place in _identify(catalog, catalog.tensors).items()
         if LEAVES[place.leaf] == "weight"
     }
-    query = f"{BLOCKS}.0.attention.self.query"
-    return shapes.keys() >= {*TABLES, query} and shapes[TABLES[0]][-1:] == shapes[query][:1]
+    query = f"{_BLOCKS}.0.attention.self.query"
+    return shapes.keys() >= {*_TABLES, query} and shapes[_TABLES[0]][-1:] == shapes[query][:1]
 
 
 def mapper(weights: Weights, left: Sequence[str]) -> Iterator[Decision]:
     """Convert the encoder and the heads that the Model Garden puts on it."""
-    places = variables.identify(weights.catalog, weights.tensors)
+    places = _identify(weights.catalog, weights.tensors)
     selected = {key: places[key] for key in left if key in places}
     chosen = weights.options.get("architecture")
     architecture = chosen[0] if chosen else _class_of(weights.catalog, selected)
     logits = _LAYER_OF.get(architecture or "", "cls.seq_relationship")
-    renamed = {LOGITS: logits, HEAD_POOLER: POOLER}
-    has_head_pooler = any(place.layer == HEAD_POOLER for place in selected.values())
+    renamed = {_LOGITS: logits, _HEAD_POOLER: _POOLER}
+    has_head_pooler = any(place.layer == _HEAD_POOLER for place in selected.values())
     for key in left:
         place = selected.get(key)
         if place is None:
             if without_suffix(key).rpartition("/")[2] == "do_lower_case":
                 yield Drop(key, "a setting of the tokenizer")
-        elif place.layer == POOLER and has_head_pooler:
+        elif place.layer == _POOLER and has_head_pooler:
             yield Drop(key, "the head uses a pooler of its own")
         else:
             name = f"{renamed.get(place.layer, place.layer)}.{LEAVES[place.leaf]}"
@@ -75,6 +137,55 @@ def mapper(weights: Weights, left: Sequence[str]) -> Iterator[Decision]:
                 yield Misfit((key,), str(problem))
     for name in _absent(places.values()):
         yield Missing(f"the source of {name}")
+
+
+def _identify(catalog: Catalog, keys: Collection[str]) -> dict[str, Place]:
+    """Those of these keys that are BERT's."""
+    graph = catalog.object_graph()
+    names = graph.full_names if graph else {}
+    has_names = any(names.get(key) for key in keys)
+    found = {key: _by_name(names.get(key, "")) for key in keys} if has_names else _by_position(keys)
+    return {key: at for key, at in found.items() if at.layer and at.leaf in _USED_LEAVES}
+
+
+def _by_name(name: str) -> Place:
+    # The first modules on TF Hub hold two of the tables in one layer.
+    name = name.replace("postprocessor/position_embeddings", "/position_embedding/embeddings")
+    name = name.replace("postprocessor/type_embeddings", "/type_embeddings/embeddings")
+    layer, _, leaf = name.rpartition("/")
+    if layer in _CLASSIFIERS:
+        return Place("classifier", leaf)
+    if (block := _BLOCK.search(layer)) and block["unit"] in _UNITS:
+        return Place(f"{_BLOCKS}.{block['number']}.{_UNITS[block['unit']]}", leaf)
+    targets = (target for end, target in _LAYERS.items() if f"/{layer}".endswith(f"/{end}"))
+    return Place(next(targets, ""), leaf)
+
+
+def _by_position(keys: Collection[str]) -> dict[str, Place]:
+    """The places of an encoder's keys, in a checkpoint with no object graph.
+
+    Its layers are the three tables, their norm, the blocks, and the pooler, in this order.
+    """
+    parsed = {key: _POSITIONAL_KEY.fullmatch(without_suffix(key)) for key in keys}
+    split = {key: (at["encoder"], int(at["index"]), at["rest"]) for key, at in parsed.items() if at}
+    blocks = {
+        (encoder, index)
+        for encoder, index, rest in split.values()
+        if rest.startswith("_attention_layer/")
+    }
+    first_block = len(_EMBEDDINGS)
+    places = {}
+    for key, (encoder, index, rest) in split.items():
+        attribute, _, leaf = rest.rpartition("/")
+        if (encoder, first_block) not in blocks:
+            continue
+        if attribute in _UNITS and attribute.startswith("_") and index >= first_block:
+            places[key] = Place(f"{_BLOCKS}.{index - first_block}.{_UNITS[attribute]}", leaf)
+        elif not attribute and index < first_block:
+            places[key] = Place(_EMBEDDINGS[index], leaf)
+        elif not attribute and (encoder, index - 1) in blocks:
+            places[key] = Place(_POOLER, leaf)
+    return places
 
 
 def _laid_out(value: Expr, place: Place) -> Expr:
@@ -92,27 +203,27 @@ def _laid_out(value: Expr, place: Place) -> Expr:
 def _absent(places: Collection[Place]) -> Iterator[str]:
     """The tensors that a whole encoder, and whole heads, would have beside these."""
     layers = {place.layer for place in places}
-    blocks = {layer.split(".")[3] for layer in layers if layer.startswith(BLOCKS)}
-    layers.update(variables.EMBEDDINGS)
+    blocks = {layer.split(".")[3] for layer in layers if layer.startswith(_BLOCKS)}
+    layers.update(_EMBEDDINGS)
     for number in range(len(blocks) or 1):
-        layers.update(f"{BLOCKS}.{number}.{unit}" for unit in variables.IN_BLOCK)
+        layers.update(f"{_BLOCKS}.{number}.{unit}" for unit in _IN_BLOCK)
     if layers & _MASKED_LM:
         layers |= _MASKED_LM
-    if layers & {"classifier", "cls.seq_relationship"} and HEAD_POOLER not in layers:
-        layers.add(POOLER)
+    if layers & {"classifier", "cls.seq_relationship"} and _HEAD_POOLER not in layers:
+        layers.add(_POOLER)
     present = {(place.layer, LEAVES[place.leaf]) for place in places}
     for layer in sorted(layers):
-        leaves = ["weight"] * (layer != _WORD_BIAS) + ["bias"] * (layer not in TABLES)
+        leaves = ["weight"] * (layer != _WORD_BIAS) + ["bias"] * (layer not in _TABLES)
         yield from (f"{layer}.{leaf}" for leaf in leaves if (layer, leaf) not in present)
 
 
 def _class_of(catalog: Catalog, places: Mapping[str, Place]) -> str | None:
-    """The class that a head of `LOGITS` shows, if there is one. Raises PlanError if it does not."""
-    logits = [key for key, place in places.items() if place.layer == LOGITS]
+    """The class of a head with `_LOGITS`, if there is one. Raises PlanError if nothing tells."""
+    logits = [key for key, place in places.items() if place.layer == _LOGITS]
     if not logits:
         return None
-    if any(place.layer == "cls.predictions" for place in places.values()):
-        return _PRETRAINING
+    if any(place.layer == _WORD_BIAS for place in places.values()):
+        return "BertForPreTraining"
     graph = catalog.object_graph()
     if graph and graph.has_attribute("span_labeling"):
         return _SPANS
@@ -140,7 +251,7 @@ class GardenBert(Encoder):
 
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
-        self._places = variables.identify(facts.catalog, facts.written_sources)
+        self._places = _identify(facts.catalog, facts.written_sources)
 
     def read_settings(self, file: Blob) -> Config:
         return params.read(file) if file.label.endswith("params.yaml") else read_json_object(file)
@@ -180,7 +291,7 @@ class GardenBert(Encoder):
             else:  # The Model Garden ships a config with each checkpoint, so this is a user's own.
                 self.original.require(hidden_act="gelu", norm_first="false")
         if norm_first or self.facts.option("norm_first") == "true":
-            raise needs_own_class(
+            raise no_class_error(
                 "the model was built with norm_first=True, which BERT in transformers cannot do"
             )
         return self.original.chosen_or("hidden_act", activation)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lightconv.core.spelling import option
 from lightconv.errors import PlanError
 from lightconv.families.electra import Electra
-from lightconv.families.pretrained.facts import Config, needs_own_class
+from lightconv.families.pretrained.facts import Config, no_class_error
 from lightconv.families.pretrained.shapes import Shapes, linear
 
 _HEAD_RATIO = 2
@@ -28,7 +28,7 @@ class ConvBert(Electra):
         attention = f"{self.layers}.0.attention.self"
         span = self.facts.shape(f"{attention}.key_conv_attn_layer.depthwise.weight", rank=3)[2]
         if span % 2 == 0:
-            raise needs_own_class(f"transformers needs an odd conv_kernel_size, not {span}")
+            raise no_class_error(f"transformers needs an odd conv_kernel_size, not {span}")
         kernels = self.facts.rows(f"{attention}.conv_kernel_layer.weight") // span
         feed_forward = self.facts.shapes.get(f"{self.layers}.0.intermediate.dense.weight", ())
         return config | {

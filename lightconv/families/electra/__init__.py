@@ -13,7 +13,7 @@ from lightconv.core.spelling import flag, option
 from lightconv.core.text import examples, quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained.encoder import Encoder
-from lightconv.families.pretrained.facts import Config, OriginalConfig, needs_own_class
+from lightconv.families.pretrained.facts import Config, OriginalConfig, no_class_error
 from lightconv.families.pretrained.language_model import usual_heads
 from lightconv.families.pretrained.shapes import Shapes, linear
 from lightconv.families.pretrained.shipped import read_json_object
@@ -198,7 +198,7 @@ class Electra(Encoder):
     def add_head_settings(self, architecture: str) -> None:
         activation = self.config["hidden_act"]
         if not self.head_can_compute(architecture, activation):
-            raise needs_own_class(
+            raise no_class_error(
                 f"the head of {architecture} cannot compute this model, whose hidden_act is "
                 f"{activation}"
             )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from lightconv.errors import SourceError
-from lightconv.families.pretrained import shipped, tokenizers
+from lightconv.families.pretrained import tokenizers
 from lightconv.families.pretrained.facts import Config, positive
 from lightconv.families.pretrained.language_model import LanguageModel, usual_heads
 from lightconv.families.pretrained.shapes import Shapes, layer_norm
-from lightconv.families.pretrained.shipped import read_json_object
+from lightconv.families.pretrained.shipped import read_json_object, read_text
 from lightconv.families.pretrained.tokenizers import Tokenizer
 
 _END_OF_TEXT = "<|endoftext|>"
@@ -61,7 +61,7 @@ class GPT2(LanguageModel):
                 f"{encoder.label} does not map tokens to ids. Replace it with the model's own."
             )
         originals = {"vocab.json": encoder, "merges.txt": merges}
-        contents = {name: shipped.read_text(file).encode() for name, file in originals.items()}
+        contents = {name: read_text(file).encode() for name, file in originals.items()}
         vocabulary = tokenizers.Vocabulary(encoder.label, ids, contents, config["vocab_size"])
 
         settings = {"tokenizer_class": "GPT2Tokenizer", "model_max_length": config["n_positions"]}

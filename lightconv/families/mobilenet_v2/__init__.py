@@ -7,15 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lightconv.core.spelling import option
-from lightconv.families.pretrained.facts import (
-    Config,
-    Facts,
-    FolderFiles,
-    json_file,
-    needs_own_class,
-    positive,
-)
+from lightconv.families.pretrained.facts import Config, Facts, FolderFiles, no_class_error, positive
 from lightconv.families.pretrained.shapes import Shapes, linear
+from lightconv.families.pretrained.shipped import json_file
 from lightconv.torch.layouts import NORM_LEAVES
 
 _FIRST_KERNEL = "mobilenet_v2.conv_stem.first_conv.convolution.weight"
@@ -58,7 +52,7 @@ def files(facts: Facts) -> FolderFiles:
 
     facts.require_shapes(shapes)
     if widths.first_block_keeps_width:
-        raise needs_own_class(
+        raise no_class_error(
             f"with a depth multiplier of {widths.depth_multiplier}, Slim adds the first block's "
             "input to its output. transformers never does, so the folder would compute other "
             "outputs"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -178,7 +177,7 @@ class OriginalConfig:
 
     def unsupported(self, key: str) -> PlanError:
         """The error for a setting that would make transformers compute something else."""
-        return needs_own_class(
+        return no_class_error(
             f"{self.label} sets {key} to {quote(self.get(key))}, which this model in transformers "
             "cannot do: the folder would load, and give wrong results"
         )
@@ -258,11 +257,6 @@ def positive(key: str, text: str, divides: int = 0) -> int:
     raise PlanError(f"{key} is {quote(text)}, and must {wanted}. Correct it with {option()}.")
 
 
-def needs_own_class(cause: str) -> PlanError:
+def no_class_error(cause: str) -> PlanError:
     """The error for a model that converts, and that no class of transformers computes."""
     return PlanError(f"{cause}. For a model class of your own, {SINGLE_FILE}.")
-
-
-def json_file(content: Config) -> bytes:
-    """The content of a config file, the same for the same settings."""
-    return json.dumps(content, indent=2, sort_keys=True).encode() + b"\n"

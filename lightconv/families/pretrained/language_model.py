@@ -7,15 +7,9 @@ from abc import ABC, abstractmethod
 from lightconv.core.blob import Blob
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
-from lightconv.families.pretrained.facts import (
-    Config,
-    Facts,
-    FolderFiles,
-    OriginalConfig,
-    json_file,
-)
+from lightconv.families.pretrained.facts import Config, Facts, FolderFiles, OriginalConfig
 from lightconv.families.pretrained.shapes import Shapes
-from lightconv.families.pretrained.shipped import read_json_object
+from lightconv.families.pretrained.shipped import json_file, read_json_object
 from lightconv.families.pretrained.tokenizers import Tokenizer
 
 CLASSIFIERS = ("Classification", "MultipleChoice")

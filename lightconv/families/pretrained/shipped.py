@@ -1,4 +1,4 @@
-"""Reading the configs and vocabularies that are shipped beside a checkpoint."""
+"""Reading the configs and vocabularies that are shipped beside a checkpoint, and writing JSON."""
 
 from __future__ import annotations
 
@@ -66,3 +66,8 @@ def read_json_object(file: Blob) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise SourceError(f"{file.label} is not a JSON object. Replace it with the model's own.")
     return parsed
+
+
+def json_file(content: dict[str, Any]) -> bytes:
+    """The content of a config file, the same for the same settings."""
+    return json.dumps(content, indent=2, sort_keys=True).encode() + b"\n"

@@ -13,11 +13,11 @@ from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import Expr, fill, literal
 from lightconv.core.spelling import option
 from lightconv.core.text import quote
-from lightconv.families.pretrained import shipped, tokenizers
+from lightconv.families.pretrained import tokenizers
 from lightconv.families.pretrained.encoder import Encoder
 from lightconv.families.pretrained.facts import Config, positive
 from lightconv.families.pretrained.shapes import Shapes
-from lightconv.families.pretrained.shipped import read_json_object
+from lightconv.families.pretrained.shipped import find, read_json_object
 from lightconv.families.pretrained.tokenizers import Tokenizer
 from lightconv.recipes.mapper import Decision, Output, Question, Weights
 
@@ -39,7 +39,7 @@ def fits(catalog: Catalog) -> bool:
 
 
 def _shipped_settings(catalog: Catalog) -> Config:
-    file = shipped.find(catalog.side_files, _CONFIG_FILES)
+    file = find(catalog.side_files, _CONFIG_FILES)
     return read_json_object(file) if file else {}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from typing import Any
 
@@ -12,13 +13,16 @@ from lightconv.families.pretrained import tokenizers
 from lightconv.families.pretrained.facts import Config, Facts, positive
 from lightconv.families.pretrained.language_model import LanguageModel
 from lightconv.families.pretrained.shapes import Shapes
+from lightconv.families.pretrained.shipped import read_text
 from lightconv.families.pretrained.tokenizers import Tokenizer
-from lightconv.families.t5 import gin
 
 _ATTENTION = "encoder.block.0.layer.0.SelfAttention"
 _FEED_FORWARD = "encoder.block.0.layer.1.DenseReluDense"
 _SENTINEL = re.compile(r"▁?<extra_id_\d+>")
 _USUAL_SENTINELS = 100
+_BINDING = re.compile(r"([\w./]+)\s*=(.*)")
+_LONGEST_LITERAL = 1000
+
 # Each with the config's key for its depth, and the modules of a block.
 _STACKS = {
     "encoder": ("num_layers", ("SelfAttention", "DenseReluDense")),
@@ -77,7 +81,27 @@ class T5(LanguageModel):
         self._is_gated = facts.has(f"{_FEED_FORWARD}.wi_0.weight")
 
     def read_settings(self, file: Blob) -> Config:
-        return gin.read_bindings(file, configurables=_CONFIGURABLES, scopes=_STACKS)
+        """The model's bindings in Mesh TensorFlow's gin file, by such as `encoder/Layer.size`.
+
+        A binding without a scope holds in each stack that has none of its own. Macros are filled
+        in. A value that is not a Python literal, such as `@function`, is returned as text.
+        """
+        texts = _value_texts(read_text(file))
+        bindings: Config = {}
+        for key, text in texts.items():
+            scope, _, selector = key.rpartition("/")
+            path, _, parameter = selector.rpartition(".")
+            configurable = path.rpartition(".")[2]
+            if configurable not in _CONFIGURABLES:
+                continue
+            if text.startswith("%"):
+                text = texts.get(text[1:], text)
+            if scope:
+                bindings[f"{scope}/{configurable}.{parameter}"] = _literal(text)
+            else:
+                for stack in _STACKS:
+                    bindings.setdefault(f"{stack}/{configurable}.{parameter}", _literal(text))
+        return bindings
 
     def sizes(self) -> Config:
         facts = self.facts
@@ -217,6 +241,29 @@ class T5(LanguageModel):
             **{f"{layer}.{module}.{name}.weight": (inner, width) for name in inward},
             f"{layer}.{module}.{outward}.weight": (width, inner),
         }
+
+
+def _value_texts(source: str) -> dict[str, str]:
+    """Each binding's value as it is written. A value may go on over the following lines."""
+    pieces: dict[str, list[str]] = {}
+    current: list[str] = []
+    for line in source.splitlines():
+        code = line.partition("#")[0].strip().removesuffix("\\")
+        if binding := _BINDING.fullmatch(code):
+            current = [binding[2]]
+            pieces[binding[1]] = current
+        elif code and not code.startswith(("import ", "include ")):
+            current.append(code)
+    return {key: " ".join(lines).strip() for key, lines in pieces.items()}
+
+
+def _literal(text: str) -> object:
+    if len(text) > _LONGEST_LITERAL:
+        return text
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return text
 
 
 files = T5.files

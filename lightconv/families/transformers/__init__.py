@@ -167,13 +167,16 @@ class Translation:
     """Those that concern only a folder, since the tensors are right."""
 
     def run(self, datasets: Sequence[Dataset]) -> None:
+        """Decide on each dataset, and on the parts that are models themselves."""
         config, head = self.config, self.head
         model_type = config.get("model_type")
         if not isinstance(model_type, str):
-            return self._refuse(datasets, 'config.json lacks a model_type, such as "bert". Add it.')
+            self._refuse(datasets, 'config.json lacks a model_type, such as "bert". Add it.')
+            return
         doubt = _doubt(model_type, head)
         if doubt and not self.insist:
-            return self._refuse(datasets, f"{doubt} {_way_out()}")
+            self._refuse(datasets, f"{doubt} {_way_out()}")
+            return
 
         quirks = QUIRKS.get(model_type, Quirks())
         self.apply_convention(datasets, quirks)
@@ -193,7 +196,6 @@ class Translation:
         has_main_layer = len({name.partition(".")[0] for name in self.outputs}) == 1
         if _is_base_class(head) and has_main_layer and not quirks.keeps_main_layer:
             self.outputs = {name.split(".", 1)[-1]: value for name, value in self.outputs.items()}
-        return None
 
     def apply_convention(self, datasets: Iterable[Dataset], quirks: Quirks) -> None:
         """Give each dataset that is in no part its name and layout in PyTorch."""
@@ -253,9 +255,8 @@ class Translation:
             self.decisions.append(Notice(notice))
             return
         reason = f"{self.head} has no place for it; {option(unproven='convert')} writes it anyway"
-        self.decisions += [
-            Unmatched(_path_of(self.outputs.pop(name)), reason) for name in strangers
-        ]
+        for name in strangers:
+            self.decisions.append(Unmatched(_path_of(self.outputs.pop(name)), reason))
 
     def _check_config(self, quirks: Quirks) -> None:
         shapes = {name: value.shape for name, value in self.outputs.items()}

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from lightconv.core.expression import Expr, Unfit, cut, fill, reshape
-from lightconv.core.names import tails
 from lightconv.core.spelling import option
 from lightconv.core.text import quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained import tokenizers
-from lightconv.families.pretrained.facts import Config, needs_own_class
+from lightconv.families.pretrained.facts import Config, no_class_error
 from lightconv.families.pretrained.language_model import CLASSIFIERS, LanguageModel
 from lightconv.families.pretrained.shapes import Shapes, layer_norm, linear
 from lightconv.families.pretrained.tokenizers import Tokenizer
@@ -69,7 +68,7 @@ class XLNet(LanguageModel):
     def sizes(self) -> Config:
         width, head_count, head_width = self.facts.shape("transformer.layer.0.rel_attn.q", rank=3)
         if head_count * head_width != width:
-            raise needs_own_class(
+            raise no_class_error(
                 f"transformers needs heads that add up to the width, and {head_count} heads of "
                 f"{head_width} are not {width}"
             )
@@ -103,7 +102,8 @@ class XLNet(LanguageModel):
         super().add_head_settings(architecture)
         if architecture.endswith(CLASSIFIERS):
             (self.config["summary_type"],) = self.original.require(summary_type="last")
-            self.config["summary_use_proj"] = has_layer = self.facts.has(f"{_SUMMARY}.weight")
+            has_layer = self.facts.has(f"{_SUMMARY}.weight")
+            self.config["summary_use_proj"] = has_layer
             self.config["summary_activation"] = "tanh" if has_layer else "linear"
 
     def heads(self) -> dict[str, Shapes]:
@@ -112,7 +112,7 @@ class XLNet(LanguageModel):
         scores = linear("logits_proj", inputs=width, outputs=labels)
         if facts.has(f"{_SUMMARY}.weight"):
             scores = linear(_SUMMARY, inputs=width, outputs=width) | scores
-        is_race = any("logits/dense/kernel" in tails(key) for key in facts.catalog.tensors)
+        is_race = any(f"/{key}".endswith("/logits/dense/kernel") for key in facts.catalog.tensors)
         answers = {
             **linear("start_logits.dense", inputs=width, outputs=1),
             **linear("end_logits.dense_0", inputs=2 * width, outputs=width),
