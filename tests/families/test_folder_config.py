@@ -51,6 +51,13 @@ def test_heads_give_the_architecture(bert, folder, heads, architecture, labels):
     assert config["num_attention_heads"] == 2
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_may_be_saved_as_windows_does(bert, tmp_path, folder, encoding):
+    (tmp_path / "bert_config.json").write_text(json.dumps(CONFIG), encoding)
+    lightconv.convert(bert(), folder)
+    assert read(folder)["num_attention_heads"] == 2
+
+
 def test_side_files_come_out_of_an_archive(bert, tmp_path, tmp_path_factory, folder):
     bert()
     lightconv.convert(

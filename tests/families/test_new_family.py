@@ -1,5 +1,6 @@
 """A family is one new folder, and its code is loaded only when it is used."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -94,6 +95,14 @@ def test_it_writes_its_folder(toy, tmp_path, checkpoint, out):
     folder = out.with_name("model")
     lightconv.convert(checkpoint(TENSORS), folder, recipe="toy-net")
     assert json.loads((folder / "config.json").read_text()) == {"blocks": 2, "note": "shipped"}
+
+
+@pytest.mark.parametrize("name", family.families())
+def test_a_family_lists_the_functions_that_it_has(name):
+    known = family.families()[name]
+    module = importlib.import_module(f"lightconv.families.{known.folder.name}")
+    functions = {"fits", "computed_tables", "mapper", "files"}
+    assert set(known.code) == functions.intersection(vars(module))
 
 
 def test_recognition_parses_no_recipe_and_imports_no_family(checkpoint):

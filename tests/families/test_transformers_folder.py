@@ -1,5 +1,6 @@
 """The files that the recipe `transformers` puts beside the weights, and how users find it."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -82,6 +83,32 @@ def test_the_config_is_that_of_the_model_that_ran(model_type, stated, expected):
     corrected = config | stated
     Translation(corrected, "Model", insist=True).run([])
     assert corrected == config | expected
+
+
+def test_auto_translates_a_model_once_for_a_folder(tmp_path, monkeypatch):
+    runs = []
+    run = Translation.run
+    monkeypatch.setattr(Translation, "run", lambda *given: runs.append(run(*given)))
+    report = lightconv.convert(bert_classifier().write(tmp_path / "saved"), tmp_path / "out")
+    assert report.recipe == "transformers"
+    assert len(runs) == 1
+
+
+def test_a_recipe_may_take_the_config_without_the_mapper(tmp_path, recipe):
+    rules = recipe('model_type = "transformers"\nkeep_unmatched = true')
+    lightconv.convert(bert_classifier().write(tmp_path / "saved"), tmp_path / "out", recipe=rules)
+    assert json.loads((tmp_path / "out" / "config.json").read_text())["num_labels"] == 3
+
+
+@pytest.mark.parametrize(
+    ("decoder", "recipe_name"),
+    [({"model_type": "gpt2"}, "transformers"), ({"model_type": "novel"}, None), (None, None)],
+)
+def test_a_composite_fits_only_if_its_parts_are_proven(tmp_path, decoder, recipe_name):
+    parts = {"encoder": {"model_type": "bert"}, "decoder": decoder}
+    config = {"model_type": "encoder-decoder", **parts}
+    model = replace(bert_classifier(), scope="tf_encoder_decoder_model", config=config)
+    assert lightconv.open(model.write(tmp_path / "saved")).recipe == recipe_name
 
 
 def test_a_classifier_is_given_its_number_of_labels(tmp_path):
