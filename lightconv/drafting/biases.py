@@ -18,10 +18,7 @@ IDENTITY_SCALE = 128
 
 Beside so large a variance, an eps of 1e-3 changes the result by 3e-8 of itself.
 """
-_FOLD_DOUBT = (
-    "the model lacks a bias that this mean can take only if the norm directly follows its layer, "
-    "and no graph shows that"
-)
+_FOLD_DOUBT = "no graph shows whether this norm directly follows a layer whose bias the model lacks"
 
 
 def adopt_biases(pairs: Collection[Pair], source: StateDict, target: StateDict) -> StateDict:

@@ -18,7 +18,7 @@ from lightconv.core.text import count, examples, printable
 from lightconv.drafting.biases import IDENTITY_SCALE
 from lightconv.drafting.fitting import Assignment
 from lightconv.drafting.mapping import ModelMapping, Transfer
-from lightconv.drafting.modules import MEAN, Item, Listing, group
+from lightconv.drafting.modules import MEAN, Item, Listing, group, keys_of
 from lightconv.drafting.operations import Body
 from lightconv.drafting.rules import Rule, RuleBook
 from lightconv.drafting.series import Folded, fold
@@ -143,7 +143,7 @@ def draft_alone(source: Source, *, preface: list[str]) -> Draft:
     transfers = list(_by_torch(source))
     for separator in "./":
         names = [found.target for transfer in transfers for found in transfer.assignments]
-        if len({*names, RESERVED_NAME}) <= len(names):
+        if RESERVED_NAME in names or len(set(names)) < len(names):
             transfers = list(_as_stored(source, separator))
     advice = "Replace each `to` by the name in your model, or draft again with --like."
     draft = _write(source, transfers, {}, [], [*preface, advice])
@@ -155,14 +155,10 @@ def _by_torch(source: Source) -> Iterator[Transfer]:
         assignments = []
         for _, outcome in outcomes:
             if isinstance(outcome, Left):
-                name, value, weight = outcome.weight.name, outcome.weight.value, outcome.weight
+                name, value = outcome.weight.name, outcome.weight.value
             else:
-                name, value, weight = (
-                    join(layer.name, outcome.leaf),
-                    outcome.value,
-                    outcome.weights[0],
-                )
-            doubt = source.undecided.get(weight.key)
+                name, value = join(layer.name, outcome.leaf), outcome.value
+            doubt = next(map(source.undecided.get, keys_of(value)), None)
             assignments.append(Assignment(name.replace("/", "."), value, doubt))
         # Tensors without a scope are no layer.
         for found in [assignments] if layer.name else [[each] for each in assignments]:
@@ -174,10 +170,9 @@ def _as_stored(source: Source, separator: str) -> Iterator[Transfer]:
     """For a source whose names would collide as PyTorch's."""
     for key in source.stored_names:
         name, value = source.names[key].replace("/", separator), source.value(key)
-        doubt = "it is left as stored, since its name would collide" if value.shape[1:] else None
-        yield Transfer(
-            [Assignment(f"{name}.value" if name == RESERVED_NAME else name, value, doubt)]
-        )
+        target = f"{name}.value" if name == RESERVED_NAME else name
+        doubt = "it is left as stored, since names would collide" if len(value.shape) > 1 else None
+        yield Transfer([Assignment(target, value, doubt)])
 
 
 def _write(

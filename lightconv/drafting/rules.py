@@ -12,7 +12,7 @@ from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import sources
 from lightconv.drafting.fitting import Assignment
 from lightconv.drafting.mapping import Transfer
-from lightconv.drafting.modules import BIAS, MEAN, RECURRENT
+from lightconv.drafting.modules import BIAS, MEAN, RECURRENT, VARIANCE
 from lightconv.drafting.operations import Body, Namer, number_of, operations_of
 from lightconv.drafting.source import Source
 from lightconv.recipes.quoting import as_pattern, as_template
@@ -237,7 +237,7 @@ def _common_scope(names: list[str]) -> str:
 
 def _kind(assignments: Sequence[Assignment]) -> str:
     """A name for a layer's definition, from what it writes."""
-    if any(assignment.target.endswith(MEAN) for assignment in assignments):
+    if any(assignment.target.endswith((MEAN, VARIANCE)) for assignment in assignments):
         return "batch_norm"
     if any(RECURRENT in assignment.target for assignment in assignments):
         return "recurrent"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from lightconv.core.catalog import Catalog, ObjectGraph
 from lightconv.core.dtypes import FLOAT32
@@ -36,6 +37,7 @@ _NUMBERED = re.compile(r"(?:layer_with_weights-|layer-)?([0-9]{1,9})")
 _IN_NUMBERED_LAYER = re.compile(r"(?:layer_with_weights-|_operations/)[0-9]+/[^/]+$")
 
 _Layers = Mapping[SourceLayer, Sequence[Outcome]]
+_Kind = TypeVar("_Kind", Parameter, Left)
 
 
 class Source:
@@ -68,7 +70,7 @@ class Source:
         is_packed = not like or any(name.endswith("_proj_weight") for name in like)
         attention = "packed" if is_packed else "linear"
         asked = self._torch(attention=attention, flatten="channels_first")
-        self._note_questions(asked)
+        self._note_questions(asked, answered)
         self._note_refusals(asked)
         self._guess_cells(asked, like)
         self.outcomes = self._admitted(self._insist(attention))
@@ -78,23 +80,23 @@ class Source:
         chosen = {option: [value] for option, value in options.items()}
         return TorchMapper(Weights(catalog=self._catalog, tensors=self._tensors, options=chosen))
 
-    def _note_questions(self, asked: TorchMapper) -> None:
-        """`asked` flattens the other way. It asks only where it cannot, and else it differs."""
+    def _note_questions(self, asked: TorchMapper, answered: TorchMapper) -> None:
+        """`asked` flattens with channels first. Where it can do that, its values differ."""
         questions = {
             key: decision.option
             for decision in asked.map(list(self.stored_names), {})
             if isinstance(decision, Question)
             for key in decision.keys
         }
-        answered = {(_key(p), p.leaf): p.value for _, p in _parameters(self.layers)}
-        for _, parameter in _parameters(asked.outcomes):
+        values = {(_key(p), p.leaf): p.value for _, p in _of_kind(Parameter, answered.outcomes)}
+        for _, parameter in _of_kind(Parameter, asked.outcomes):
             key = _key(parameter)
-            if answered.get((key, parameter.leaf), parameter.value) != parameter.value:
+            if values.get((key, parameter.leaf), parameter.value) != parameter.value:
                 self.options[key] = questions.setdefault(key, "flatten")
         self.doubts |= {key: QUESTIONS[option] for key, option in questions.items()}
 
     def _note_refusals(self, asked: TorchMapper) -> None:
-        for layer, left in _lefts(asked.outcomes):
+        for layer, left in _of_kind(Left, asked.outcomes):
             reason = left.reason.partition("; ")[0]  # The rest is on options that a draft lacks.
             notes = self.undecided if _is_undecided(layer, left) else self.doubts
             notes[left.weight.key] = f"`torch` does not convert this: {reason}"
@@ -102,7 +104,8 @@ class Source:
     def _guess_cells(self, asked: TorchMapper, like: Mapping[str, Shape]) -> None:
         """A TF1 cell with a name of its own looks like a dense layer, but fits only an LSTM."""
         joined = _joined_kernels(like) - {shape[::-1] for shape in like.values()}
-        cells = {layer for layer, found in _parameters(asked.outcomes) if found.twin == "LSTM"}
+        parameters = _of_kind(Parameter, asked.outcomes)
+        cells = {layer for layer, parameter in parameters if parameter.twin == "LSTM"}
         for layer in asked.outcomes.keys() - cells:
             kernels = [weight for weight in layer.weights.values() if weight.shape in joined]
             if len(kernels) == 1 and layer.name and not layer.kind:
@@ -120,7 +123,7 @@ class Source:
             for layer, outcomes in zip(list(layers), linear.values(), strict=True):
                 if isinstance(layers[layer][0], Left):
                     layers[layer] = outcomes
-        roles = [(left.weight, _likely_role(left)) for _, left in _lefts(layers)]
+        roles = [(left.weight, _likely_role(left)) for _, left in _of_kind(Left, layers)]
         fresh = {weight.key: role for weight, role in roles if role is not weight.role}
         for key, role in fresh.items():
             self._presume(key, role)
@@ -194,14 +197,9 @@ def _key(outcome: Outcome) -> str:
     return outcome.weight.key if isinstance(outcome, Left) else outcome.weights[0].key
 
 
-def _parameters(layers: _Layers) -> list[tuple[SourceLayer, Parameter]]:
-    return [
-        (layer, o) for layer, found in layers.items() for o in found if isinstance(o, Parameter)
-    ]
-
-
-def _lefts(layers: _Layers) -> list[tuple[SourceLayer, Left]]:
-    return [(layer, o) for layer, found in layers.items() for o in found if isinstance(o, Left)]
+def _of_kind(kind: type[_Kind], layers: _Layers) -> Iterator[tuple[SourceLayer, _Kind]]:
+    for layer, outcomes in layers.items():
+        yield from ((layer, outcome) for outcome in outcomes if isinstance(outcome, kind))
 
 
 def _is_undecided(layer: SourceLayer, left: Left) -> bool:
