@@ -97,7 +97,7 @@ class ModelMapping:
         for pair in self._in_reading_order(assigned):
             loss = self._note_losses(pair)
             doubt = loss or pair.doubt or doubts.get(pair)
-            assignments = [*assigned[pair], *self._constants(pair.target)]
+            assignments = [*assigned[pair], *self._constants(pair)]
             self.transfers += [Transfer(assignments, doubt, _note(pair)), *identities[pair]]
         self.transfers += strays
         if not self.is_same_network:
@@ -150,14 +150,15 @@ class ModelMapping:
         doubt = "its name does not tell which layer it belongs to"
         return [Transfer(found, doubt, _note(pair)) for pair, found in _assign_pairs(pairs).items()]
 
-    def _constants(self, target: Module) -> Iterator[Assignment]:
+    def _constants(self, pair: Pair) -> Iterator[Assignment]:
         """A scale of one and a bias of zero, which change nothing, where the source has none."""
-        for part in target.parts or [target]:
+        has_loss = not self._dropped.isdisjoint(pair.source.all_items)
+        for part in pair.target.parts or [pair.target]:
             for slot, item in part.items.items():
                 is_scale = slot == WEIGHT and part.is_norm
                 if item.name not in self._filled and (is_scale or slot in (BIAS, RECURRENT_BIAS)):
-                    has_rival = item.size in self._dropped_sizes
-                    doubt = "a dropped source would fit too" if has_rival else None
+                    has_rival = has_loss or item.size in self._dropped_sizes
+                    doubt = "a dropped source may belong here" if has_rival else None
                     yield Assignment(item.name, fill(int(is_scale), FLOAT32, item.shape), doubt)
 
     def _note_losses(self, pair: Pair) -> str | None:

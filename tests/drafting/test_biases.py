@@ -75,3 +75,9 @@ def test_a_shift_without_a_place_is_in_doubt(drafted):
 def test_zeros_are_in_doubt_while_a_source_of_their_size_is_dropped(drafted):
     source = conv("a", 3, 2, 4) | {"elsewhere/gamma": (4,), "elsewhere/beta": (4,)}
     assert drafted(source, torch_conv("a", 3, 2, 4, bias=True)).unsure == {"a.bias"}
+
+
+def test_zeros_are_in_doubt_where_only_some_parts_of_a_fused_layer_have_a_bias(drafted):
+    source = join(dense("a/query", 4, 4), {"a/key/kernel": (4, 4)}, dense("a/value", 4, 4))
+    result = drafted(source, {"a.in_proj_weight": (12, 4), "a.in_proj_bias": (12,)})
+    assert result.unsure == {"a.in_proj_bias"}
