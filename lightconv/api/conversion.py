@@ -14,9 +14,8 @@ from lightconv.api.reports import Dropped, Input, Report, Step, Written
 from lightconv.core.expression import sources
 from lightconv.core.spelling import flag
 from lightconv.core.text import quote
-from lightconv.engine.job import Budget, Job, Sink
+from lightconv.engine.job import Budget, Job, Progress, Sink
 from lightconv.engine.schedule import Engine, scratch_needed
-from lightconv.engine.workers import Progress
 from lightconv.errors import UsageError
 from lightconv.plan.build import Plan
 from lightconv.plan.settings import Settings
@@ -142,22 +141,23 @@ def _lay_out_folder(planned: Planned, destination: Destination, shard_size: int)
 
     plan, catalog = planned.plan, planned.catalog
     destination.lock(planned.source.originals)
-    beside = side_files.gather(plan, catalog, planned.source, destination)
+    earlier = side_files.earlier_files(destination)
+    beside = side_files.gather(planned, destination, earlier)
     facts = metadata.describe(
         plan.recipe,
         plan.settings,
         inherited=catalog.metadata,
-        side_files=beside.written,
-        digests=side_files.digests(beside.written),
+        side_files=beside.files,
+        digests=side_files.digests(beside.files),
     )
     shards = header.split(plan.outputs, shard_size, facts)
-    small = dict(beside.written)
+    small = dict(beside.files)
     if len(shards) > 1:
         small[header.INDEX_NAME] = header.index(shards)
     return _Files(
         shards=shards,
         small=small,
-        ours={*small, *beside.earlier},
+        ours={*small, *earlier},
         originals=[*planned.source.originals, *beside.originals],
     )
 

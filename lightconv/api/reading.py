@@ -14,8 +14,7 @@ from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
 from lightconv.locate.format import Found
-from lightconv.locate.locating import find_side_files, locate
-from lightconv.locate.search import Search
+from lightconv.locate.search import Search, find_side_files, locate
 from lightconv.locate.source import Source
 from lightconv.storage.local import LocalStore
 from lightconv.storage.store import Store

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from lightconv.api import metadata
+from lightconv.api.pipeline import Planned
 from lightconv.api.reading import read_safetensors
-from lightconv.core.catalog import Catalog
 from lightconv.core.text import quote
 from lightconv.errors import OutputError, SourceError
 from lightconv.families import family
 from lightconv.families.pretrained import carrying
 from lightconv.families.pretrained.carrying import STANDARD_FILES
 from lightconv.families.pretrained.facts import Facts, FolderFiles
-from lightconv.locate.source import Source
 from lightconv.plan import auto
-from lightconv.plan.build import Plan
 from lightconv.storage.local import LocalFile
 from lightconv.writer.destination import Destination
 from lightconv.writer.replacement import stays_inside
@@ -34,21 +31,10 @@ def wanted() -> list[str]:
     return sorted({*shipped, *STANDARD_FILES})
 
 
-@dataclass(frozen=True)
-class SideFiles:
-    """What a conversion does to a folder's files, other than its weights."""
-
-    written: dict[str, bytes]
-    earlier: Collection[str]
-    """Those that an earlier conversion wrote, and that go with its weights."""
-    originals: Collection[Path]
-    """The source's files that were read, and must not be replaced."""
-
-
-def gather(plan: Plan, catalog: Catalog, source: Source, destination: Destination) -> SideFiles:
-    """Decide on the side files, and add a notice to the plan for each file that is left."""
-    earlier = _earlier_files(destination)
-    made = _folder_files(plan, catalog, source, destination.location)
+def gather(planned: Planned, destination: Destination, earlier: Collection[str]) -> FolderFiles:
+    """The side files to write. The plan gets a notice for each file that is left."""
+    plan = planned.plan
+    made = _folder_files(planned, destination.location)
     plan.notices.extend(made.notices)
     written = dict(made.files)
 
@@ -65,15 +51,15 @@ def gather(plan: Plan, catalog: Catalog, source: Source, destination: Destinatio
             )
         written.pop(name, None)
         plan.notices.append(f"Left {path} alone. Check that it suits the new model.")
-    return SideFiles(written=written, earlier=earlier, originals=made.originals)
+    return FolderFiles(files=written, originals=made.originals)
 
 
-def _folder_files(plan: Plan, catalog: Catalog, source: Source, output: Path) -> FolderFiles:
+def _folder_files(planned: Planned, output: Path) -> FolderFiles:
     """What the recipe's family writes, or else what is carried over from a model folder."""
+    plan, catalog, source = planned.plan, planned.catalog, planned.source
     if plan.recipe.model_type:
-        shapes = {tensor.name: tensor.shape for tensor in plan.outputs}
         facts = Facts(
-            shapes=shapes,
+            shapes={tensor.name: tensor.shape for tensor in plan.outputs},
             written_sources={key for tensor in plan.outputs for key in tensor.sources},
             options=plan.options,
             source=source,
@@ -97,8 +83,8 @@ def digests(written: Mapping[str, bytes]) -> dict[str, str]:
     return {name: _digest(written[name]) for name in written if name not in STANDARD_FILES}
 
 
-def _earlier_files(destination: Destination) -> list[str]:
-    """The side files of the folder's present model.
+def earlier_files(destination: Destination) -> list[str]:
+    """The side files of the folder's present model, which go with its weights.
 
     Its metadata may claim anything, so a name counts only if it is a standard one, or if the file
     lies inside the folder and still has the recorded content.

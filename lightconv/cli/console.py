@@ -49,7 +49,8 @@ def show_json(content: object) -> None:
     from dataclasses import fields
 
     def as_dict(record: Any) -> dict[str, object]:
-        return {field.name: getattr(record, field.name) for field in fields(record)}
+        values = {field.name: getattr(record, field.name) for field in fields(record)}
+        return {name: finite(it) if isinstance(it, float) else it for name, it in values.items()}
 
     show([json.dumps(content, default=as_dict)])
 

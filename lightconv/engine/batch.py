@@ -24,7 +24,6 @@ from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.engine import elements
 from lightconv.engine.buffers import Array, Buffers, bytes_of, copy_into, lock_for_short_steps
 from lightconv.engine.checksums import Checksums
-from lightconv.engine.dequantizing import dequantize
 from lightconv.engine.job import Job, Watched
 from lightconv.engine.tiling import Region
 
@@ -121,7 +120,7 @@ class Batch:
                 return elements.cast(node, self._evaluate(source, buffers), buffers)
             case Dequantize(source=source):
                 values = self._evaluate(source, buffers)
-                return dequantize(node, values, (0,) * values.ndim, buffers)
+                return elements.dequantize(node, values, (0,) * values.ndim, buffers)
             case Fill():
                 return elements.filled(node)
             case Flipped(source=source):

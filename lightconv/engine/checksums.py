@@ -16,8 +16,7 @@ from lightconv.core.limits import MiB
 from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.core.text import quote
 from lightconv.engine.buffers import Buffers, bytes_of
-from lightconv.engine.job import Budget
-from lightconv.engine.workers import Task
+from lightconv.engine.job import Budget, Task
 from lightconv.errors import DamagedError
 
 _BYTES_PER_TASK = 32 * MiB

@@ -18,9 +18,8 @@ from lightconv.core.expression import Expr, sources
 from lightconv.core.limits import MiB
 from lightconv.core.tensor import Box, Span
 from lightconv.engine.buffers import Buffers
-from lightconv.engine.job import Job
+from lightconv.engine.job import Job, Task, Workers
 from lightconv.engine.lowering import new_scratch_file
-from lightconv.engine.workers import Task, Workers
 from lightconv.storage.disk import DiskFile
 from lightconv.storage.local import LocalFile
 from lightconv.storage.store import Scratch

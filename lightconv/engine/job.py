@@ -1,8 +1,10 @@
-"""What the engine is asked to do, and the memory it may do it in."""
+"""What the engine is asked to do, and the memory and the threads that it does it with."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +12,7 @@ from lightconv.core.expression import Expr
 from lightconv.core.limits import MiB
 from lightconv.engine.buffers import Array, Buffers
 from lightconv.storage import system
+from lightconv.storage.waiting import cancelled_when
 
 _DEFAULT_MEMORY = 32 * MiB
 _USUAL_SHARE = 12 * MiB
@@ -20,6 +23,11 @@ _LONGEST_REQUEST = 8 * MiB
 _CHUNKS_PER_SHARE = 16
 _CHUNKS_BESIDE_TILE = 7
 """A worker holds a chunk as read, as cast, as staged and as written, and temporaries."""
+
+Task = Callable[[Buffers], Iterator[int]]
+"""Yields the bytes of progress after each short step, which is where it can be stopped."""
+
+Progress = Callable[[int, int], object]
 
 
 class Sink(Protocol):
@@ -90,3 +98,71 @@ class Budget:
         share = memory // threads
         chunk = max(1, min(MiB, share // _CHUNKS_PER_SHARE))
         return Budget(threads=threads, chunk=chunk, tile=share - _CHUNKS_BESIDE_TILE * chunk)
+
+
+class Workers:
+    """Threads that run tasks, and all stop when one fails.
+
+    The calling thread is one of them, so Ctrl-C and the progress callback happen there.
+    """
+
+    def __init__(self, buffers: list[Buffers], total: int, progress: Progress | None) -> None:
+        """There is one worker for each of `buffers`."""
+        self._buffers = buffers
+        self._done = [0] * len(buffers)
+        self._total, self._progress = total, progress
+        self._next_task = threading.Lock()
+        self._failures: list[BaseException] = []
+
+    def add_to_total(self, extra: int) -> None:
+        self._total += extra
+
+    def run(self, tasks: Iterator[Task]) -> None:
+        helpers: list[threading.Event] = []
+        try:
+            # Under a tight `ulimit`, go on with as many threads as could be started.
+            with suppress(RuntimeError):
+                for number in range(1, len(self._buffers)):
+                    finished = threading.Event()
+                    threading.Thread(target=self._help, args=(number, tasks, finished)).start()
+                    helpers.append(finished)
+            self._work(0, tasks)
+            while not all(finished.wait(0.1) for finished in helpers):
+                self._report()
+        except BaseException as failure:
+            self._failures.append(failure)
+            for finished in helpers:
+                finished.wait()
+            raise
+        if self._failures:
+            raise self._failures[0]
+        self._report()
+
+    def _help(self, number: int, tasks: Iterator[Task], finished: threading.Event) -> None:
+        try:
+            self._work(number, tasks)
+        except BaseException as failure:
+            self._failures.append(failure)
+        finally:
+            finished.set()
+
+    def _work(self, number: int, tasks: Iterator[Task]) -> None:
+        with closing(self._buffers[number]) as buffers, cancelled_when(self._has_failed):
+            while not self._failures:
+                with self._next_task:
+                    task = next(tasks, None)
+                if task is None:
+                    return
+                for step in task(buffers):
+                    self._done[number] += step
+                    if self._failures:
+                        return
+                    if number == 0:
+                        self._report()
+
+    def _has_failed(self) -> bool:
+        return bool(self._failures)
+
+    def _report(self) -> None:
+        if self._progress:
+            self._progress(sum(self._done), self._total)

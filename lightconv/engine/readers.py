@@ -16,8 +16,8 @@ from lightconv.core.tensor import Box, Span, Tensor, whole
 from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums, Tally
 from lightconv.engine.elements import normalise
+from lightconv.engine.job import Task
 from lightconv.engine.tiling import Access, Region, row_major_shape, runs
-from lightconv.engine.workers import Task
 
 _SHORT_ROW = 1024
 """A row of this many bytes costs less to read whole than to read part of."""

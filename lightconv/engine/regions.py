@@ -28,7 +28,6 @@ from lightconv.core.expression import (
 from lightconv.core.layout import Shape
 from lightconv.engine import elements
 from lightconv.engine.buffers import Array, Buffers, copy_into, inverse
-from lightconv.engine.dequantizing import dequantize
 from lightconv.engine.job import Watched
 from lightconv.engine.readers import TensorReader
 from lightconv.engine.tiling import Access, Region
@@ -47,7 +46,9 @@ def evaluate(node: Expr, region: Region, buffers: Buffers) -> Array:
         case Cast(source=source):
             return elements.cast(node, evaluate(source, region, buffers), buffers)
         case Dequantize(source=source):
-            return dequantize(node, evaluate(source, region, buffers), region.start, buffers)
+            return elements.dequantize(
+                node, evaluate(source, region, buffers), region.start, buffers
+            )
         case Fill():
             return elements.filled(node)[region.index]
         case Reshaped(source=source):

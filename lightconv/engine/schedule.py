@@ -19,11 +19,10 @@ from lightconv.engine.buffers import Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.downloads import Downloads, downloaded_bytes, is_remote
 from lightconv.engine.elements import Overflow, is_held_as_bits
-from lightconv.engine.job import Budget, Job
+from lightconv.engine.job import Budget, Job, Progress, Task, Workers
 from lightconv.engine.lowering import Lowered, Spools, spooled_bytes
 from lightconv.engine.readers import TensorReader
 from lightconv.engine.tiled import TiledPass, TileMemory
-from lightconv.engine.workers import Progress, Task, Workers
 from lightconv.errors import CastError
 from lightconv.storage.store import Scratch
 

@@ -21,7 +21,7 @@ from lightconv.core.expression import Expr
 from lightconv.core.layout import Shape
 from lightconv.engine.buffers import Array, Buffers, bytes_of, copy_into
 from lightconv.engine.checksums import Checksums
-from lightconv.engine.job import Budget, Job
+from lightconv.engine.job import Budget, Job, Task
 from lightconv.engine.lowering import Lowered
 from lightconv.engine.regions import accesses, evaluate
 from lightconv.engine.tiling import (
@@ -33,7 +33,6 @@ from lightconv.engine.tiling import (
     row_major_shape,
     runs,
 )
-from lightconv.engine.workers import Task
 
 _ALIGNMENT = 64
 _SECONDS_BETWEEN_STEPS = 0.05

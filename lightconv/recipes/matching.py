@@ -35,7 +35,6 @@ class RuleStep:
 
 
 Steps = tuple[RuleStep, ...]
-_Remembered = dict[tuple[str, str, Shape | None], Steps]
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +100,7 @@ class Matcher:
             layer: _RuleIndex([rule for rule in rules if applies(rule)])
             for layer, rules in [(None, recipe.rules), *recipe.layers.items()]
         }
-        self._remembered: _Remembered = {}
+        self._remembered: dict[tuple[str, str, Shape | None], Steps] = {}
 
     def rules(self, layer: str | None) -> Sequence[Rule]:
         """Those of a layer, or with None those of the top level."""
@@ -119,8 +118,7 @@ class Matcher:
         """Empty if no rules lead to `name`. With no shape, any rule that would write it counts."""
         if len(self._remembered) > _MOST_REMEMBERED:
             self._remembered.clear()
-        search = _NameSearch(self._layers, self.tables, self._remembered, name, shape)
-        return search.first_match(None, 0)
+        return _NameSearch(self, name, shape).first_match(None, 0)
 
 
 class _NameSearch:
@@ -130,17 +128,8 @@ class _NameSearch:
     keeps the work linear in the name's length, however the layers nest.
     """
 
-    def __init__(
-        self,
-        layers: dict[str | None, _RuleIndex],
-        tables: Tables,
-        remembered: _Remembered,
-        name: str,
-        shape: Shape | None,
-    ) -> None:
-        self._layers = layers
-        self._tables = tables
-        self._remembered = remembered
+    def __init__(self, matcher: Matcher, name: str, shape: Shape | None) -> None:
+        self._matcher = matcher
         self._name = name
         self._shape = shape
         self._entered: set[tuple[str, int]] = set()
@@ -149,7 +138,7 @@ class _NameSearch:
     def first_match(self, layer: str | None, start: int) -> Steps:
         """The steps by which `layer` takes the name from `start` to its end, if it does."""
         left = len(self._name) - start
-        for rule in self._layers[layer].candidates(self._name, start):
+        for rule in self._matcher._layers[layer].candidates(self._name, start):
             if rule.only_fills or not _admits(rule, self._shape):
                 continue
             for end in self._ends(rule, start):
@@ -167,7 +156,7 @@ class _NameSearch:
         elif pattern in self._scans:
             ends = self._scans[pattern].new_ends(start)
         elif pattern.longest_literal in name and may_end:
-            self._scans[pattern] = Scan(pattern, name, self._tables)
+            self._scans[pattern] = Scan(pattern, name, self._matcher.tables)
             ends = self._scans[pattern].new_ends(start)
         else:
             ends = []
@@ -188,9 +177,9 @@ class _NameSearch:
             return self.first_match(layer, start)
         # Blocks repeat, so most ends of names were met before, in other names.
         question = (layer, self._name[start:], self._shape)
-        if question not in self._remembered:
-            self._remembered[question] = self.first_match(layer, start)
-        return self._remembered[question]
+        if question not in self._matcher._remembered:
+            self._matcher._remembered[question] = self.first_match(layer, start)
+        return self._matcher._remembered[question]
 
 
 def _ends_scope(name: str, end: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import lightconv
 from lightconv.cli.command import SOURCE_HELP, Arguments, Command, Flags, Result
-from lightconv.cli.console import Progress, finite, table
+from lightconv.cli.console import Progress, table
 from lightconv.core.folding import fold
 from lightconv.core.text import count
 
@@ -24,7 +24,6 @@ def _declare(flags: Flags) -> None:
 
 def _run(arguments: Arguments, progress: Progress) -> Result:
     result = lightconv.diff(**arguments, progress=progress)
-    different = [_as_json(change) for change in result.different]
     summary = [
         ("same", count(result.same, "tensor")),
         ("different", f"{len(result.different):,}"),
@@ -34,21 +33,12 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
     if result.not_compared:
         summary.append(("not compared", f"{len(result.not_compared):,}"))
     return Result(
-        data=vars(result) | {"different": different},
+        data=result,
         details=_details(result),
         summary=table(summary),
         notices=result.notices,
         has_failed=result.differs,
     )
-
-
-def _as_json(change: lightconv.Changed) -> dict[str, object]:
-    return {
-        "name": change.name,
-        "reason": change.reason,
-        "largest": finite(change.largest),
-        "aliases": change.aliases,
-    }
 
 
 def _details(result: lightconv.Diff) -> Iterator[str]:

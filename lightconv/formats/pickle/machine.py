@@ -15,7 +15,16 @@ from lightconv.core import limits
 from lightconv.core.blob import Blob, Handle, chunks
 from lightconv.errors import SourceError
 from lightconv.formats.pickle import objects
-from lightconv.formats.pickle.objects import Codec, Dict, Global, Instance, Malformed, Text
+from lightconv.formats.pickle.objects import (
+    Array,
+    Codec,
+    Dict,
+    ElementType,
+    Global,
+    Instance,
+    Malformed,
+    Text,
+)
 from lightconv.formats.tensorflow.wire import Walker
 from lightconv.locate.source import Source
 
@@ -77,19 +86,38 @@ class Machine:
 
     def look_up(self, name: str) -> Global:
         """The record for the class or function of this qualified name."""
-        found = objects.look_up(name)
-        if found is None:
+        if name not in objects.GLOBALS:
             self.unknown[name] = None
-        return found or Global(name)
+        return Global(name, objects.GLOBALS.get(name))
 
     def call(self, function: object, arguments: object) -> object:
         """The record for what calling `function` would return."""
         if isinstance(function, Global) and function.build:
             return objects.call(function, arguments)
-        return objects.instance(function, arguments)
+        # Before protocol 2, a helper is given the class.
+        match function, arguments:
+            case Global(helper), (Global(name), *_) if helper.endswith("._reconstructor"):
+                return Instance(name, [arguments])
+            case Global(name), _:
+                return Instance(name, [arguments])
+            case Instance(), _:
+                return Instance("a class that is not known", [function, arguments])
+        raise Malformed
 
     def set_state(self, target: object, state: object) -> None:
-        objects.set_state(target, state)
+        if isinstance(target, Instance):
+            target.items.append(state)
+            target.state = state
+        elif isinstance(target, Dict):
+            return  # The attributes of an OrderedDict are not among its items.
+        elif isinstance(target, ElementType) and type(state) is tuple:
+            target.state = state
+        elif isinstance(target, Array) and type(state) is tuple and len(state) in (4, 5):
+            target.shape, target.dtype, target.fortran, target.data = state[-4:]
+        elif isinstance(target, Array) and target.is_subclass:
+            target.dtype = Instance("a subclass of ndarray")
+        else:
+            raise Malformed
 
     def external(self, identifier: object) -> object:
         """The record for an object that is kept outside the pickle."""

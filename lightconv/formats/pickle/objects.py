@@ -213,7 +213,7 @@ def _latin1_bytes(text: object = None, codec: object = None) -> object:
 
 
 _FACTORIES = ("dict", "list", "tuple", "int", "long", "float", "bool", "str", "unicode")
-_GLOBALS: dict[str, Callable[..., object] | None] = {
+GLOBALS: dict[str, Callable[..., object] | None] = {
     "numpy.ndarray": None,
     "numpy.dtype": lambda code, *flags: ElementType(code),
     "numpy.core.multiarray._reconstruct": _empty_array,
@@ -230,11 +230,7 @@ _GLOBALS: dict[str, Callable[..., object] | None] = {
     "builtins.frozenset": lambda items=(): items,
     "builtins.complex": lambda *parts: 0j,
 }
-
-
-def look_up(name: str) -> Global | None:
-    """The class or function of this qualified name, if it is one that plain data is made with."""
-    return Global(name, _GLOBALS[name]) if name in _GLOBALS else None
+"""The classes and functions that plain data is made with, each with what makes its record."""
 
 
 def call(function: object, arguments: object) -> object:
@@ -244,31 +240,3 @@ def call(function: object, arguments: object) -> object:
         return function.build(*arguments[:8])
     except TypeError:
         raise Malformed from None
-
-
-def instance(function: object, arguments: object) -> Instance:
-    """The record for a call that is not known. Before protocol 2, a helper is given the class."""
-    match function, arguments:
-        case Global(helper), (Global(name), *_) if helper.endswith("._reconstructor"):
-            return Instance(name, [arguments])
-        case Global(name), _:
-            return Instance(name, [arguments])
-        case Instance(), _:
-            return Instance("a class that is not known", [function, arguments])
-    raise Malformed
-
-
-def set_state(target: object, state: object) -> None:
-    if isinstance(target, Instance):
-        target.items.append(state)
-        target.state = state
-    elif isinstance(target, Dict):
-        return  # The attributes of an OrderedDict are not among its items.
-    elif isinstance(target, ElementType) and type(state) is tuple:
-        target.state = state
-    elif isinstance(target, Array) and type(state) is tuple and len(state) in (4, 5):
-        target.shape, target.dtype, target.fortran, target.data = state[-4:]
-    elif isinstance(target, Array) and target.is_subclass:
-        target.dtype = Instance("a subclass of ndarray")
-    else:
-        raise Malformed
