@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         Written,
     )
     from lightconv.api.verification import verify
+    from lightconv.graph.listing import ListedGraph, ListedNode
 
 __all__ = [
     "CastError",
@@ -54,6 +55,8 @@ __all__ = [
     "Input",
     "LightconvError",
     "LimitError",
+    "ListedGraph",
+    "ListedNode",
     "MismatchError",
     "NotCompared",
     "OutputError",
@@ -81,11 +84,11 @@ __all__ = [
 
 # Loaded on first use, so that `--help` and `inspect` do not wait for NumPy.
 _HOMES = {
-    "checkpoint": ("Checkpoint", "Tensor", "open"),
-    "conversion": ("convert",),
-    "drafting": ("Draft", "Pairing", "draft"),
-    "recipes": ("describe_recipe", "list_recipes"),
-    "reports": (
+    "api.checkpoint": ("Checkpoint", "Tensor", "open"),
+    "api.conversion": ("convert",),
+    "api.drafting": ("Draft", "Pairing", "draft"),
+    "api.recipes": ("describe_recipe", "list_recipes"),
+    "api.reports": (
         "Changed",
         "Diff",
         "Dropped",
@@ -97,9 +100,10 @@ _HOMES = {
         "Verification",
         "Written",
     ),
-    "differences": ("diff",),
-    "loading": ("load",),
-    "verification": ("verify",),
+    "api.differences": ("diff",),
+    "api.loading": ("load",),
+    "api.verification": ("verify",),
+    "graph.listing": ("ListedGraph", "ListedNode"),
 }
 
 if not TYPE_CHECKING:
@@ -107,7 +111,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():
             if name in names:
-                return getattr(import_module(f"lightconv.api.{module}"), name)
+                return getattr(import_module(f"lightconv.{module}"), name)
         raise AttributeError(f"module 'lightconv' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lightconv.api import arguments
-from lightconv.api.reading import name_layers_if_possible, read_source
+from lightconv.api.reading import list_graph, name_layers_if_possible, read_source
 from lightconv.core import catalog, tensor
 from lightconv.core.folding import abridged, natural_key
 from lightconv.core.text import byte_size, count, did_you_mean, examples, quote
@@ -20,6 +20,8 @@ from lightconv.writer.workspace import Workspace
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
+
+    from lightconv.graph.listing import ListedGraph
 
 _MOST_SKIPPED = 20
 
@@ -110,6 +112,13 @@ class Checkpoint(Mapping[str, Tensor]):
     def notices(self) -> list[str]:
         """How it was chosen, and anything that will keep it from converting."""
         return notices_of(self._catalog)
+
+    def graph(self) -> ListedGraph:
+        """The network, layer by layer. Raises SourceError if the source holds only weights."""
+        if self._is_closed:
+            raise UsageError(f"{self.source} is closed. Call graph() inside the `with` block.")
+        with arguments.system_errors():
+            return list_graph(self._catalog)
 
     def __getitem__(self, name: str) -> Tensor:
         if name in self._catalog.tensors:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lightconv.api import arguments
 from lightconv.api.checkpoint import notices_of
-from lightconv.api.reading import name_layers_if_possible, read_source
+from lightconv.api.reading import list_graph, name_layers_if_possible, read_source
 from lightconv.core.catalog import Catalog
 from lightconv.core.folding import natural_key
 from lightconv.core.names import without_suffix
@@ -23,6 +23,7 @@ from lightconv.writer.workspace import Workspace
 
 if TYPE_CHECKING:
     from lightconv.engine.statistics import Statistics
+    from lightconv.graph.listing import ListedGraph
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +56,7 @@ class Listing:
     suggested: list[Relative]
     """The families that fit only if they are named: under a scope, or as one of several."""
     entries: list[Entry]
+    graph: ListedGraph | None
     notices: list[str]
 
 
@@ -65,11 +67,14 @@ def list_tensors(
     exclude: arguments.Globs = (),
     with_state: bool = False,
     with_statistics: bool = False,
+    with_graph: bool = False,
     progress: Callable[[int, int], object] | None = None,
 ) -> Listing:
-    """List `source`, and if asked tell its training state and read its values for statistics."""
+    """List `source`, and if asked its training state, its values' statistics and its graph."""
     with arguments.system_errors(), Workspace() as workspace:
-        _, catalog = read_source(source, workspace.folder, listing_only=not with_statistics)
+        needs_data = with_statistics or with_graph  # A graph's constants may be among the tensors.
+        _, catalog = read_source(source, workspace.folder, listing_only=not needs_data)
+        graph = list_graph(catalog) if with_graph else None
         (tensors,), filter_notices = select([catalog], include, exclude)
         states = _states(catalog) if with_state else {}
         measured = _measure(catalog, tensors, workspace.folder, progress) if with_statistics else {}
@@ -95,6 +100,7 @@ def list_tensors(
         recipe=recipe,
         suggested=suggested,
         entries=entries,
+        graph=graph,
         notices=[*notices_of(catalog), *filter_notices],
     )
 

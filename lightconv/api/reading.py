@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from lightconv import formats
 from lightconv.api import arguments
@@ -20,6 +21,9 @@ from lightconv.storage.local import LocalStore
 from lightconv.storage.store import Store
 from lightconv.storage.url import Url, is_url
 from lightconv.writer.header import INDEX_NAME, SINGLE_NAME
+
+if TYPE_CHECKING:
+    from lightconv.graph.listing import ListedGraph
 
 _CONFIGS = ("*config*.json", "bert_config.json")  # The name is for servers that list no files.
 _TARGET_FORMATS = ("safetensors", "pytorch")
@@ -86,6 +90,20 @@ def name_layers_if_possible(catalog: Catalog) -> None:
         catalog.name_layers()
     except SourceError as error:
         catalog.notices.append(f"Layer names are left out: {error}")
+
+
+def list_graph(catalog: Catalog) -> ListedGraph:
+    """The source's network. Raises SourceError if its files hold none, or a damaged one."""
+    from lightconv.graph.listing import listed  # Only this needs the graph's operations.
+
+    graph = catalog.graph()
+    if graph is None:
+        raise SourceError(
+            f"{catalog.label} holds weights, and no graph. Pass the whole model, or put its graph "
+            "beside it: a checkpoint's .meta file, or the JSON of a Keras model's to_json() that "
+            "fits these weights. A subclassed Keras model has a graph only as a SavedModel."
+        )
+    return listed(graph)
 
 
 def read_safetensors(path: Path, scratch: Callable[[], Path]) -> Catalog:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
@@ -11,6 +12,9 @@ from lightconv.core.folding import abridged
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import listing, quote
 from lightconv.errors import SourceError
+
+if TYPE_CHECKING:
+    from lightconv.graph.model import Graph
 
 
 class ObjectGraph(Protocol):
@@ -43,6 +47,28 @@ class ObjectGraph(Protocol):
         """
 
 
+class Annotator:
+    """What a format works out only when it is asked. As it stands, a format knows nothing more.
+
+    The methods of `Catalog` document these.
+    """
+
+    def object_graph(self) -> ObjectGraph | None:
+        return None
+
+    def graph(self) -> Graph | None:
+        return None
+
+    def name_layers(self) -> None:
+        pass
+
+    def describe(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 class Unread(NamedTuple):
     """Weights that a model has, and that its files lack or hold in a form that is not read."""
 
@@ -71,33 +97,52 @@ class Catalog:
         """Metadata whose checksum also covers much tensor data, so it is checked with that."""
         self.lacks_weights: str | None = None
         """Why these tensors are not the model's weights, if they are not."""
-        self.object_graph: Callable[[], ObjectGraph | None] = lambda: None
-        self.annotate: Callable[[], None] | None = None
-        """Gives the tensors their roles and aliases, where that is too slow to do unasked."""
-        self.trace: Callable[[], None] | None = None
-        """Adds to the roles what a graph's operations say, which takes longer still."""
+        self.annotator = Annotator()
         self.order: list[str] = []
-        """The tensors in the order in which a graph made them, if `describe` found such a graph."""
+        """Every tensor, in the order in which the network reads them, if a graph tells it."""
         self.side_files: Mapping[str, Blob] = {}
         """Files beside the weights that a recipe may need, such as `config.json`, by name."""
         self.repeated_names = 0
         """How many names its pickles have spelt out beyond one for each of their opcodes."""
-        self.close: Callable[[], None] = lambda: None
-        """Ends any process that reading its tensors has started."""
         self._name_bytes = 0
+        self._is_named = self._is_described = False
+
+    def object_graph(self) -> ObjectGraph | None:
+        return self.annotator.object_graph()
+
+    def graph(self) -> Graph | None:
+        """The network, or None if the files hold none. Raises SourceError if it is damaged."""
+        self.name_layers()
+        return self.annotator.graph()
 
     def name_layers(self) -> None:
-        """Make sure that every tensor has its aliases and its layer. This reads no operations."""
-        annotate, self.annotate = self.annotate, None
-        if annotate:
-            annotate()
+        """Make sure that every tensor has its aliases and its layer."""
+        if not self._is_named:
+            self._is_named = True
+            self.annotator.name_layers()
 
     def describe(self) -> None:
         """Make sure that every tensor has the whole role and the aliases that its files give it."""
         self.name_layers()
-        trace, self.trace = self.trace, None
-        if trace:
-            trace()
+        if not self._is_described:
+            self._is_described = True
+            self.annotator.describe()
+
+    def close(self) -> None:
+        """End any process that reading its tensors has started."""
+        self.annotator.close()
+
+    @contextmanager
+    def reading_graph(self, name: str) -> Iterator[None]:
+        """Take a failure for that of the graph called `name`, which the user must then give up.
+
+        Without it the tensors are known by their names, and it might have contradicted those.
+        """
+        try:
+            yield
+        except SourceError as error:
+            reason = f"it tells what the weights are for, and without it only names do: {error}"
+            self.unread[name] = Unread(reason, prefix="")
 
     def add(self, tensor: Tensor, file: Blob) -> None:
         name = tensor.name

@@ -5,24 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
+from lightconv.graph.model import Use as Use
 
-class Use(Enum):
-    """What the network does with a tensor. Each value reads well in a message."""
-
-    DENSE = "a dense layer's kernel"
-    CONVOLUTION = "a convolution's kernel"
-    DEPTHWISE = "a depthwise convolution's kernel"
-    TRANSPOSED_CONVOLUTION = "a transposed convolution's kernel"
-    TABLE = "an embedding table"
-    EINSUM = "the kernel of an einsum that is no dense layer"
-    LSTM = "the joined kernels of a TF1 LSTM cell"
-    BIAS = "a bias"
-    SCALE = "a normalisation's scale"
-    SHIFT = "a normalisation's shift"
-    MEAN = "a running mean"
-    VARIANCE = "a running variance"
-    SLOPE = "a PReLU's slope"
+if TYPE_CHECKING:
+    from lightconv.graph.model import Segment
+    from lightconv.graph.operations import Operation
 
 
 class Origin(Enum):
@@ -36,7 +25,7 @@ class Origin(Enum):
     """Any convolution, since it may be from Keras 3, which calls a depthwise kernel `kernel`."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Layer:
     """A layer of the framework that wrote the file. Its tensors share one instance."""
 
@@ -45,14 +34,18 @@ class Layer:
     kind: str = ""
     """The Keras class, such as `Conv2D`, or empty if the file does not tell."""
     settings: Mapping[str, object] = field(default_factory=dict)
-    """The Keras config, such as `reset_after`, as far as the file holds it."""
-    flattened: tuple[int, ...] | None = None
-    """The convolutions' feature map, channels last and without a batch axis, that it takes flat.
-
-    It is empty if the network shows that the layer takes no such map, and None if that cannot be
-    told, or if the layer takes one whose place among its inputs is unknown.
-    """
+    """Its Keras config, as far as the file holds it. Only the format reads this."""
+    operation: Operation | None = None
+    """What that config says that it computes. It waits for `Catalog.describe`."""
     origin: Origin = Origin.KERAS_3
+    is_theano: bool = False
+    """Theano convolves where the others correlate, so its kernels are flipped in space."""
+    may_have_hard_gates: bool = False
+    """Its Keras gave a cell's gates `hard_sigmoid` by default."""
+    is_operator: bool = False
+    """Its parts are the inputs of one operator, so that its name is no evidence."""
+    has_folded_norm: bool | None = False
+    """Whether a converter folded a batch norm into it. None if it may have, and does not tell."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -80,15 +73,14 @@ class Role:
     use: Use | None = None
     """What the operations that read it make of it."""
     outputs_first: bool = False
-    """Whether a kernel's first axis is its outputs, where TensorFlow has them last.
+    """As `Weight.outputs_first`."""
+    operation: Operation | None = None
+    """That of the node which reads it, or None if no graph shows one."""
+    flattened: tuple[Segment, ...] | None = None
+    """The parts of its layer's inputs, if a flattened feature map is among them.
 
-    A dense kernel is then (out, in) and a convolution's (out, height, width, in), as in TFLite.
-    A depthwise kernel is (1, height, width, out), which has its outputs last all the same.
+    It is empty if the graph shows that there is no such map, and None if that cannot be told.
     """
-    settings: Mapping[str, object] = field(default_factory=dict)
-    """What the operation that reads it is set to, in Keras's words, such as `strides`."""
-    flattened: tuple[int, ...] | None = None
-    """As `Layer.flattened`, where a graph tells it."""
     producer: str | None = None
     """For a bias or a norm's weight, the stored name of the kernel whose result it is applied to.
 

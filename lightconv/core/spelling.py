@@ -63,6 +63,11 @@ def full_lists() -> str:
     return flag("json") if _is_command_line else "the error's `problems`"
 
 
+def graph_listing() -> str:
+    """How the caller lists a source's graph."""
+    return "`lightconv inspect SOURCE --graph`" if _is_command_line else "`open(source).graph()`"
+
+
 def together(*settings: str) -> str:
     """Several spelt settings, to be typed in one call."""
     return (" " if _is_command_line else ", ").join(settings)

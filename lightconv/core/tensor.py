@@ -100,6 +100,21 @@ def whole(shape: Shape, payload: Span | Stream, block: Span | None = None) -> tu
     return (Box(_ORIGINS[len(shape)], shape, payload, block),)
 
 
+def stored_bytes(tensor: Tensor, most: int | None = None) -> Iterator[bytes]:
+    """A tensor's first box as it is stored and unchecked, or at least its first `most` bytes."""
+    payload = tensor.boxes[0].payload
+    if not isinstance(payload, Span):
+        yield from payload()
+        return
+    with payload.file.open() as handle:
+        yield from chunks(handle, payload.offset, min(most or payload.length, payload.length))
+
+
+def holds_zeros(tensor: Tensor) -> bool:
+    """Whether it is stored in one piece, as nothing but zero bytes."""
+    return len(tensor.boxes) == 1 and not any(map(any, stored_bytes(tensor)))
+
+
 def repeated(element: bytes, times: int) -> Iterator[bytes]:
     per_chunk = CHUNK // len(element)
     for done in range(0, times, per_chunk):

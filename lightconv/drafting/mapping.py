@@ -316,8 +316,7 @@ def _doubt_flattening(assigned: Assigned, target: StateDict) -> Assigned:
 
 def _shows_flatten(item: Item) -> bool:
     """Whether a graph tells what Flatten feeds a kernel, if any."""
-    role = item.role
-    return role.flattened is not None or bool(role.layer and role.layer.flattened is not None)
+    return item.role.flattened is not None
 
 
 def _is_convolution(module: Module) -> bool:

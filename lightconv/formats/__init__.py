@@ -30,6 +30,7 @@ FORMATS = [
     tflite.FORMAT,
     tensorflow.CHECKPOINT,
     pickle.FORMAT,
+    tensorflow.SAVED_MODEL,
     tensorflow.GRAPH,
     safetensors.INDEX,
     keras.KERAS,

@@ -7,11 +7,6 @@ from lightconv.locate.format import Lookalike
 
 LOOKALIKES = (
     Lookalike(
-        "is a SavedModel's graph. Its weights belong in variables/variables.index and .data-* "
-        "beside it, which are not there. If the model was frozen, pass its frozen graph.",
-        starts.is_saved_model,
-    ),
-    Lookalike(
         "is a .meta graph, which holds no trained values. The weights are in the checkpoint of "
         "the same name (.index and .data-* files), which is not beside it.",
         starts.is_meta_graph,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from importlib import import_module
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -114,6 +115,11 @@ class Format:
     """Whether it also serves for labels or settings. Such a file is then no rival to a model."""
     usual_names: tuple[str, ...] = ()
     """What to ask for in a folder on a server that does not list it."""
+
+
+def reader_in(module: str, function: str = "read") -> Callable[[Source], Catalog]:
+    """A format's reader, which loads its module and the libraries behind that when it is called."""
+    return lambda source: getattr(import_module(module), function)(source)
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from lightconv.core.spelling import option
+from lightconv.core.spelling import graph_listing, option
 from lightconv.core.text import examples, printable
 from lightconv.recipes.mapper import Question
 from lightconv.recipes.quoting import as_pattern, as_template, toml_string
 from lightconv.torch.flatten import Converted
-from lightconv.torch.layers import conv
+from lightconv.torch.layouts import kernel_axes
 from lightconv.torch.model import Left, SourceLayer
 from lightconv.torch.options import NO_DEPTHWISE
 
 
 def remarks(written: Converted) -> Iterator[str]:
     """Each distinct remark once, with the layers that it is about."""
+    if any(parameter.weights[0].role.operation for _, parameter in written):
+        yield (
+            "Your model must also match the strides, padding, epsilons and layers without weights, "
+            f"which {graph_listing()} lists."
+        )
     subjects: dict[str, dict[str, None]] = defaultdict(dict)
     for layer, parameter in written:
         for remark in parameter.remarks:
@@ -69,8 +74,9 @@ def suggested_rule(left: Left, match: str, target: str) -> str:
     rank = left.weight.rank
     if left.may_be_kernel and 2 <= rank <= 5:
         kind = "a dense layer" if rank == 2 else "a plain or transposed convolution"
-        axes = list(conv.torch_order(rank))
+        axes = list(kernel_axes(rank))
         lines.append(f"permute = {axes}  # Only for TensorFlow's kernel of {kind}.")
     elif left.leaf == "weight" and rank == 2:
-        lines.append("# That is for an embedding table. A dense kernel needs permute = [1, 0].")
+        axes = list(kernel_axes(rank))
+        lines.append(f"# That is for an embedding table. A dense kernel needs permute = {axes}.")
     return "\n".join(lines)

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from math import prod
 
-from lightconv.core.expression import Unfit, permute, reshape
-from lightconv.core.layout import Shape
+from lightconv.core.expression import concat, cut, permute, reshape
 from lightconv.core.spelling import option
 from lightconv.core.text import examples
+from lightconv.graph.model import Segment
 from lightconv.recipes.mapper import Question
 from lightconv.torch.model import CONVOLUTION, DENSE, Choices, Parameter, SourceLayer
 
@@ -23,41 +24,45 @@ Step = tuple[int, int]
 """The features or channels into a layer, and out of it."""
 
 
-def feature_map(layer: SourceLayer, parameter: Parameter) -> Shape | None:
-    """The flattened map that the parameter runs over, empty if order cannot matter, or None."""
-    if not parameter.spans_inputs:
-        return ()
-    told = [layer.flattened, parameter.weights[0].role.flattened]
-    if shape := next(filter(None, told), None):
-        *positions, channels = shape
-        return shape if prod(positions) > 1 and channels > 1 else ()
-    return () if () in told else None
+def segments(parameter: Parameter) -> tuple[Segment, ...] | None:
+    """What the parameter's inputs are made of: empty if order cannot matter, None if unknown."""
+    told = parameter.weights[0].role.flattened if parameter.spans_inputs else ()
+    if not told:
+        return told
+    # The joined kernel of a TF1 cell goes on to the cell's state.
+    ends = accumulate(map(prod, told))
+    own = tuple(
+        part for part, end in zip(told, ends, strict=True) if end <= parameter.value.shape[-1]
+    )
+    return own if sum(map(prod, own)) == parameter.value.shape[-1] else None
 
 
-def in_chosen_order(layer: SourceLayer, parameter: Parameter, choices: Choices) -> Parameter:
-    """The parameter for a twin that flattens as the user said. Raises Unfit."""
-    shape = feature_map(layer, parameter)
-    if not shape or choices.flatten != "channels_first":
+def in_chosen_order(parameter: Parameter, choices: Choices) -> Parameter:
+    """The parameter for a twin that flattens as the user said."""
+    parts = segments(parameter)
+    if not parts or choices.flatten != "channels_first":
         return parameter
-    *positions, channels = shape
-    *leading, inputs = parameter.value.shape
-    if prod(shape) != inputs:
-        raise Unfit(f"it has {inputs:,} inputs, but a Flatten of {list(shape)} feeds it")
-    unflattened = reshape(parameter.value, (*leading, prod(positions), channels))
-    moved = permute(unflattened, (*range(len(leading)), -1, -2))
-    return replace(parameter, value=reshape(moved, parameter.value.shape))
+    *leading, _ = parameter.value.shape
+    pieces, start = [], 0
+    for positions, channels in parts:
+        length = positions * channels
+        piece = cut(parameter.value, len(leading), start, start + length)
+        moved = permute(
+            reshape(piece, (*leading, positions, channels)), (*range(len(leading)), -1, -2)
+        )
+        pieces.append(reshape(moved, (*leading, length)))
+        start += length
+    return replace(parameter, value=concat(pieces, len(leading)))
 
 
 def questions(model: Converted, written: Converted, choices: Choices) -> Iterator[Question]:
     """What must be settled before these parameters of the `model` are written."""
-    known = [pair for pair in written if feature_map(*pair)]
+    known = [(layer, parameter) for layer, parameter in written if segments(parameter)]
     sizes = _likely_map_sizes([parameter for _, parameter in model])
     suspects = [
         (layer, parameter)
         for layer, parameter in written
-        if parameter.features
-        and parameter.features[0] in sizes
-        and feature_map(layer, parameter) is None
+        if parameter.features and parameter.features[0] in sizes and segments(parameter) is None
     ]
     first, last = option(flatten="channels_first"), option(flatten="channels_last")
     if suspects and choices.flatten != "channels_last":

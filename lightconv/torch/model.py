@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from lightconv.core.expression import Expr
 from lightconv.core.layout import Shape
-from lightconv.core.role import Origin, Role, Use
+from lightconv.core.role import Layer, Origin, Role, Use
 from lightconv.core.spelling import option
+from lightconv.graph.operations import Operation
+from lightconv.torch.layouts import BIASES, KERNELS
 
-KERNELS = ("kernel", "weights")
-BIASES = ("bias", "biases")
 DENSE, CONVOLUTION = "Linear", "convolution"
+AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -49,11 +51,8 @@ class SourceLayer:
     """With slashes. It is empty for the tensors that have no scope."""
     weights: Mapping[str, Weight]
     """By part."""
-    kind: str
-    """The Keras class, or empty if the source does not tell."""
-    settings: Mapping[str, object]
-    flattened: Shape | None
-    """As `Layer.flattened`."""
+    told: Layer
+    """What the file says of it, such as its class and what it computes."""
     origin: Origin
     may_be_flax: bool
     """Whether it is from a file of plain arrays, which any framework could have written."""
@@ -74,9 +73,14 @@ class SourceLayer:
         return next((self.weights[part] for part in parts if part in self.weights), None)
 
     @property
-    def is_one_operator(self) -> bool:
-        """Whether its parts are the inputs of one operator, so that its name is no evidence."""
-        return "operator" in self.settings
+    def kind(self) -> str:
+        """The Keras class, or empty if the source does not tell."""
+        return self.told.kind
+
+    def operation(self, kind: type[AnyOperation]) -> AnyOperation | None:
+        """What its config or else its graph says that it computes, if that is of this kind."""
+        told = [self.told.operation, *(weight.role.operation for weight in self.weights.values())]
+        return next((operation for operation in told if isinstance(operation, kind)), None)
 
     @property
     def own_names(self) -> list[str]:

@@ -6,10 +6,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
+from lightconv.core.names import join
 from lightconv.core.role import Layer, Origin, Role, Use
 from lightconv.core.tensor import Tensor
 from lightconv.recipes.mapper import Weights
-from lightconv.torch.model import BIASES, KERNELS, SourceLayer, Weight
+from lightconv.torch.layouts import LEAVES, POINTWISE_KERNELS
+from lightconv.torch.model import SourceLayer, Weight
 
 Place = tuple[str, str]
 """A layer's name, and a part of that layer."""
@@ -21,8 +23,8 @@ _DIRECTION = re.compile(r"(forward|backward)(?:_.+)?")
 _PROJECTION = re.compile(r"_?(?:attention_)?(query|key|value|output|out)(?:_dense)?")
 _PROJECTIONS = {"query", "key", "value", "output"}
 _CONVENTIONAL_LEAF = re.compile(r"(?:(?:depth|point)wise_)?(?:kernel|weights)|embeddings")
-_SHARED_LEAVES = dict.fromkeys([*KERNELS, "depthwise_kernel", "embeddings", "gamma"], "weight")
-_SHARED_LEAVES |= dict.fromkeys([*BIASES, "beta"], "bias")
+_OF_SEPARABLE = ("depthwise_weights", *POINTWISE_KERNELS)
+"""These stand beside another kernel, and get a name of their own."""
 
 
 class Naming:
@@ -94,7 +96,7 @@ class Naming:
 def _claim(name: str) -> Place:
     """What two names have in common if they would be written under one, as `kernel` and `gamma`."""
     scope, _, leaf = name.rpartition("/")
-    return scope.replace("/", "."), _SHARED_LEAVES.get(leaf, leaf)
+    return scope.replace("/", "."), leaf if leaf in _OF_SEPARABLE else LEAVES.get(leaf, leaf)
 
 
 def _states_its_place(role: Role) -> bool:
@@ -106,7 +108,7 @@ def _own_name(key: str, role: Role) -> str:
     if role.variable:
         return role.variable.name
     if role.layer:
-        return f"{role.layer.name}/{role.part}" if role.layer.name else role.part
+        return join(role.layer.name, role.part)
     return key
 
 
@@ -125,15 +127,10 @@ def _layer(
     if role.variable:
         origin = role.variable.origin
         spellings = [role.variable.path, role.variable.full_name]
-    layer = role.layer or Layer(name=name)
-    # Tensors without a scope are no layer, so one's settings say nothing of the others.
-    of_operation = role.settings if name else {}
     return SourceLayer(
         name=name,
         weights=weights,
-        kind=layer.kind,
-        settings={**of_operation, **layer.settings} if of_operation else layer.settings,
-        flattened=layer.flattened,
+        told=role.layer or Layer(name=name),
         origin=origin,
         may_be_flax=has_arrays and role.layer is None,
         spellings=tuple(spelling.rpartition("/")[0] for spelling in spellings),

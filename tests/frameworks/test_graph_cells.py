@@ -4,11 +4,20 @@ import keras as keras3
 import pytest
 import tensorflow as tf
 import tf_keras as keras2
-from support.roles import settings_of
+from support.roles import operations_of
 from tf_keras.src.layers.rnn import legacy_cells
 
 tf1 = tf.compat.v1
 TANH = {"forget_bias": 1.0, "activation": "tanh"}
+
+
+def settings_of(source, ending):
+    """What the graph tells of each such cell, with its activations by name."""
+    keys = ("forget_bias", "activation", "gate_activation", "cell_clip", "proj_clip")
+    return [
+        {key: getattr(value, "function", value) for key in keys if (value := getattr(cell, key))}
+        for cell in operations_of(source, ending)
+    ]
 
 
 def saved(folder, build, *, frozen):
@@ -33,12 +42,12 @@ def saved(folder, build, *, frozen):
         ("BasicLSTMCell", {}, TANH),
         ("BasicLSTMCell", {"activation": tf.nn.relu}, TANH | {"activation": "relu"}),
         ("LSTMCell", {"num_proj": 2, "forget_bias": 0.5}, TANH | {"forget_bias": 0.5}),
-        ("LSTMCell", {"activation": lambda x: x}, TANH | {"activation": "linear"}),
+        ("LSTMCell", {"activation": lambda x: x}, TANH | {"activation": "identity"}),
         ("LSTMCell", {"activation": lambda x: x * tf.sigmoid(x)}, TANH | {"activation": "custom"}),
         ("LSTMCell", {"cell_clip": 2.0}, TANH | {"cell_clip": 2.0}),
         ("LSTMCell", {"num_proj": 2, "proj_clip": 0.25}, TANH | {"proj_clip": 0.25}),
-        ("BasicRNNCell", {}, {"joins_inputs": True, "activation": "tanh"}),
-        ("BasicRNNCell", {"activation": tf.nn.elu}, {"joins_inputs": True, "activation": "elu"}),
+        ("BasicRNNCell", {}, {"activation": "tanh"}),
+        ("BasicRNNCell", {"activation": tf.nn.elu}, {"activation": "elu"}),
     ],
 )
 def test_a_tf1_cell(tmp_path, form, kind, arguments, expected):
@@ -56,7 +65,7 @@ CELLS = [
     ("LSTM", {}, "tanh", "sigmoid"),
     ("LSTM", {"activation": "relu", "dropout": 0.1}, "relu", "sigmoid"),
     ("LSTM", {"recurrent_activation": "hard_sigmoid"}, "tanh", "hard_sigmoid"),
-    ("LSTM", {"activation": None, "unroll": True}, "linear", "sigmoid"),
+    ("LSTM", {"activation": None, "unroll": True}, "identity", "sigmoid"),
     ("LSTM", {"recurrent_dropout": 0.1, "use_bias": False}, "tanh", "sigmoid"),
     ("LSTM", {"activation": "gelu"}, "custom", "sigmoid"),
     ("GRU", {}, "tanh", "sigmoid"),
@@ -79,4 +88,6 @@ def test_the_cells_of_an_export(tmp_path, keras):
     model.export(str(tmp_path / "export"))
     for layer, (_, _, activation, of_gates) in zip(layers, CELLS, strict=True):
         (found,) = settings_of(tmp_path / "export", rf"{layer.name}/\w+/kernel")
-        assert (found["activation"], found.get("recurrent_activation")) == (activation, of_gates)
+        if keras is keras3 and of_gates == "hard_sigmoid":
+            of_gates = "hardsigmoid"  # It has PyTorch's slope since Keras 3.
+        assert (found["activation"], found.get("gate_activation")) == (activation, of_gates)

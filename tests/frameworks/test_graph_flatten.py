@@ -20,19 +20,20 @@ def heads(layers, image):
     gate = layers.Conv2D(4, 1)(layers.GlobalMaxPooling2D(keepdims=True)(mapped))
     steps = layers.Conv1D(5, 2)(layers.Reshape((8, 24))(image))
     return [
-        (layers.Dropout(0.5)(flat(layers.MaxPooling2D()(mapped))), (9, 4)),
-        (flat(layers.Multiply()([gate, mapped])), (36, 4)),
-        (flat(layers.Concatenate()([mapped, other])), (36, 7)),
-        (flat(layers.DepthwiseConv2D(3, depth_multiplier=2)(mapped)), (16, 8)),
-        (flat(layers.Conv2DTranspose(2, 2)(mapped)), (49, 2)),
-        (flat(layers.MaxPooling1D()(steps)), (3, 5)),
+        (layers.Dropout(0.5)(flat(layers.MaxPooling2D()(mapped))), ((9, 4),)),
+        (flat(layers.Multiply()([gate, mapped])), ((36, 4),)),
+        (flat(layers.Concatenate()([mapped, other])), ((36, 7),)),
+        (flat(layers.DepthwiseConv2D(3, depth_multiplier=2)(mapped)), ((16, 8),)),
+        (flat(layers.Conv2DTranspose(2, 2)(mapped)), ((49, 2),)),
+        (flat(layers.MaxPooling1D()(steps)), ((3, 5),)),
         (pooled, ()),
         (flat(gate), ()),
         (layers.Concatenate()([pooled, layers.GlobalMaxPooling1D()(steps)]), ()),
         (flat(layers.Conv2D(1, 3)(image)), ()),
         (layers.GRU(30)(steps), ()),
-        (flat(layers.Permute((3, 1, 2))(mapped)), None),
-        (layers.Concatenate()([flat(mapped), flat(other)]), None),
+        (flat(layers.Permute((3, 1, 2))(mapped)), ()),
+        (layers.Concatenate()([flat(mapped), flat(other)]), ((36, 4), (36, 3))),
+        (layers.Concatenate()([pooled, flat(other)]), ((1, 4), (36, 3))),
         (layers.LayerNormalization()(flat(other)), None),
     ]
 

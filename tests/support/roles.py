@@ -1,9 +1,9 @@
 """What a reader says of a source's tensors, before any recipe acts on it."""
 
 import re
-from math import prod
 from pathlib import Path
 
+import lightconv
 from lightconv.api.reading import read_source
 from lightconv.core.role import Use
 
@@ -24,18 +24,24 @@ def roles_of(source, ending):
     ]
 
 
-def settings_of(source, ending):
-    return [role.settings for role in roles_of(source, ending)]
+def operations_of(source, ending):
+    return [role.operation for role in roles_of(source, ending)]
+
+
+def graph_of(source):
+    with lightconv.open(source) as checkpoint:
+        return checkpoint.graph()
+
+
+def nodes_of(source):
+    """By name, as `inspect --graph` lists them."""
+    return {node.name: node for node in graph_of(source).nodes}
 
 
 def maps_of_dense_layers(source):
-    """By its number of outputs, the positions and channels that each dense layer takes flat."""
-    found = {}
-    for tensor in described(source).tensors.values():
-        role = tensor.role
-        if role and role.use is Use.DENSE:
-            told = [role.flattened, role.layer and role.layer.flattened]
-            shape = next((shape for shape in told if shape is not None), None)
-            outputs = tensor.shape[not role.outputs_first]
-            found[outputs] = shape and (prod(shape[:-1]), shape[-1])
-    return found
+    """By its number of outputs, the positions and channels of each part of a layer's inputs."""
+    return {
+        tensor.shape[not tensor.role.outputs_first]: tensor.role.flattened
+        for tensor in described(source).tensors.values()
+        if tensor.role and tensor.role.use is Use.DENSE
+    }

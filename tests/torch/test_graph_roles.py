@@ -8,6 +8,7 @@ from support import formats, graphs
 from support.arrays import assert_same, filled, values
 from support.formats import SUFFIX, constant, field, node
 from support.graphs import operation
+from support.roles import nodes_of
 
 SQUARE = values((4, 4))
 KERNEL = values((3, 2, 4, 4))
@@ -114,8 +115,9 @@ def test_a_conv1d_is_followed_through_its_added_axis(described, convert):
         node("wide", "ExpandDims", "W/read", "wide/dim"),
         operation("y", "Conv2D", "x", "wide", strides=[1, 1, 2, 1]),
     ]
-    assert_same(convert(described({"W": kernel}, *readers), recipe="torch"), {"W": kernel.T})
-    assert "stride=(2,)" in convert.notices
+    source = described({"W": kernel}, *readers)
+    assert_same(convert(source, recipe="torch"), {"W": kernel.T})
+    assert nodes_of(source)["y"].settings["stride"] == [1, 2]
 
 
 def test_a_transpose_on_the_way_counts(described, convert):
@@ -155,10 +157,19 @@ def test_a_cell_with_a_name_of_its_own_is_known_by_its_gates(described, convert)
     np.testing.assert_array_equal(found["encoder.bias_ih_l0"], np.concatenate([i, f + 0.5, g, o]))
 
 
-def test_strides_and_padding_are_reported(described, convert):
+def test_one_line_points_to_the_strides_and_padding(described, convert):
     reader = operation("y", "Conv2D", "x", "f1/read", strides=[1, 2, 2, 1], padding="SAME")
-    convert(described({"f1": KERNEL}, reader), recipe="torch")
-    assert "'f1' needs stride=(2, 2) and TensorFlow's `same` padding" in convert.notices
+    source = described({"f1": KERNEL}, reader)
+    convert(source, recipe="torch")
+    assert convert.notices.count("\n") == 0
+    assert "`lightconv inspect SOURCE --graph` lists" in convert.notices
+    settings = nodes_of(source)["y"].settings
+    assert (settings["stride"], settings["padding"]) == ([2, 2], "same")
+
+
+def test_without_a_graph_nothing_points_to_one(checkpoint, convert):
+    convert(checkpoint({"conv2d/kernel": KERNEL}), recipe="torch")
+    assert "--graph" not in convert.notices
 
 
 def test_a_flatten_of_a_recorded_shape_is_reordered(described, convert):

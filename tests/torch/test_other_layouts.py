@@ -5,6 +5,7 @@ import pytest
 from support import formats, keras_files
 from support.arrays import assert_same, filled, values
 from support.keras_files import layer
+from support.roles import nodes_of
 
 import lightconv
 from lightconv.core.role import Role, Use
@@ -20,11 +21,11 @@ from lightconv.core.role import Role, Use
     ],
 )
 def test_kernels_with_their_outputs_first(checkpoint, monkeypatch, convert, use, shape, axes):
-    def give_role(catalog, source):
-        role = Role(use=use, outputs_first=True)
-        catalog.tensors["k"] = catalog.tensors["k"]._replace(role=role)
+    def give_role(companions):
+        tensors = companions._catalog.tensors
+        tensors["k"] = tensors["k"]._replace(role=Role(use=use, outputs_first=True))
 
-    monkeypatch.setattr("lightconv.formats.tensorflow.annotation.trace_checkpoint", give_role)
+    monkeypatch.setattr("lightconv.formats.tensorflow.annotation.Companions.describe", give_role)
     stored = values(shape)
     assert_same(convert(checkpoint({"k": stored}), recipe="torch"), {"k": stored.transpose(axes)})
 
@@ -130,7 +131,7 @@ def test_a_group_norm_gets_the_scale_that_it_lacks(tmp_path, convert):
     config = keras_files.model("net", layer("GroupNormalization", "gn", groups=2, epsilon=0.001))
     source = keras_files.legacy(tmp_path / "m.h5", {"gn": {"gn/beta:0": (4,)}}, config)
     np.testing.assert_array_equal(convert(source, recipe="torch")["gn.weight"], np.ones(4))
-    assert "eps=0.001 and num_groups=2" in convert.notices
+    assert nodes_of(source)["gn"].settings == {"eps": 0.001, "dims": [-1], "num_groups": 2}
 
 
 def test_parts_that_cannot_be_told_apart_are_unmatched(tmp_path, refused):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -13,13 +13,16 @@ from lightconv.core.text import byte_size, count, examples
 
 if TYPE_CHECKING:
     from lightconv.api.listing import Entry, Listing
+    from lightconv.graph.listing import ListedGraph
 
 _MEASURES = ("min", "max", "mean", "std", "nonfinite")
+_DEFAULTS = {"dilation": 1, "groups": 1, "output_padding": 0, "first_dim": 0}
 
 
 def _declare(flags: Flags) -> None:
     flags.path("source", SOURCE_HELP)
     flags.switch("--tree", "fold numbered names into a tree, with sizes")
+    flags.switch("--graph", "list the layers, with their inputs, shapes and settings")
     flags.switch("--stats", "read the values, for their range, mean, spread and NaNs")
     flags.filters()
 
@@ -29,8 +32,13 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
 
     as_tree = arguments.pop("tree", False)
     measures = arguments.pop("stats", False)
+    with_graph = arguments.pop("graph", False)
     listing = list_tensors(
-        **arguments, with_state=as_tree, with_statistics=measures, progress=progress
+        **arguments,
+        with_state=as_tree,
+        with_statistics=measures,
+        with_graph=with_graph,
+        progress=progress,
     )
     data = {
         "source": listing.source,
@@ -38,12 +46,14 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
         "recipe": listing.recipe,
         "suggested": list(dict.fromkeys(relative.family for relative in listing.suggested)),
         "tensors": [_as_json(entry, measures) for entry in listing.entries],
+        **({"graph": listing.graph} if listing.graph else {}),
         "notices": listing.notices,
     }
     details = chain(
         _tree(listing) if as_tree else (),
         _statistics(listing) if measures else (),
-        () if as_tree or measures else _flat(listing),
+        _layers(listing.graph) if listing.graph else (),
+        () if as_tree or measures or with_graph else _flat(listing),
     )
     summary = _summary(listing, measures)
     return Result(data=data, details=details, summary=summary, notices=listing.notices)
@@ -95,12 +105,44 @@ def _tree(listing: Listing) -> Iterator[str]:
     yield from table(rows, numeric=(1, 2, 3))
 
 
+def _layers(graph: ListedGraph) -> Iterator[str]:
+    rows = (
+        (
+            node.name,
+            node.operation,
+            "" if node.shape is None else _compact(node.shape),
+            ", ".join(node.inputs),
+            " ".join(_settings(node.settings)),
+        )
+        for node in graph.nodes
+    )
+    yield from table(chain([("layer", "operation", "output", "inputs", "settings")], rows))
+
+
+def _settings(settings: Mapping[str, object]) -> Iterator[str]:
+    """Those that are not what PyTorch has by default anyway."""
+    for name, value in settings.items():
+        sizes = value if isinstance(value, list) else [value]
+        if not all(size == _DEFAULTS.get(name) for size in sizes) or name not in _DEFAULTS:
+            yield f"{name}={_compact(value)}"
+
+
+def _compact(value: object) -> str:
+    if isinstance(value, dict):
+        return f"({' '.join(_settings(value))})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_compact, value))}]"
+    return "?" if value is None else str(value)
+
+
 def _summary(listing: Listing, with_statistics: bool) -> Iterator[str]:
     size = byte_size(sum(entry.nbytes for entry in listing.entries))
     rows = [
         ("source", f"{listing.source} ({listing.format})"),
         ("holds", f"{count(len(listing.entries), 'tensor')}, {size}"),
     ]
+    if listing.graph:
+        rows.append(("outputs", ", ".join(listing.graph.outputs)))
     if with_statistics:
         spoilt = [entry.short_name for entry in listing.entries if _measures(entry)["nonfinite"]]
         rows.append(
@@ -121,6 +163,7 @@ COMMAND = Command(
     summary="list the tensors, and name the recipe that fits",
     examples=[
         ("inspect ckpt-150000 --tree", "the model's structure, on one screen"),
+        ("inspect model.tflite --graph", "the network, layer by layer, in PyTorch's words"),
         ("inspect model.h5 --include '*/kernel*'", "only some tensors, by stored or layer name"),
         ("inspect ckpt-150000 --stats", "is this checkpoint full of NaNs?"),
     ],

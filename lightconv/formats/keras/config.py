@@ -8,19 +8,35 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from lightconv.core.names import join
 from lightconv.core.role import Layer
-from lightconv.formats.keras import entries
-from lightconv.formats.keras.entries import Entry, Settings
-from lightconv.formats.keras.feature_maps import Shape, flattened_inputs
+
+Settings = Mapping[str, Any]
 
 _DEEPEST = 64
+_OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 _CELLS = {"LSTMCell": "LSTM", "GRUCell": "GRU", "SimpleRNNCell": "SimpleRNN"}
+_KERAS_1_CLASSES = {"Convolution2D": "Conv2D", "Convolution3D": "Conv3D"}
+_KERAS_1_SETTINGS = {
+    "bias": "use_bias",
+    "border_mode": "padding",
+    "inner_activation": "recurrent_activation",
+    "nb_filter": "filters",
+    "subsample": "strides",
+    "subsample_length": "strides",
+    "stride": "strides",
+    "filter_length": "kernel_size",
+    "pool_length": "pool_size",
+    "p": "rate",
+}
+_KERAS_1_WINDOWS = [("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3")]
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
+@dataclass(frozen=True, eq=False, slots=True)
+class Config:
     """A layer or a model in a config."""
 
     layer: Layer
@@ -28,87 +44,139 @@ class Node:
     """Its own name, without those of the models around it."""
     class_name: str
     """As written. `layer.kind` differs for a wrapper, which stands for what it wraps."""
-    children: tuple[Node, ...] = ()
-    compiled_with: object = None
-    """The `compile_config` of a model in a `.keras`, unchecked."""
+    fields: Settings
+    """All that its entry holds, such as `inbound_nodes` or `compile_config`, unchecked."""
+    children: tuple[Config, ...] = ()
+    time_dims: int = 0
+    """How many TimeDistributed wrap it."""
 
     @property
     def identity(self) -> tuple[str, str]:
-        """The name and class of what has its weights. Nodes that agree may be one shared layer."""
+        """The name and class of what has its weights. Two that agree may be one shared layer."""
         return str(self.layer.settings.get("name", self.name)), self.layer.kind
 
-    def descendants(self) -> Iterator[Node]:
+    def descendants(self) -> Iterator[Config]:
         """Every layer and model within, depth first."""
         for child in self.children:
             yield child
             yield from child.descendants()
 
 
-def parse_json(text: str | bytes) -> Node | None:
+class _Serialized(NamedTuple):
+    """One `{"class_name": …, "config": …}`, whichever version wrote it."""
+
+    class_name: str
+    settings: Settings
+    """Under today's keys, and with tuples as lists."""
+    fields: Settings
+
+    @property
+    def name(self) -> str:
+        return str(self.settings.get("name") or self.fields.get("name", ""))
+
+
+def parse_json(text: str | bytes) -> Config | None:
     """The model that `text` describes, or None if it is no config."""
     try:
-        return parse(json.loads(text))
+        value = json.loads(text)
+        # Many a script hands the text of `to_json()` to `json.dump`.
+        return parse(json.loads(value) if isinstance(value, str) else value)
     except (ValueError, RecursionError):
         return None
 
 
-def parse(value: object) -> Node | None:
+def parse(value: object) -> Config | None:
     """The model in `{"class_name": …, "config": …}`, or None if that is not its form.
 
     The model's own name is no part of its layers' names.
     """
-    entry = entries.read(value)
-    return _node(entry, "", flattened_inputs(entry), depth=0) if entry else None
+    entry = _read(value)
+    return _config(entry, "", depth=0) if entry else None
 
 
 def describe(value: object, name: str) -> Layer:
     """The single layer in `{"class_name": …, "config": …}`, under the given name."""
-    entry = entries.read(value)
-    kind, settings = _unwrapped(entry) if entry else ("", {})
+    entry = _read(value)
+    kind, settings, _ = _unwrapped(entry) if entry else ("", {}, 0)
     return Layer(name=name, kind=kind, settings=settings)
 
 
-def held_layers(layer: Layer) -> dict[str, Node]:
+def held_layers(layer: Layer) -> dict[str, Config]:
     """By name, the layers and models whose configs a custom layer has among its settings."""
-    held = filter(None, map(entries.read, layer.settings.values()))
-    return {
-        entry.name: _node(entry, entries.joined(layer.name, entry.name), {}, depth=0)
-        for entry in held
-        if entry.name
-    }
+    held = filter(None, map(_read, layer.settings.values()))
+    return {one.name: _config(one, join(layer.name, one.name), 0) for one in held if one.name}
 
 
-def _node(entry: Entry, name: str, flattened: Mapping[str, Shape], depth: int) -> Node:
-    kind, settings = _unwrapped(entry)
-    members = replace(entry, settings=settings).members if depth < _DEEPEST else []
-    children = [
-        _node(member, entries.joined(name, member.name), flattened, depth + 1) for member in members
-    ]
-    return Node(
-        layer=Layer(name=name, kind=kind, settings=settings, flattened=flattened.get(name)),
+def untupled(value: object) -> Any:
+    """The items of a tuple as Keras serializes it, or else `value` itself."""
+    match value:
+        case {"class_name": "__tuple__" | "TensorShape", "items": items}:
+            return items
+        case {"class_name": "__tuple__", "config": {"value": items}}:
+            return items
+    return value
+
+
+def _read(value: object) -> _Serialized | None:
+    fields: Settings = value if isinstance(value, dict) else {}
+    match fields:
+        case {"class_name": str(class_name), "config": list(layers)}:
+            return _Serialized(class_name, {"layers": layers}, fields)  # Before Keras 2.2.3.
+        case {"class_name": str(class_name), "config": dict(settings)}:
+            package = str(fields.get("module", "keras")).partition(".")[0]
+            is_custom = package not in _OWN_PACKAGES or ">" in str(fields.get("registered_name"))
+            if is_custom and ">" not in class_name:
+                # Many projects have a `MultiHeadAttention` of their own, with other weights.
+                class_name = f"Custom>{class_name}"
+            class_name = _KERAS_1_CLASSES.get(class_name, class_name)
+            return _Serialized(class_name, _modernised(settings), fields)
+    return None
+
+
+def _modernised(settings: Settings) -> Settings:
+    is_modern = _KERAS_1_SETTINGS.keys().isdisjoint(settings) and "dim_ordering" not in settings
+    if is_modern and all(untupled(value) is value for value in settings.values()):
+        return settings  # A copy would double the memory of a large config.
+    modern = {_KERAS_1_SETTINGS.get(key, key): untupled(value) for key, value in settings.items()}
+    for keys in _KERAS_1_WINDOWS:
+        if keys[0] in modern:
+            modern["kernel_size"] = [modern.pop(key, None) for key in keys]
+    if settings.get("dim_ordering") == "th":
+        modern["data_format"] = "channels_first"
+    return modern
+
+
+def _config(entry: _Serialized, name: str, depth: int) -> Config:
+    kind, settings, time_dims = _unwrapped(entry)
+    listed = settings.get("layers")
+    members = map(_read, listed) if isinstance(listed, list) and depth < _DEEPEST else ()
+    children = [_config(one, join(name, one.name), depth + 1) for one in members if one]
+    return Config(
+        layer=Layer(name=name, kind=kind, settings=settings),
         name=entry.name,
         class_name=entry.class_name,
+        fields=entry.fields,
         children=tuple(children),
-        compiled_with=entry.fields.get("compile_config"),
+        time_dims=time_dims,
     )
 
 
-def _unwrapped(entry: Entry, depth: int = 0) -> tuple[str, Settings]:
-    """The class and settings that decide what the weights mean.
+def _unwrapped(entry: _Serialized, depth: int = 0) -> tuple[str, Settings, int]:
+    """The class and settings that decide what the weights mean, and the time axes around them.
 
     `TimeDistributed(Dense)` is a `Dense` and `RNN(LSTMCell)` an `LSTM`. A `Bidirectional` stays
     one, and has its inner layer's settings beside its own.
     """
     kind, settings = entry.class_name, entry.settings
-    wrapped = entries.read(settings.get("cell" if kind == "RNN" else "layer"))
+    wrapped = _read(settings.get("cell" if kind == "RNN" else "layer"))
     if wrapped is None or depth > _DEEPEST:
-        return kind, settings
-    inner_kind, inner = _unwrapped(wrapped, depth + 1)
+        return kind, settings, 0
+    inner_kind, inner, time_dims = _unwrapped(wrapped, depth + 1)
     if kind == "Bidirectional":
         layer = {"class_name": inner_kind, "config": inner}
-        return kind, {**inner, **settings, "layer": layer}
+        return kind, {**inner, **settings, "layer": layer}, 0
     if kind == "TimeDistributed":
-        return inner_kind, inner
+        return inner_kind, inner, time_dims + 1
     if kind == "RNN" and inner_kind in _CELLS:
-        return _CELLS[inner_kind], {**settings, **inner}
-    return kind, settings
+        return _CELLS[inner_kind], {**settings, **inner}, 0
+    return kind, settings, 0

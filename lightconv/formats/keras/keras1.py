@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
-from lightconv.formats.keras.config import Node
+from lightconv.formats.keras.config import Config
 
 _NAME = re.compile(
     r"(?P<layer>[^/]+?)_(?P<part>[WUb](_[icfozrh])?|gamma|beta|running_mean|running_std|alphas)"
@@ -28,7 +28,7 @@ _PARTS = {
 
 
 def roles(
-    weights: Mapping[str, Tensor], owner: Node | None, owner_name: str
+    weights: Mapping[str, Tensor], owner: Config | None, owner_name: str
 ) -> dict[str, Role] | None:
     """The role of each variable of a layer or nested model, or None if they are not Keras 1's."""
     by_layer: dict[str, dict[str, str]] = defaultdict(dict)

@@ -16,7 +16,7 @@ from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import quote
 from lightconv.formats.keras import keras1, named, parts
-from lightconv.formats.keras.config import Node
+from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.hdf5 import Attributes, Groups
 from lightconv.formats.keras.state import METRIC, OPTIMIZER, Finding
 
@@ -45,7 +45,7 @@ def is_shard(catalog: Catalog, groups: Groups) -> bool:
 
 
 def findings(
-    catalog: Catalog, groups: Groups, root: str, model: Node | None, blob: Blob
+    catalog: Catalog, groups: Groups, root: str, model: Config | None, blob: Blob
 ) -> Iterator[Finding]:
     """The role or the state of each tensor that the file lists.
 
@@ -121,7 +121,7 @@ def _is_set_aside(path: str, catalog: Catalog) -> bool:
 
 
 def _numbered_roles(
-    weights: Mapping[str, Tensor], node: Node | None, name: str
+    weights: Mapping[str, Tensor], node: Config | None, name: str
 ) -> dict[str, Role] | None:
     """Variables that had no names, as under Theano, are `param_0`, `param_1` and so on."""
     if list(weights) != [f"param_{position}" for position in range(len(weights))]:

@@ -11,9 +11,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from lightconv.core.names import join
 from lightconv.core.role import Layer, Origin, Role
-from lightconv.formats.keras.config import Node
-from lightconv.formats.keras.entries import joined
+from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.parts import COMPOSITES, PARTS, without_number
 
 Scope = tuple[str, ...]
@@ -35,7 +35,7 @@ class _Variable:
     part: str
 
 
-def roles(names: Collection[str], owner: Node | None, owner_name: str = "") -> dict[str, Role]:
+def roles(names: Collection[str], owner: Config | None, owner_name: str = "") -> dict[str, Role]:
     """The role of each variable of one layer or model.
 
     `owner` is its config, if there is one. `owner_name` is empty for the outermost model, and
@@ -66,12 +66,13 @@ def roles(names: Collection[str], owner: Node | None, owner_name: str = "") -> d
 def as_written_by(roles: Mapping[str, Role], version: str, backend: object = "") -> dict[str, Role]:
     """The same roles, in layers that know which Keras wrote them. `version` may be empty."""
     origin = Origin.PLAIN if re.split(r"[. ]", version)[0] in _BEFORE_3 else Origin.KERAS_3
-    # Theano convolves where the others correlate, so its kernels are flipped in space.
-    marks = {"backend": "theano"} if backend == "theano" else {}
-    if _BEFORE_2_3.match(version):
-        marks["default_recurrent_activation"] = "hard_sigmoid"
     marked = {
-        layer: replace(layer, origin=origin, settings={**layer.settings, **marks})
+        layer: replace(
+            layer,
+            origin=origin,
+            is_theano=backend == "theano",
+            may_have_hard_gates=bool(_BEFORE_2_3.match(version)),
+        )
         for layer in {role.layer for role in roles.values() if role.layer}
     }
     return {
@@ -113,7 +114,7 @@ def _is_projection(scope: Scope, scopes: Collection[Scope]) -> bool:
     return scope in siblings and all(sibling in scopes for sibling in siblings)
 
 
-def _layers(scopes: Collection[Scope], owner: Node | None, owner_name: str) -> dict[Scope, Layer]:
+def _layers(scopes: Collection[Scope], owner: Config | None, owner_name: str) -> dict[Scope, Layer]:
     """The layer of each scope. Scopes of one layer share one instance."""
     outer = owner.layer if owner else Layer(name=owner_name)
     inner_scopes = {scope: _after(owner_name, scope) for scope in scopes}
@@ -123,7 +124,7 @@ def _layers(scopes: Collection[Scope], owner: Node | None, owner_name: str) -> d
     for scope, inner_scope in inner_scopes.items():
         layer, rest = places.get(inner_scope, (outer, inner_scope))
         if rest and layer.kind not in PARTS and layer.kind not in COMPOSITES:
-            name = joined(layer.name, "/".join(rest))
+            name = join(layer.name, "/".join(rest))
             layer = unlisted.setdefault(name, Layer(name=name))
         layers[scope] = layer
     return layers
@@ -142,7 +143,7 @@ def _after(owner_name: str, scope: Scope) -> Scope:
 class _Members:
     """The layers within a model, to be found by the scopes of their variables."""
 
-    def __init__(self, model: Node) -> None:
+    def __init__(self, model: Config) -> None:
         self._outer_names = len(model.layer.name.split("/")) if model.layer.name else 0
         self._by_name: dict[str, list[Layer]] = defaultdict(list)
         for node in model.descendants():

@@ -16,11 +16,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
+from lightconv.core.names import join
 from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras import parts
-from lightconv.formats.keras.config import Node, describe, held_layers
-from lightconv.formats.keras.entries import joined
+from lightconv.formats.keras.config import Config, describe, held_layers
 from lightconv.formats.keras.state import METRIC, OPTIMIZER, Finding
 
 _SEPARATOR = re.compile(r"[/\\]")  # On Windows, Keras joined some paths with backslashes.
@@ -93,7 +93,7 @@ def findings(
     tensors: Iterable[Tensor],
     unread: Collection[str],
     names: Mapping[str, str] | None,
-    model: Node | None,
+    model: Config | None,
 ) -> Iterator[Finding]:
     """The role or the state of each of `tensors` that is an object's weight.
 
@@ -123,7 +123,7 @@ def _infer_objects(group: _Group) -> None:
 
 
 class _Walk:
-    def __init__(self, root: _Group, model: Node | None, *, has_every_layer: bool) -> None:
+    def __init__(self, root: _Group, model: Config | None, *, has_every_layer: bool) -> None:
         """`has_every_layer` says that layers without weights have groups too."""
         nodes = list(model.descendants()) if model else []
         self._repeats = set(_repeats(nodes))
@@ -131,7 +131,9 @@ class _Walk:
         self._has_every_layer = has_every_layer
         self._shapes = set(_shapes_of_layers(root))
 
-    def visit(self, group: _Group, layer: Layer, node: Node | None, key: str) -> Iterator[Finding]:
+    def visit(
+        self, group: _Group, layer: Layer, node: Config | None, key: str
+    ) -> Iterator[Finding]:
         """The weights of the object `group`, which is `layer`, and of all objects within."""
         weights = group.own_weights()
         if known := group.parts_as(layer):
@@ -154,11 +156,16 @@ class _Walk:
             elif held := configs.get(member.name):
                 yield from self.visit(member, held.layer, held, member_key)
             else:
-                name = joined(layer.name, member.name or member_key)
+                name = join(layer.name, member.name or member_key)
                 yield from self.visit(member, Layer(name=name), None, member_key)
 
     def _visit_list(
-        self, key: str, group: _Group, outer: Layer, model: Node | None, held: Mapping[str, Node]
+        self,
+        key: str,
+        group: _Group,
+        outer: Layer,
+        model: Config | None,
+        held: Mapping[str, Config],
     ) -> Iterator[Finding]:
         holds_layers = key in _LISTS_OF_LAYERS
         nodes = self._pair(group.members, model.children) if model and holds_layers else {}
@@ -170,13 +177,13 @@ class _Walk:
             elif not member.is_object:
                 yield from self._visit_list(f"{key}/{member_key}", member, outer, None, held)
             else:
-                place = joined("" if holds_layers else key, _name_by_place(member_key))
+                place = join("" if holds_layers else key, _name_by_place(member_key))
                 may_be_custom = parts.without_number(member_key) in self._custom_keys
                 kind = "" if may_be_custom else parts.kind_named(member_key)
-                layer = Layer(name=joined(outer.name, member.name or place), kind=kind)
+                layer = Layer(name=join(outer.name, member.name or place), kind=kind)
                 yield from self.visit(member, layer, None, member_key)
 
-    def _pair(self, groups: Mapping[str, _Group], nodes: Sequence[Node]) -> dict[str, Node]:
+    def _pair(self, groups: Mapping[str, _Group], nodes: Sequence[Config]) -> dict[str, Config]:
         """The config of each group in a model's list of layers, where that is certain."""
         by_name = {node.name: node for node in nodes}
         paired = {key: by_name[g.name] for key, g in groups.items() if g.name in by_name}
@@ -184,7 +191,7 @@ class _Walk:
         for key, group in groups.items():
             if not group.name:
                 nameless[parts.without_number(key)][key] = group
-        by_class: dict[str, list[Node]] = defaultdict(list)
+        by_class: dict[str, list[Config]] = defaultdict(list)
         for node in nodes:
             by_class[_key_of(node)].append(node)
         for stem, alike in by_class.items():
@@ -192,18 +199,18 @@ class _Walk:
             paired |= next((one for one in numberings if self._fits(one, nameless[stem])), {})
         return paired
 
-    def _fits(self, numbering: Mapping[str, Node], groups: Mapping[str, _Group]) -> bool:
+    def _fits(self, numbering: Mapping[str, Config], groups: Mapping[str, _Group]) -> bool:
         absent = [node for key, node in numbering.items() if key not in groups]
         may_be_absent = not self._has_every_layer and all(map(self._may_be_weightless, absent))
         return groups.keys() <= numbering.keys() and (not absent or may_be_absent)
 
-    def _may_be_weightless(self, node: Node) -> bool:
+    def _may_be_weightless(self, node: Config) -> bool:
         kinds = {inner.layer.kind for inner in (node, *node.descendants())}
         return node not in self._repeats and kinds.isdisjoint([*parts.PARTS, *parts.COMPOSITES])
 
     def _numberings(
-        self, stem: str, nodes: list[Node], groups: Mapping[str, _Group]
-    ) -> Iterator[dict[str, Node]]:
+        self, stem: str, nodes: list[Config], groups: Mapping[str, _Group]
+    ) -> Iterator[dict[str, Config]]:
         """Each way in which Keras gives layers of one class the keys `dense`, `dense_1` and so on.
 
         A layer that two models share is saved with the first. In the second, Keras 3 leaves its
@@ -258,7 +265,7 @@ def _counts_steps(group: _Group) -> bool:
     return first is not None and not first.shape and "int" in first.dtype.name
 
 
-def _key_of(node: Node) -> str:
+def _key_of(node: Config) -> str:
     """The key of the first layer of this class in a list."""
     class_name = "Functional" if node.class_name in _MODELS else node.class_name
     return parts.snake_case(class_name.rpartition(">")[2])
@@ -271,7 +278,7 @@ def _name_by_place(key: str) -> str:
     return f"{stem}_at_{number or 0}"
 
 
-def _repeats(nodes: Iterable[Node]) -> Iterator[Node]:
+def _repeats(nodes: Iterable[Config]) -> Iterator[Config]:
     """The layers that have an earlier one's name and class, and so may be that very layer."""
     seen: set[tuple[str, str]] = set()
     for node in nodes:

@@ -15,7 +15,7 @@ from functools import partial
 from lightconv.core import limits
 from lightconv.core.quantization import Divisor, Quantization, Unknown
 from lightconv.core.role import Layer
-from lightconv.core.tensor import Span, Tensor
+from lightconv.core.tensor import Tensor, stored_bytes
 from lightconv.formats.keras.parts import holds_codes
 
 _CODES = ("kernel", "quantized_kernel", "embeddings", "reverse_embeddings")
@@ -125,12 +125,8 @@ def _scaled_axes(owner: _Owner, leaf: str, codes: Tensor, scale: Tensor) -> tupl
 
 def _start_of(tensor: Tensor, length: int) -> bytes:
     """The first `length` bytes of a tensor's first box, or all if it has fewer."""
-    payload = tensor.boxes[0].payload
-    if isinstance(payload, Span):
-        with payload.file.open() as file:
-            return file.read(payload.offset, min(length, payload.length))
     content = b""
-    for piece in payload():
+    for piece in stored_bytes(tensor, length):
         content += piece
         if len(content) >= length:
             break

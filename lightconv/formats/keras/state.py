@@ -9,7 +9,7 @@ from itertools import count, islice
 
 from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
-from lightconv.formats.keras.config import Node
+from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.parts import COMPOSITES, FLOAT8_STATE, PARTS, without_number
 
 OPTIMIZER, METRIC, AVERAGE = "optimizer slot", "metric", "EMA shadow"
@@ -69,7 +69,7 @@ def averages_by_name(tensors: Mapping[str, Tensor], variables: Mapping[str, str]
     return averages
 
 
-def averages_by_position(tensors: Mapping[str, Tensor], model: Node) -> dict[str, str]:
+def averages_by_position(tensors: Mapping[str, Tensor], model: Config) -> dict[str, str]:
     """Each average in a `.keras` file, as `averages_by_name` gives them.
 
     After its step count, and perhaps its learning rate, the optimizer has one average for each
@@ -94,8 +94,8 @@ def averages_by_position(tensors: Mapping[str, Tensor], model: Node) -> dict[str
     return {average.name: "" for average in averages[:1]}
 
 
-def _uses_averages(model: Node) -> bool:
-    match model.compiled_with:
+def _uses_averages(model: Config) -> bool:
+    match model.fields.get("compile_config"):
         case {"optimizer": {"config": {"use_ema": True}}}:
             return True
         case {"optimizer": {"config": {"inner_optimizer": {"config": {"use_ema": True}}}}}:
@@ -109,7 +109,7 @@ def _is_known(role: Role) -> bool:
     return role.layer.kind in PARTS or role.layer.kind in COMPOSITES
 
 
-def _trained_weights(tensors: Mapping[str, Tensor], model: Node) -> Iterator[Tensor]:
+def _trained_weights(tensors: Mapping[str, Tensor], model: Config) -> Iterator[Tensor]:
     by_layer: dict[Layer | None, list[tuple[int, str]]] = defaultdict(list)
     for name, tensor in tensors.items():
         if tensor.role and tensor.role.part not in _NOT_TRAINED:

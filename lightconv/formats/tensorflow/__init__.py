@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lightconv.core.catalog import Catalog
 from lightconv.formats.tensorflow import starts
-from lightconv.formats.tensorflow.finder import CheckpointFinder
-from lightconv.locate.format import Format, Rank, Sample
+from lightconv.formats.tensorflow.finder import CheckpointFinder, SavedModelFinder
+from lightconv.locate.format import Format, Rank, Sample, reader_in
 from lightconv.locate.source import Source
 
 
@@ -15,23 +15,13 @@ def _is_checkpoint(sample: Sample) -> bool:
 
 
 def _read_checkpoint(source: Source) -> Catalog:
-    from lightconv.formats.tensorflow.table import holds_v1
+    from lightconv.formats.tensorflow.table import holds_v1  # It loads protobuf.
 
-    if holds_v1(source.main):
-        from lightconv.formats.tensorflow.v1 import read
-    else:
-        from lightconv.formats.tensorflow.bundle import read
-    return read(source)
+    return reader_in(f"{__name__}.{'v1' if holds_v1(source.main) else 'bundle'}")(source)
 
 
 def _is_graph(sample: Sample) -> bool:
     return starts.is_graph(sample.head) and not starts.is_meta_graph(sample.head)
-
-
-def _read_graph(source: Source) -> Catalog:
-    from lightconv.formats.tensorflow.graph import read
-
-    return read(source)
 
 
 CHECKPOINT = Format(
@@ -47,5 +37,14 @@ GRAPH = Format(
     description="a TensorFlow graph",
     rank=Rank.SINGLE_FILE,
     sniff=_is_graph,
-    read=_read_graph,
+    read=reader_in(f"{__name__}.constants"),
+)
+SAVED_MODEL = Format(
+    name="graphdef",
+    description="a SavedModel's graph",
+    rank=Rank.ARRAYS,
+    sniff=lambda sample: starts.is_saved_model(sample.head),
+    find=SavedModelFinder(),
+    read=GRAPH.read,
+    may_hold_no_weights=True,
 )

@@ -1,182 +1,191 @@
-"""Giving TensorFlow's tensors their roles, from the graphs that describe them.
-
-Each step runs only when it is asked for. Without a graph, the tensors are known by their names.
-One that does not parse might have contradicted them, so the user must give it up.
-"""
+"""The graphs beside a checkpoint, and the roles that they give its variables."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
-from lightconv.core.role import Layer, Role
+from lightconv.core.role import Layer
 from lightconv.core.tensor import Tensor
-from lightconv.errors import SourceError
-from lightconv.formats.tensorflow import layer_classes, saved_model
-from lightconv.formats.tensorflow.companions import describing_files
-from lightconv.formats.tensorflow.graph_nodes import VARIABLE_OPS, GraphFile
-from lightconv.formats.tensorflow.graph_roles import Readings, Tracer, keras_cell_settings
-from lightconv.formats.tensorflow.object_graph import Graph
-from lightconv.formats.tensorflow.object_state import EXPORTED
-from lightconv.formats.tensorflow.wire import Field, Walker
+from lightconv.formats.keras import config
+from lightconv.formats.keras import graph as keras_graph
+from lightconv.formats.keras.config import Config
+from lightconv.formats.keras.layers import add_operations
+from lightconv.formats.roles import add_evidence
+from lightconv.formats.tensorflow import saved_model
+from lightconv.formats.tensorflow.graph import Captures, Translator
+from lightconv.formats.tensorflow.object_graph import ROOT, Objects
+from lightconv.formats.tensorflow.object_state import copies
+from lightconv.formats.tensorflow.saved_model import SavedObjects
+from lightconv.formats.tensorflow.wire import Walker
+from lightconv.graph import operations as ops
+from lightconv.graph.model import Graph
 from lightconv.locate.source import Source
 
-_PARTITION = re.compile(r"/part_\d+$")
-_SELF_EXPLANATORY = re.compile(
-    r"Dense|Embedding|(?:Depthwise|Separable)?Conv\dD(?:Transpose)?|EinsumDense|PReLU"
-    r"|LSTM|GRU|SimpleRNN|Bidirectional|MultiHeadAttention"
+_WRAPPER = re.compile(
+    r"RNN|LSTM|GRU|SimpleRNN|ConvLSTM\dD|Bidirectional|TimeDistributed|MultiHeadAttention"
 )
+_INNER_LAYER = re.compile(r"cell|(?:forward_|backward_)?layer|_(?:query|key|value|output)_dense")
+_DEEPEST_WRAPPER = 3
+_STATISTICS = ("moving_mean", "moving_variance")
 
 
-def trace_checkpoint(catalog: Catalog, source: Source) -> None:
-    """Add what the files beside a checkpoint say: Keras's classes, and the graph's operations."""
-    files = describing_files(source)
-    objects = catalog.object_graph() if files else None
-    objects = objects if isinstance(objects, Graph) else None
-    if objects and "keras_metadata" in files:
-        with _parsing(catalog, "keras_metadata.pb"), files["keras_metadata"].open() as handle:
-            metadata = saved_model.keras_metadata(Walker(handle), objects)
-            _set_layers(catalog, layer_classes.layers_by_key(metadata, objects))
-    if "meta" in files:
-        with _parsing(catalog, f"{source.stem}.meta"), files["meta"].open() as handle:
+class Companions:
+    """The files that describe a checkpoint. A SavedModel of Keras 2 has two graphs.
+
+    Its config has whole layers, and is preferred. Its operators show what custom layers do.
+    """
+
+    def __init__(self, catalog: Catalog, source: Source) -> None:
+        self._catalog = catalog
+        self._files = saved_model.describing_files(source)
+        self._names = {key: f"{key}.pb" for key in self._files} | {"meta": f"{source.stem}.meta"}
+        objects = catalog.object_graph() if self._files else None
+        self._objects = objects if isinstance(objects, Objects) and objects else None
+        self._operators = next((key for key in ("meta", "saved_model") if key in self._files), "")
+        self._configs = next(filter(self._files.get, ("keras_metadata", "saved_model")), "")
+
+    def graph(self) -> Graph | None:
+        """Raises SourceError if a file does not parse."""
+        return self._of_keras(self._keras_objects()) or next(self._of_operators(), None)
+
+    def describe(self) -> None:
+        catalog = self._catalog
+        if self._configs:
+            with catalog.reading_graph(self._names[self._configs]):
+                described = self._keras_objects()
+                self._set_layers(described)
+                if graph := self._of_keras(described):
+                    add_evidence(catalog, graph)
+        is_needed = self._operators == "meta" or not all(
+            map(_is_explained, catalog.tensors.values())
+        )
+        if self._operators and is_needed:
+            with catalog.reading_graph(self._names[self._operators]):
+                for graph in self._of_operators():
+                    add_evidence(catalog, graph)
+
+    def _of_operators(self) -> Iterator[Graph]:
+        if not self._operators:
+            return
+        with self._files[self._operators].open() as handle:
             walker = Walker(handle)
-            _trace_variables(catalog, walker, saved_model.whole_file(walker))
-    elif "saved_model" in files and _needs_operations(catalog):
-        with _parsing(catalog, "saved_model.pb"), files["saved_model"].open() as handle:
-            walker = Walker(handle)
-            for meta_graph in saved_model.meta_graphs(walker):
-                if objects:
-                    _trace_objects(catalog, walker, meta_graph, objects)
-                else:
-                    _trace_variables(catalog, walker, meta_graph)
+            is_meta = self._operators == "meta"
+            for meta_graph in [walker.whole_file()] if is_meta else saved_model.meta_graphs(walker):
+                if graph := saved_model.graph_of(walker, meta_graph):
+                    saved = self._objects and SavedObjects(walker, meta_graph, self._objects)
+                    translator = Translator(graph, self._catalog.tensors, self._captures(saved))
+                    yield translator.translate(saved_model.signature(walker, meta_graph))
+                    self._report_unsaved(translator.unsaved if not saved else [])
+
+    def _captures(self, saved: SavedObjects | None) -> Captures:
+        """Where an export holds each variable twice, its functions may read either copy."""
+        objects = self._objects
+        if not (saved and objects):
+            return {}
+        originals = copies(self._catalog.tensors, objects.full_names)
+
+        def key_of(node: int | None) -> str | None:
+            key = None if node is None else next(objects.keys(node), None)
+            return key and originals.get(key, key)
+
+        return {function: list(map(key_of, nodes)) for function, nodes in saved.captures()}
+
+    def _report_unsaved(self, names: list[str]) -> None:
+        """A saver that is given only the trainable variables leaves out half of each batch norm."""
+        for name in names:
+            layer, _, leaf = name.rpartition("/")
+            is_saved = any(f"{layer}/{part}" in self._catalog.tensors for part in ("gamma", "beta"))
+            if is_saved and leaf in _STATISTICS:
+                reason = "in the graph, but the checkpoint was saved without it"
+                self._catalog.unread[name] = Unread(reason)
+
+    def _keras_objects(self) -> dict[int, Config]:
+        """The config of each layer and model, by its object. Outer ones come first."""
+        if not (self._objects and self._configs):
+            return {}
+        texts = _keras_metadata(self._files[self._configs], self._configs, self._objects)
+        return {node: entry for node, text in texts if (entry := config.parse_json(text))}
+
+    def _set_layers(self, described: Mapping[int, Config]) -> None:
+        """The layer of a cell's or a projection's variable is the outer one."""
+        layers: dict[str, Layer] = {}
+        for node, entry in described.items():
+            for key in () if entry.children else self._variables(node, entry).values():
+                layers.setdefault(key, entry.layer)
+
+        tensors = self._catalog.tensors
+        renamed: dict[tuple[Layer, str], Layer] = {}
+        for key, layer in layers.items():
+            role = tensors[key].role
+            if role and role.layer:
+                name = role.layer.name
+                named = renamed.setdefault((layer, name), replace(layer, name=name))
+                tensors[key] = tensors[key]._replace(role=replace(role, layer=named))
+        add_operations(renamed.values(), described.get(ROOT))
+
+    def _of_keras(self, described: Mapping[int, Config]) -> Graph | None:
+        model, objects = described.get(ROOT), self._objects
+        if not (model and objects):
+            return None
+        weights: dict[str, dict[str, Tensor]] = {}
+        pending = [(ROOT, model)]
+        while pending:
+            node, entry = pending.pop()
+            held = [child for child in objects.children(node).values() if child in described]
+            by_name = {described[child].name: child for child in held}
+            for member in entry.children:
+                if member.name in by_name and member.children:
+                    pending.append((by_name[member.name], member))
+                elif member.name in by_name:
+                    keys = self._variables(by_name[member.name], member, described)
+                    tensors = {part: self._catalog.tensors[key] for part, key in keys.items()}
+                    weights[member.layer.name] = tensors
+        return keras_graph.translate(model, weights, self._catalog.label)
+
+    def _variables(
+        self, node: int, entry: Config, sublayers: Mapping[int, Config] | None = None
+    ) -> dict[str, str]:
+        """By their paths, the keys of a layer's variables, with those of what it wraps.
+
+        With `sublayers`, those of any of them that it holds count too.
+        """
+        assert self._objects is not None
+        depth = _DEEPEST_WRAPPER if _WRAPPER.fullmatch(entry.class_name) else 0
+        keys: dict[str, str] = {}
+        pending, seen = [("", node, depth)], {node}
+        for path, holder, depth in pending:  # It grows meanwhile.
+            for name, child in self._objects.children(holder).items():
+                listed = filter(self._catalog.tensors.__contains__, self._objects.keys(child))
+                if key := next(listed, None):
+                    keys[path + name] = key
+                is_inner = depth > 0 and _INNER_LAYER.fullmatch(name)
+                if (is_inner or child in (sublayers or ())) and child not in seen:
+                    seen.add(child)
+                    pending.append(("" if name == "layer" else f"{path}{name}/", child, depth - 1))
+        return keys
 
 
-def trace_constants(catalog: Catalog, file: Blob) -> None:
-    """Give the constants of a frozen graph the roles that its operations imply."""
-    with _parsing(catalog, "operations"), file.open() as handle:
+def _keras_metadata(file: Blob, kind: str, objects: Objects) -> Iterator[tuple[int, bytes]]:
+    with file.open() as handle:
         walker = Walker(handle)
-        tracer = Tracer(GraphFile(walker, saved_model.whole_file(walker)), catalog.tensors)
-        readings = {}
-        for function in [None, *tracer.functions.values()]:
-            scope = f"{function.name}/" if function else ""
-            body = tracer.body(function)
-            for name in body.nodes:
-                tensor = catalog.tensors.get(scope + name)
-                if tensor and tensor.shape and not tensor.is_operand:
-                    readings[tensor.name] = tracer.readings(body, name)
-        _set_uses(catalog, tracer, readings)
+        if kind == "keras_metadata":
+            yield from saved_model.keras_metadata(walker, objects)
+            return
+        for meta_graph in saved_model.meta_graphs(walker):
+            yield from SavedObjects(walker, meta_graph, objects).keras_metadata()
 
 
-@contextmanager
-def _parsing(catalog: Catalog, name: str) -> Iterator[None]:
-    try:
-        yield
-    except SourceError as error:
-        reason = f"it tells what the weights are for, and without it only names do: {error}"
-        catalog.unread[name] = Unread(reason, prefix="")
-
-
-def _needs_operations(catalog: Catalog) -> bool:
-    """Whether any matrix or kernel, other than an optimizer's, has no config that explains it."""
-    for key, tensor in catalog.tensors.items():
-        is_slot = "/.OPTIMIZER_SLOT/" in key or "optimizer/_variables/" in key
-        layer = tensor.role.layer if tensor.role else None
-        if len(tensor.shape) > 1 and not is_slot and not (layer and _is_explained(layer)):
-            return True
-    return False
-
-
-def _is_explained(layer: Layer) -> bool:
-    may_follow_a_flatten = layer.kind == "Dense" and layer.flattened is None
-    is_known = layer.settings and _SELF_EXPLANATORY.fullmatch(layer.kind)
-    return bool(is_known) and not may_follow_a_flatten
-
-
-def _trace_variables(catalog: Catalog, walker: Walker, meta_graph: Field) -> None:
-    """In TF1, a variable is saved under the name of its node."""
-    graph = saved_model.graph_of(walker, meta_graph)
-    if graph is None:
-        return
-    tracer = Tracer(GraphFile(walker, graph), catalog.tensors)
-    body = tracer.body()
-    readings: dict[str, Readings] = defaultdict(list)
-    for name, node in body.nodes.items():
-        key = name if name in catalog.tensors else _PARTITION.sub("", name)
-        if node.op in VARIABLE_OPS and key in catalog.tensors:
-            readings[key] += tracer.readings(body, name)
-        elif node.op in VARIABLE_OPS and _is_unsaved_statistic(name, catalog):
-            catalog.unread[name] = Unread("in the graph, but the checkpoint was saved without it")
-    catalog.order = catalog.order or list(readings)
-    _set_uses(catalog, tracer, readings)
-
-
-def _is_unsaved_statistic(name: str, catalog: Catalog) -> bool:
-    """A saver that is given only the trainable variables leaves out half of each batch norm."""
-    layer, _, leaf = name.rpartition("/")
-    is_saved = any(f"{layer}/{part}" in catalog.tensors for part in ("gamma", "beta"))
-    return is_saved and leaf in ("moving_mean", "moving_variance")
-
-
-def _trace_objects(catalog: Catalog, walker: Walker, meta_graph: Field, objects: Graph) -> None:
-    """In TF2, each function lists the variables that it captures as its last arguments."""
-    saved = saved_model.SavedObjects(walker, meta_graph, objects)
-    _set_layers(catalog, layer_classes.layers_by_key(saved.keras_metadata(), objects))
-    graph = saved_model.graph_of(walker, meta_graph)
-    if graph is None or not _needs_operations(catalog):
-        return
-    tracer = Tracer(GraphFile(walker, graph), weights={})
-    readings: dict[str, Readings] = defaultdict(list)
-    for function_name, captured in saved.captures():
-        arguments = tracer.of_arguments(function_name) if captured else ()
-        for node, found in zip(reversed(captured), reversed(arguments), strict=False):
-            for key in objects.keys(node) if node is not None else ():
-                readings[key] += found
-    # Where an export holds each variable twice, its functions may read either copy.
-    exported = {objects.full_names[key]: key for key in readings if key.startswith(EXPORTED)}
-    for key, name in objects.full_names.items():
-        if name in exported and key not in readings:
-            readings[key] = readings[exported[name]]
-    _set_uses(catalog, tracer, readings)
-
-
-def _set_layers(catalog: Catalog, layers: Mapping[str, Layer]) -> None:
-    renamed: dict[tuple[Layer, str], Layer] = {}
-    for key, layer in layers.items():
-        tensor = catalog.tensors.get(key)
-        if tensor and tensor.role and tensor.role.layer:
-            name = tensor.role.layer.name
-            named = renamed.setdefault((layer, name), replace(layer, name=name))
-            catalog.tensors[key] = tensor._replace(role=replace(tensor.role, layer=named))
-
-
-def _set_uses(catalog: Catalog, tracer: Tracer, readings: Mapping[str, Readings]) -> None:
-    cell_kernels = _keras_cell_kernels(catalog)
-    for key, found in readings.items():
-        tensor = catalog.tensors.get(key)
-        if tensor is None or (tensor.role and tensor.role.use):
-            continue
-        role = tracer.role(found, tensor.shape)
-        if key in cell_kernels and (settings := keras_cell_settings(found)):
-            has_gates = tensor.shape[-1:] != cell_kernels[key].shape[:1]
-            settings = settings if has_gates else {"activation": settings["activation"]}
-            role = replace(role or Role(), settings=settings)
-        if role:
-            known = tensor.role or Role()
-            role = replace(role, layer=known.layer, part=known.part, variable=known.variable)
-            catalog.tensors[key] = tensor._replace(role=role)
-
-
-def _keras_cell_kernels(catalog: Catalog) -> dict[str, Tensor]:
-    """The key of each `kernel` that has a `recurrent_kernel` beside it, with the latter."""
-    names = {key: (*tensor.aliases, key)[0] for key, tensor in catalog.tensors.items()}
-    recurrent = {
-        name.removesuffix("recurrent_kernel") + "kernel": catalog.tensors[key]
-        for key, name in names.items()
-        if name.endswith("recurrent_kernel")
-    }
-    return {key: recurrent[name] for key, name in names.items() if name in recurrent}
+def _is_explained(tensor: Tensor) -> bool:
+    """Whether operators could tell no more of it: it is no kernel, or a config has told all."""
+    is_slot = "/.OPTIMIZER_SLOT/" in tensor.name or "optimizer/_variables/" in tensor.name
+    if len(tensor.shape) < 2 or is_slot:
+        return True
+    role = tensor.role
+    operation = role.layer.operation if role and role.layer else None
+    if role is None or role.operation is None or isinstance(operation, ops.Unknown | None):
+        return False
+    return not isinstance(operation, ops.Linear) or role.flattened is not None

@@ -2,26 +2,39 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from math import prod
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
-from lightconv.core.catalog import Catalog, ObjectGraph
-from lightconv.core.dtypes import STRING, DType
+from lightconv.core.catalog import Catalog, Unread
+from lightconv.core.dtypes import DType
 from lightconv.core.layout import Shape
+from lightconv.core.names import VARIABLE_SUFFIX
 from lightconv.core.tensor import Box, Span, Stream, Tensor, whole
 from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
-from lightconv.formats.tensorflow import absent, slices, strings, table
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
-from lightconv.formats.tensorflow.lazy_roles import describe_lazily
-from lightconv.formats.tensorflow.messages import check_version, dtype_of, parse, shape_of
+from lightconv.formats.tensorflow import slices, strings, table
+from lightconv.formats.tensorflow.variables import CheckpointAnnotator
+from lightconv.formats.tensorflow.wire import check_version, dtype_of, parse, shape_of
 from lightconv.locate.source import Source
 
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _BIG_ENDIAN = 1
+_OPAQUE = {
+    "string": re.compile(r".*(?:/\.ATTRIBUTES/py_state|(?:boosted_trees|ensemble).*_serialized)"),
+    "variant": re.compile(rf".*{re.escape(VARIABLE_SUFFIX)}"),
+}
+"""By dtype, the keys of what may hold weights. Other text is a config, and other variants are the
+positions of input pipelines."""
+_OTHER_NORM = re.compile(r"(?:layer|group|instance|rms)_?norm|(?<![a-z])ln(?![a-z])", re.IGNORECASE)
+_LOST = (
+    "Keras 3 leaves layers in a list or dict out of a tf.train.Checkpoint, so a batch norm there "
+    "has no statistics; save with model.export() or model.save_weights()"
+)
 
 
 def read(source: Source) -> Catalog:
@@ -39,11 +52,18 @@ def read(source: Source) -> Catalog:
             catalog.add(reader.tensor(key, value, parts), index)
     reader.check_repeats()
     catalog.faults = reader.faults()
-    describe_lazily(catalog, source)
-    if _OBJECT_GRAPH in catalog.tensors:
-        catalog.object_graph = cache(partial(_object_graph, catalog))
-    catalog.unread.update(absent.find(catalog))
-    return catalog
+    catalog.annotator = CheckpointAnnotator(catalog, source)
+    catalog.unread.update(_absent_weights(catalog))
+    has_weights = catalog.unread or any(one.dtype.is_numeric for one in catalog.tensors.values())
+    return catalog if has_weights else _constants_beside(source) or catalog
+
+
+def _constants_beside(source: Source) -> Catalog | None:
+    """A SavedModel without variables has its weights in its graph."""
+    from lightconv.formats.tensorflow import constants, saved_model
+
+    file = saved_model.describing_files(source).get("saved_model")
+    return constants.read(source, file) if file else None
 
 
 def _entries(index: Blob) -> Iterator[tuple[bytes, bytes]]:
@@ -135,15 +155,28 @@ class _Reader:
         return self._source.folder.faults({self._shard_name(shard): end for shard, end in ends})
 
 
-def _object_graph(catalog: Catalog) -> ObjectGraph | None:
-    from lightconv.formats.tensorflow import object_graph
+def _absent_weights(catalog: Catalog) -> Iterator[tuple[str, Unread]]:
+    """The weights that are not among its numbers, by key or by the name that they would have."""
+    for key, tensor in catalog.tensors.items():
+        opaque = _OPAQUE.get(tensor.dtype.name)
+        if opaque and opaque.fullmatch(key):
+            yield key, Unread(f"a serialized object in a {tensor.dtype.name}, which is not read")
+    if any("/_trainable_variables/" in key for key in catalog.tensors):
+        with suppress(SourceError):  # Whatever needs the graph reports its damage.
+            yield from _lost_statistics(catalog)
 
-    tensor = catalog.tensors[_OBJECT_GRAPH]
-    if tensor.dtype != STRING or tensor.shape or catalog.faults:
-        return None
-    payload, content = tensor.boxes[0].payload, bytearray()
-    assert not isinstance(payload, Span)
-    for chunk in payload():
-        content += chunk
-        limits.METADATA.check(len(content), catalog.label)
-    return object_graph.parse(bytes(content), catalog.label)
+
+def _lost_statistics(catalog: Catalog) -> Iterator[tuple[str, Unread]]:
+    """An optimizer holds only what it trains, which is all that is left of such a layer."""
+    graph = catalog.object_graph()
+    if not graph:
+        return
+    in_model = graph.paths(catalog.tensors, avoiding="_trainable_variables")
+    names = set(graph.full_names.values())
+    for key, name in graph.full_names.items():
+        layer, _, leaf = name.rpartition("/")
+        is_stranded = key not in in_model and leaf in ("gamma", "beta")
+        if is_stranded and not _OTHER_NORM.search(layer.rpartition("/")[2]):
+            for statistic in (f"{layer}/moving_mean", f"{layer}/moving_variance"):
+                if statistic not in names:
+                    yield statistic, Unread(_LOST)

@@ -98,6 +98,13 @@ class CheckpointFinder(Finder):
         return SourceError(f"{printable(path)} {search.describe(path)}{hint}") if hint else None
 
 
+class SavedModelFinder(Finder):
+    """A `saved_model.pb` is a model by itself only if it has no variables."""
+
+    def in_folder(self, search: Search, folder: PurePath, sniffed: list[Found]) -> list[Found]:
+        return [] if sniffed and _saved_model(search, folder) else sniffed
+
+
 def _is_another_model(search: Search, path: PurePath) -> bool:
     if search.store.is_folder(path):
         return search.has_model_in(path)

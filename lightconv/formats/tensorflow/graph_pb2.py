@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from lightconv.formats.tensorflow import checkpoint_pb2 as lightconv_dot_formats_dot_tensorflow_dot_checkpoint__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(lightconv/formats/tensorflow/graph.proto\x12\tlightconv\x1a-lightconv/formats/tensorflow/checkpoint.proto\"3\n\x08NodeHead\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\n\n\x02op\x18\x02 \x01(\x0c\x12\r\n\x05input\x18\x03 \x03(\x0c\"\x7f\n\x0eNodeAttributes\x12-\n\x04\x61ttr\x18\x05 \x03(\x0b\x32\x1f.lightconv.NodeAttributes.Entry\x1a>\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.lightconv.AttributeValue\"\x9c\x03\n\x0e\x41ttributeValue\x12.\n\x04list\x18\x01 \x01(\x0b\x32\x1e.lightconv.AttributeValue.ListH\x00\x12\x0e\n\x04text\x18\x02 \x01(\x0cH\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x10\n\x06number\x18\x04 \x01(\x02H\x00\x12\x0e\n\x04\x66lag\x18\x05 \x01(\x08H\x00\x12\x32\n\x06tensor\x18\x08 \x01(\x0b\x32 .lightconv.AttributeValue.TensorH\x00\x12\x36\n\x08\x66unction\x18\n \x01(\x0b\x32\".lightconv.AttributeValue.FunctionH\x00\x1a:\n\x04List\x12\x10\n\x08integers\x18\x03 \x03(\x03\x12 \n\x06shapes\x18\x07 \x03(\x0b\x32\x10.lightconv.Shape\x1aJ\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\x05\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\x12\x0e\n\x06\x66loats\x18\x05 \x03(\x02\x12\x10\n\x08integers\x18\x07 \x03(\x05\x1a\x18\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x42\x07\n\x05valueb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(lightconv/formats/tensorflow/graph.proto\x12\tlightconv\x1a-lightconv/formats/tensorflow/checkpoint.proto\"3\n\x08NodeHead\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\n\n\x02op\x18\x02 \x01(\x0c\x12\r\n\x05input\x18\x03 \x03(\x0c\"\x7f\n\x0eNodeAttributes\x12-\n\x04\x61ttr\x18\x05 \x03(\x0b\x32\x1f.lightconv.NodeAttributes.Entry\x1a>\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.lightconv.AttributeValue\"\xa1\x04\n\x0e\x41ttributeValue\x12.\n\x04list\x18\x01 \x01(\x0b\x32\x1e.lightconv.AttributeValue.ListH\x00\x12\x0e\n\x04text\x18\x02 \x01(\x0cH\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x10\n\x06number\x18\x04 \x01(\x02H\x00\x12\x0e\n\x04\x66lag\x18\x05 \x01(\x08H\x00\x12\x0f\n\x05\x64type\x18\x06 \x01(\x05H\x00\x12!\n\x05shape\x18\x07 \x01(\x0b\x32\x10.lightconv.ShapeH\x00\x12\x32\n\x06tensor\x18\x08 \x01(\x0b\x32 .lightconv.AttributeValue.TensorH\x00\x12\x36\n\x08\x66unction\x18\n \x01(\x0b\x32\".lightconv.AttributeValue.FunctionH\x00\x1aI\n\x04List\x12\r\n\x05texts\x18\x02 \x03(\x0c\x12\x10\n\x08integers\x18\x03 \x03(\x03\x12 \n\x06shapes\x18\x07 \x03(\x0b\x32\x10.lightconv.Shape\x1a\x8b\x01\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\x05\x12\x1f\n\x05shape\x18\x02 \x01(\x0b\x32\x10.lightconv.Shape\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\x12\x0e\n\x06\x66loats\x18\x05 \x03(\x02\x12\x0f\n\x07\x64oubles\x18\x06 \x03(\x01\x12\x10\n\x08integers\x18\x07 \x03(\x05\x12\r\n\x05longs\x18\n \x03(\x03\x1a\x18\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x42\x07\n\x05valueb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lightconv.formats.tensorflow.graph_pb2', globals())
@@ -28,11 +28,11 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _NODEATTRIBUTES_ENTRY._serialized_start=220
   _NODEATTRIBUTES_ENTRY._serialized_end=282
   _ATTRIBUTEVALUE._serialized_start=285
-  _ATTRIBUTEVALUE._serialized_end=697
-  _ATTRIBUTEVALUE_LIST._serialized_start=528
-  _ATTRIBUTEVALUE_LIST._serialized_end=586
-  _ATTRIBUTEVALUE_TENSOR._serialized_start=588
-  _ATTRIBUTEVALUE_TENSOR._serialized_end=662
-  _ATTRIBUTEVALUE_FUNCTION._serialized_start=664
-  _ATTRIBUTEVALUE_FUNCTION._serialized_end=688
+  _ATTRIBUTEVALUE._serialized_end=830
+  _ATTRIBUTEVALUE_LIST._serialized_start=580
+  _ATTRIBUTEVALUE_LIST._serialized_end=653
+  _ATTRIBUTEVALUE_TENSOR._serialized_start=656
+  _ATTRIBUTEVALUE_TENSOR._serialized_end=795
+  _ATTRIBUTEVALUE_FUNCTION._serialized_start=797
+  _ATTRIBUTEVALUE_FUNCTION._serialized_end=821
 # @@protoc_insertion_point(module_scope)

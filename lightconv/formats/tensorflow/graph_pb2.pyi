@@ -80,8 +80,11 @@ class AttributeValue(google.protobuf.message.Message):
     class List(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+        TEXTS_FIELD_NUMBER: builtins.int
         INTEGERS_FIELD_NUMBER: builtins.int
         SHAPES_FIELD_NUMBER: builtins.int
+        @property
+        def texts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
         @property
         def integers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
         @property
@@ -89,33 +92,47 @@ class AttributeValue(google.protobuf.message.Message):
         def __init__(
             self,
             *,
+            texts: collections.abc.Iterable[builtins.bytes] | None = ...,
             integers: collections.abc.Iterable[builtins.int] | None = ...,
             shapes: collections.abc.Iterable[lightconv.formats.tensorflow.checkpoint_pb2.Shape] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["integers", b"integers", "shapes", b"shapes"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["integers", b"integers", "shapes", b"shapes", "texts", b"texts"]) -> None: ...
 
     class Tensor(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
         DTYPE_FIELD_NUMBER: builtins.int
+        SHAPE_FIELD_NUMBER: builtins.int
         CONTENT_FIELD_NUMBER: builtins.int
         FLOATS_FIELD_NUMBER: builtins.int
+        DOUBLES_FIELD_NUMBER: builtins.int
         INTEGERS_FIELD_NUMBER: builtins.int
+        LONGS_FIELD_NUMBER: builtins.int
         dtype: builtins.int
+        @property
+        def shape(self) -> lightconv.formats.tensorflow.checkpoint_pb2.Shape: ...
         content: builtins.bytes
         @property
         def floats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
         @property
+        def doubles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+        @property
         def integers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+        @property
+        def longs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
         def __init__(
             self,
             *,
             dtype: builtins.int = ...,
+            shape: lightconv.formats.tensorflow.checkpoint_pb2.Shape | None = ...,
             content: builtins.bytes = ...,
             floats: collections.abc.Iterable[builtins.float] | None = ...,
+            doubles: collections.abc.Iterable[builtins.float] | None = ...,
             integers: collections.abc.Iterable[builtins.int] | None = ...,
+            longs: collections.abc.Iterable[builtins.int] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["content", b"content", "dtype", b"dtype", "floats", b"floats", "integers", b"integers"]) -> None: ...
+        def HasField(self, field_name: typing_extensions.Literal["shape", b"shape"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing_extensions.Literal["content", b"content", "doubles", b"doubles", "dtype", b"dtype", "floats", b"floats", "integers", b"integers", "longs", b"longs", "shape", b"shape"]) -> None: ...
 
     class Function(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -134,6 +151,8 @@ class AttributeValue(google.protobuf.message.Message):
     INTEGER_FIELD_NUMBER: builtins.int
     NUMBER_FIELD_NUMBER: builtins.int
     FLAG_FIELD_NUMBER: builtins.int
+    DTYPE_FIELD_NUMBER: builtins.int
+    SHAPE_FIELD_NUMBER: builtins.int
     TENSOR_FIELD_NUMBER: builtins.int
     FUNCTION_FIELD_NUMBER: builtins.int
     @property
@@ -142,6 +161,9 @@ class AttributeValue(google.protobuf.message.Message):
     integer: builtins.int
     number: builtins.float
     flag: builtins.bool
+    dtype: builtins.int
+    @property
+    def shape(self) -> lightconv.formats.tensorflow.checkpoint_pb2.Shape: ...
     @property
     def tensor(self) -> global___AttributeValue.Tensor: ...
     @property
@@ -154,11 +176,13 @@ class AttributeValue(google.protobuf.message.Message):
         integer: builtins.int = ...,
         number: builtins.float = ...,
         flag: builtins.bool = ...,
+        dtype: builtins.int = ...,
+        shape: lightconv.formats.tensorflow.checkpoint_pb2.Shape | None = ...,
         tensor: global___AttributeValue.Tensor | None = ...,
         function: global___AttributeValue.Function | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["flag", b"flag", "function", b"function", "integer", b"integer", "list", b"list", "number", b"number", "tensor", b"tensor", "text", b"text", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["flag", b"flag", "function", b"function", "integer", b"integer", "list", b"list", "number", b"number", "tensor", b"tensor", "text", b"text", "value", b"value"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["value", b"value"]) -> typing_extensions.Literal["list", "text", "integer", "number", "flag", "tensor", "function"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["dtype", b"dtype", "flag", b"flag", "function", b"function", "integer", b"integer", "list", b"list", "number", b"number", "shape", b"shape", "tensor", b"tensor", "text", b"text", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["dtype", b"dtype", "flag", b"flag", "function", b"function", "integer", b"integer", "list", b"list", "number", b"number", "shape", b"shape", "tensor", b"tensor", "text", b"text", "value", b"value"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["value", b"value"]) -> typing_extensions.Literal["list", "text", "integer", "number", "flag", "dtype", "shape", "tensor", "function"] | None: ...
 
 global___AttributeValue = AttributeValue

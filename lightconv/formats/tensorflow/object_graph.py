@@ -16,7 +16,7 @@ from lightconv.formats.tensorflow import object_state
 ROOT = 0
 
 
-class Graph:
+class Objects:
     """A parsed object graph. `catalog.ObjectGraph` documents its methods."""
 
     def __init__(self, message: proto.ObjectGraph, label: str) -> None:
@@ -136,9 +136,9 @@ class Graph:
                 yield decode_name(child.local_name), child.node_id
 
 
-def parse(data: bytes, label: str) -> Graph | None:
+def parse(data: bytes, label: str) -> Objects | None:
     """The graph in `data`, or None if that is no protobuf message."""
     try:
-        return Graph(proto.ObjectGraph.FromString(data), label)
+        return Objects(proto.ObjectGraph.FromString(data), label)
     except DecodeError:
         return None

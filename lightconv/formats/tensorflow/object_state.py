@@ -32,7 +32,7 @@ def find(tensors: Mapping[str, Tensor], full_names: Mapping[str, str]) -> dict[s
             state[key] = RECURRENT_STATE
     for spellings in (names, {key: without_suffix(key) for key in names}):
         state.update(dict.fromkeys(_metrics(tensors, spellings), "metric"))
-    state.update(dict.fromkeys(_copies(tensors, names), "second copy of a variable"))
+    state.update(dict.fromkeys(copies(tensors, names), "second copy of a variable"))
     return state
 
 
@@ -63,14 +63,15 @@ def _metrics(tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> Iterato
             yield from keys.values()
 
 
-def _copies(tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> Iterator[str]:
-    """Keras 3 exports each variable twice under some versions of TensorFlow."""
+def copies(tensors: Mapping[str, Tensor], names: Mapping[str, str]) -> dict[str, str]:
+    """Each second copy of a variable, with the first. Some exports of Keras 3 have both."""
 
     def identity(key: str) -> tuple[object, ...]:
         tensor = tensors[key]
         checksums = [box.checksum and box.checksum.crc for box in tensor.boxes]
         return names[key], tensor.dtype, tensor.shape, *checksums
 
-    exported = [key for key in names if key.startswith(EXPORTED)]
-    originals = {identity(key) for key in names if exported and not key.startswith(EXPORTED)}
-    return (key for key in exported if identity(key) in originals)
+    keys = [key for key in names if key in tensors]
+    exported = [key for key in keys if key.startswith(EXPORTED)]
+    originals = {identity(key): key for key in keys if exported and not key.startswith(EXPORTED)}
+    return {key: originals[identity(key)] for key in exported if identity(key) in originals}

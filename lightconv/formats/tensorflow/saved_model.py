@@ -1,19 +1,30 @@
-"""What `saved_model.pb`, `keras_metadata.pb` and a `.meta` file hold beside their graph."""
+"""The files that describe a checkpoint: `saved_model.pb`, `keras_metadata.pb` and a `.meta`."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 
-from lightconv.core.text import decode_name
-from lightconv.formats.tensorflow.graph_nodes import integers, members
-from lightconv.formats.tensorflow.object_graph import ROOT, Graph
-from lightconv.formats.tensorflow.wire import Field, Walker, message_at
+from lightconv.core.blob import Blob
+from lightconv.errors import SourceError
+from lightconv.formats.tensorflow.graphdef import (
+    GraphFile,
+    Signature,
+    integers,
+    map_entries,
+    members,
+)
+from lightconv.formats.tensorflow.object_graph import ROOT, Objects
+from lightconv.formats.tensorflow.wire import Field, Walker
+from lightconv.locate.folder import Folder
+from lightconv.locate.source import Source
 
 _META_GRAPHS = 2
-_GRAPH, _OBJECT_GRAPH = 2, 7
+_GRAPH, _SIGNATURES, _OBJECT_GRAPH = 2, 5, 7
+_SIGNATURE_INPUTS, _SIGNATURE_OUTPUTS = 1, 2
+_TENSOR_NAME = 1
 _OBJECTS, _CONCRETE_FUNCTIONS = 1, 2
-_MAP_KEY, _MAP_VALUE = 1, 2
 _BOUND_INPUTS = 2
 _CHILDREN, _USER_OBJECT = 1, 4
 _CHILD_ID, _CHILD_NAME = 1, 2
@@ -21,24 +32,64 @@ _USER_METADATA = 3
 _KERAS_OBJECTS, _KERAS_PATH, _KERAS_METADATA = 1, 3, 5
 
 
-def whole_file(walker: Walker) -> Field:
-    return message_at(0, walker.source.size)
+def describing_files(source: Source) -> dict[str, Blob]:
+    """Those that exist of `meta`, `saved_model` and `keras_metadata`. This never raises.
+
+    A file is unpacked only when it is opened, which can raise SourceError. For a mere listing,
+    none is asked of a server.
+    """
+    if source.listing_only and not source.main.seeks_cheaply:
+        return {}
+    home = source.path.parent
+    paths = {"meta": home / f"{source.stem}.meta"}
+    if source.stem == "variables":
+        above = home.parent if home.name else home / ".."
+        paths["saved_model"] = above / "saved_model.pb"
+        paths["keras_metadata"] = above / "keras_metadata.pb"
+    files = {}
+    for key, path in paths.items():
+        with suppress(SourceError):
+            if source.store.is_file(path):
+                file = Folder(source.store, path.parent).deferred(path.name)
+                file.check_crc32()
+                files[key] = file
+    return files
 
 
 def meta_graphs(walker: Walker) -> Iterator[Field]:
     """The MetaGraphDefs of a `saved_model.pb`. A `.meta` file is one such itself."""
-    return members(walker, whole_file(walker), [_META_GRAPHS])
+    return members(walker, walker.whole_file(), [_META_GRAPHS])
 
 
-def graph_of(walker: Walker, meta_graph: Field) -> Field | None:
-    return walker.last(meta_graph, _GRAPH)
+def graph_of(walker: Walker, meta_graph: Field) -> GraphFile | None:
+    graph = walker.last(meta_graph, _GRAPH)
+    return graph and GraphFile(walker, graph)
 
 
-def keras_metadata(walker: Walker, checkpoint: Graph) -> Iterator[tuple[int, bytes]]:
+def signature(walker: Walker, meta_graph: Field) -> Signature:
+    """The default signature, or else the first. It is empty if there is none."""
+    signatures = {
+        key: value
+        for key, value in map_entries(walker, meta_graph, _SIGNATURES)
+        if value and not key.startswith("__")
+    }
+    chosen = signatures.get("serving_default") or signatures.get(min(signatures, default=""))
+
+    def values(number: int) -> dict[str, str]:
+        entries = map_entries(walker, chosen, number) if chosen else ()
+        named = {
+            key: walker.text(info and walker.last(info, _TENSOR_NAME)) for key, info in entries
+        }
+        return {key: named[key] for key in sorted(named) if named[key]}
+
+    return Signature(inputs=values(_SIGNATURE_INPUTS), outputs=values(_SIGNATURE_OUTPUTS))
+
+
+def keras_metadata(walker: Walker, checkpoint: Objects) -> Iterator[tuple[int, bytes]]:
     """The JSON on each layer in `keras_metadata.pb`, with the layer's node in the checkpoint."""
-    for entry in members(walker, whole_file(walker), [_KERAS_OBJECTS]):
+    for entry in members(walker, walker.whole_file(), [_KERAS_OBJECTS]):
         # A path is like `root.layer_with_weights-1.cell`.
-        _, *path = decode_name(walker.name(walker.last(entry, _KERAS_PATH))).split(".")
+        _, *path = walker.text(walker.last(entry, _KERAS_PATH)).split(".")
         node = checkpoint.node_at(path)
         if node is not None:
             yield node, walker.metadata(walker.last(entry, _KERAS_METADATA))
@@ -47,7 +98,7 @@ def keras_metadata(walker: Walker, checkpoint: Graph) -> Iterator[tuple[int, byt
 class SavedObjects:
     """The objects of a TF2 SavedModel, paired with those of its checkpoint by their paths."""
 
-    def __init__(self, walker: Walker, meta_graph: Field, checkpoint: Graph) -> None:
+    def __init__(self, walker: Walker, meta_graph: Field, checkpoint: Objects) -> None:
         self._walker = walker
         self._object_graph = walker.last(meta_graph, _OBJECT_GRAPH)
         self._objects = list(members(walker, self._object_graph, [_OBJECTS]))
@@ -63,12 +114,12 @@ class SavedObjects:
     def captures(self) -> Iterator[tuple[str, list[int | None]]]:
         """Each function's name, and the checkpoint's nodes that are its last arguments."""
         walker = self._walker
-        for entry in members(walker, self._object_graph, [_CONCRETE_FUNCTIONS]):
-            name = decode_name(walker.name(walker.last(entry, _MAP_KEY)))
-            bound = integers(walker, members(walker, entry, [_MAP_VALUE, _BOUND_INPUTS]))
+        listed = self._object_graph and map_entries(walker, self._object_graph, _CONCRETE_FUNCTIONS)
+        for name, function in listed or ():
+            bound = integers(walker, members(walker, function, [_BOUND_INPUTS]))
             yield name, [self._checkpoint_nodes.get(number) for number in bound]
 
-    def _paired_with(self, checkpoint: Graph) -> dict[int, int]:
+    def _paired_with(self, checkpoint: Objects) -> dict[int, int]:
         paired = {ROOT: ROOT}
         queue = deque([ROOT])
         while queue:
@@ -85,4 +136,4 @@ class SavedObjects:
         for reference in members(walker, self._objects[number], [_CHILDREN]):
             child = next(integers(walker, [walker.last(reference, _CHILD_ID)]), ROOT)
             if 0 <= child < len(self._objects):
-                yield decode_name(walker.name(walker.last(reference, _CHILD_NAME))), child
+                yield walker.text(walker.last(reference, _CHILD_NAME)), child

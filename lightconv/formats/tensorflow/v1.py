@@ -16,11 +16,18 @@ from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 from lightconv.formats.tensorflow import slices, table
-from lightconv.formats.tensorflow.lazy_roles import describe_lazily
-from lightconv.formats.tensorflow.messages import check_version, dtype_of, parse, shape_of
 from lightconv.formats.tensorflow.names import V1_SHARD
 from lightconv.formats.tensorflow.values import Values
-from lightconv.formats.tensorflow.wire import Field, Walker, message_at
+from lightconv.formats.tensorflow.variables import CheckpointAnnotator
+from lightconv.formats.tensorflow.wire import (
+    Field,
+    Walker,
+    check_version,
+    dtype_of,
+    message_at,
+    parse,
+    shape_of,
+)
 from lightconv.locate.shard_index import OTHER_SHARDS
 from lightconv.locate.source import Source
 
@@ -45,7 +52,7 @@ def read(source: Source) -> Catalog:
         boxes = reader.boxes[tensor.name]
         slices.check_tiling(boxes, tensor.shape, tensor.name, source.main)
         catalog.tensors[tensor.name] = tensor._replace(boxes=tuple(boxes))
-    describe_lazily(catalog, source)
+    catalog.annotator = CheckpointAnnotator(catalog, source)
     return catalog
 
 

@@ -1,4 +1,4 @@
-"""The names and layers of a TF2 checkpoint's variables, from its object graph.
+"""What a checkpoint tells beyond its tensors, and the names of TF2's variables.
 
 A key cannot serve as a name: training a Keras 3 model moves every weight's key under the optimizer.
 """
@@ -7,25 +7,67 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from functools import cached_property
 
-from lightconv.core.catalog import Catalog, ObjectGraph
+from lightconv.core import limits
+from lightconv.core.catalog import Annotator, Catalog, ObjectGraph
+from lightconv.core.dtypes import STRING
 from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.role import Layer, Origin, Role, Variable
+from lightconv.core.tensor import stored_bytes
+from lightconv.graph.model import Graph
+from lightconv.locate.source import Source
 
 _POSITIONAL = re.compile(
     r"(?:^|/)(?:layer(?:_with_weights)?-|_operations/|\w*variables/)\d+(?:/|$)"
 )
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
-def name_variables(catalog: Catalog) -> None:
-    """Give each variable of a TF2 checkpoint its layer and its other names."""
-    keys = {key: None for key in catalog.tensors if key.endswith(VARIABLE_SUFFIX)}
-    if not keys:
-        return
-    for key, role in _roles(keys, catalog.object_graph()).items():
-        assert role.variable is not None
-        names = dict.fromkeys(filter(None, [role.variable.name, role.variable.full_name]))
-        catalog.tensors[key] = catalog.tensors[key]._replace(role=role, aliases=tuple(names))
+class CheckpointAnnotator(Annotator):
+    """For bundles and V1 checkpoints. Its methods import what they need, which `raw` does not."""
+
+    def __init__(self, catalog: Catalog, source: Source) -> None:
+        self._catalog, self._source = catalog, source
+
+    def object_graph(self) -> ObjectGraph | None:
+        return self._objects
+
+    def name_layers(self) -> None:
+        """Give each variable of a TF2 checkpoint its layer and its other names."""
+        tensors = self._catalog.tensors
+        keys = {key: None for key in tensors if key.endswith(VARIABLE_SUFFIX)}
+        for key, role in _roles(keys, self._objects).items() if keys else ():
+            assert role.variable is not None
+            names = dict.fromkeys(filter(None, [role.variable.name, role.variable.full_name]))
+            tensors[key] = tensors[key]._replace(role=role, aliases=tuple(names))
+
+    def graph(self) -> Graph | None:
+        from lightconv.formats.tensorflow.annotation import Companions
+
+        return Companions(self._catalog, self._source).graph()
+
+    def describe(self) -> None:
+        from lightconv.formats.tensorflow.annotation import Companions
+
+        Companions(self._catalog, self._source).describe()
+
+    @cached_property
+    def _objects(self) -> ObjectGraph | None:
+        tensor = self._catalog.tensors.get(_OBJECT_GRAPH)
+        if tensor is None:
+            from lightconv.formats.tensorflow.tf1_state import Tf1Objects
+
+            return Tf1Objects(self._source)
+        from lightconv.formats.tensorflow import object_graph
+
+        if tensor.dtype != STRING or tensor.shape or self._catalog.faults:
+            return None
+        content = bytearray()
+        for chunk in stored_bytes(tensor):
+            content += chunk
+            limits.METADATA.check(len(content), self._catalog.label)
+        return object_graph.parse(bytes(content), self._catalog.label)
 
 
 def _roles(keys: Collection[str], graph: ObjectGraph | None) -> dict[str, Role]:

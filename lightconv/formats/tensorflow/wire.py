@@ -1,12 +1,19 @@
-"""Walking protobuf's wire format by position, for messages too large to parse."""
+"""TensorFlow's protobuf messages: small ones are parsed, and large ones walked by position."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from google.protobuf.message import DecodeError, Message
 
 from lightconv.core import limits
-from lightconv.core.blob import Readable
+from lightconv.core.blob import Blob, Readable
+from lightconv.core.dtypes import BY_TENSORFLOW_NUMBER, DType
+from lightconv.core.layout import Shape
+from lightconv.core.tensor import checked_shape
+from lightconv.core.text import decode_name, quote
+from lightconv.errors import SourceError
 from lightconv.formats.decoding.protobuf import (
     DELIMITED,
     FIXED32,
@@ -15,8 +22,11 @@ from lightconv.formats.decoding.protobuf import (
     VARINT,
     varint,
 )
+from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 
 _WINDOW = 4096
+_OUR_VERSION = 1
+AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 
 class Field(NamedTuple):
@@ -93,6 +103,12 @@ class Walker:
         limits.NAME.check(field.length, self.file.label)
         return self.read(field.start, field.length)
 
+    def text(self, field: Field | None) -> str:
+        return decode_name(self.name(field))
+
+    def whole_file(self) -> Field:
+        return message_at(0, self.source.size)
+
     def metadata(self, field: Field | None) -> bytes:
         if field is None:
             return b""
@@ -102,3 +118,34 @@ class Walker:
 
 def message_at(start: int, end: int) -> Field:
     return Field(0, DELIMITED, start, end)
+
+
+def parse(kind: type[AnyMessage], data: bytes, file: Blob) -> AnyMessage:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise file.damaged(f"a {kind.__name__} record does not parse") from None
+
+
+def shape_of(message: proto.Shape, file: Blob) -> Shape:
+    if message.unknown_rank:
+        raise file.damaged("a tensor has no known rank")
+    return checked_shape([dim.size for dim in message.dim], file)
+
+
+def dtype_of(number: int, name: str, file: Blob) -> DType:
+    if number not in BY_TENSORFLOW_NUMBER:
+        raise SourceError(
+            f"{file.label}: {quote(name)} has the unknown dtype {number}. The file is damaged, "
+            "or needs a newer lightconv."
+        )
+    return BY_TENSORFLOW_NUMBER[number]
+
+
+def check_version(version: proto.Versions, file: Blob) -> None:
+    refused = version.min_consumer > _OUR_VERSION or _OUR_VERSION in version.bad_consumers
+    if refused or version.producer < 0:
+        raise SourceError(
+            f"{file.label} is in a later version of the checkpoint format "
+            f"({version.min_consumer}), and needs a newer lightconv."
+        )

@@ -1,76 +1,110 @@
-"""A graph model's topology, which is a GraphDef in protobuf's JSON form, as a binary GraphDef.
-
-That lets the code for frozen graphs follow its weights. The values of constants are not in it.
-"""
+"""A graph model's topology, which is a GraphDef in protobuf's JSON form."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator, Mapping
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from math import prod
 from typing import Any
 
-from google.protobuf.wrappers_pb2 import BytesValue
+from lightconv.core.blob import Blob
+from lightconv.core.quantization import ScaleAndMinimum
+from lightconv.core.tensor import Tensor, stored_bytes
+from lightconv.core.text import decode_name
+from lightconv.formats.tensorflow.graphdef import Function, GraphDef, NodeDef
+from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Dims, Numbers
 
-from lightconv.core.blob import Blob, Block
-from lightconv.formats.tensorflow import graph_pb2 as proto
-from lightconv.formats.tensorflow.graph_nodes import GraphFile
-from lightconv.formats.tensorflow.wire import Walker, message_at
-
-FUSED_OPS = "fused_ops"
-"""The attribute that lists what a fused operation does next. Here it is joined by commas."""
-
-_TENSORFLOW_NAMES = {"FusedDepthwiseConv2dNative": "DepthwiseConv2dNative"}
+_CODES = {**NUMBER_CODES, "uint8": "B", "uint16": "H", "float16": "e"}
+_DTYPES = {"DT_FLOAT": "float32", "DT_DOUBLE": "float64", "DT_HALF": "float16"}
 
 
-def graph_of(topology: object, file: Blob) -> GraphFile:
-    """Raises DamagedError if `topology` has another form than a GraphDef."""
-    try:
-        # Like a GraphDef with one node, a BytesValue is just a field numbered 1.
-        records = [BytesValue(value=_encoded(node)) for node in _nodes(topology)]
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
-        raise file.damaged("a node of its graph does not parse") from None
-    encoded = b"".join(record.SerializeToString() for record in records)
-    return GraphFile(Walker(Block(file, encoded)), message_at(0, len(encoded)))
+class JsonGraph(GraphDef):
+    """Its constants' values are in the shards. `may_read` is whether they are to be had."""
+
+    def __init__(self, topology: Any, file: Blob, integers: set[str], *, may_read: bool) -> None:
+        """`integers` are the names of the constants that are such, even if they are quantized."""
+        self.label = file.label
+        self._topology, self._file = topology, file
+        self._integers, self._may_read = integers, may_read
+
+    def nodes(self, function: Function | None = None) -> Iterator[NodeDef]:
+        with self._parsing():
+            for node in function.record.get("nodeDef", []) if function else self._topology["node"]:
+                inputs = [name for name in map(_text, node.get("input", [])) if name[:1] != "^"]
+                yield NodeDef(_text(node["name"]), _text(node["op"]), tuple(inputs), node)
+
+    def functions(self) -> Iterator[Function]:
+        with self._parsing():
+            for function in (self._topology.get("library") or {}).get("function", []):
+                signature = function["signature"]
+                arguments, outputs = (
+                    [_text(argument["name"]) for argument in signature.get(key, [])]
+                    for key in ("inputArg", "outputArg")
+                )
+                results = {name: _text(function["ret"][name]) for name in outputs}
+                yield Function(_text(signature["name"]), tuple(arguments), results, function)
+
+    def attributes(self, node: NodeDef) -> Mapping[str, Any]:
+        with self._parsing():
+            return {key: _attribute(value) for key, value in node.record.get("attr", {}).items()}
+
+    def constant(
+        self, node: NodeDef, tensor: Tensor | None
+    ) -> tuple[tuple[int, ...] | None, Numbers | None]:
+        if tensor is None:
+            return None, None
+        code, count = _CODES.get(tensor.dtype.name), prod(tensor.shape)
+        if not (self._may_read and tensor.is_operand and code and 0 < count <= MOST_NUMBERS):
+            return tensor.shape, None
+        numbers = struct.unpack(f"<{count}{code}", b"".join(stored_bytes(tensor)))
+        if isinstance(scheme := tensor.quantization, ScaleAndMinimum):
+            numbers = tuple(number * scheme.scale + scheme.minimum for number in numbers)
+        is_whole = tensor.name in self._integers and all(abs(number) < 2**63 for number in numbers)
+        return tensor.shape, tuple(map(round, numbers)) if is_whole else numbers
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+            raise self._file.damaged("a node of its graph does not parse") from None
 
 
-def _nodes(topology: Any) -> Iterator[Mapping[str, Any]]:
-    """The nodes of functions count too. The converter puts the function's name before theirs."""
-    yield from topology["node"]
-    for function in (topology.get("library") or {}).get("function", []):
-        yield from function.get("nodeDef", [])
+def _text(value: Any) -> str:
+    """JSON's escapes can spell half a surrogate pair, which no output can hold."""
+    return bytes.decode(value.encode())
 
 
-def _encoded(node: Mapping[str, Any]) -> bytes:
-    head = proto.NodeHead(
-        name=node["name"].encode(),
-        op=_TENSORFLOW_NAMES.get(node["op"], node["op"]).encode(),
-        input=[name.encode() for name in node.get("input", [])],
-    )
-    attributes = proto.NodeAttributes()
-    for key, value in node.get("attr", {}).items():
-        attributes.attr.add(key=key.encode(), value=_attribute(value))
-    return head.SerializeToString() + attributes.SerializeToString()
-
-
-def _attribute(value: Any) -> proto.AttributeValue:
-    """The kinds of value that bear on a role. Any other comes out empty."""
-    attribute = proto.AttributeValue()
-    match value:
-        case {"s": text}:
-            attribute.text = _bytes(text)
-        case {"b": flag}:
-            attribute.flag = flag
-        case {"i": integer}:
-            attribute.integer = int(integer)
-        case {"f": number}:
-            attribute.number = float(number)
-        case {"list": {"i": [_, *_] as integers}}:
-            attribute.list.integers.extend(map(int, integers))
-        case {"list": {"s": [*texts]}}:
-            attribute.text = b",".join(map(_bytes, texts))
-    return attribute
-
-
-def _bytes(value: Any) -> bytes:
+def _bytes(value: Any) -> str:
     """Old converters wrote a list of byte values instead of base64."""
-    return bytes(value) if isinstance(value, list) else base64.b64decode(value)
+    return decode_name(bytes(value) if isinstance(value, list) else base64.b64decode(value))
+
+
+def _dims(shape: Any) -> Dims | None:
+    sizes = [int(dim.get("size", 0)) for dim in shape.get("dim", [])]
+    return None if shape.get("unknownRank") else tuple(None if n < 0 else n for n in sizes)
+
+
+def _dtype(name: object) -> str:
+    return _DTYPES.get(str(name)) or str(name).removeprefix("DT_").lower()
+
+
+_KINDS: dict[str, Callable[[Any], object]] = {
+    "s": _bytes,
+    "i": int,
+    "f": float,
+    "b": bool,
+    "type": _dtype,
+    "shape": _dims,
+    "func": lambda function: _text(function["name"]),
+}
+
+
+def _attribute(value: Any) -> object:
+    """The kinds of value that bear on an operation. Any other is None."""
+    if "list" in value:
+        lists = {kind: value["list"].get(kind) or () for kind in ("s", "i", "shape")}
+        return [_KINDS[kind](item) for kind, items in lists.items() for item in items]
+    return next((read(value[kind]) for kind, read in _KINDS.items() if kind in value), None)

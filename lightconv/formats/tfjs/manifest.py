@@ -20,7 +20,7 @@ _DTYPES = ("float32", "int32", "bool", "complex64", "string")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class ListedWeight:
     tensor: Tensor
     """With its stored dtype, and no boxes yet."""
     original_dtype: DType
@@ -32,7 +32,7 @@ class Group:
     """Weights whose bytes follow each other through the shards in `paths`."""
 
     paths: Sequence[str]
-    entries: Sequence[Entry]
+    weights: Sequence[ListedWeight]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class Manifest:
 def parse(file: Blob) -> Manifest:
     """Raises SourceError if the file does not describe its weights as TensorFlow.js requires."""
     try:
-        content = json.loads(file.read_all().decode("utf-8-sig"))
+        content = json.loads(file.read_all())
     except (ValueError, RecursionError):
         raise file.damaged("its JSON is truncated or does not parse") from None
     model = content if isinstance(content, dict) else {"weightsManifest": content}
@@ -66,11 +66,11 @@ def _group(value: object, file: Blob) -> Group:
             limits.TENSORS.check(len(weights), file.label)
             if len(set(paths)) < len(paths):
                 raise file.damaged("a group of weights lists a shard twice")
-            return Group(paths=paths, entries=[_entry(weight, file) for weight in weights])
+            return Group(paths=paths, weights=[_entry(weight, file) for weight in weights])
     raise file.damaged("a group of weights lacks its list of shards or of tensors")
 
 
-def _entry(value: Any, file: Blob) -> Entry:
+def _entry(value: Any, file: Blob) -> ListedWeight:
     match value:
         case {"name": str(name), "shape": list(sizes), "dtype": str(dtype_name)} if _is_text(name):
             limits.NAME.check(len(name), file.label)
@@ -92,7 +92,7 @@ def _entry(value: Any, file: Blob) -> Entry:
         state="optimizer state" if value.get("group") == "optimizer" else "",
         quantization=scheme,
     )
-    return Entry(tensor=tensor, original_dtype=original_dtype)
+    return ListedWeight(tensor=tensor, original_dtype=original_dtype)
 
 
 def _quantization(value: object, name: str, file: Blob) -> tuple[DType, Quantization]:

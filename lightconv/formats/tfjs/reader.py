@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import posixpath
-from functools import partial
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
-from lightconv.core.catalog import Catalog
+from lightconv.core.catalog import Annotator, Catalog
 from lightconv.errors import DamagedError
 from lightconv.formats.keras import config, named, positional, recording
-from lightconv.formats.operators.layers import add_copies, full_name
+from lightconv.formats.tensorflow.operands import Uses
 from lightconv.formats.tfjs import manifest, shards
 from lightconv.formats.tfjs.manifest import Manifest
+from lightconv.graph.model import Graph
 from lightconv.locate.source import Source
+
+if TYPE_CHECKING:
+    from lightconv.formats.tfjs.graphdef import JsonGraph
 
 
 def read(source: Source) -> Catalog:
@@ -39,8 +45,9 @@ def read(source: Source) -> Catalog:
             catalog.add(tensor, file)
 
     match model.topology:
-        case {"node": _} as graph:
-            _describe_graph(catalog, graph, model, file)
+        case {"node": _}:
+            may_read = not catalog.faults and (file.seeks_cheaply or not source.listing_only)
+            catalog.annotator = _GraphModel(catalog, model, file, may_read=may_read)
         case {"model_config": keras_model, **others} | ({"class_name": _, **others} as keras_model):
             _describe_layers(catalog, keras_model, str(others.get("keras_version", "")))
     return catalog
@@ -48,6 +55,7 @@ def read(source: Source) -> Catalog:
 
 def _describe_layers(catalog: Catalog, keras_model: object, version: str) -> None:
     model = config.parse(keras_model)
+    catalog.annotator = recording.KerasAnnotator(catalog, model)
     weights = [name for name, tensor in catalog.tensors.items() if not tensor.state]
     places = list(map(positional.place_of, weights))
     if places and all(places):  # It was converted from a `.keras`, and keeps that file's paths.
@@ -59,29 +67,51 @@ def _describe_layers(catalog: Catalog, keras_model: object, version: str) -> Non
         recording.record(catalog, roles.items(), model)
 
 
-def _describe_graph(catalog: Catalog, topology: object, model: Manifest, file: Blob) -> None:
-    # These load protobuf.
-    from lightconv.formats.tfjs.graph_model import GraphModel
-    from lightconv.formats.tfjs.graphdef import graph_of
+class _GraphModel(Annotator):
+    """It marks the operands at once. Its methods import what they need."""
 
-    constants = {
-        entry.tensor.name: entry.tensor._replace(dtype=entry.original_dtype)
-        for group in model.groups
-        for entry in group.entries
-    }
-    try:
-        graph = GraphModel(graph_of(topology, file), constants, file.label)
-    except DamagedError:
-        reason = "the graph, which tells the layouts of the weights and is damaged"
-        recording.record_unreadable(catalog, "modelTopology", reason)
-        return
-    catalog.order = graph.order()
-    catalog.tensors = {
-        name: catalog.tensors[name]._replace(is_operand=name in graph.operands)
-        for name in catalog.order
-    }
-    for name, role in graph.roles().items():
-        alias = full_name(role)
-        aliases = (alias,) if alias and alias != name else ()
-        catalog.tensors[name] = catalog.tensors[name]._replace(role=role, aliases=aliases)
-    catalog.trace = partial(add_copies, catalog, file)
+    def __init__(self, catalog: Catalog, model: Manifest, file: Blob, *, may_read: bool) -> None:
+        from lightconv.formats.tfjs.graphdef import JsonGraph  # It loads protobuf.
+
+        self._catalog, self._file = catalog, file
+        unquantized = {
+            listed.tensor.name: listed.tensor._replace(dtype=listed.original_dtype)
+            for group in model.groups
+            for listed in group.weights
+        }
+        integers = {name for name, tensor in unquantized.items() if tensor.dtype.name == "int32"}
+        self._topology = JsonGraph(model.topology, file, integers, may_read=may_read)
+        with suppress(DamagedError):  # Whatever needs the graph reports its damage.
+            for name in _uses(self._topology).operands(unquantized):
+                catalog.tensors[name] = catalog.tensors[name]._replace(is_operand=True)
+
+    def graph(self) -> Graph:
+        return self._graph
+
+    def name_layers(self) -> None:
+        from lightconv.formats.operator_layers import name_layers
+        from lightconv.formats.roles import add_evidence
+
+        with self._catalog.reading_graph("modelTopology"):
+            add_evidence(self._catalog, self._graph)
+            name_layers(self._catalog, self._graph, {}, has_batch_norms=True)
+
+    def describe(self) -> None:
+        from lightconv.formats.operator_layers import add_copies
+
+        add_copies(self._catalog, self._file)
+
+    @cached_property
+    def _graph(self) -> Graph:
+        from lightconv.formats.tensorflow.graph import Translator
+
+        return Translator(self._topology, self._catalog.tensors).translate()
+
+
+def _uses(graph: JsonGraph) -> Uses:
+    """The converter puts a function's name before those of its nodes, so they are all distinct."""
+    uses = Uses()
+    for function in [None, *graph.functions()]:
+        for node in graph.nodes(function):
+            uses.add(node.name, node.op, node.sources)
+    return uses

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from lightconv.core.catalog import Catalog
-from lightconv.locate.format import Format, Rank, Sample
-from lightconv.locate.source import Source
+from lightconv.locate.format import Format, Rank, Sample, reader_in
 
 _IDENTIFIER = b"TFL3"
 
@@ -14,12 +12,10 @@ def _sniff(sample: Sample) -> bool:
     return sample.head[4:8] == _IDENTIFIER
 
 
-def _read(source: Source) -> Catalog:
-    from lightconv.formats.tflite.reader import read
-
-    return read(source)
-
-
 FORMAT = Format(
-    name="tflite", description="a TFLite model", rank=Rank.OTHER_MODEL, sniff=_sniff, read=_read
+    name="tflite",
+    description="a TFLite model",
+    rank=Rank.OTHER_MODEL,
+    sniff=_sniff,
+    read=reader_in(f"{__name__}.reader"),
 )

@@ -19,7 +19,6 @@ from lightconv.core.text import quote
 from lightconv.errors import SourceError
 from lightconv.formats.tflite import schema
 from lightconv.formats.tflite.flatbuffer import FlatBuffer, Table
-from lightconv.formats.tflite.graph import Graph
 from lightconv.formats.tflite.schema import (
     BufferField,
     DetailsField,
@@ -27,6 +26,7 @@ from lightconv.formats.tflite.schema import (
     QuantizationField,
     TensorField,
 )
+from lightconv.formats.tflite.subgraph import Subgraph
 
 _PLACEHOLDER_OFFSET = 1
 """The writer's mark for a buffer past the FlatBuffer whose place it has not filled in."""
@@ -43,7 +43,7 @@ class Constants:
         self._buffers = [self._span(record) for record in model.tables(ModelField.BUFFERS)]
         self._densified_bytes = 0
 
-    def tensor(self, record: Table, graph: Graph) -> Tensor | None:
+    def tensor(self, record: Table, graph: Subgraph) -> Tensor | None:
         """The tensor under its stored name, or None if the file holds no value for it."""
         data = self._data(record)
         sparsity = record.table(TensorField.SPARSITY)
@@ -101,7 +101,7 @@ class Constants:
         return partial(_unpack, data, tensor.dtype.bits, elements) if tensor.dtype.bits else data
 
 
-def as_interpreted(tensor: Tensor, index: int, graph: Graph) -> Tensor:
+def as_interpreted(tensor: Tensor, index: int, graph: Subgraph) -> Tensor:
     """The constant, as int8 if its type says uint8 and an operator on floats reads it directly.
 
     TensorFlow 1 stored such weights signed and symmetric, before the format had a type for that.
@@ -110,7 +110,9 @@ def as_interpreted(tensor: Tensor, index: int, graph: Graph) -> Tensor:
     if tensor.dtype.name != "uint8" or not isinstance(scheme, ZeroPoint) or index in graph.carried:
         return tensor
     readers = graph.readers.get(index, [])
-    if not any(reader.kind in _HYBRID and graph.is_float32(reader.output) for reader in readers):
+    if not any(
+        reader.kind in _HYBRID and graph.dtype(reader.output) == "float32" for reader in readers
+    ):
         return tensor
     return tensor._replace(dtype=BY_NAME["int8"], quantization=replace(scheme, zero_points=(0,)))
 
@@ -128,7 +130,9 @@ def _unpack(data: Span, bits: int, elements: int) -> Iterator[bytes]:
             elements -= len(unpacked)
 
 
-def _quantization(record: Table, dtype: DType, shape: Shape, graph: Graph) -> Quantization | None:
+def _quantization(
+    record: Table, dtype: DType, shape: Shape, graph: Subgraph
+) -> Quantization | None:
     if dtype == FLOAT16:
         return HalfPrecision()
     parameters = record.table(TensorField.QUANTIZATION)
@@ -153,7 +157,7 @@ def _quantization(record: Table, dtype: DType, shape: Shape, graph: Graph) -> Qu
     )
 
 
-def _detailed(scheme: str, parameters: Table, graph: Graph) -> Unknown:
+def _detailed(scheme: str, parameters: Table, graph: Subgraph) -> Unknown:
     """Two of these schemes keep their scales and zero points as constants of the graph."""
     details = parameters.table(QuantizationField.DETAILS)
     if details is None or scheme not in ("blockwise", "multi-axis"):

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
 from lightconv.core import limits
-from lightconv.core.blob import Readable
+from lightconv.core.blob import Blob, Readable
 from lightconv.core.limits import KiB
 from lightconv.core.text import decode_name
 
@@ -22,13 +23,20 @@ _PAGE_SIZE, _PAGES_KEPT = 64 * KiB, 32
 
 
 class FlatBuffer:
-    """An open file that begins with a FlatBuffer."""
+    """A file that begins with a FlatBuffer. Its tables can be read while it is `opened`."""
 
-    def __init__(self, source: Readable) -> None:
-        self.file = source.file
-        self._source = source
+    _source: Readable
+
+    def __init__(self, file: Blob) -> None:
+        self.file = file
         self._page = lru_cache(_PAGES_KEPT)(self._read_page)
         self._bytes_read = 0
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with self.file.open() as self._source:
+            self._bytes_read = 0
+            yield
 
     def root(self) -> Table:
         return Table(self, self.follow(0))
@@ -115,7 +123,7 @@ class Table:
         for position in range(offsets.start, offsets.start + offsets.nbytes, _OFFSET_SIZE):
             yield Table(self._buffer, self._buffer.follow(position))
 
-    def integers(self, field: int, limit: limits.Limit) -> tuple[int, ...]:
+    def integers(self, field: int, limit: limits.Limit = limits.TFLITE_LIST) -> tuple[int, ...]:
         """A vector of int32."""
         vector = self.vector(field, "i")
         limit.check(vector.count, self.file.label)

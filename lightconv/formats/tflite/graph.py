@@ -1,122 +1,136 @@
-"""The operators of one subgraph, and the tensors that flow between them."""
+"""The network of a TFLite model, with the subgraphs of its loops and branches spelt out."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+import struct
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import prod
 
 from lightconv.core import limits
-from lightconv.core.layout import Shape
-from lightconv.formats.tflite.flatbuffer import Table
-from lightconv.formats.tflite.schema import (
-    FLOAT32_TYPE,
-    OPERATORS,
-    OperatorCodeField,
-    OperatorField,
-    SubgraphField,
-    TensorField,
-)
+from lightconv.core.tensor import Span, Tensor, holds_zeros
+from lightconv.formats.tensorflow.operators import Call, add_call
+from lightconv.formats.tflite.flatbuffer import FlatBuffer
+from lightconv.formats.tflite.operators import OPERATORS
+from lightconv.formats.tflite.schema import BODY_SUBGRAPH, BRANCH_SUBGRAPHS
+from lightconv.formats.tflite.subgraph import ABSENT, Operator, Subgraph
+from lightconv.graph import operations as ops
+from lightconv.graph.builder import Builder, constant
+from lightconv.graph.lifting import lift
+from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Graph, Numbers, Value
 
-Place = tuple[int, int]
-"""The number of a subgraph, and the index of a tensor in it."""
+Constants = Mapping[int, Tensor]
+"""Those of one subgraph by their indexes, as the catalog lists them."""
 
-ABSENT = -1
-"""The index of an optional input that is left out."""
-
-# These give their input back, in the same layout.
-_CARRIERS = ("DEQUANTIZE", "DENSIFY", "QUANTIZE", "FAKE_QUANT", "CAST")
+_SAME_VALUES = ("DEQUANTIZE", "DENSIFY", "QUANTIZE")
+"""The graph is that of the real values, however they are stored."""
+_DEEPEST = 64
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Operator:
-    kind: str
-    """Its name in `schema.OPERATORS`, or a custom operator's own, or else empty."""
-    inputs: tuple[int, ...]
-    """Tensor indexes. What comes out of DEQUANTIZE and its like counts as what went in."""
-    output: int
-    """The first of its results."""
-    record: Table
-
-    def input(self, position: int | None) -> int:
-        if position is None or position >= len(self.inputs):
-            return ABSENT
-        return self.inputs[position]
-
-    def option(self, field: int, code: str, default: int = 0) -> int:
-        options = self.record.table(OperatorField.BUILTIN_OPTIONS)
-        return options.integer(field, code, default) if options else default
+def translate(
+    flatbuffer: FlatBuffer, subgraphs: Sequence[Subgraph], constants: Sequence[Constants]
+) -> Graph:
+    """The graph. Its outputs are the first subgraph's. Raises SourceError if it is damaged."""
+    translator = _Translator(flatbuffer, subgraphs, constants)
+    main = subgraphs[0]
+    results = zip(main.outputs, translator.run(0, [], depth=0), strict=True)
+    outputs = [translator.output(main.name(index), value) for index, value in results]
+    for number in range(len(subgraphs)):  # Those of other signatures.
+        translator.run(number, [], depth=0)
+    tensors = {tensor.name: tensor for listed in constants for tensor in listed.values()}
+    return lift(translator.builder.graph(outputs), lambda name: holds_zeros(tensors[name]))
 
 
-def operator_kind(code: Table) -> str:
-    """The `Operator.kind` of an entry in the model's list of operator codes."""
-    # Old writers fill only the byte, and new ones put 127 there for a code that it cannot hold.
-    number = max(
-        code.integer(OperatorCodeField.DEPRECATED_BUILTIN_CODE, "b"),
-        code.integer(OperatorCodeField.BUILTIN_CODE, "i"),
-    )
-    return OPERATORS.get(number) or code.text(OperatorCodeField.CUSTOM_CODE)
+class _Translator:
+    def __init__(
+        self, flatbuffer: FlatBuffer, subgraphs: Sequence[Subgraph], constants: Sequence[Constants]
+    ) -> None:
+        self.builder = Builder(partial(limits.NODES.check, where=flatbuffer.file.label))
+        self._flatbuffer, self._subgraphs, self._constants = flatbuffer, subgraphs, constants
+        self._waiting = set(range(len(subgraphs)))
 
+    def run(self, number: int, given: Sequence[Value], depth: int) -> list[Value]:
+        """Add a subgraph's nodes, unless that was done, and return its outputs."""
+        if number not in self._waiting:
+            return []
+        self._waiting.remove(number)
+        subgraph = self._subgraphs[number]
+        values = {index: self._constant(one) for index, one in self._constants[number].items()}
+        for position, index in enumerate(subgraph.inputs):
+            if position < len(given):
+                values[index] = given[position]
+            elif index not in values:
+                name, dtype = subgraph.name(index), subgraph.dtype(index)
+                values[index] = self.builder.input(name, subgraph.dims(index), dtype)
 
-class Graph:
-    """One subgraph. Its tensors go by their indexes."""
+        def value(index: int) -> Value:
+            if index not in values:  # It is a state that the interpreter keeps.
+                values[index] = Value(shape=subgraph.dims(index))
+            return values[index]
 
-    def __init__(self, number: int, record: Table, kinds: Sequence[str]) -> None:
-        self.number = number
-        self._file = record.file
-        self.tensors = list(record.tables(SubgraphField.TENSORS))
-        self.operators: list[Operator] = []
-        """In the order in which they run, without those that only pass a value on."""
-        self.inputs = set(record.integers(SubgraphField.INPUTS, limits.TFLITE_LIST))
-        self.producers: dict[int, Operator] = {}
-        self.readers: dict[int, list[Operator]] = defaultdict(list)
-        self.kinds: set[str] = set()
-        self.carried: set[int] = set()
-        """The tensors that DEQUANTIZE or its like reads."""
-        self._origins: dict[int, int] = {}
-        for operator in record.tables(SubgraphField.OPERATORS):
-            self._add(operator, kinds)
+        for operator in subgraph.all_operators:
+            operands = [None if index == ABSENT else value(index) for index in operator.operands]
+            results = self._apply(subgraph, operator, operands, depth)
+            values.update(zip(operator.outputs, results, strict=False))
+        return [value(index) for index in subgraph.outputs]
 
-    def name(self, index: int) -> str:
-        """The name of any tensor. That of a result lists all the operations fused into it."""
-        return (
-            "" if index == ABSENT else self.tensors[index].text(TensorField.NAME, limits.METADATA)
-        )
+    def output(self, name: str, value: Value) -> Value:
+        """An output keeps its name, though its layer gets another."""
+        return self.builder.add(name, ops.Identity(), [value]).output
 
-    def shape(self, index: int) -> Shape:
-        return (
-            () if index == ABSENT else self.tensors[index].integers(TensorField.SHAPE, limits.RANK)
-        )
+    def _constant(self, tensor: Tensor) -> Value:
+        name = "" if tensor.is_operand else tensor.name
+        return constant(tensor.shape, self._numbers(tensor), name)
 
-    def is_float32(self, index: int) -> bool:
-        return (
-            index != ABSENT and self.tensors[index].integer(TensorField.TYPE, "b") == FLOAT32_TYPE
-        )
+    def _numbers(self, tensor: Tensor) -> Numbers | None:
+        code, count = NUMBER_CODES.get(tensor.dtype.name), prod(tensor.shape)
+        if code is None or count > MOST_NUMBERS or tensor.quantization:
+            return None
+        data = tensor.boxes[0].payload
+        if not isinstance(data, Span):
+            return None
+        return struct.unpack(f"<{count}{code}", self._flatbuffer.read(data.offset, data.length))
 
-    def _add(self, record: Table, kinds: Sequence[str]) -> None:
-        code = record.integer(OperatorField.OPCODE_INDEX, "I")
-        if code >= len(kinds):
-            raise self._file.damaged("an operator has a code that the model does not list")
-        inputs = self._indexes(record, OperatorField.INPUTS)
-        outputs = self._indexes(record, OperatorField.OUTPUTS)
-        operator = Operator(
-            kind=kinds[code],
-            inputs=tuple(self._origins.get(index, index) for index in inputs),
-            output=outputs[0] if outputs else ABSENT,
-            record=record,
-        )
-        if operator.kind in _CARRIERS and operator.output != ABSENT:
-            self._origins[operator.output] = operator.input(0)
-            self.carried.add(operator.input(0))
-            return
-        self.operators.append(operator)
-        self.kinds.add(operator.kind)
-        self.producers.update(dict.fromkeys(outputs, operator))
-        for index in dict.fromkeys(operator.inputs):
-            self.readers[index].append(operator)
+    def _apply(
+        self, subgraph: Subgraph, operator: Operator, operands: list[Value | None], depth: int
+    ) -> Sequence[Value]:
+        name, given = subgraph.name(operator.output), list(filter(None, operands))
+        if operator.kind in _SAME_VALUES and given:
+            return given[:1]
+        if depth < _DEEPEST and (results := self._control(name, operator, given, depth + 1)):
+            return results
 
-    def _indexes(self, record: Table, field: int) -> tuple[int, ...]:
-        indexes = record.integers(field, limits.TFLITE_LIST)
-        if not all(ABSENT <= index < len(self.tensors) for index in indexes):
-            raise self._file.damaged("an operator uses a tensor that its subgraph does not have")
-        return indexes
+        known = OPERATORS.get(operator.kind)
+        attributes = known.attributes(operator) if known else {}
+        recorded = [subgraph.dims(index) for index in operator.outputs]
+        call = Call(name, operator.kind, operands, attributes, recorded)
+        call.activation = attributes.get("activation")
+        if operator.kind == "FULLY_CONNECTED" and len(operands) > 1:
+            operands[0] = self._in_rows(call)
+        return add_call(self.builder, call, known.row if known else None).outputs
+
+    def _in_rows(self, call: Call) -> Value:
+        """The input of a dense layer, which the operator reshapes to fit unless it says not to."""
+        data, features = call.operand(0), call.operand(1).size(-1)
+        result = call.recorded[0] if call.recorded else None
+        loses_axes = result and data.rank and len(result) < data.rank
+        if features is None or not (loses_axes or data.size(-1) not in (None, features)):
+            return data
+        return self.builder.add(call.name, ops.Reshape(shape=(-1, features)), [data]).output
+
+    def _control(
+        self, name: str, operator: Operator, given: list[Value], depth: int
+    ) -> list[Value]:
+        """The results of a loop or a branch, or none if it is neither or its subgraph was used."""
+
+        def step(function: str, *inputs: Value) -> Value:
+            return self.builder.add(f"{name}/{function}", ops.Control(function), inputs).output
+
+        if operator.kind == "WHILE" and (body := operator.option(BODY_SUBGRAPH)) in self._waiting:
+            results = self.run(body, [step("enter", value) for value in given], depth)
+            return [step("exit", value) for value in results]
+        if operator.kind == "IF":  # Its first input is its condition.
+            numbers = map(operator.option, BRANCH_SUBGRAPHS)
+            branches = [self.run(number, given[1:], depth) for number in numbers]
+            return [step("merge", *values) for values in zip(*branches, strict=False)]
+        return []

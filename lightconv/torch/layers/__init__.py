@@ -14,9 +14,7 @@ def convert(layer: SourceLayer, choices: Choices) -> list[Outcome]:
     """The parameters of the layer's PyTorch twin, and the weights that have no place in it."""
     try:
         return [
-            flatten.in_chosen_order(layer, outcome, choices)
-            if isinstance(outcome, Parameter)
-            else outcome
+            flatten.in_chosen_order(outcome, choices) if isinstance(outcome, Parameter) else outcome
             for outcome in _outcomes(layer, choices)
         ]
     except (NoTwin, Unfit) as reason:

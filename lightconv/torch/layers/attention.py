@@ -11,6 +11,7 @@ from math import prod
 
 from lightconv.core.expression import Expr, concat, permute, reshape
 from lightconv.core.spelling import option
+from lightconv.graph import operations as ops
 from lightconv.torch.model import (
     DENSE,
     Choices,
@@ -80,8 +81,9 @@ def _one_module(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     heads = kernels[0].shape[1]
     remarks = [f"The twin of {{layers}} needs num_heads={heads}, and batch_first=True."]
     remarks += require_module("MultiheadAttention", _differences(layer), choices)
-    axes = layer.settings.get("attention_axes")
-    if axes not in (None, 1, [1], (1,)):
+    told = layer.operation(ops.MultiheadAttention)
+    if told and told.dims not in (None, (1,)):
+        axes = list(told.dims or ())
         remarks.append(f"The attention of {{layers}} is over the axes {axes}, not one sequence.")
     for leaf, parts in made_from.items():
         yield Parameter(
@@ -94,8 +96,8 @@ def _one_module(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
 
 
 def _differences(layer: SourceLayer) -> list[str]:
-    window = layer.settings.get("sliding_window")
-    return [f"sliding_window={window}"] if window else []
+    told = layer.operation(ops.MultiheadAttention)
+    return [f"sliding_window={told.sliding_window}"] if told and told.sliding_window else []
 
 
 def _require_twin(layer: SourceLayer) -> None:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 
 from lightconv.core.expression import Expr, flip, permute, reshape
 from lightconv.core.role import Origin, Use
 from lightconv.torch.layers.dense import says_dense
+from lightconv.torch.layouts import (
+    DEPTHWISE_KERNELS,
+    POINTWISE_KERNELS,
+    kernel_axes,
+    outputs_first_axes,
+)
 from lightconv.torch.model import SourceLayer, Weight
-
-DEPTHWISE_PARTS = ("depthwise_kernel", "depthwise_weights")
-POINTWISE_PARTS = ("pointwise_kernel", "pointwise_weights")
 
 _DEFAULT_DEPTHWISE_NAME = re.compile(r"depthwise_conv[12]d(?:_\d+)?")
 _DEPTHWISE_NAME = re.compile(r"depthwise|(?:^|_)dw(?:conv)?\d*(?:_|$)", re.IGNORECASE)
@@ -25,12 +27,7 @@ _CONV_NAME = re.compile(r"conv", re.IGNORECASE)
 
 
 def is_separable(layer: SourceLayer) -> bool:
-    return bool(layer.first_of(DEPTHWISE_PARTS) and layer.first_of(POINTWISE_PARTS))
-
-
-def torch_order(rank: int) -> tuple[int, ...]:
-    """A kernel's axes in PyTorch's order: the last, the last but one, then the spatial ones."""
-    return (rank - 1, rank - 2, *range(rank - 2))
+    return bool(layer.first_of(DEPTHWISE_KERNELS) and layer.first_of(POINTWISE_KERNELS))
 
 
 def conv_weight(kernel: Weight, use: Use, layer: SourceLayer) -> Expr:
@@ -42,16 +39,18 @@ def conv_weight(kernel: Weight, use: Use, layer: SourceLayer) -> Expr:
         if kernel.role.outputs_first:
             window, channels = [*window[1:], channels], 1
         value = reshape(value, (*window, 1, channels * multiplier))
-        value = permute(value, torch_order(rank))
+        value = permute(value, kernel_axes(rank))
     elif not kernel.role.outputs_first:
-        value = permute(value, torch_order(rank))
-    elif use is Use.TRANSPOSED_CONVOLUTION:
-        value = permute(value, (rank - 1, *range(rank - 1)))
+        value = permute(value, kernel_axes(rank))
     else:
-        value = permute(value, (0, rank - 1, *range(1, rank - 1)))
-    if layer.settings.get("backend") == "theano" and use is not Use.DEPTHWISE:
-        # Theano convolves, where TensorFlow and PyTorch correlate. For a depthwise kernel, Keras
-        # made up for that by flipping it at every call.
+        first, second, *window = outputs_first_axes(rank)
+        # PyTorch has a transposed convolution's inputs first.
+        is_transposed = use is Use.TRANSPOSED_CONVOLUTION
+        value = permute(
+            value, (second, first, *window) if is_transposed else (first, second, *window)
+        )
+    if layer.told.is_theano and use is not Use.DEPTHWISE:
+        # For a depthwise kernel, Keras made up for Theano's flip at every call.
         for axis in range(2, rank):
             value = flip(value, axis)
     return value
@@ -65,33 +64,6 @@ def channels(value: Expr, kernel: Weight, use: Use, layer: SourceLayer) -> tuple
     bias_fits_second = layer.bias is not None and layer.bias.shape == (second,)
     is_transposed = use is Use.TRANSPOSED_CONVOLUTION or bias_fits_second
     return (first, second) if is_transposed else (second, first)
-
-
-def remarks(settings: Mapping[str, object], use: Use) -> Iterator[str]:
-    """What the convolution does that its twin will not do by default."""
-    strides = _sizes(settings.get("strides"))
-    dilation = _sizes(settings.get("dilation_rate"))
-    needs = [f"stride={strides}"] if strides else []
-    needs += [f"dilation={dilation}"] if dilation else []
-    if settings.get("groups", 1) != 1:
-        needs.append(f"groups={settings['groups']}")
-    padding = settings.get("padding")
-    if padding == "causal":
-        needs.append("all its padding before the sequence (`causal`)")
-    elif padding == "same" and use is Use.TRANSPOSED_CONVOLUTION:
-        needs.append("its output cut to the input's size times the stride (`same`)")
-    elif padding == "same" and strides:
-        needs.append("TensorFlow's `same` padding, which puts an odd row or column at the end")
-    elif padding == "same":
-        needs.append('padding="same"')
-    if needs:
-        yield f"The twin of {{layers}} needs {' and '.join(needs)}."
-
-
-def _sizes(setting: object) -> tuple[object, ...] | None:
-    """A setting with one size for each spatial axis, or None if they are all 1."""
-    sizes = tuple(setting) if isinstance(setting, list | tuple) else ()
-    return sizes if any(size != 1 for size in sizes) else None
 
 
 class Signs(Enum):

@@ -10,10 +10,10 @@ import re
 from dataclasses import dataclass
 
 from lightconv.core.role import Use
+from lightconv.graph import operations as ops
 from lightconv.torch.layers import conv, dense
-from lightconv.torch.model import KERNELS, Choices, Left, NoTwin, SourceLayer, Weight
-
-TABLES = ("embeddings", "embedding")
+from lightconv.torch.layouts import DEPTHWISE_KERNELS, KERNELS, POINTWISE_KERNELS, TABLES
+from lightconv.torch.model import Choices, Left, NoTwin, SourceLayer, Weight
 
 _CONVOLUTIONS = (Use.CONVOLUTION, Use.TRANSPOSED_CONVOLUTION)
 _RANKS = {Use.DENSE: (2,), Use.DEPTHWISE: (3, 4, 5), Use.TABLE: range(2, 33)}
@@ -47,12 +47,12 @@ def is_surely_plain(layer: SourceLayer) -> bool:
     A TF2 checkpoint does not count: the layers within a cell are part of that cell there.
     """
     is_in_checkpoint = any(weight.role.variable for weight in layer.weights.values())
-    return layer.is_one_operator or (layer.kind in _CLASS_USES and not is_in_checkpoint)
+    return layer.told.is_operator or (layer.kind in _CLASS_USES and not is_in_checkpoint)
 
 
 def require_plain_layer(layer: SourceLayer) -> None:
     """Raise NoTwin if the layer is not the dense layer or convolution that its leaves suggest."""
-    if layer.is_one_operator:
+    if layer.told.is_operator:
         return
     if layer.kind.startswith("LocallyConnected") or (
         layer.kernel and not layer.kind and layer.is_called(_LOCALLY_CONNECTED)
@@ -61,7 +61,7 @@ def require_plain_layer(layer: SourceLayer) -> None:
     kernel, bias = layer.kernel, layer.bias
     if kernel is None or layer.kind in _CLASS_USES or _by_einsum(kernel, layer):
         return
-    if kernel.use is Use.EINSUM or "equation" in layer.settings:
+    if kernel.use is Use.EINSUM or isinstance(layer.told.operation, ops.Einsum):
         raise NoTwin("part of an einsum layer that is no dense layer")
     if _by_operation(kernel):
         return
@@ -84,7 +84,7 @@ def require_plain_layer(layer: SourceLayer) -> None:
 def why_no_convolution(layer: SourceLayer) -> str | None:
     """What its name or its bias says that a layer with a `kernel` of rank 3 or more is instead."""
     kernel, bias = layer.weights.get("kernel"), layer.weights.get("bias")
-    if kernel is None or kernel.rank < 3 or layer.is_one_operator:
+    if kernel is None or kernel.rank < 3 or layer.told.is_operator:
         return None
     if kernel.rank == 3 and layer.is_called(_ATTENTION):
         return "part of an attention layer"
@@ -111,12 +111,13 @@ def _by_class(weight: Weight, layer: SourceLayer) -> Finding | None:
 
 def _by_einsum(weight: Weight, layer: SourceLayer) -> Finding | None:
     """An einsum over its input's last axis, such as `abc,cd->abd`, is a dense layer."""
-    equation = layer.settings.get("equation") or weight.role.settings.get("equation")
-    terms = re.fullmatch(r"([.\w]*)(\w),(\w\w)->\1(\w)", str(equation).replace(" ", ""))
+    told = (layer.told.operation, weight.role.operation)
+    einsum = next((one for one in told if isinstance(one, ops.Einsum)), ops.Einsum(equation=""))
+    terms = re.fullmatch(r"([.\w]*)(\w),(\w\w)->\1(\w)", einsum.equation.replace(" ", ""))
     if terms is None or weight.rank != 2 or weight.part == "bias":
         return None
     _, inputs, kernel, outputs = terms.groups()
-    has_dense_bias = layer.settings.get("bias_axes") in (None, outputs)
+    has_dense_bias = einsum.bias_dims in (None, outputs)
     if inputs == outputs or {inputs, outputs} != set(kernel) or not has_dense_bias:
         return None
     return Finding(use=Use.DENSE, outputs_first=kernel[0] == outputs)
@@ -131,9 +132,9 @@ def _by_operation(weight: Weight) -> Finding | None:
 def _use_of_leaf(weight: Weight) -> Use | None:
     if weight.part in TABLES:
         return Use.TABLE
-    if weight.part in conv.DEPTHWISE_PARTS and 3 <= weight.rank <= 5:
+    if weight.part in DEPTHWISE_KERNELS and 3 <= weight.rank <= 5:
         return Use.DEPTHWISE
-    if weight.part in KERNELS + conv.POINTWISE_PARTS and weight.rank <= 5:
+    if weight.part in KERNELS + POINTWISE_KERNELS and weight.rank <= 5:
         return Use.DENSE if weight.rank == 2 else Use.CONVOLUTION
     return None
 

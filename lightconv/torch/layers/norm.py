@@ -8,18 +8,13 @@ from dataclasses import replace
 
 from lightconv.core.dtypes import FLOAT32, has_arithmetic
 from lightconv.core.expression import fill, reshape
+from lightconv.graph import operations as ops
+from lightconv.torch.layouts import NORM_LEAVES
 from lightconv.torch.model import Choices, Parameter, SourceLayer, Weight, require_module
 
-LEAVES = {
-    "gamma": "weight",
-    "beta": "bias",
-    "moving_mean": "running_mean",
-    "moving_variance": "running_var",
-}
 _TWINS = {"GroupNormalization": "GroupNorm", "LayerNormalization": "LayerNorm"}
 _GROUP_NORM = re.compile(r"group_normalization(?:_\d+)?")
 _LAYER_NORM = re.compile(r"layer_normalization(?:_\d+)?")
-_PYTORCH_EPSILON = 1e-5
 
 
 def convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Parameter | None:
@@ -27,22 +22,22 @@ def convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Parameter |
 
     Raises NoTwin if `torch.nn` has no module that computes the layer.
     """
-    if weight.part in LEAVES:
+    if weight.part in NORM_LEAVES:
         twin = _twin(layer)
-        # This divides by the deviation from the mean and does not centre, so it is no RMSNorm.
-        differences = ["rms_scaling"] if layer.settings.get("rms_scaling") else []
+        told = layer.operation(ops.LayerNorm)
+        differences = ["rms_scaling"] if told and told.rms_scaling else []
         remarks = require_module(twin, differences, choices)
-        return _parameter(LEAVES[weight.part], weight, layer, twin=twin, remarks=remarks)
+        return _parameter(NORM_LEAVES[weight.part], weight, twin=twin, remarks=remarks)
     if layer.kind == "Normalization" and weight.part in ("mean", "variance") and weight.rank == 1:
-        return _parameter(weight.part, weight, layer, twin="as stored")
+        return _parameter(weight.part, weight, twin="as stored")
     if _is_scale(weight, layer):
-        return _parameter("weight", weight, layer, twin="LayerNorm")
+        return _parameter("weight", weight, twin="LayerNorm")
     if weight.part == "alpha" and len(layer.weights) == 1 and layer.name and weight.rank:
         # Keras keeps an axis of size 1 for each one along which the slope is shared.
         is_vector = weight.value.size in (weight.shape[0], weight.shape[-1])
         differences = [] if is_vector else ["a slope for each position"]
         remarks = require_module("PReLU", differences, choices)
-        slope = _parameter("weight", weight, layer, twin="PReLU", remarks=remarks)
+        slope = _parameter("weight", weight, twin="PReLU", remarks=remarks)
         return (
             replace(slope, value=reshape(slope.value, (slope.value.size,))) if is_vector else slope
         )
@@ -79,16 +74,14 @@ def _is_scale(weight: Weight, layer: SourceLayer) -> bool:
     return weight.part == "scale" and weight.rank == 1 and has_usual_parts and bool(layer.name)
 
 
-def _parameter(
-    leaf: str, weight: Weight, layer: SourceLayer, *, twin: str, remarks: tuple[str, ...] = ()
-) -> Parameter:
+def _parameter(leaf: str, weight: Weight, *, twin: str, remarks: tuple[str, ...] = ()) -> Parameter:
     return Parameter(
         leaf=leaf,
         value=weight.value,
         weights=(weight,),
         twin=twin,
         spans_inputs=weight.rank == 1,
-        remarks=(*remarks, *_remarks(weight, layer)),
+        remarks=remarks,
     )
 
 
@@ -96,17 +89,3 @@ def _twin(layer: SourceLayer) -> str:
     if "moving_mean" in layer.weights:
         return "BatchNorm"
     return _TWINS.get(layer.kind, "normalisation")
-
-
-def _remarks(weight: Weight, layer: SourceLayer) -> Iterator[str]:
-    """What the normalisation does that its twin will not do by default."""
-    settings = {**weight.role.settings, **layer.settings}
-    needs = []
-    epsilon = settings.get("epsilon")
-    if isinstance(epsilon, float) and f"{epsilon:g}" != f"{_PYTORCH_EPSILON:g}":
-        needs.append(f"eps={epsilon:g}")
-    if layer.kind == "GroupNormalization" and "groups" in settings:
-        groups = settings["groups"]
-        needs.append(f"num_groups={weight.value.size if groups == -1 else groups}")
-    if needs:
-        yield f"The twin of {{layers}} needs {' and '.join(needs)}."

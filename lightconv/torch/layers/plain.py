@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lightconv.core.expression import permute
+from lightconv.core.expression import permute, reshape
 from lightconv.core.role import Use
 from lightconv.torch.layers import conv, evidence, norm
+from lightconv.torch.layouts import BIASES, KERNELS, LEAVES, kernel_axes
 from lightconv.torch.model import (
-    BIASES,
     CONVOLUTION,
     DENSE,
-    KERNELS,
     Choices,
     Left,
     Outcome,
@@ -20,12 +19,10 @@ from lightconv.torch.model import (
     Weight,
 )
 
-_MAIN_LEAVES = (*KERNELS, *conv.DEPTHWISE_PARTS, *conv.POINTWISE_PARTS, *evidence.TABLES)
-"""What the frameworks call the tensor that PyTorch calls `weight`."""
 _FOLDED = {
-    "yes": "A batch norm was folded into {layers}, so the twin must have none there, and needs "
+    True: "A batch norm was folded into {layers}, so the twin must have none there, and needs "
     "a bias.",
-    "perhaps": "TFLite has no batch norms. Any that followed {layers} was folded into the weights, "
+    None: "TFLite has no batch norms. Any that followed {layers} was folded into the weights, "
     "so the twin must have none there.",
 }
 
@@ -50,15 +47,19 @@ def _guess(weight: Weight) -> Left:
         weight=weight,
         reason=f"{reason}; perhaps its {likely}" if likely else reason,
         may_be_kernel=likely in ("", *KERNELS),
-        leaf="weight" if likely in _MAIN_LEAVES else norm.LEAVES.get(likely, likely),
+        leaf=LEAVES.get(likely, likely),
     )
 
 
 def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
     if weight.part in BIASES:
         leaf = "pointwise.bias" if conv.is_separable(layer) else "bias"
-        return Parameter(leaf=leaf, value=weight.value, weights=(weight,), twin="bias")
-    if weight.rank < 2:
+        # A converter may have shaped it for its addition, as (1, 1, channels).
+        is_shaped = weight.use is Use.BIAS and weight.rank > 1 and weight.value.size in weight.shape
+        value = reshape(weight.value, (weight.value.size,)) if is_shaped else weight.value
+        return Parameter(leaf=leaf, value=value, weights=(weight,), twin="bias")
+    is_one_number = weight.value.size == 1 and weight.use is None and weight.part not in LEAVES
+    if weight.rank < 2 or is_one_number:
         leaf = "weight" if weight.part == "embeddings" else weight.part
         return Parameter(leaf=leaf, value=weight.value, weights=(weight,), twin="as stored")
     finding = evidence.find(weight, layer, choices)
@@ -67,21 +68,17 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
     if not weight.value.dtype.is_float and (finding.use is not Use.TABLE or _has_scale(layer)):
         return Left(weight=weight, reason="integers whose quantization the file does not describe")
 
-    settings = {**weight.role.settings, **layer.settings}
-    folded = _FOLDED.get(str(settings.get("folded_batch_norm")))
-    remarks: tuple[str, ...] = (folded,) if folded else ()
+    folded = _FOLDED.get(layer.told.has_folded_norm)
     features = None
     if finding.use is Use.TABLE:
         twin, value = "Embedding", weight.value
     elif finding.use is Use.DENSE:
         twin = DENSE
-        value = weight.value if finding.outputs_first else permute(weight.value, (1, 0))
+        value = weight.value if finding.outputs_first else permute(weight.value, kernel_axes(2))
         features = (value.shape[1], value.shape[0])
     else:
         twin, value = CONVOLUTION, conv.conv_weight(weight, finding.use, layer)
         features = conv.channels(value, weight, finding.use, layer)
-        if weight.part not in conv.POINTWISE_PARTS:
-            remarks += tuple(conv.remarks(settings, finding.use))
     return Parameter(
         leaf=_kernel_leaf(weight, layer, finding.use),
         value=value,
@@ -89,7 +86,7 @@ def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
         twin=twin,
         features=features,
         spans_inputs=twin == DENSE,
-        remarks=remarks,
+        remarks=(folded,) if folded else (),
     )
 
 
@@ -100,7 +97,7 @@ def _has_scale(layer: SourceLayer) -> bool:
 
 def _kernel_leaf(weight: Weight, layer: SourceLayer, use: Use) -> str:
     """A conventional leaf becomes `weight`. Any other, such as `W1`, stays."""
-    if weight.part not in _MAIN_LEAVES:
+    if LEAVES.get(weight.part) != "weight":
         return weight.part
     if not conv.is_separable(layer) or use is Use.TABLE:
         return "weight"

@@ -1,23 +1,26 @@
 """Keras's LSTM, GRU and SimpleRNN, alone or in a Bidirectional, and their CuDNN forms.
 
 Keras keeps a cell's gates side by side, in the columns of each kernel. PyTorch has them in rows.
-An LSTM's gates are in the same order in both. A GRU's are z, r, h in Keras and r, z, n in PyTorch.
+An LSTM's gates are in the same order in both, and a GRU's are not.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lightconv.core.expression import Expr, cut, fill, permute, reorder, reshape, sources
 from lightconv.core.spelling import option
+from lightconv.graph import operations as ops
 from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _TWINS = {gates: twin for twin, gates in GATES.items()}
 _GRU_ORDER = (1, 0, 2)
+"""Keras has update, reset, new, and PyTorch reset, update, new."""
 _PARTS = {"kernel", "recurrent_kernel", "bias"}
 RELU_REMARK = 'The twin of {layers} needs nonlinearity="relu".'
+_AS_USERS_SAY = {"identity": "linear", "custom": "of its own"}
 _DIRECTIONS = {"forward/": "", "backward/": "_reverse"}
 _CLASSES = {"", "RNN", "Bidirectional", "TimeDistributed", "CuDNNLSTM", "CuDNNGRU"}
 _CLASSES |= {"LSTM", "GRU", "SimpleRNN", "LSTMCell", "GRUCell", "SimpleRNNCell"}
@@ -85,22 +88,22 @@ def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
             )
 
 
-def _inner_layers(settings: Mapping[str, object]) -> Iterator[tuple[str, Mapping[str, object]]]:
-    """The class and settings of each direction and cell within a layer, at any depth."""
-    stacked = settings.get("cells")
-    held = [settings.get(key) for key in ("layer", "backward_layer", "cell")]
-    for entry in [*held, *(stacked if isinstance(stacked, list) else [])]:
-        match entry:
-            case {"class_name": str(class_name), "config": dict(inner)}:
-                yield class_name, inner
-                yield from _inner_layers(inner)
-
-
 def _require_known_class(layer: SourceLayer) -> None:
     """A cell of another class may compute anything from weights of the usual names."""
-    for class_name in [layer.kind, *(name for name, _ in _inner_layers(layer.settings))]:
+    told = layer.told.operation
+    for class_name in [layer.kind, told.kind if isinstance(told, ops.Unknown) else ""]:
         if class_name not in _CLASSES:
             raise NoTwin(f"part of a recurrent {class_name}, which has no twin in PyTorch")
+
+
+def told_cells(layer: SourceLayer) -> list[ops.Recurrent]:
+    """What its config, or else its graph, says of each direction and each cell within it."""
+    read = [weight.role.operation for weight in layer.weights.values()]
+    told = [layer.told.operation] if layer.told.operation else read
+    cells = [operation for operation in told if isinstance(operation, ops.Recurrent)]
+    for cell in cells:  # It grows meanwhile.
+        cells += [*(cell.below or ()), *filter(None, [cell.backward])]
+    return cells
 
 
 def _cell(weights: Mapping[str, Weight], prefix: str) -> _Cell:
@@ -121,53 +124,48 @@ def _cell(weights: Mapping[str, Weight], prefix: str) -> _Cell:
 
 def _differences(cells: Sequence[_Cell], layer: SourceLayer, choices: Choices) -> Iterator[str]:
     """The settings of the layer, or of either direction, that `torch.nn`'s module lacks."""
-    twin, settings = cells[0].twin, _all_settings(layer)
+    twin, told = cells[0].twin, told_cells(layer)
     if twin == "GRU" and not all(_resets_after(cell, layer, choices) for cell in cells):
         yield "reset_after=False"
-    yield from activation_differences(twin, settings)
+    yield from activation_differences(twin, told)
 
     has_gate_activation = twin != "RNN" and not cells[0].is_cudnn
-    default = layer.settings.get("default_recurrent_activation")
-    if default and has_gate_activation and not _stated(settings, "recurrent_activation"):
-        yield f"{default} in its gates, if it kept the default of the Keras that saved it"
+    is_untold = not any(cell.gate_activation for cell in told)
+    if layer.told.may_have_hard_gates and has_gate_activation and is_untold:
+        yield "hard_sigmoid in its gates, if it kept the default of the Keras that saved it"
 
 
-def activation_differences(twin: str, settings: Sequence[Mapping[str, object]]) -> Iterator[str]:
+def activation_differences(twin: str, told: Sequence[ops.Recurrent]) -> Iterator[str]:
     """Of the cells that are to be one module. `nn.RNN` has a relu, for all its cells or none."""
-    activations = _stated(settings, "activation")
-    if twin != "RNN" or activations != ["relu"]:
-        yield from (f"the activation {name}" for name in activations if name != "tanh")
-    gates = _stated(settings, "recurrent_activation")
+    if not is_relu_rnn(twin, told):
+        names = _names(cell.activation for cell in told)
+        yield from (f"the activation {name}" for name in names if name != "tanh")
+    gates = _names(cell.gate_activation for cell in told)
     yield from (f"{name} in its gates" for name in gates if name != "sigmoid")
 
 
-def _all_settings(layer: SourceLayer) -> list[Mapping[str, object]]:
-    told = [weight.role.settings for weight in layer.weights.values()]
-    return [layer.settings, *told, *(inner for _, inner in _inner_layers(layer.settings))]
+def is_relu_rnn(twin: str, told: Sequence[ops.Recurrent]) -> bool:
+    return twin == "RNN" and _names(cell.activation for cell in told) == ["relu"]
 
 
-def _stated(settings: Sequence[Mapping[str, object]], key: str) -> list[str]:
-    """The distinct activations under this key. Keras serializes any but its own as an object."""
-    values = [entry[key] or "linear" for entry in settings if key in entry]
-    return sorted({value if isinstance(value, str) else "of its own" for value in values})
+def _names(activations: Iterable[ops.Activation | None]) -> list[str]:
+    functions = {activation.function for activation in activations if activation}
+    return sorted(_AS_USERS_SAY.get(function, function) for function in functions)
 
 
 def _resets_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> bool:
+    told = [one.reset_after for one in told_cells(layer) if one.reset_after is not None]
     if cell.bias:
-        reset_after: object = cell.bias.shape != (cell.width,)
-    elif "units" in layer.settings:
-        told = [entry for entry in _all_settings(layer) if "units" in entry]
-        # The setting came with Keras 2.1.5.
-        reset_after = all(entry.get("reset_after", False) for entry in told)
+        reset_after: bool | None = cell.bias.shape != (cell.width,)
     else:
-        reset_after = choices.reset_after
+        reset_after = all(told) if told else choices.reset_after
     if reset_after is None and not choices.has_custom_twin:
         raise NoTwin(
             "part of a GRU without a bias, so the file does not tell whether it has "
             "reset_after=True, as PyTorch's does and as is usual since TensorFlow 2; if it has, "
             f"pass {option(reset_after='true')}"
         )
-    return reset_after is None or bool(reset_after)
+    return reset_after is None or reset_after
 
 
 def _values(cell: _Cell) -> Iterator[tuple[str, Expr, Weight]]:
@@ -201,16 +199,16 @@ def _gates_in_rows(kernel: Expr, cell: _Cell) -> Expr:
 
 def _remarks(cell: _Cell, layer: SourceLayer) -> Iterator[str]:
     """What the layer does that its twin will not do by default."""
-    settings, activations = layer.settings, _stated(_all_settings(layer), "activation")
-    if not activations and not cell.is_cudnn:
+    told = told_cells(layer)
+    if not any(one.activation for one in told) and not cell.is_cudnn:
         yield (
             "The source does not tell the activations of {layers}. Check that they are those of "
             "the twin, which are tanh and sigmoid in torch.nn."
         )
-    if activations == ["relu"] and cell.twin == "RNN":
+    if is_relu_rnn(cell.twin, told):
         yield RELU_REMARK
-    if settings.get("go_backwards"):
+    if told and told[0].go_backwards:
         yield "The input of {layers} is read backwards (go_backwards): flip it in time."
-    merge_mode = settings.get("merge_mode", "concat")
-    if merge_mode != "concat":
-        yield f"The directions of {{layers}} are merged by {merge_mode}; PyTorch concatenates them."
+    if told and told[0].merge not in (None, "concat"):
+        merge = told[0].merge
+        yield f"The directions of {{layers}} are merged by {merge}; PyTorch concatenates them."

@@ -1,7 +1,7 @@
 """The recurrent cells of TF1, which multiply the inputs and the state by one joined kernel.
 
-An LSTM's gates are i, g, f, o where PyTorch has i, f, g, o, and the cell adds its `forget_bias`
-to f at every step, outside the stored bias.
+An LSTM's gates are in another order than PyTorch's, and the cell adds its `forget_bias` to the
+forget gate at every step, outside the stored bias.
 """
 
 from __future__ import annotations
@@ -12,12 +12,13 @@ from dataclasses import replace
 
 from lightconv.core.expression import Expr, combine, concat, cut, fill, permute, reorder, sources
 from lightconv.core.role import Origin, Use
+from lightconv.graph import operations as ops
+from lightconv.graph.model import LSTM_GATES, TF1_LSTM_GATES
 from lightconv.torch.layers import recurrent
 from lightconv.torch.layers.dense import says_dense
 from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
 
-_LSTM_GATES = recurrent.GATES["LSTM"]
-_LSTM_ORDER = (0, 2, 1, 3)
+_GATE_COUNT = len(LSTM_GATES)
 _DEFAULT_FORGET_BIAS = 1.0
 _CLIPS = ("cell_clip", "proj_clip")
 
@@ -49,11 +50,11 @@ def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     """The parameters of `nn.LSTM`, `nn.GRU` or `nn.RNN`. Raises NoTwin if none of them fits."""
     parameters = list(_parameters(layer, choices))
     twin = parameters[0].twin
-    settings = [weight.role.settings for weight in layer.weights.values()]
-    clips = [clip for clip in _CLIPS if any(told.get(clip) for told in settings)]
-    differences = [*recurrent.activation_differences(twin, settings), *clips]
+    told = recurrent.told_cells(layer)
+    clips = [clip for clip in _CLIPS if any(getattr(cell, clip) for cell in told)]
+    differences = [*recurrent.activation_differences(twin, told), *clips]
     remarks = require_module(twin, differences, choices)
-    if twin == "RNN" and any(told.get("activation") == "relu" for told in settings):
+    if recurrent.is_relu_rnn(twin, told):
         remarks += (recurrent.RELU_REMARK,)
     return (replace(parameter, remarks=remarks) for parameter in parameters)
 
@@ -88,11 +89,11 @@ def _suspected_cell(layer: SourceLayer) -> str | None:
         return None
     if layer.bias is None or says_dense(layer):
         return None
-    if kernel.use is Use.DENSE and not kernel.role.settings.get("joins_inputs"):
+    if kernel.use is Use.DENSE and not isinstance(kernel.role.operation, ops.Recurrent):
         return None
     # A cell's kernel has a row for each input and each unit, and a column for each gate's units.
     rows, columns = kernel.shape
-    fits_lstm = columns % _LSTM_GATES == 0 and rows > columns // _LSTM_GATES
+    fits_lstm = columns % _GATE_COUNT == 0 and rows > columns // _GATE_COUNT
     outer_scope = layer.name.rpartition("/")[0].rpartition("/")[2]
     is_in_rnn = bool(_AROUND_CELL.fullmatch(outer_scope))
     if fits_lstm and (is_in_rnn or layer.is_called(_LSTM_NAME)):
@@ -104,32 +105,35 @@ def _suspected_cell(layer: SourceLayer) -> str | None:
 
 def _lstm(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
     projection = layer.first_of(("projection/kernel", "projection/weights"))
-    kernel, bias = _kernel_and_bias(layer, gates=_LSTM_GATES, beside=projection)
-    units = kernel.shape[1] // _LSTM_GATES
+    kernel, bias = _kernel_and_bias(layer, gates=_GATE_COUNT, beside=projection)
+    units = kernel.shape[1] // _GATE_COUNT
     state_size = units
     if projection:
         if projection.rank != 2 or projection.shape[0] != units:
             raise NoTwin("part of a TF1 LSTM cell whose projection does not fit it")
         state_size = projection.shape[1]
         yield _parameter("weight_hr", permute(projection.value, (1, 0)), "LSTM", projection)
+    told = layer.operation(ops.Recurrent) or ops.Recurrent("lstm")
+    order = [(told.gates or TF1_LSTM_GATES).index(gate) for gate in LSTM_GATES]
     for name, rows in zip(("weight_ih", "weight_hh"), _halves(kernel, state_size), strict=True):
-        yield _parameter(name, reorder(rows, 0, _LSTM_ORDER), "LSTM", kernel)
+        yield _parameter(name, reorder(rows, 0, order), "LSTM", kernel)
 
-    forget_bias = _forget_bias(layer, kernel, choices)
-    gates = [cut(bias.value, 0, gate * units, (gate + 1) * units) for gate in _LSTM_ORDER]
+    forget_bias = _forget_bias(layer, told, choices)
+    gates = [cut(bias.value, 0, gate * units, (gate + 1) * units) for gate in order]
     if forget_bias:
-        gates[1] = combine("add", gates[1], forget_bias)
+        forget = LSTM_GATES.index("forget")
+        gates[forget] = combine("add", gates[forget], forget_bias)
     bias_ih = _parameter("bias_ih", concat(gates, 0), "LSTM", bias)
     yield replace(bias_ih, needs_forget_bias=forget_bias is None)
     yield _parameter("bias_hh", fill(0, bias.value.dtype, bias.shape), "LSTM", bias)
 
 
-def _forget_bias(layer: SourceLayer, kernel: Weight, choices: Choices) -> float | None:
+def _forget_bias(layer: SourceLayer, told: ops.Recurrent, choices: Choices) -> float | None:
     """What the cell adds to its forget gate, if the user or the source tells."""
     if choices.forget_bias is not None:
         return choices.forget_bias
-    if isinstance(in_graph := kernel.role.settings.get("forget_bias"), float):
-        return in_graph
+    if told.forget_bias is not None:
+        return told.forget_bias
     if layer.mentions(_CUDNN_COMPATIBLE):
         return 0.0
     return _DEFAULT_FORGET_BIAS if choices.assumes_forget_bias else None

@@ -11,7 +11,7 @@ from support.arrays import values
 
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
-from lightconv.formats.keras import chunks, hdf5_library, weights
+from lightconv.formats.keras import chunks, hdf5_library, reader
 from lightconv.storage.local import LocalFile
 
 
@@ -101,15 +101,15 @@ def test_flipped_bytes_give_our_errors_or_a_listing(model, monkeypatch):
     failures = 0
     with closing(hdf5_library.Library()) as library:
         # One child for as long as it lasts, since starting one is the slow part.
-        monkeypatch.setattr(weights, "Library", lambda: library)
-        monkeypatch.setattr(weights, "closing", nullcontext)
+        monkeypatch.setattr(reader, "Library", lambda: library)
+        monkeypatch.setattr(reader, "closing", nullcontext)
         for place in random.Random(0).sample(places, 24):
             damaged = model.with_name(f"{place}.h5")
             damaged.write_bytes(
                 content[:place] + bytes([content[place] ^ 255]) + content[place + 1 :]
             )
             try:
-                weights.read_into(Catalog("hdf5", "model"), [LocalFile(damaged)])
+                reader._read_files(Catalog("hdf5", "model"), None, [LocalFile(damaged)])
             except SourceError as error:
                 assert damaged.name in str(error)
                 failures += 1

@@ -127,7 +127,7 @@ def test_theanos_layers_are_marked(tmp_path):
     path = keras_files.legacy(
         tmp_path / "a.h5", {"c": {"c/kernel": (3, 3, 1, 2)}}, backend="theano"
     )
-    assert catalog_of(path).tensors["c/c/kernel"].role.layer.settings["backend"] == "theano"
+    assert catalog_of(path).tensors["c/c/kernel"].role.layer.is_theano
 
 
 def test_without_names_a_layer_is_called_after_its_class_and_place(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 from support import tfjs_files
 from support.arrays import assert_same, filled, values
 from support.keras_files import layer, model
+from support.roles import nodes_of
 from support.tfjs_files import entries, entry, graph_topology, keras_topology, node
 
 import lightconv
@@ -17,14 +18,16 @@ def graph_model(folder, arrays, *nodes):
 
 def test_a_layers_class_decides_its_layout(tmp_path, convert):
     arrays = filled({"net/stem/kernel": (3, 3, 2, 4), "net/mix/kernel": (3, 3, 4, 1)})
-    topology = keras_topology(stem=("Conv2D", {"strides": [2, 2]}), mix=("DepthwiseConv2D", {}))
+    topology = keras_topology(
+        stem=("Conv2D", {"kernel_size": [3, 3], "strides": [2, 2]}), mix=("DepthwiseConv2D", {})
+    )
     found = convert(tfjs_files.model(tmp_path, entries(arrays), topology=topology), recipe="torch")
     expected = {
         "stem.weight": arrays["net/stem/kernel"].transpose(TO_TORCH),
         "mix.weight": arrays["net/mix/kernel"].transpose(2, 3, 0, 1),
     }
     assert_same(found, expected)
-    assert "stride=(2, 2)" in convert.notices
+    assert nodes_of(tmp_path)["stem"].settings["stride"] == [2, 2]
 
 
 def test_a_model_saved_in_the_browser_has_its_config_at_the_top(tmp_path, convert):
@@ -58,7 +61,7 @@ def test_fused_operations_become_layers(tmp_path, convert):
         "head.bias": arrays["unknown_0"],
     }
     assert_same(convert(source, recipe="torch"), expected)
-    assert "stride=(2, 2)" in convert.notices
+    assert nodes_of(tmp_path)["stem"].settings["stride"] == [2, 2]
     assert "batch norm" not in convert.notices
 
 
@@ -77,7 +80,7 @@ def test_unfused_operations_become_layers_too(tmp_path, convert):
     expected = {leaf: arrays[name] for leaf, name in zip(leaves, statistics, strict=True)}
     expected |= {"fc.weight": arrays["fc/weights"].T, "fc.bias": arrays["fc/biases"]}
     assert_same(convert(source, recipe="torch"), expected)
-    assert "eps=0.5" in convert.notices
+    assert nodes_of(source)["norm"].settings["eps"] == 0.5
 
 
 def test_a_folded_batch_norm_is_reported_by_torch_alone(tmp_path, convert):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.arrays import assert_same, values
-from support.roles import maps_of_dense_layers, settings_of
+from support.roles import maps_of_dense_layers, nodes_of, operations_of
 from support.tflite_files import Model, int32s, scalar, sparse
 
 import lightconv
@@ -67,15 +67,16 @@ def test_an_operator_past_the_old_fields_range_is_known(graph, twin):
     assert_same(twin(), {"conv.weight": kernel.transpose(4, 3, 0, 1, 2)})
 
 
-def test_both_transposed_convolutions_have_their_inputs_first(graph, twin, convert):
+def test_both_transposed_convolutions_have_their_inputs_first(graph, twin, saved):
     size = graph.constant("size", int32s([1, 8, 8, 4]))
     kernel, bias = graph.constant("up/Kernel", KERNEL), graph.constant("up/Bias", BIAS)
-    graph.apply("TRANSPOSE_CONV", size, kernel, graph.value(), bias, options=STRIDES)
+    up = graph.apply("TRANSPOSE_CONV", size, kernel, graph.value(), bias, options=STRIDES)
     options = int32s([1, 3, 2]).view("u1")
-    layer(graph, "Convolution2DTransposeBias", KERNEL, BIAS, name="mask/Out", custom=options)
+    mask = layer(graph, "Convolution2DTransposeBias", KERNEL, BIAS, name="mask/Out", custom=options)
+    graph.outputs += [up, mask]
     expected = {f"{name}.weight": KERNEL.transpose(3, 0, 1, 2) for name in ("up", "mask")}
     assert_same(twin(), expected | {"up.bias": BIAS, "mask.bias": BIAS})
-    assert "'up', 'mask' needs stride=(2, 3)" in convert.notices
+    assert [nodes_of(saved())[name].settings["stride"] for name in ("up", "mask")] == [[2, 3]] * 2
 
 
 def test_a_role_reaches_through_densify_and_dequantize(graph, twin):
@@ -230,8 +231,8 @@ def test_the_gates_of_a_fused_lstm_each_get_a_merged_bias(graph, twin):
 def test_a_fused_lstm_tells_its_activation_and_clipping(graph, saved):
     options = {0: scalar("b", 1), 1: scalar("f", 10)}
     graph.apply("LSTM", -1, graph.constant("w", MATRIX), *[-1] * 18, options=options)
-    (settings,) = settings_of(saved(), "w")
-    assert settings == {"activation": "relu", "cell_clip": 10.0, "operator": "LSTM"}
+    (cell,) = operations_of(saved(), "w")
+    assert (cell.function, cell.activation.function, cell.cell_clip) == ("lstm", "relu", 10.0)
 
 
 def test_a_frozen_variable_or_a_mask_of_weights_is_no_operand(graph, saved, convert):
@@ -264,7 +265,7 @@ def test_the_first_state_of_a_stateful_layer_is_no_weight(graph, saved, convert)
 @pytest.mark.parametrize(
     ("between", "shape", "expected"),
     [
-        ("MUL", (1, 2, 1, 3), (2, 3)),
+        ("MUL", (1, 2, 1, 3), ((2, 3),)),
         ("TRANSPOSE", (1, 1, 2, 3), None),
         ("MEAN", (1, 1, 1, 3), ()),
         ("FULLY_CONNECTED", (1, 2, 3), ()),
@@ -272,6 +273,8 @@ def test_the_first_state_of_a_stateful_layer_is_no_weight(graph, saved, convert)
 )
 def test_what_a_dense_layer_takes(graph, saved, between, shape, expected):
     feature_map = layer(graph, "CONV_2D", KERNEL, shape=(1, 2, 1, 3))
-    flat = graph.apply("RESHAPE", graph.apply(between, feature_map, shape=shape), shape=(1, 6))
+    axes = [graph.constant("axes", int32s([1, 2]))] if between == "MEAN" else []
+    changed = graph.apply(between, feature_map, *axes, shape=shape)
+    flat = graph.apply("RESHAPE", changed, shape=(1, 6))
     layer(graph, "FULLY_CONNECTED", MATRIX, data=flat)
     assert maps_of_dense_layers(saved()) == {4: expected}

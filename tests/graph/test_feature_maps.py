@@ -4,6 +4,8 @@ import pytest
 from support.keras_files import layer, model
 
 from lightconv.formats.keras import config
+from lightconv.formats.keras.graph import translate
+from lightconv.graph.flatten import FeatureMaps
 
 INPUT = layer("InputLayer", "in", batch_input_shape=[None, 9, 8, 3])
 FLATTEN, DENSE = layer("Flatten", "flat"), layer("Dense", "fc", units=2)
@@ -18,7 +20,11 @@ CONV = layer("Conv2D", "conv", filters=3, kernel_size=[1, 1], padding="same", st
 
 
 def all_flattened(entry):
-    return {node.layer.name: node.layer.flattened for node in config.parse(entry).descendants()}
+    """By name, the positions and channels of each part of a layer's inputs."""
+    graph = translate(config.parse(entry), {}, "model")
+    maps = FeatureMaps(graph)
+    layers = [node for node in graph.nodes if node.inputs]
+    return {node.name: maps.taken_by(node, node.inputs[0].size(-1)) for node in layers}
 
 
 def flattened(entry):
@@ -36,17 +42,19 @@ def each_frame(entry):
 @pytest.mark.parametrize(
     ("step", "expected"),
     [
-        (window("Conv2D", 3, filters=5), (7, 6, 5)),
-        (window("Conv2D", 3, 2, "same", filters=5), (5, 4, 5)),
-        (window("Conv2D", 3, filters=5, dilation_rate=[2, 2]), (5, 4, 5)),
-        (window("Conv2DTranspose", 3, 2, filters=5), (19, 17, 5)),
-        (window("DepthwiseConv2D", 1, depth_multiplier=2), (9, 8, 6)),
-        (window("MaxPooling2D", 2, 2), (4, 4, 3)),
-        (layer("ZeroPadding2D", "x", padding=[[0, 1], [2, 2]]), (10, 12, 3)),
-        (layer("UpSampling2D", "x", size=[2, 1]), (18, 8, 3)),
+        (window("Conv2D", 3, filters=5), ((7 * 6, 5),)),
+        (window("Conv2D", 3, 2, "same", filters=5), ((5 * 4, 5),)),
+        (window("Conv2D", 3, filters=5, dilation_rate=[2, 2]), ((5 * 4, 5),)),
+        (window("Conv2DTranspose", 3, 2, filters=5), ((19 * 17, 5),)),
+        (window("DepthwiseConv2D", 1, depth_multiplier=2), ((9 * 8, 6),)),
+        (window("MaxPooling2D", 2, 2), ((4 * 4, 3),)),
+        (layer("ZeroPadding2D", "x", padding=[[0, 1], [2, 2]]), ((10 * 12, 3),)),
+        (layer("UpSampling2D", "x", size=[2, 1]), ((18 * 8, 3),)),
         (layer("Lambda", "x"), None),
-        (layer("Permute", "x", dims=[3, 1, 2]), None),
+        (layer("Permute", "x", dims=[3, 1, 2]), ()),
+        (layer("Permute", "x", dims=[2, 1, 3]), ((8 * 9, 3),)),
         (layer("Reshape", "x", target_shape=[8, 27]), None),
+        (layer("Reshape", "x", target_shape=[-1, 3]), ((9 * 8, 3),)),
         (window("Conv2D", 3, filters=5, data_format="channels_first"), ()),
         (window("Conv2D", 3, filters=1), ()),
         (window("MaxPooling2D", 8, 8), ()),
@@ -76,11 +84,11 @@ def test_a_channels_first_flatten_moves_the_channels_to_the_end():
     conv = window("Conv2D", 1, filters=9, data_format="channels_first")
     flatten = layer("Flatten", "flat", data_format="channels_first")
     flatten["build_config"] = {"input_shape": [None, 9, 8, 3]}
-    assert flattened(model("net", INPUT, conv, flatten, DENSE)) == {"fc": (8, 3, 9)}
+    assert flattened(model("net", INPUT, conv, flatten, DENSE)) == {"fc": ((8 * 3, 9),)}
 
 
 @pytest.mark.parametrize(
-    ("flatten", "expected"), [(each_frame(FLATTEN), (9, 8, 3)), (FLATTEN, None)]
+    ("flatten", "expected"), [(each_frame(FLATTEN), ((9 * 8, 3),)), (FLATTEN, None)]
 )
 @pytest.mark.parametrize("frames", [5, None])
 def test_the_frames_of_a_sequence_are_flattened_one_by_one(flatten, expected, frames):
@@ -99,12 +107,14 @@ def test_a_group_norm_does_not_pass_the_map_on():
 def test_the_map_reaches_the_first_dense_layer_and_no_further():
     norm, last = layer("BatchNormalization", "bn"), layer("Dense", "out")
     found = flattened(model("net", INPUT, CONV, FLATTEN, norm, DENSE, last))
-    assert found == {"bn": (9, 8, 3), "fc": (9, 8, 3)}
+    assert found == {"bn": ((9 * 8, 3),), "fc": ((9 * 8, 3),)}
 
 
 def test_it_is_followed_out_of_one_nested_model_and_into_another():
     base = model("base", INPUT, window("Conv2D", 3, filters=5))
-    assert flattened(model("net", base, FLATTEN, model("head", DENSE))) == {"head/fc": (7, 6, 5)}
+    assert flattened(model("net", base, FLATTEN, model("head", DENSE))) == {
+        "head/fc": ((7 * 6, 5),)
+    }
 
 
 def test_branches_of_a_functional_model():
@@ -120,6 +130,6 @@ def test_branches_of_a_functional_model():
         after(layer("Dense", "last", units=1), "more"),
         class_name="Functional",
     )
-    assert flattened(entry) == {"fc": (9, 8, 7)}
     found = all_flattened(entry)
-    assert (found["aside"], found["last"]) == ((), None)
+    assert (found["aside"], found["fc"]) == ((), ((9 * 8, 7),))
+    assert found["last"] == ((9 * 8, 7), (1, 2))

@@ -25,6 +25,8 @@ _LITERAL = re.compile(
     )""",
     re.VERBOSE,
 )
+_ZEROS = re.compile(r"(?:.*/)?zeros(?:_like)?(?:_\d+)?")
+"""The first state of a cell."""
 
 _INDEX_DTYPES = ("int32", "int64")
 # Every integer that these read is a shape, an axis or a bound.
@@ -54,6 +56,7 @@ class Uses:
         self._as_index: set[str] = set()
         self._as_value: set[str] = set()
         self._as_cast: set[str] = set()
+        self._as_loop_start: set[str] = set()
 
     def add(self, reader: str, op: str, inputs: Iterable[str]) -> None:
         """Note that the node called `reader` applies `op` to the nodes called `inputs`."""
@@ -70,6 +73,8 @@ class Uses:
                 self._as_value.add(name)
             if op == "Cast":
                 self._as_cast.add(name)
+            if op in ("While", "StatelessWhile", "Enter"):
+                self._as_loop_start.add(name)
             # TensorFlow names a literal argument after its operation: `mul/y` feeds `mul`.
             if name.rpartition("/")[0] == reader:
                 self._as_literal.add(name)
@@ -99,6 +104,8 @@ class Uses:
         cast = self._through_identities(self._as_cast)
         operands = set()
         for name, tensor in constants.items():
+            if name in self._as_loop_start and _ZEROS.fullmatch(name):
+                operands.add(name)
             if name in weights or _FROZEN_VARIABLE.fullmatch(name) or _is_array_of_data(tensor):
                 continue
             if name in cast and len(tensor.shape) > 1:  # A mask, or a kernel of integers.

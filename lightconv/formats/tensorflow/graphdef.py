@@ -1,0 +1,262 @@
+"""The nodes and functions of a GraphDef, read in place so that no constant is ever loaded."""
+
+from __future__ import annotations
+
+import re
+import struct
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from lightconv.core import limits
+from lightconv.core.dtypes import BY_TENSORFLOW_NUMBER
+from lightconv.core.tensor import Tensor
+from lightconv.core.text import decode_name
+from lightconv.formats.decoding.protobuf import DELIMITED, VARINT
+from lightconv.formats.tensorflow import checkpoint_pb2
+from lightconv.formats.tensorflow import graph_pb2 as proto
+from lightconv.formats.tensorflow.wire import Field, Walker, parse
+from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES
+
+if TYPE_CHECKING:
+    from lightconv.graph.model import Dims, Numbers
+
+_GRAPH_NODE, _GRAPH_LIBRARY = 1, 2
+_LIBRARY_FUNCTION = 1
+_FUNCTION_SIGNATURE, _FUNCTION_NODE, _FUNCTION_RESULT = 1, 3, 4
+_SIGNATURE_NAME, _SIGNATURE_INPUT, _SIGNATURE_OUTPUT = 1, 2, 3
+_ARGUMENT_NAME = 1
+_NODE_ATTR = 5
+_MAP_KEY, _MAP_VALUE = 1, 2
+_VALUE_TYPE, _VALUE_TENSOR = 6, 8
+TENSOR_DTYPE, TENSOR_SHAPE, TENSOR_CONTENT = 1, 2, 4
+_RESOURCE = 20
+
+VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
+GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
+OPTIMIZER_STEP = re.compile(r"(?:Resource)?(?:Sparse)?Apply\w+")
+"""Each takes the variable that it trains first, then its slots, settings and gradient."""
+UPKEEP = re.compile(
+    rf"{OPTIMIZER_STEP.pattern}|Assign\w*|Save\w*|Restore\w*|\w*Summary\w*|NoOp|Assert"
+    r"|VarIsInitializedOp|IsVariableInitialized"
+)
+"""What these read goes into no result of the network."""
+
+_SMALL_NODE = limits.NAME.most
+"""A node of up to this many bytes is parsed in one piece, which is several times faster."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodeDef:
+    """One use of an operator. Its attributes stay in the file until they are asked for."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    """The values that it reads, such as `split:2`. In a function, that is `split:output:2`."""
+    record: Any
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the nodes or arguments that give its inputs."""
+        return [value.partition(":")[0] for value in self.inputs]
+
+    def source(self, position: int) -> str:
+        return self.inputs[position].partition(":")[0] if position < len(self.inputs) else ""
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of the graph's library."""
+
+    name: str
+    arguments: tuple[str, ...]
+    results: Mapping[str, str]
+    """In their order and by name, the values that it returns."""
+    record: Any
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a SavedModel calls the ends of its graph, each with the value that it is."""
+
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+
+
+class GraphDef(ABC):
+    """A graph in either of its encodings. Every method raises SourceError if it does not parse."""
+
+    label: str
+
+    @abstractmethod
+    def nodes(self, function: Function | None = None) -> Iterator[NodeDef]:
+        """The nodes of a function, or else of the main graph, in their stored order."""
+
+    @abstractmethod
+    def functions(self) -> Iterator[Function]: ...
+
+    @abstractmethod
+    def attributes(self, node: NodeDef) -> Mapping[str, Any]:
+        """As Python's values. A shape is a tuple or None; a type or a function is its name."""
+
+    @abstractmethod
+    def constant(
+        self, node: NodeDef, tensor: Tensor | None
+    ) -> tuple[tuple[int, ...] | None, Numbers | None]:
+        """The shape of a `Const`, and its elements if they are few. `tensor` is its entry."""
+
+
+class GraphFile(GraphDef):
+    """A GraphDef in protobuf's binary form, somewhere in a file."""
+
+    def __init__(self, walker: Walker, graph: Field) -> None:
+        self.walker, self.label = walker, walker.file.label
+        self._graph = graph
+
+    def nodes(self, function: Function | None = None) -> Iterator[NodeDef]:
+        message, number = (
+            (function.record, _FUNCTION_NODE) if function else (self._graph, _GRAPH_NODE)
+        )
+        return map(self._node, members(self.walker, message, [number]))
+
+    def functions(self) -> Iterator[Function]:
+        walker = self.walker
+        for record in members(walker, self._graph, [_GRAPH_LIBRARY, _LIBRARY_FUNCTION]):
+            signature = next(members(walker, record, [_FUNCTION_SIGNATURE]), None)
+            name = signature and walker.last(signature, _SIGNATURE_NAME)
+            arguments = members(walker, signature, [_SIGNATURE_INPUT, _ARGUMENT_NAME])
+            outputs = members(walker, signature, [_SIGNATURE_OUTPUT, _ARGUMENT_NAME])
+            values = dict(map_entries(walker, record, _FUNCTION_RESULT))
+            results = {key: walker.text(values.get(key)) for key in map(walker.text, outputs)}
+            yield Function(walker.text(name), tuple(map(walker.text, arguments)), results, record)
+
+    def attributes(self, node: NodeDef) -> Mapping[str, Any]:
+        data = self.walker.metadata(node.record)
+        entries = parse(proto.NodeAttributes, data, self.walker.file).attr
+        return {decode_name(entry.key): _attribute_value(entry.value) for entry in entries}
+
+    def constant(
+        self, node: NodeDef, tensor: Tensor | None
+    ) -> tuple[tuple[int, ...] | None, Numbers | None]:
+        if tensor and prod(tensor.shape) > MOST_NUMBERS:
+            return tensor.shape, None
+        if node.record.length > _SMALL_NODE:
+            message = self.tensor(node)
+            data = self.walker.metadata(message and self.walker.last(message, TENSOR_SHAPE))
+            return _sizes(parse(checkpoint_pb2.Shape, data, self.walker.file)), None
+        value = self.attributes(node).get("value")
+        if not isinstance(value, proto.AttributeValue.Tensor):
+            return None, None
+        shape = _sizes(value.shape)
+        return shape, _numbers(value, prod(shape))
+
+    def tensor(self, node: NodeDef) -> Field | None:
+        """Where the TensorProto of a constant lies."""
+        return self._attribute(node, b"value", _VALUE_TENSOR)
+
+    def stands_for_a_variable(self, node: NodeDef) -> bool:
+        """Whether it is a variable, or the input by which TF2 hands one to a graph."""
+        if node.op != "Placeholder":
+            return node.op in VARIABLE_OPS
+        return _RESOURCE in integers(self.walker, [self._attribute(node, b"dtype", _VALUE_TYPE)])
+
+    def _attribute(self, node: NodeDef, key: bytes, kind: int) -> Field | None:
+        walker, found = self.walker, None
+        for entry in members(walker, node.record, [_NODE_ATTR]):
+            if walker.name(walker.last(entry, _MAP_KEY)) == key:
+                value = walker.last(entry, _MAP_VALUE)
+                found = value and walker.last(value, kind)
+        return found
+
+    def _node(self, record: Field) -> NodeDef:
+        if record.length <= _SMALL_NODE and record.wire_type == DELIMITED:
+            head = parse(proto.NodeHead, self.walker.name(record), self.walker.file)
+        else:
+            head = self._head_of_large_node(record)
+        # An input such as `^name` only orders the nodes.
+        inputs = tuple([decode_name(value) for value in head.input if not value.startswith(b"^")])
+        return NodeDef(decode_name(head.name), sys.intern(decode_name(head.op)), inputs, record)
+
+    def _head_of_large_node(self, record: Field) -> proto.NodeHead:
+        head = proto.NodeHead()
+        for member in self.walker.fields(record):
+            if member.number == head.NAME_FIELD_NUMBER:
+                head.name = self.walker.name(member)
+            elif member.number == head.OP_FIELD_NUMBER:
+                head.op = self.walker.name(member)
+            elif member.number == head.INPUT_FIELD_NUMBER:
+                head.input.append(self.walker.name(member))
+        return head
+
+
+def _attribute_value(value: proto.AttributeValue) -> object:
+    match value.WhichOneof("value"):
+        case "text":
+            return decode_name(value.text)
+        case "dtype":
+            dtype = BY_TENSORFLOW_NUMBER.get(value.dtype)
+            return dtype and dtype.name
+        case "shape":
+            return _dims(value.shape)
+        case "function":
+            return decode_name(value.function.name)
+        case "list":
+            items = value.list
+            return [*items.integers, *map(decode_name, items.texts), *map(_dims, items.shapes)]
+        case str(kind):
+            return getattr(value, kind)
+    return None
+
+
+def _dims(shape: checkpoint_pb2.Shape) -> Dims | None:
+    sizes = [dim.size if dim.size >= 0 else None for dim in shape.dim]
+    return None if shape.unknown_rank else tuple(sizes)
+
+
+def _sizes(shape: checkpoint_pb2.Shape) -> tuple[int, ...]:
+    return tuple(max(dim.size, 0) for dim in shape.dim[: limits.RANK.most])
+
+
+def _numbers(tensor: proto.AttributeValue.Tensor, count: int) -> Numbers | None:
+    """The last value that is listed stands for the rest, and none at all for zeros."""
+    dtype = BY_TENSORFLOW_NUMBER.get(tensor.dtype)
+    code = NUMBER_CODES.get(dtype.name) if dtype else None
+    if code is None or count > MOST_NUMBERS:
+        return None
+    layout = struct.Struct(f"<{count}{code}")
+    if tensor.content:
+        return layout.unpack(tensor.content) if len(tensor.content) == layout.size else None
+    listed = [*tensor.floats, *tensor.doubles, *tensor.integers, *tensor.longs][:count]
+    if not listed:
+        return layout.unpack(bytes(layout.size))
+    return (*listed, *listed[-1:] * (count - len(listed)))
+
+
+def map_entries(walker: Walker, message: Field, number: int) -> Iterator[tuple[str, Field | None]]:
+    """The keys and values of a field that is a map from text."""
+    for entry in members(walker, message, [number]):
+        yield walker.text(walker.last(entry, _MAP_KEY)), walker.last(entry, _MAP_VALUE)
+
+
+def members(walker: Walker, message: Field | None, path: Collection[int]) -> Iterator[Field]:
+    """Every field that is reached from `message` by these field numbers in turn."""
+    number, *rest = path
+    for member in walker.fields(message) if message else ():
+        if member.number == number:
+            yield from members(walker, member, rest) if rest else [member]
+
+
+def integers(walker: Walker, values: Iterable[Field | None]) -> Iterator[int]:
+    """The signed numbers in fields that hold one each, or several that are packed."""
+    for value in values:
+        if value is None or value.wire_type not in (VARINT, DELIMITED):
+            continue
+        limits.METADATA.check(value.length, walker.file.label)
+        at = value.start
+        while at < value.end:
+            number, at = walker.varint(at)
+            yield number - (1 << 64) if number >> 63 else number

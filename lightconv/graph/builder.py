@@ -1,0 +1,179 @@
+"""Making a graph node by node. Each value knows at once its shape and the tensor that it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from lightconv.graph import operations as ops
+from lightconv.graph import shapes
+from lightconv.graph.model import (
+    MOST_NUMBERS,
+    Dims,
+    Form,
+    Graph,
+    Node,
+    Numbers,
+    Stored,
+    Value,
+    Weight,
+)
+
+Key = TypeVar("Key", bound=Hashable)
+
+_LARGEST_SIZE = 1 << 48
+_NO_WEIGHTS: Mapping[str, Weight] = {}
+
+
+class Builder:
+    """Nothing that a file claims makes it raise: a shape that does not follow stays unknown.
+
+    `count` is told the number of values so far, and may raise to stop a graph that is too large.
+    """
+
+    def __init__(self, count: Callable[[int], None]) -> None:
+        self.nodes: list[Node] = []
+        self._count = count
+        self._values = 0
+        self._shared: dict[Hashable, Dims] = {}
+
+    def input(self, name: str, shape: Dims | None = None, dtype: str | None = None) -> Value:
+        return self.add(name, ops.Input(dtype=dtype), [], recorded=[shape]).output
+
+    def add(
+        self,
+        name: str,
+        operation: ops.Operation,
+        inputs: Sequence[Value],
+        *,
+        weights: Mapping[str, Weight] | None = None,
+        recorded: Sequence[Dims | None] = (),
+        activation: ops.Activation | None = None,
+        time_dims: int = 0,
+        unread: Mapping[str, object] | None = None,
+    ) -> Node:
+        """Append a node. `recorded` has the shapes that the file states for its outputs."""
+        node = Node(name, operation, list(inputs), [], weights or _NO_WEIGHTS)
+        node.activation, node.time_dims, node.unread = activation, time_dims, unread or None
+        self.nodes.append(node)
+        for value in inputs:
+            value.readers.append(node)
+        inferred: Sequence[Dims | None] = ()
+        with suppress(*shapes.UNSOUND):
+            inferred = _infer(node, recorded[0] if recorded else None)
+        self.output(node, max(len(inferred), len(recorded), 1) - 1)
+        for told in (inferred, recorded):
+            for value, shape in zip(node.outputs, told, strict=False):
+                self.learn(value, shape)
+        if inputs and activation is None:
+            _pass_on(node)
+        return node
+
+    def output(self, node: Node, index: int) -> Value:
+        """Any output of a node. Only its readers may show how many it has."""
+        lacking = index + 1 - len(node.outputs)
+        if lacking > 0:
+            self._values += lacking
+            self._count(self._values)
+            node.outputs += [Value(node=node) for _ in range(lacking)]
+        return node.outputs[index]
+
+    def learn(self, value: Value, shape: Dims | None) -> None:
+        """Take the sizes that `shape` tells, over those that were inferred."""
+        if shape is None or len(shape) > MOST_NUMBERS:
+            return
+        known = value.shape if value.shape and len(value.shape) == len(shape) else shape
+        sizes = (old if new is None else new for old, new in zip(known, shape, strict=True))
+        sound = tuple(size if _is_size(size) else None for size in sizes)
+        value.shape = self._shared.setdefault(sound, sound)  # A large graph has few shapes.
+
+    def graph(self, outputs: Iterable[Value]) -> Graph:
+        return Graph(self.nodes, list(outputs))
+
+
+def constant(shape: tuple[int, ...] | None, numbers: Numbers | None, name: str = "") -> Value:
+    """A value that no node computes. With a `name`, it is that weight of the source."""
+    stored = Stored(name, shape) if name and shape is not None else None
+    return Value(shape=shape, numbers=numbers, stored=stored)
+
+
+def in_running_order(keys: Iterable[Key], needs: Callable[[Key], Iterable[Key]]) -> Iterator[Key]:
+    """`keys` in their order, except that each comes after those that it needs.
+
+    In a circle, the key at which it was entered comes last.
+    """
+    seen: set[Key] = set()
+    for start in keys:
+        pending = [(start, False)]
+        while pending:
+            key, is_ready = pending.pop()
+            if is_ready:
+                yield key
+            elif key not in seen:
+                seen.add(key)
+                pending.append((key, True))
+                pending += [(needed, False) for needed in reversed(list(needs(key)))]
+
+
+def _is_size(size: object) -> bool:
+    return isinstance(size, int) and 0 <= size < _LARGEST_SIZE
+
+
+def _infer(node: Node, recorded: Dims | None) -> Sequence[Dims | None]:
+    """Settle the node's operation, and return the shapes of its outputs."""
+    if not node.inputs:
+        return ()
+    steps = slice(1, 1 + node.time_dims)
+    given = [value.shape for value in node.inputs]
+    time = (given[0] or ())[steps]
+    if node.time_dims:
+        given = [shape and (shape[0], *shape[steps.stop :]) for shape in given]
+    if isinstance(node.operation, ops.Window):
+        given[0] = given[0] or (None,) * (len(node.operation.stride) + 2)
+        time = time or (None,) * node.time_dims
+    if given[0]:
+        node.operation = shapes.settled(node.operation, given[0], recorded)
+    inferred = shapes.of_outputs(node, given)
+    return [shape and (shape[0], *time, *shape[1:]) for shape in inferred] if time else inferred
+
+
+def _pass_on(node: Node) -> None:
+    """Let the outputs know the numbers and the stored tensor that they come from."""
+    with suppress(*shapes.UNSOUND):
+        numbers = shapes.numbers(node.operation, node.inputs)
+        is_small = numbers is not None and len(numbers) <= MOST_NUMBERS
+        if is_small and all(abs(number or 0) < _LARGEST_SIZE for number in numbers or ()):
+            node.output.numbers = numbers
+    stored = node.inputs[0].stored
+    change = stored and _change_of_form(node)
+    if stored is None or change is None:
+        return
+    if Form.SAME in (stored.form, change):
+        form = change if stored.form is Form.SAME else stored.form
+    elif stored.form is change is Form.TRANSPOSED:
+        form = Form.SAME
+    else:
+        form = Form.CUT if Form.CUT in (stored.form, change) else Form.REARRANGED
+    for value in node.outputs:
+        value.stored = stored._replace(form=form)
+
+
+def _change_of_form(node: Node) -> Form | None:
+    """The form in which a node gives its first input back, or None if it computes with it."""
+    match node.operation:
+        case ops.Identity() | ops.Cast() | ops.FakeQuantize() | ops.Control("enter" | "switch"):
+            return Form.SAME
+        case ops.Unsqueeze(dim=None | 0 | 1):  # A Conv1D is run as a Conv2D of height 1.
+            return Form.SAME
+        case ops.Permute(dims=dims) if list(dims) == sorted(dims):
+            return Form.SAME
+        case ops.Permute(dims=(1, 0)):
+            return Form.TRANSPOSED
+        case ops.Reshape() if node.output.shape == node.inputs[0].shape:
+            return Form.SAME
+        case ops.Reshape() | ops.Permute() | ops.Unsqueeze():
+            return Form.REARRANGED
+        case ops.Split() | ops.Slice() | ops.Squeeze() | ops.Unbind():
+            return Form.CUT
+    return None

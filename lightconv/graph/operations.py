@@ -1,0 +1,438 @@
+"""What a node can compute. An operation is of a layer's size, and has PyTorch's words.
+
+Axes are counted as in the source, with the batch first. A setting is None if the file does not
+tell it.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Literal
+
+Sizes = tuple[int, ...]
+Margins = tuple[tuple[int, int], ...]
+"""For each axis, what is added before it and after it."""
+Padding = Margins | Literal["same", "valid", "causal"]
+"""A word stands only until the builder knows the size that it depends on."""
+Index = tuple[int | slice | EllipsisType | None, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """Its fields are its settings."""
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+
+@dataclass(frozen=True)
+class Function(Operation):
+    """An operation that stands for several of PyTorch's functions, and goes by their names."""
+
+    function: str
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+
+@dataclass(frozen=True)
+class Unknown(Operation):
+    """A layer or an operator that has no row in its format's table. Its node keeps its edges."""
+
+    kind: str
+    """What the format calls it."""
+    is_opaque: bool = False
+    """Whether it may hold any layers, as one of a custom class does."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input(Operation):
+    dtype: str | None = None
+
+
+# Functions of each element.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activation(Function):
+    """Such as `relu`. One that the file does not spell out is `custom`.
+
+    `hardsigmoid` is PyTorch's and Keras 3's. `hard_sigmoid` is that of earlier Keras, with a slope
+    of 0.2.
+    """
+
+    negative_slope: float | None = None
+    min_val: float | None = None
+    max_val: float | None = None
+    threshold: float | None = None
+    alpha: float | None = None
+    beta: float | None = None
+    approximate: str | None = None
+    dim: int | None = None
+
+
+@dataclass(frozen=True)
+class Elementwise(Function):
+    """Such as `add`, `rsqrt` or `where`, of inputs that are broadcast against each other."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddBias(Operation):
+    channels_first: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rescale(Operation):
+    scale: float | tuple[float, ...]
+    offset: float | tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity(Operation):
+    """Also a layer that acts only in training and has no twin, such as one that adds noise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropout(Operation):
+    p: float | None
+    drops_channels: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cast(Operation):
+    dtype: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FakeQuantize(Operation):
+    """It rounds to the values that a quantized model would have."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Masking(Operation):
+    mask_value: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prelu(Operation):
+    shared_dims: Sizes | None = None
+
+
+# Products.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Operation):
+    out_features: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Operation):
+    transposes_input: bool = False
+    transposes_other: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Einsum(Operation):
+    equation: str
+    bias_dims: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dot(Operation):
+    """For each sample, the product of two inputs along one axis of each."""
+
+    dims: Sizes
+    normalize: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedding(Operation):
+    num_embeddings: int | None = None
+    embedding_dim: int | None = None
+    mask_zero: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiheadAttention(Operation):
+    """Its inputs are the queries, the values, and perhaps the keys."""
+
+    num_heads: int | None = None
+    head_dim: int | None = None
+    value_dim: int | None = None
+    output_shape: Sizes | None = None
+    dims: Sizes | None = None
+    dropout: float | None = None
+    sliding_window: int | None = None
+    is_causal: bool = False
+
+
+# Windows that slide over a feature map.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(Operation):
+    """Each of its sizes has a number for each spatial axis."""
+
+    kernel_size: Sizes | None
+    stride: Sizes
+    padding: Padding
+    dilation: Sizes
+    channels_first: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Window):
+    out_channels: int | None = None
+    groups: int | None = 1
+    depth_multiplier: int | None = None
+    """If it is depthwise, and then the builder fills in its `groups` and `out_channels`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeparableConv(Window):
+    out_channels: int | None = None
+    depth_multiplier: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvTranspose(Window):
+    """Its `padding` is cut from the result, and its `output_padding` is added at the end."""
+
+    out_channels: int | None = None
+    output_padding: Sizes | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPool(Window):
+    """Padding never wins."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AvgPool(Window):
+    count_include_pad: bool | None = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interpolate(Operation):
+    mode: str
+    size: Sizes | None = None
+    scale_factor: Sizes | None = None
+    align_corners: bool | None = False
+    half_pixel_centers: bool | None = True
+    channels_first: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocks(Function):
+    """`depth_to_space`, `space_to_batch` or their inverses. PyTorch's shuffles order otherwise."""
+
+    block_size: Sizes
+    padding: Margins | None = None
+    channels_first: bool = False
+
+
+# Normalisations.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Norm(Operation):
+    """Its weights run along `dims`."""
+
+    eps: float | None
+    dims: Sizes = (-1,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(Norm):
+    momentum: float | None = None
+    """The share of a new batch, as in PyTorch. Keras states the rest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNorm(Norm):
+    rms_scaling: bool = False
+    """It divides by the deviation from the mean and does not centre, so it is no `RmsNorm`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RmsNorm(Norm):
+    """It divides by the root of the mean square."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupNorm(Norm):
+    num_groups: int | None
+    """It is -1 for a group of each channel, until the builder knows their number."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standardize(Norm):
+    """It uses a fixed mean and variance, which are its weights unless they are stated here."""
+
+    mean: float | tuple[float, ...] | None = None
+    variance: float | tuple[float, ...] | None = None
+    invert: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalResponseNorm(Operation):
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Normalize(Operation):
+    """It scales to a length of one."""
+
+    dims: Sizes
+
+
+# Sequences.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrent(Function):
+    """`lstm`, `gru`, `rnn` or `conv_lstm`. Further inputs and outputs are states."""
+
+    hidden_size: int | None = None
+    activation: Activation | None = None
+    gate_activation: Activation | None = None
+    reset_after: bool | None = None
+    forget_bias: float | None = None
+    """What a cell of TF1 adds to its forget gate, outside its bias."""
+    gates: tuple[str, ...] | None = None
+    """Their order in a joined kernel."""
+    cell_clip: float | None = None
+    proj_clip: float | None = None
+    """A bound that the graph computes is NaN."""
+    return_sequences: bool | None = None
+    return_state: bool = False
+    go_backwards: bool = False
+    stateful: bool = False
+    time_major: bool = False
+    conv: Conv | None = None
+    below: tuple[Recurrent, ...] | None = None
+    """The cells that it is stacked upon, first to last."""
+    backward: Recurrent | None = None
+    merge: str | None = None
+    """How the two directions are joined: `concat`, `sum`, `mul`, `ave`, or `none`."""
+
+
+# Moving elements.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduce(Function):
+    """Such as `mean`, `amax` or `argmax`. Global pooling is one."""
+
+    dims: Sizes
+    keepdim: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reshape(Operation):
+    shape: tuple[int | None, ...] | None
+    """A size that is None is the batch's in Keras, and else comes from the second input."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flatten(Operation):
+    moves_channels_last: bool = False
+    """Keras's does so first, if it is told that they come first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Squeeze(Operation):
+    dims: Sizes | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unsqueeze(Operation):
+    dim: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permute(Operation):
+    dims: Sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cat(Operation):
+    dim: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack(Operation):
+    dim: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split(Operation):
+    """Into equal `chunks`, unless it has `sizes`."""
+
+    dim: int | None
+    chunks: int
+    sizes: Sizes | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unbind(Operation):
+    dim: int
+    chunks: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice(Operation):
+    index: Index
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pad(Operation):
+    """Its `padding` begins at the axis `first_dim`. A negative one crops."""
+
+    padding: Margins
+    first_dim: int = 0
+    mode: str = "constant"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tile(Operation):
+    repeats: Sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatVector(Operation):
+    """It makes a sequence of `steps` equal vectors."""
+
+    steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexSelect(Operation):
+    dim: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneHot(Operation):
+    num_classes: int | None
+    dim: int = -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size(Operation):
+    """Its input's shape, as a vector."""
+
+
+@dataclass(frozen=True)
+class Control(Function):
+    """A step of a loop or a branch: `enter`, `switch`, `merge`, `next_iteration` or `exit`.
+
+    A loop's body stands once between its `enter` and `exit` nodes, without the edges back.
+    """

@@ -1,0 +1,407 @@
+"""The shapes of a node's outputs, and the values of those that are only arithmetic on shapes.
+
+Each rule may assume a sound model. On any other it raises one of `UNSOUND`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from math import prod
+from typing import Any
+
+from lightconv.graph import operations as ops
+from lightconv.graph.model import MOST_NUMBERS, Dims, Node, Numbers, Value
+
+UNSOUND = (ArithmeticError, LookupError, TypeError, ValueError)
+
+KEEP_SHAPE = (
+    *(ops.Activation, ops.AddBias, ops.Rescale, ops.Identity, ops.Dropout, ops.Cast),
+    *(ops.FakeQuantize, ops.Masking, ops.Prelu, ops.Norm, ops.Normalize, ops.LocalResponseNorm),
+)
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+}
+
+
+def settled(operation: ops.Operation, given: Dims, result: Dims | None) -> ops.Operation:
+    """The operation with the settings that follow from the shape of its first input.
+
+    `result` is the shape that the file records for its output, if it records one.
+    """
+    match operation:
+        case ops.GroupNorm(num_groups=-1, dims=[dim]) if given[dim]:
+            return replace(operation, num_groups=given[dim])
+        case ops.ConvTranspose():
+            return _with_cropping(operation, given, result)
+        case ops.Conv(depth_multiplier=int(multiplier), groups=None):
+            channels = given[1 if operation.channels_first else -1]
+            outputs = product([channels, multiplier])
+            return _with_margins(replace(operation, groups=channels, out_channels=outputs), given)
+        case ops.Window():
+            return _with_margins(operation, given)
+    return operation
+
+
+def of_outputs(node: Node, inputs: Sequence[Dims | None]) -> Sequence[Dims | None]:
+    """The shape of each output, or none, from those of the inputs without their time axes."""
+    operation, first = node.operation, inputs[0]
+    known = [shape for shape in inputs if shape is not None]
+    match operation:
+        case ops.Reshape(shape=tuple(sizes)):
+            return [_reshaped(first, sizes, keeps_batch=len(inputs) == 1)]
+        case ops.Window():
+            return [_slid(operation, first or (None,) * (len(operation.stride) + 2))]
+        case ops.Control(function="merge"):
+            return [known[0] if len(set(inputs)) == 1 and known else None]
+        case ops.Control():
+            return [first] * (2 if operation.function == "switch" else 1)
+        case ops.Cat(dim=int(dim)) if known:
+            total = _total(shape and shape[dim] for shape in inputs)
+            return [_with(_agreed(known), dim, total)]
+        case ops.Elementwise() if len(known) < len(inputs):
+            # What has no known shape, such as a dropout's rate, is taken to add no axes.
+            computed = [one for one, value in zip(inputs, node.inputs, strict=True) if value.node]
+            sizes = _broadcast([shape for shape in computed if shape and len(shape) > 1])
+            return [tuple(None if size == 1 else size for size in sizes) or None]
+    if first is None:
+        return []
+    match operation:
+        case ops.Recurrent():
+            return _of_recurrent(operation, first)
+        case ops.Split(dim=int(dim), chunks=chunks, sizes=stated):
+            whole = first[dim]
+            rest = whole and whole - sum(size for size in stated or () if size > 0)
+            parts = stated or [whole and whole // chunks] * chunks
+            return [_with(first, dim, rest if part == -1 else part) for part in parts]
+        case ops.Unbind(dim=dim, chunks=chunks):
+            return [_without(first, [dim])] * chunks
+    if isinstance(operation, KEEP_SHAPE):
+        return [first]
+    return [_of_one_output(node, known)] if len(known) == len(inputs) else []
+
+
+def _of_one_output(node: Node, inputs: Sequence[Dims]) -> Dims | None:
+    first = inputs[0]
+    match node.operation:
+        case ops.Elementwise():
+            return _broadcast(inputs)
+        case ops.Linear(out_features=features):
+            return (*first[:-1], features)
+        case ops.Matmul(transposes_input=left, transposes_other=right):
+            batch = _broadcast([shape[:-2] for shape in inputs[:2]])
+            return (*batch, first[-1 if left else -2], inputs[1][-2 if right else -1])
+        case ops.Einsum(equation=equation):
+            kernels = [node.weights["kernel"].shape] if len(inputs) == 1 else []
+            return _einsum(equation, [*inputs, *kernels])
+        case ops.Dot(dims=[left, right]):
+            free = (*_without(first, [left])[1:], *_without(inputs[1], [right])[1:])
+            return (first[0], *(free or [1]))
+        case ops.Embedding(embedding_dim=width):
+            return (*first, width)
+        case ops.MultiheadAttention(output_shape=sizes):
+            return (*first[:-1], *(sizes or first[-1:]))
+        case ops.Interpolate() | ops.Blocks() as operation:
+            return _resized(operation, first)
+        case ops.Reduce(dims=dims, keepdim=True):
+            reduced = {range(len(first))[dim] for dim in dims}
+            return tuple(1 if dim in reduced else size for dim, size in enumerate(first))
+        case ops.Reduce(dims=dims) | ops.Squeeze(dims=tuple(dims)):
+            return _without(first, dims)
+        case ops.Squeeze() if None not in first:
+            return tuple(size for size in first if size != 1)
+        case ops.Unsqueeze(dim=int(dim)):
+            return _inserted(first, dim, 1)
+        case ops.Flatten():
+            return (first[0], product(first[1:]))
+        case ops.Permute(dims=dims):
+            return tuple(first[dim] for dim in dims)
+        case ops.Stack(dim=dim):
+            return _inserted(_agreed(inputs), dim, len(inputs))
+        case ops.Slice(index=index):
+            return _sliced(first, index)
+        case ops.Pad(padding=padding, first_dim=start):
+            added = [0] * start + [sum(margin) for margin in padding]
+            return tuple(_total(pair) for pair in zip_longest(first, added, fillvalue=0))
+        case ops.Tile(repeats=repeats):
+            return tuple(product(pair) for pair in zip(first, repeats, strict=True))
+        case ops.RepeatVector(steps=steps):
+            return _inserted(first, 1, steps)
+        case ops.IndexSelect(dim=int(dim)):
+            dim = range(len(first))[dim]
+            return (*first[:dim], *inputs[1], *first[dim + 1 :])
+        case ops.OneHot(num_classes=classes, dim=dim):
+            return _inserted(first, dim, classes)
+        case ops.Size():
+            return (len(first),)
+    return None
+
+
+def numbers(operation: ops.Operation, inputs: Sequence[Value]) -> Numbers | None:
+    """The elements of a scalar or a short vector, as far as they are known."""
+    if isinstance(operation, ops.Size):
+        return inputs[0].shape
+    given = [value.numbers for value in inputs]
+    if not any(given):
+        return None
+    if isinstance(operation, ops.Stack | ops.Cat):
+        return _joined_numbers(inputs, are_scalars=isinstance(operation, ops.Stack))
+    first = given[0]
+    match operation, given:
+        case ops.Identity() | ops.Cast(dtype="int32" | "int64"), [tuple()] if _are_whole(first):
+            return first
+        case ops.Cast(dtype=dtype), [tuple()] if "float" in (dtype or "float"):
+            return first
+        case ops.Slice(index=[int(at)]), [tuple(vector)] if inputs[0].rank == 1:
+            return (vector[at],)
+        case ops.Slice(index=[slice() as part]), [tuple(vector)] if inputs[0].rank == 1:
+            return vector[part]
+        case ops.IndexSelect(), [tuple(vector), tuple(places)] if inputs[0].rank == 1:
+            return tuple(vector[at] if isinstance(at, int) else None for at in places)
+        case ops.Reduce(function="prod"), [tuple(vector)] if inputs[0].rank == 1:
+            return (product(vector),)
+        case ops.Elementwise(function=name), [[int(left)], [int(right)]] if name in _ARITHMETIC:
+            return (_ARITHMETIC[name](left, right),)
+    return None
+
+
+def fits_its_weights(node: Node) -> bool:
+    """Whether no size that a Keras layer's settings or input tell contradicts its weights."""
+    features = node.inputs[0].size(-1) if node.inputs else None
+    expected: dict[str, Dims] = {}
+    match node.operation:
+        case ops.Linear(out_features=outputs):
+            expected = {"kernel": (features, outputs)}
+        case ops.Conv(kernel_size=tuple(window), depth_multiplier=None, out_channels=outputs):
+            expected = {"kernel": (*window, None, outputs)}
+        case ops.Window(kernel_size=tuple(window)):
+            expected = dict.fromkeys(["kernel", "depthwise_kernel"], (*window, None, None))
+        case ops.Embedding(num_embeddings=rows, embedding_dim=width):
+            expected = {"embeddings": (rows, width)}
+        case ops.Recurrent(hidden_size=units, conv=None):
+            expected = dict.fromkeys(
+                ["recurrent_kernel", "forward/recurrent_kernel"], (units, None)
+            )
+    for part in expected.keys() & node.weights.keys():
+        sizes = zip_longest(expected[part], node.weights[part].shape, fillvalue=-1)
+        if any(told not in (None, stored) for told, stored in sizes):
+            return False
+    return True
+
+
+def product(sizes: Iterable[Any]) -> int | None:
+    listed = list(sizes)
+    return None if None in listed else int(prod(listed))
+
+
+def _total(sizes: Iterable[Any]) -> int | None:
+    listed = list(sizes)
+    return None if None in listed else int(sum(listed))
+
+
+def _are_whole(numbers: Numbers | None) -> bool:
+    return not any(isinstance(number, float) for number in numbers or ())
+
+
+def _joined_numbers(inputs: Sequence[Value], *, are_scalars: bool) -> Numbers | None:
+    joined: list[int | float | None] = []
+    for value in inputs:
+        length = 1 if are_scalars else value.size(0)
+        if length is None or length > MOST_NUMBERS or (value.rank or 0) > (not are_scalars):
+            return None
+        joined += value.numbers or [None] * length
+    return tuple(joined)
+
+
+def _with(shape: Dims, dim: int, size: int | None) -> Dims:
+    sizes = list(shape)
+    sizes[dim] = size
+    return tuple(sizes)
+
+
+def _without(shape: Dims, dims: Iterable[int]) -> Dims:
+    removed = {range(len(shape))[dim] for dim in dims}
+    return tuple(size for dim, size in enumerate(shape) if dim not in removed)
+
+
+def _inserted(shape: Dims, dim: int, size: int | None) -> Dims:
+    dim = range(len(shape) + 1)[dim]
+    return (*shape[:dim], size, *shape[dim:])
+
+
+def _agreed(shapes: Sequence[Dims]) -> Dims:
+    """Of shapes that must be equal, each size that any of them tells."""
+    return tuple(next(filter(None, sizes), None) for sizes in zip(*shapes, strict=True))
+
+
+def _broadcast(shapes: Sequence[Dims]) -> Dims:
+    sizes = []
+    for aligned in zip_longest(*map(reversed, shapes), fillvalue=1):
+        longer = [size for size in aligned if size != 1]
+        sizes.append(next(filter(None, longer), None) if longer else 1)
+    return tuple(reversed(sizes))
+
+
+def _reshaped(given: Dims | None, sizes: Dims, *, keeps_batch: bool) -> Dims:
+    if keeps_batch and sizes[:1] == (None,) and given:
+        return (given[0], *_reshaped(given[1:], sizes[1:], keeps_batch=False))
+    whole, stated = product(given or [None]), product(size for size in sizes if size != -1)
+    rest = whole // stated if whole is not None and stated else None
+    return tuple(rest if size == -1 else size for size in sizes)
+
+
+def _sliced(shape: Dims, index: ops.Index) -> Dims:
+    sizes: list[int | None] = []
+    remaining = list(shape)
+    for place, entry in enumerate(index):
+        if entry is None:
+            sizes.append(1)
+        elif entry is ...:
+            kept = len(remaining) - sum(later is not None for later in index[place + 1 :])
+            sizes += remaining[:kept]
+            del remaining[:kept]
+        elif isinstance(entry, slice):
+            size = remaining.pop(0)
+            sizes.append(size and len(range(size)[entry]))
+        else:
+            remaining.pop(0)
+    return (*sizes, *remaining)
+
+
+def _einsum(equation: str, operands: Sequence[Dims]) -> Dims:
+    terms, result = equation.replace(" ", "").replace("...", ".").split("->")
+    sizes: dict[str, Dims] = {}
+    for term, shape in zip(terms.split(","), operands, strict=True):
+        remaining = list(shape)
+        for letter in term:
+            rank = len(shape) - len(term) + 1 if letter == "." else 1
+            sizes[letter] = _broadcast([sizes.get(letter, ()), tuple(remaining[:rank])])
+            del remaining[:rank]
+    return tuple(size for letter in result for size in sizes[letter])
+
+
+def _spatial(shape: Dims, channels_first: bool) -> Dims:
+    return shape[2:] if channels_first else shape[1:-1]
+
+
+def _feature_map(batch: int | None, space: Dims, channels: int | None, first: bool) -> Dims:
+    return (batch, channels, *space) if first else (batch, *space, channels)
+
+
+def _reaches(window: ops.Window) -> list[int]:
+    """How far its kernel spans along each axis."""
+    pairs = zip(window.kernel_size or (), window.dilation, strict=True)
+    return [(size - 1) * dilation + 1 for size, dilation in pairs]
+
+
+def _halved(total: int) -> tuple[int, int]:
+    """TensorFlow puts an odd row or column at the end."""
+    return total // 2, total - total // 2
+
+
+def _with_margins(window: ops.Window, given: Dims) -> ops.Window:
+    sizes = _spatial(given, window.channels_first)
+    if window.padding == "causal":
+        return replace(window, padding=tuple((reach - 1, 0) for reach in _reaches(window)))
+    if window.padding == "valid":
+        return replace(window, padding=((0, 0),) * len(window.stride))
+    if window.padding != "same" or None in sizes or window.kernel_size is None:
+        return window
+    margins = [
+        _halved(max(reach - ((size or 0) % stride or stride), 0))
+        for size, stride, reach in zip(sizes, window.stride, _reaches(window), strict=True)
+    ]
+    return replace(window, padding=tuple(margins))
+
+
+def _with_cropping(conv: ops.ConvTranspose, given: Dims, result: Dims | None) -> ops.ConvTranspose:
+    """The crop does not depend on the input's size, so it is spelt out for a free one too."""
+    if not isinstance(conv.padding, str):
+        return conv
+    is_same = conv.padding == "same"
+    sizes = _spatial(given, conv.channels_first)
+    recorded = _spatial(result or (None,) * len(given), conv.channels_first)
+    surpluses = []
+    for axis, (stride, reach) in enumerate(zip(conv.stride, _reaches(conv), strict=True)):
+        size, wanted = sizes[axis], recorded[axis]
+        if size and wanted:
+            surpluses.append((size - 1) * stride + reach - wanted)
+        elif conv.output_padding:
+            surpluses.append((reach // 2 * 2 if is_same else 0) - conv.output_padding[axis])
+        else:
+            surpluses.append(reach - stride if is_same else min(reach - stride, 0))
+    return replace(
+        conv,
+        padding=tuple(_halved(max(surplus, 0)) for surplus in surpluses),
+        output_padding=tuple(max(-surplus, 0) for surplus in surpluses),
+    )
+
+
+def _slid(window: ops.Window, given: Dims) -> Dims:
+    is_pool = isinstance(window, ops.MaxPool | ops.AvgPool)
+    own_channels = getattr(window, "out_channels", None)
+    channels = given[1 if window.channels_first else -1] if is_pool else own_channels
+    space: list[int | None] = []
+    for axis, size in enumerate(_spatial(given, window.channels_first)):
+        if size is None or window.kernel_size is None or isinstance(window.padding, str):
+            space.append(-(-size // window.stride[axis]) if size and _is_same(window) else None)
+            continue
+        stride, reach, margin = window.stride[axis], _reaches(window)[axis], window.padding[axis]
+        if isinstance(window, ops.ConvTranspose):
+            added = window.output_padding[axis] if window.output_padding else 0
+            space.append((size - 1) * stride + reach - sum(margin) + added)
+        else:
+            space.append((size + sum(margin) - reach) // stride + 1)
+    return _feature_map(given[0], tuple(space), channels, window.channels_first)
+
+
+def _is_same(window: ops.Window) -> bool:
+    return window.padding == "same" and not isinstance(window, ops.ConvTranspose)
+
+
+def _resized(operation: ops.Interpolate | ops.Blocks, given: Dims) -> Dims:
+    first = operation.channels_first
+    batch, space, channels = given[0], _spatial(given, first), given[1 if first else -1]
+    if isinstance(operation, ops.Interpolate):
+        scaled = map(product, zip(space, operation.scale_factor or (), strict=True))
+        return _feature_map(batch, operation.size or tuple(scaled), channels, first)
+
+    blocks, area = operation.block_size, prod(operation.block_size)
+    margins = map(sum, operation.padding or [(0, 0)] * len(blocks))
+    axes = zip(space, blocks, margins, strict=True)
+    other = batch if "batch" in operation.function else channels
+    if operation.function.endswith("space"):
+        space = tuple(size and size * block - margin for size, block, margin in axes)
+        other = other and other // area
+    else:
+        space = tuple(size and (size + margin) // block for size, block, margin in axes)
+        other = other and other * area
+    if "batch" in operation.function:
+        return _feature_map(other, space, channels, first)
+    return _feature_map(batch, space, other, first)
+
+
+def _of_recurrent(layer: ops.Recurrent, given: Dims) -> list[Dims]:
+    if layer.return_sequences is None:
+        return []
+    batch = given[layer.time_major]
+    state: Dims = (batch, layer.hidden_size)
+    if layer.conv:
+        frame = (batch, *given[2:])
+        state = _slid(_with_margins(layer.conv, frame), frame)
+    result = (*given[:2], *state[1:]) if layer.return_sequences else state
+
+    cells = [*(layer.below or ()), layer, *filter(None, [layer.backward])]
+    states = []
+    for cell in cells if layer.return_state else ():
+        of_cell = state if cell.conv else (batch, cell.hidden_size)
+        states += [of_cell] * (2 if cell.function.endswith("lstm") else 1)
+    if layer.backward and layer.merge == "concat":
+        result = _with(result, -1, _total([layer.hidden_size, layer.backward.hidden_size]))
+    return [*[result] * (2 if layer.merge == "none" else 1), *states]
