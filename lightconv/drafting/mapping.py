@@ -23,6 +23,7 @@ from lightconv.drafting.modules import (
     Module,
     StateDict,
     fuse_like,
+    group,
     state_dict_of,
 )
 from lightconv.drafting.pairing import Pair, pair_modules
@@ -51,6 +52,17 @@ class Transfer:
     """A comment for its rule."""
 
 
+def map_models(source: StateDict, target: StateDict) -> ModelMapping:
+    """A model may keep a bias apart from its kernel, as the source's names do and its graph not."""
+    mapping = ModelMapping(source, target)
+    items = [item for module in source.modules for item in module.all_items]
+    if any(item.role.producer and item.keys[0] in mapping.losses for item in items):
+        apart = ModelMapping(group(items, source.listing, by_graph=False), target)
+        if apart.used.issuperset(mapping.losses):
+            return apart
+    return mapping
+
+
 class ModelMapping:
     """A value for every tensor of the target that the source can fill."""
 
@@ -75,7 +87,8 @@ class ModelMapping:
         """The batch norms that only the model has."""
 
         self._filled: set[str] = set()
-        self._used: set[str] = set()
+        self.used: set[str] = set()
+        """The keys that some value is made from."""
         self._record([*assigned.values(), *(norm.assignments for norm in self.identities)])
         strays = self._pair_strays()
         self._record(stray.assignments for stray in strays)
@@ -83,7 +96,7 @@ class ModelMapping:
             item
             for module in source.modules
             for item in module.all_items
-            if self._used.isdisjoint(item.keys)
+            if self.used.isdisjoint(item.keys)
         }
         self._dropped_sizes = {item.size for item in self._dropped}
         self.losses: dict[str, str] = {}
@@ -127,7 +140,7 @@ class ModelMapping:
         for assignments in groups:
             for assignment in assignments:
                 self._filled.add(assignment.target)
-                self._used.update(assignment.keys)
+                self.used.update(assignment.keys)
 
     def _in_reading_order(self, pairs: Iterable[Pair]) -> list[Pair]:
         """In the target's order, unless only the source has one."""
@@ -144,7 +157,7 @@ class ModelMapping:
         alone = [module.main for module in self.source.modules if len(module.all_items) == 1]
         wanted = [item for module in self.target.modules for item in module.all_items]
         pairs = pair_modules(
-            singly([item for item in alone if self._used.isdisjoint(item.keys)], self.source),
+            singly([item for item in alone if self.used.isdisjoint(item.keys)], self.source),
             singly([item for item in wanted if item.name not in self._filled], self.target),
         )
         doubt = "its name does not tell which layer it belongs to"

@@ -287,11 +287,11 @@ def _is_numbered_later(kernel: Module, norm: Module) -> bool:
     return bool(theirs) and names.numbers_of(kernel.path[depth:]) > theirs
 
 
-def group(items: Sequence[Item], listing: Listing) -> StateDict:
+def group(items: Sequence[Item], listing: Listing, *, by_graph: bool = True) -> StateDict:
     """Put each item in exactly one module, by its name or by what a graph adds it to."""
     places = {item: _scope_and_leaf(item.name) for item in items}
     scopes: dict[str, list[tuple[str, Item]]] = {scope: [] for scope, _ in places.values()}
-    for kernel, bias in _biases_in_graph(items):
+    for kernel, bias in _biases_in_graph(items) if by_graph else ():
         scopes[places[kernel][0]].append((BIAS, bias))
         del places[bias]
     for item, (scope, leaf) in places.items():

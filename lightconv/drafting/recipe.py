@@ -17,7 +17,7 @@ from lightconv.core.spelling import flag
 from lightconv.core.text import count, examples, printable
 from lightconv.drafting.biases import IDENTITY_SCALE
 from lightconv.drafting.fitting import Assignment
-from lightconv.drafting.mapping import ModelMapping, Transfer
+from lightconv.drafting.mapping import ModelMapping, Transfer, map_models
 from lightconv.drafting.modules import MEAN, Item, Listing, group, keys_of
 from lightconv.drafting.operations import Body
 from lightconv.drafting.rules import Rule, RuleBook
@@ -86,7 +86,7 @@ def draft_like(
     by_names, *others = source.state_dicts()
     missed = model.words - by_names.words
     promising = [by_names, *(other for other in others if other.words & missed)]
-    mapping = max((ModelMapping(ours, model) for ours in promising), key=lambda found: found.merit)
+    mapping = max((map_models(ours, model) for ours in promising), key=lambda found: found.merit)
     if not mapping.is_related:
         raise PlanError(
             f"the source and the model are not the same network: {_overlap(mapping)}. Check the "

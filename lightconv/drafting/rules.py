@@ -161,7 +161,7 @@ class RuleBook:
         if not _are_neighbours([names[key] for found in assignments for key in found.keys]):
             # An operand from another scope would make the definition this one layer's alone.
             shared = {key: found for key, found in by_key.items() if found[0].keys == [key]}
-        if shared and len(shared) + len(constants) > 1:
+        if len(shared) + len(constants) > 1 and _common_scope([names[key] for key in shared]):
             self._add_layer(shared, constants)
             by_key = {key: found for key, found in by_key.items() if key not in shared}
             constants = []

@@ -1,5 +1,7 @@
 """A drafted recipe makes a PyTorch twin compute what Keras computed."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -33,7 +35,7 @@ def fill(tmp_path):
     """Draft for the twin, convert despite any doubts, and load strictly. Returns the draft."""
 
     def run(source, twin, **settings):
-        if not isinstance(source, type(tmp_path)):
+        if not isinstance(source, Path):
             model, source = source, tmp_path / "model.h5"
             model.save(source)
         recipe, output = tmp_path / "draft.toml", tmp_path / "out.safetensors"
@@ -73,8 +75,20 @@ def twin_without_biases(eps=1e-3):
 @BOTH
 def test_biases_go_into_running_means(api, fill):
     model, twin = normalized(api), twin_without_biases()
-    fill(model, twin)
+    assert not fill(model, twin).doubtful_rules
     assert_agree(on_images(twin), model(IMAGES))
+
+
+@pytest.mark.parametrize("kind", ["h5", "saved_model", "tflite"])
+def test_a_bias_before_an_activation_needs_a_bias_in_the_twin(tmp_path, kind):
+    model, source = normalized(tf_keras, activation="relu"), tmp_path / f"model.{kind}"
+    if kind == "tflite":
+        source.write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    else:
+        model.save(source)
+    draft = lightconv.draft(source, like=twin_without_biases())
+    assert "needs biases in '0'." in draft.notices[0]
+    assert not {pair.target: pair.sure for pair in draft.pairs}["0.weight"]
 
 
 @pytest.mark.parametrize("eps", [1e-5, 1e-3])
