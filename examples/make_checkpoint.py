@@ -1,6 +1,7 @@
 """Trains the small Keras 2 model in examples/stripes, which tells upright stripes from flat ones.
 
-Needs tensorflow-cpu and tf-keras. The model's answer for one input is kept beside it.
+Needs tensorflow-cpu and tf-keras. The model's answer for one input is kept beside it. A checkpoint
+holds no graph, so the model is also saved as stripes.tflite.
 """
 
 import json
@@ -49,3 +50,7 @@ tf.train.Checkpoint(model).write(str(FOLDER / "ckpt-80"))
 sample = {"image": images[1].round(3).tolist()}
 sample["logits"] = model(np.float32([sample["image"]]))[0].numpy().tolist()
 (FOLDER / "sample.json").write_text(json.dumps(sample) + "\n")
+
+call = tf.function(model).get_concrete_function(tf.TensorSpec((None, 8, 8, 1), name="image"))
+converter = tf.lite.TFLiteConverter.from_concrete_functions([call])
+FOLDER.with_suffix(".tflite").write_bytes(converter.convert())

@@ -19,8 +19,7 @@ from lightconv.families import library
 from lightconv.formats import pickle, pytorch, read, safetensors, tensorflow
 from lightconv.formats.decoding import snappy
 from lightconv.formats.tensorflow import table
-from lightconv.locate.format import Found
-from lightconv.locate.source import Source
+from lightconv.locate.format import Found, Source
 from lightconv.plan.build import build
 from lightconv.plan.settings import Settings
 from lightconv.recipes.pattern import Invalid, Pattern

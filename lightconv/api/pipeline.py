@@ -14,7 +14,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.folding import abridged
 from lightconv.core.spelling import flag
 from lightconv.families import library
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 from lightconv.plan import auto
 from lightconv.plan.build import Plan, build
 from lightconv.plan.settings import Settings

@@ -14,9 +14,8 @@ from lightconv.api import arguments
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
 from lightconv.errors import SourceError
-from lightconv.locate.format import Found
-from lightconv.locate.search import Search, find_side_files, locate
-from lightconv.locate.source import Source
+from lightconv.locate.format import Found, Source
+from lightconv.locate.search import Searcher, find_side_files, locate
 from lightconv.storage.local import LocalStore
 from lightconv.storage.store import Store
 from lightconv.storage.url import Url, is_url
@@ -123,7 +122,7 @@ def read_model(path: Path, scratch: Callable[[], Path]) -> Catalog:
     table = formats.table()
     if os.path.isdir(path):
         targets = [format for format in table.formats if format.name in _TARGET_FORMATS]
-        if Search(LocalStore(), replace(table, formats=targets), scratch).has_model_in(path):
+        if Searcher(LocalStore(), replace(table, formats=targets), scratch).has_model_in(path):
             table = replace(table, formats=targets)
     source = locate(path, LocalStore(), table, scratch)
     if source.format.name not in _TARGET_FORMATS:

@@ -20,9 +20,8 @@ from lightconv.formats import (
     tflite,
 )
 from lightconv.formats.lookalikes import LOOKALIKES
-from lightconv.locate.format import Table
+from lightconv.locate.format import Source, Table
 from lightconv.locate.shard_index import OTHER_SHARDS
-from lightconv.locate.source import Source
 
 FORMATS = [
     # A file is of the first format that it fits. A safetensors file can end like any other.

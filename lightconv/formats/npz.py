@@ -20,8 +20,7 @@ from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Box, Span, Tensor, checked_shape, whole
 from lightconv.core.text import quote
 from lightconv.locate.folder import Folder
-from lightconv.locate.format import Format, Rank, Sample
-from lightconv.locate.source import Source
+from lightconv.locate.format import Format, Rank, Sample, Source
 
 _SUFFIX = ".npy"
 _MAGIC = b"\x93NUMPY"

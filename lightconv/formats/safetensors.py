@@ -17,9 +17,7 @@ from lightconv.core.tensor import Span, Tensor, checked_shape, whole
 from lightconv.core.text import decode_name, quote
 from lightconv.errors import SourceError
 from lightconv.locate import shard_index
-from lightconv.locate.format import Format, Found, Rank, Sample
-from lightconv.locate.search import Search
-from lightconv.locate.source import Source
+from lightconv.locate.format import Format, Found, Rank, Sample, Search, Source
 
 _LENGTH_SIZE = 8
 _SUFFIX = ".safetensors"

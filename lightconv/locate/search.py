@@ -16,9 +16,8 @@ from lightconv.core.blob import Blob
 from lightconv.core.limits import MiB
 from lightconv.core.text import did_you_mean, examples, listing, printable, quote
 from lightconv.errors import DamagedError, ServerFailure, SourceError
-from lightconv.locate.format import Finder, Format, Found, Rank, Table
+from lightconv.locate.format import Finder, Format, Found, Rank, Source, Table
 from lightconv.locate.sample import Sample
-from lightconv.locate.source import Source
 from lightconv.storage.opening import open_archive
 from lightconv.storage.signatures import diagnose, has_tar_checksum, is_archive, is_zip
 from lightconv.storage.store import Scratch, Store
@@ -50,7 +49,7 @@ def locate(
     archives: dict[PurePath, Blob] = {}
     notices: list[str] = []
     while True:
-        search = Search(store, table, scratch)
+        search = Searcher(store, table, scratch)
         archive = _archive_on_the_way(search, typed)
         if archive is None:
             found = search.resolve(_entry_point(store, typed, entry_points))
@@ -74,7 +73,7 @@ def locate(
     return source
 
 
-class Search:
+class Searcher:
     """One search in one store. All that it knows of formats is in the table that it is given."""
 
     def __init__(self, store: Store, table: Table, scratch: Scratch) -> None:
@@ -319,7 +318,7 @@ def _entry_point(store: Store, typed: PurePath, names: Sequence[str]) -> PurePat
     return next(filter(store.is_file, paths), typed)
 
 
-def _archive_on_the_way(search: Search, typed: PurePath) -> PurePath | None:
+def _archive_on_the_way(search: Searcher, typed: PurePath) -> PurePath | None:
     """`typed` may be an archive, or go on inside one to choose among its models."""
     store = search.store
     file = next(filter(store.is_file, (typed, *typed.parents)), None)

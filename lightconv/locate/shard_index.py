@@ -14,9 +14,7 @@ from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.spelling import flag
 from lightconv.core.text import listing, printable, quote
 from lightconv.errors import SourceError
-from lightconv.locate.format import Finder, Format, Found
-from lightconv.locate.search import Search
-from lightconv.locate.source import Source
+from lightconv.locate.format import Finder, Format, Found, Search, Source
 
 _NUMBER = re.compile(r"(?P<word>[a-zA-Z]{0,9})[-_.]?\d{1,9}[-_]of[-_](?P<total>\d{1,9})")
 _STANDARD_NUMBER = r"-\d{5,}-of-\d{5,}"

@@ -14,7 +14,7 @@ from support.arrays import assert_same, filled
 
 import lightconv
 from lightconv.formats import table
-from lightconv.locate.search import Search
+from lightconv.locate.search import Searcher
 from lightconv.storage.local import LocalFile
 from lightconv.storage.zip_archive import ZipArchive
 
@@ -180,7 +180,7 @@ def test_a_folder_named_like_a_windows_drive(tmp_path, model):
     file = LocalFile(zip_of(tmp_path / "a", {"C:/models/m": model}))
     root = PureWindowsPath("D:/downloads/a")
     archive = ZipArchive(file, root, lambda: tmp_path)
-    found = Search(archive, table(), lambda: tmp_path).resolve(root)
+    found = Searcher(archive, table(), lambda: tmp_path).resolve(root)
     assert found.path == root / "C%3A" / "models" / "m"
 
 

@@ -9,7 +9,7 @@ from lightconv.core.blob import Blob
 from lightconv.errors import SourceError
 from lightconv.families.pretrained.facts import Config
 from lightconv.families.pretrained.shipped import read_text
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 HEADS = "cls_heads"
 """The key of the list of classification heads, each of which is a dict."""

@@ -13,7 +13,7 @@ from lightconv.core.text import byte_size, examples, printable
 from lightconv.errors import SourceError
 from lightconv.families.pretrained.facts import Config, FolderFiles
 from lightconv.families.pretrained.shipped import read_json_object
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 from lightconv.storage import system
 
 STANDARD_FILES = (

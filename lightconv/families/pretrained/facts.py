@@ -17,7 +17,7 @@ from lightconv.core.text import MOST_LISTED, count, examples, listing, quote
 from lightconv.errors import PlanError
 from lightconv.families.pretrained import shipped
 from lightconv.families.pretrained.shapes import Shapes
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 Config = dict[str, Any]
 

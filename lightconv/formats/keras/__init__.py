@@ -13,8 +13,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from lightconv.locate import shard_index
-from lightconv.locate.format import Format, Found, Rank, Sample, reader_in
-from lightconv.locate.search import Search
+from lightconv.locate.format import Format, Found, Rank, Sample, Search, reader_in
 from lightconv.storage.signatures import is_zip
 
 CONFIG, METADATA = "config.json", "metadata.json"

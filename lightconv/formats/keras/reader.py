@@ -26,8 +26,8 @@ from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.hdf5 import Groups
 from lightconv.formats.keras.hdf5_library import Library
 from lightconv.locate.folder import Folder
+from lightconv.locate.format import Source
 from lightconv.locate.shard_index import OTHER_SHARDS
-from lightconv.locate.source import Source
 from lightconv.storage.signatures import is_zip
 
 _MOST_CONFIGS = 64

@@ -6,8 +6,7 @@ import pickle
 import re
 
 from lightconv.core.catalog import Catalog
-from lightconv.locate.format import Format, Rank, Sample
-from lightconv.locate.source import Source
+from lightconv.locate.format import Format, Rank, Sample, Source
 
 _PROTOCOLS = range(2, 6)
 _OPCODES = {

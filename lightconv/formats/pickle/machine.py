@@ -26,7 +26,7 @@ from lightconv.formats.pickle.objects import (
     Text,
 )
 from lightconv.formats.tensorflow.wire import Walker
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _EXTERNAL = (pickle.EXT1, pickle.EXT2, pickle.EXT4, pickle.NEXT_BUFFER)
 _SHORT_LINE = 256

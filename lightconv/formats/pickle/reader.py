@@ -12,7 +12,7 @@ from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import REFUSAL, Allowance, Machine
 from lightconv.formats.pickle.nesting import Entries, Nesting, may_be_numeric
 from lightconv.formats.pickle.objects import Array, Dict, Global, Instance, Text
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _WRAPPERS = ("blobs", "model")
 _REST = "rest-of-file"

@@ -7,9 +7,7 @@ from pathlib import PurePath
 from lightconv.core.catalog import Catalog
 from lightconv.formats.pickle import is_old_pytorch
 from lightconv.locate import shard_index
-from lightconv.locate.format import Format, Found, Rank, Sample
-from lightconv.locate.search import Search
-from lightconv.locate.source import Source
+from lightconv.locate.format import Format, Found, Rank, Sample, Search, Source
 
 _SHARD_SUFFIX = ".bin"
 _USUAL_INDEX = "pytorch_model.bin.index.json"

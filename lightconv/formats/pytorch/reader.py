@@ -24,7 +24,7 @@ from lightconv.formats.pytorch.records import Strided, TorchMachine, TorchNestin
 from lightconv.formats.pytorch.strides import Gatherer, place
 from lightconv.locate import shard_index
 from lightconv.locate.folder import Folder
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _PICKLES_BEFORE_THE_OBJECT = 3
 _COUNT_SIZE = 8

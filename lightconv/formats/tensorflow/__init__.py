@@ -5,8 +5,7 @@ from __future__ import annotations
 from lightconv.core.catalog import Catalog
 from lightconv.formats.tensorflow import starts
 from lightconv.formats.tensorflow.finder import CheckpointFinder, SavedModelFinder
-from lightconv.locate.format import Format, Rank, Sample, reader_in
-from lightconv.locate.source import Source
+from lightconv.locate.format import Format, Rank, Sample, Source, reader_in
 
 
 def _is_checkpoint(sample: Sample) -> bool:

@@ -23,7 +23,7 @@ from lightconv.formats.tensorflow.saved_model import SavedObjects
 from lightconv.formats.tensorflow.wire import Walker
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Graph
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _WRAPPER = re.compile(
     r"RNN|LSTM|GRU|SimpleRNN|ConvLSTM\dD|Bidirectional|TimeDistributed|MultiHeadAttention"

@@ -21,7 +21,7 @@ from lightconv.formats.tensorflow import checkpoint_pb2 as proto
 from lightconv.formats.tensorflow import slices, strings, table
 from lightconv.formats.tensorflow.variables import CheckpointAnnotator
 from lightconv.formats.tensorflow.wire import check_version, dtype_of, parse, shape_of
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _BIG_ENDIAN = 1
 _OPAQUE = {

@@ -33,7 +33,7 @@ from lightconv.formats.tensorflow.starts import is_saved_model
 from lightconv.formats.tensorflow.values import Values
 from lightconv.formats.tensorflow.wire import Field, Walker, dtype_of, parse, shape_of
 from lightconv.graph.model import Graph
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _MODES = {"": Mode.MIN_COMBINED, **{mode.value: mode for mode in Mode}}
 _TAKES_INDEXES = re.compile(r"Reshape|Resize|Concat")

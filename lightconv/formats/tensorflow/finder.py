@@ -10,8 +10,8 @@ from lightconv.core.text import listing, printable, quote
 from lightconv.errors import SourceError
 from lightconv.formats.tensorflow import names, starts
 from lightconv.formats.tensorflow.names import DATA_SHARD, INDEX, STATE_FILE, V1_SHARD
-from lightconv.locate.format import Finder, Format, Found, Rank
-from lightconv.locate.search import Search, visible
+from lightconv.locate.format import Finder, Format, Found, Rank, Search
+from lightconv.locate.search import visible
 
 # A saver that is given "folder/" or "folder/." as its prefix writes files that look hidden.
 _NAMELESS_STEMS = ("", ".")

@@ -18,7 +18,7 @@ from lightconv.formats.tensorflow.graphdef import (
 from lightconv.formats.tensorflow.object_graph import ROOT, Objects
 from lightconv.formats.tensorflow.wire import Field, Walker
 from lightconv.locate.folder import Folder
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _META_GRAPHS = 2
 _GRAPH, _SIGNATURES, _OBJECT_GRAPH = 2, 5, 7

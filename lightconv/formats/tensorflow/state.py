@@ -12,8 +12,7 @@ from lightconv.core.blob import HEAD_SIZE
 from lightconv.core.text import quote
 from lightconv.formats.tensorflow import names, starts
 from lightconv.formats.tensorflow.state_pb2 import CheckpointState
-from lightconv.locate.format import Found
-from lightconv.locate.search import Search
+from lightconv.locate.format import Found, Search
 from lightconv.storage.store import Store
 
 ByPrefix = Callable[[PurePath, str], Found | None]

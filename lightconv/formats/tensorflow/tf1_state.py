@@ -22,7 +22,7 @@ from lightconv.formats.tensorflow.object_graph import Objects
 from lightconv.formats.tensorflow.object_state import RECURRENT_STATE, UNNAMED, recurrent_layers
 from lightconv.formats.tensorflow.operators import OPERATORS
 from lightconv.formats.tensorflow.wire import Walker
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 Body = Mapping[str, NodeDef]
 """All the nodes of a main graph. The network has lost those that train it."""

@@ -28,8 +28,8 @@ from lightconv.formats.tensorflow.wire import (
     parse,
     shape_of,
 )
+from lightconv.locate.format import Source
 from lightconv.locate.shard_index import OTHER_SHARDS
-from lightconv.locate.source import Source
 
 _SAVED_SLICE, _SLICE_VALUES = 2, 3
 _RENAMED_SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}.")

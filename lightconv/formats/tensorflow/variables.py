@@ -16,7 +16,7 @@ from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.role import Layer, Origin, Role, Variable
 from lightconv.core.tensor import stored_bytes
 from lightconv.graph.model import Graph
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _POSITIONAL = re.compile(
     r"(?:^|/)(?:layer(?:_with_weights)?-|_operations/|\w*variables/)\d+(?:/|$)"

@@ -7,8 +7,8 @@ from pathlib import PurePath
 
 from lightconv.core.text import listing, printable
 from lightconv.errors import SourceError
-from lightconv.locate.format import Finder, Format, Found, Rank, Sample, reader_in
-from lightconv.locate.search import Search, visible
+from lightconv.locate.format import Finder, Format, Found, Rank, Sample, Search, reader_in
+from lightconv.locate.search import visible
 
 _USUAL_NAMES = ("model.json", "weights_manifest.json")
 _USUAL_SHARD = re.compile(r"group\d+-shard\d+of\d+(?:\.bin)?")

@@ -16,7 +16,7 @@ from lightconv.formats.tensorflow.operands import Uses
 from lightconv.formats.tfjs import manifest, shards
 from lightconv.formats.tfjs.manifest import Manifest
 from lightconv.graph.model import Graph
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 if TYPE_CHECKING:
     from lightconv.formats.tfjs.graphdef import JsonGraph

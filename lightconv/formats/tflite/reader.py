@@ -21,7 +21,7 @@ from lightconv.formats.tflite.flatbuffer import FlatBuffer
 from lightconv.formats.tflite.schema import BODY_SUBGRAPH, ModelField, OperatorField, TensorField
 from lightconv.formats.tflite.subgraph import ABSENT, Operator, Subgraph, operator_kind
 from lightconv.graph.model import Graph
-from lightconv.locate.source import Source
+from lightconv.locate.format import Source
 
 _UNEXPLAINED = Role(outputs_first=True)
 """The converter moves a kernel's axes and keeps its name, so the name must not decide a layout."""
