@@ -25,7 +25,7 @@ class Origin(Enum):
     """Any convolution, since it may be from Keras 3, which calls a depthwise kernel `kernel`."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Layer:
     """A layer of the framework that wrote the file. Its tensors share one instance."""
 

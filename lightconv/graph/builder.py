@@ -36,6 +36,7 @@ class Builder:
         self.nodes: list[Node] = []
         self._count = count
         self._values = 0
+        self._settled: dict[Hashable, tuple[Sequence[Dims | None], ops.Operation]] = {}
         self._shared: dict[Hashable, Dims] = {}
 
     def input(self, name: str, shape: Dims | None = None, dtype: str | None = None) -> Value:
@@ -59,9 +60,7 @@ class Builder:
         self.nodes.append(node)
         for value in inputs:
             value.readers.append(node)
-        inferred: Sequence[Dims | None] = ()
-        with suppress(*shapes.UNSOUND):
-            inferred = _infer(node, recorded[0] if recorded else None)
+        inferred = self._inferred(node, recorded[0] if recorded else None)
         self.output(node, max(len(inferred), len(recorded), 1) - 1)
         for told in (inferred, recorded):
             for value, shape in zip(node.outputs, told, strict=False):
@@ -76,17 +75,33 @@ class Builder:
         if lacking > 0:
             self._values += lacking
             self._count(self._values)
-            node.outputs += [Value(node=node) for _ in range(lacking)]
+            node.outputs += [Value(None, node) for _ in range(lacking)]
         return node.outputs[index]
 
     def learn(self, value: Value, shape: Dims | None) -> None:
         """Take the sizes that `shape` tells, over those that were inferred."""
-        if shape is None or len(shape) > MOST_NUMBERS:
+        if shape is None or len(shape) > MOST_NUMBERS or shape == value.shape:
+            return
+        if value.shape is None and shape in self._shared:
+            value.shape = self._shared[shape]
             return
         known = value.shape if value.shape and len(value.shape) == len(shape) else shape
         sizes = (old if new is None else new for old, new in zip(known, shape, strict=True))
         sound = tuple(size if _is_size(size) else None for size in sizes)
         value.shape = self._shared.setdefault(sound, sound)  # A large graph has few shapes.
+
+    def _inferred(self, node: Node, recorded: Dims | None) -> Sequence[Dims | None]:
+        """A large graph repeats few operations, so each is settled once and then shared."""
+        given = tuple(value.shape for value in node.inputs)
+        is_repeatable = None not in given and not isinstance(node.operation, ops.Einsum | ops.Slice)
+        key = (node.operation, given, node.time_dims, recorded) if is_repeatable else None
+        try:
+            if key is None or key not in self._settled:
+                self._settled[key] = _infer(node, recorded), node.operation
+            inferred, node.operation = self._settled[key]
+        except shapes.UNSOUND:
+            return ()
+        return inferred
 
     def graph(self, outputs: Iterable[Value]) -> Graph:
         return Graph(self.nodes, list(outputs))
@@ -99,21 +114,21 @@ def constant(shape: tuple[int, ...] | None, numbers: Numbers | None, name: str =
 
 
 def in_running_order(keys: Iterable[Key], needs: Callable[[Key], Iterable[Key]]) -> Iterator[Key]:
-    """`keys` in their order, except that each comes after those that it needs.
+    """`keys` in their order, except that each comes after those of them that it needs.
 
     In a circle, the key at which it was entered comes last.
     """
-    seen: set[Key] = set()
-    for start in keys:
+    waiting = dict.fromkeys(keys)
+    for start in list(waiting):
         pending = [(start, False)]
         while pending:
             key, is_ready = pending.pop()
             if is_ready:
                 yield key
-            elif key not in seen:
-                seen.add(key)
+            elif key in waiting:
+                del waiting[key]
                 pending.append((key, True))
-                pending += [(needed, False) for needed in reversed(list(needs(key)))]
+                pending += [(other, False) for other in needs(key) if other in waiting][::-1]
 
 
 def _is_size(size: object) -> bool:
@@ -140,11 +155,11 @@ def _infer(node: Node, recorded: Dims | None) -> Sequence[Dims | None]:
 
 def _pass_on(node: Node) -> None:
     """Let the outputs know the numbers and the stored tensor that they come from."""
-    with suppress(*shapes.UNSOUND):
-        numbers = shapes.numbers(node.operation, node.inputs)
-        is_small = numbers is not None and len(numbers) <= MOST_NUMBERS
-        if is_small and all(abs(number or 0) < _LARGEST_SIZE for number in numbers or ()):
-            node.output.numbers = numbers
+    if isinstance(node.operation, ops.Size) or any(value.numbers for value in node.inputs):
+        with suppress(*shapes.UNSOUND):
+            numbers = shapes.numbers(node.operation, node.inputs) or ()
+            is_small = all(abs(number or 0) < _LARGEST_SIZE for number in numbers)
+            node.output.numbers = numbers if is_small and 0 < len(numbers) <= MOST_NUMBERS else None
     stored = node.inputs[0].stored
     change = stored and _change_of_form(node)
     if stored is None or change is None:

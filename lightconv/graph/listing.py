@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import EllipsisType
@@ -23,22 +22,22 @@ class ListedNode:
     name: str
     """It is unique: a shared layer's second call is `NAME@2`."""
     operation: str
-    inputs: list[str]
+    inputs: tuple[str, ...]
     """The nodes that it reads. A node's second output is `NAME:1`."""
-    shape: list[int | None] | None
+    shape: tuple[int | None, ...] | None
     """Of its first output, with None for a size that is free or unknown."""
-    weights: list[str]
+    weights: tuple[str, ...]
     """Their stored names."""
-    settings: dict[str, object]
+    settings: Mapping[str, object]
 
 
 @dataclass(frozen=True)
 class ListedGraph:
     """A model's layers in the order in which they run. Each input is a node too."""
 
-    inputs: list[str]
-    outputs: list[str]
-    nodes: list[ListedNode]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[ListedNode, ...]
 
 
 def listed(graph: Graph) -> ListedGraph:
@@ -51,47 +50,54 @@ def listed(graph: Graph) -> ListedGraph:
         for index, value in enumerate(node.outputs[1:], start=1)
     }
 
-    def names_of(values: list[Value]) -> list[str]:
-        return [further_outputs.get(value) or names[value.node] for value in values if value.node]
+    def names_of(values: list[Value]) -> tuple[str, ...]:
+        return tuple(further_outputs.get(one) or names[one.node] for one in values if one.node)
 
-    return ListedGraph(
-        inputs=[names[node] for node in nodes if isinstance(node.operation, ops.Input)],
-        outputs=names_of(graph.outputs),
-        nodes=[
+    described: dict[int, tuple[str, Mapping[str, object]]] = {}
+    listed_nodes = []
+    for node in nodes:
+        # The nodes of a large graph share few operations.
+        if id(node.operation) not in described:
+            described[id(node.operation)] = node.operation.name, dict(_settings(node.operation))
+        operation, settings = described[id(node.operation)]
+        own_settings = dict(_settings_of_node(node))
+        listed_nodes.append(
             ListedNode(
                 name=names[node],
-                operation=node.operation.name,
+                operation=operation,
                 inputs=names_of(node.inputs),
-                shape=None if node.output.shape is None else list(node.output.shape),
+                shape=node.output.shape,
                 weights=_weights(node),
-                settings=dict(_settings_of_node(node)),
+                settings={**settings, **own_settings} if own_settings else settings,
             )
-            for node in nodes
-        ],
+        )
+    return ListedGraph(
+        inputs=tuple(names[node] for node in nodes if isinstance(node.operation, ops.Input)),
+        outputs=names_of(graph.outputs),
+        nodes=tuple(listed_nodes),
     )
 
 
 def _unique_names(nodes: list[Node]) -> Iterator[str]:
-    taken = {node.name for node in nodes}
-    calls: Counter[str] = Counter()
+    calls = dict.fromkeys((node.name for node in nodes), 0)
     for node in nodes:
         calls[node.name] += 1
         name = node.name
-        while calls[node.name] > 1 and (name := f"{node.name}@{calls[node.name]}") in taken:
+        while calls[node.name] > 1 and (name := f"{node.name}@{calls[node.name]}") in calls:
             calls[node.name] += 1
         yield name
 
 
-def _weights(node: Node) -> list[str]:
+def _weights(node: Node) -> tuple[str, ...]:
     """Its own, and those that it takes as an input."""
     as_inputs = [value.stored.name for value in node.inputs if value.stored and not value.node]
-    return list(dict.fromkeys([*(weight.name for weight in node.weights.values()), *as_inputs]))
+    return tuple(dict.fromkeys([*(weight.name for weight in node.weights.values()), *as_inputs]))
 
 
 def _settings_of_node(node: Node) -> Iterator[tuple[str, object]]:
-    yield from _settings(node.operation)
+    """Those that are not its operation's."""
     for position, value in enumerate(node.inputs):
-        if value.node is None and value.numbers is not None:
+        if value.node is None and value.numbers:
             name = _OPERANDS[position] if position < len(_OPERANDS) else f"argument_{position}"
             yield name, _plain(value.numbers if value.shape else value.numbers[0])
     if node.activation:
@@ -100,7 +106,7 @@ def _settings_of_node(node: Node) -> Iterator[tuple[str, object]]:
     if node.time_dims:
         yield "time_dims", node.time_dims
     if len(node.outputs) > 1:
-        yield "output_shapes", [_plain(value.shape) for value in node.outputs]
+        yield "output_shapes", tuple(value.shape for value in node.outputs)
     if node.unread:
         yield "unread", _plain(node.unread)
 
@@ -120,7 +126,7 @@ def _plain(value: object) -> object:
             # A float32 is shown as its author wrote it.
             return float(f"{value:.7g}") if math.isfinite(value) else str(value)
         case tuple() | list():
-            return [_plain(item) for item in value]
+            return tuple(map(_plain, value))
         case Mapping():
             return {key: _plain(item) for key, item in value.items()}
         case ops.Operation():

@@ -148,8 +148,6 @@ def numbers(operation: ops.Operation, inputs: Sequence[Value]) -> Numbers | None
     if isinstance(operation, ops.Size):
         return inputs[0].shape
     given = [value.numbers for value in inputs]
-    if not any(given):
-        return None
     if isinstance(operation, ops.Stack | ops.Cat):
         return _joined_numbers(inputs, are_scalars=isinstance(operation, ops.Stack))
     first = given[0]

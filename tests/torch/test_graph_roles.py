@@ -117,7 +117,7 @@ def test_a_conv1d_is_followed_through_its_added_axis(described, convert):
     ]
     source = described({"W": kernel}, *readers)
     assert_same(convert(source, recipe="torch"), {"W": kernel.T})
-    assert nodes_of(source)["y"].settings["stride"] == [1, 2]
+    assert nodes_of(source)["y"].settings["stride"] == (1, 2)
 
 
 def test_a_transpose_on_the_way_counts(described, convert):
@@ -164,7 +164,7 @@ def test_one_line_points_to_the_strides_and_padding(described, convert):
     assert convert.notices.count("\n") == 0
     assert "`lightconv inspect SOURCE --graph` lists" in convert.notices
     settings = nodes_of(source)["y"].settings
-    assert (settings["stride"], settings["padding"]) == ([2, 2], "same")
+    assert (settings["stride"], settings["padding"]) == ((2, 2), "same")
 
 
 def test_without_a_graph_nothing_points_to_one(checkpoint, convert):

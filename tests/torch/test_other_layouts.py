@@ -131,7 +131,7 @@ def test_a_group_norm_gets_the_scale_that_it_lacks(tmp_path, convert):
     config = keras_files.model("net", layer("GroupNormalization", "gn", groups=2, epsilon=0.001))
     source = keras_files.legacy(tmp_path / "m.h5", {"gn": {"gn/beta:0": (4,)}}, config)
     np.testing.assert_array_equal(convert(source, recipe="torch")["gn.weight"], np.ones(4))
-    assert nodes_of(source)["gn"].settings == {"eps": 0.001, "dims": [-1], "num_groups": 2}
+    assert nodes_of(source)["gn"].settings == {"eps": 0.001, "dims": (-1,), "num_groups": 2}
 
 
 def test_parts_that_cannot_be_told_apart_are_unmatched(tmp_path, refused):

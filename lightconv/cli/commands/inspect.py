@@ -122,7 +122,7 @@ def _layers(graph: ListedGraph) -> Iterator[str]:
 def _settings(settings: Mapping[str, object]) -> Iterator[str]:
     """Those that are not what PyTorch has by default anyway."""
     for name, value in settings.items():
-        sizes = value if isinstance(value, list) else [value]
+        sizes = value if isinstance(value, tuple) else [value]
         if not all(size == _DEFAULTS.get(name) for size in sizes) or name not in _DEFAULTS:
             yield f"{name}={_compact(value)}"
 
@@ -130,7 +130,7 @@ def _settings(settings: Mapping[str, object]) -> Iterator[str]:
 def _compact(value: object) -> str:
     if isinstance(value, dict):
         return f"({' '.join(_settings(value))})"
-    if isinstance(value, list):
+    if isinstance(value, tuple):
         return f"[{', '.join(map(_compact, value))}]"
     return "?" if value is None else str(value)
 

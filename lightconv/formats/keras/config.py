@@ -7,6 +7,7 @@ what has an unexpected form is left out, and the layers concerned are then known
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -75,6 +76,14 @@ class _Serialized(NamedTuple):
         return str(self.settings.get("name") or self.fields.get("name", ""))
 
 
+def interned(entry: dict[str, Any]) -> dict[str, Any]:
+    """For `json.loads`. A large config is mostly repeats of a few words, such as `float32`."""
+    for key, value in entry.items():
+        if isinstance(value, str):
+            entry[key] = sys.intern(value)
+    return entry
+
+
 def parse_json(text: str | bytes) -> Config | None:
     """The model that `text` describes, or None if it is no config."""
     try:
@@ -135,7 +144,8 @@ def _read(value: object) -> _Serialized | None:
 
 def _modernised(settings: Settings) -> Settings:
     is_modern = _KERAS_1_SETTINGS.keys().isdisjoint(settings) and "dim_ordering" not in settings
-    if is_modern and all(untupled(value) is value for value in settings.values()):
+    nested = [value for value in settings.values() if isinstance(value, dict)]
+    if is_modern and all(untupled(value) is value for value in nested):
         return settings  # A copy would double the memory of a large config.
     modern = {_KERAS_1_SETTINGS.get(key, key): untupled(value) for key, value in settings.items()}
     for keys in _KERAS_1_WINDOWS:

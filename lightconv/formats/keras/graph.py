@@ -36,11 +36,14 @@ class _Reference(NamedTuple):
 class _Call(NamedTuple):
     """The arguments of one call, as the config has them."""
 
-    positional: Sequence[object]
-    keywords: Mapping[str, object]
+    positional: Sequence[object] = ()
+    keywords: Mapping[str, object] = {}
+    references: tuple[_Reference, ...] = ()
+    """The tensors among them, in the order of a node's inputs."""
 
-    def references(self) -> Iterator[_Reference]:
-        return _references([self.positional, self.keywords])
+    @property
+    def has_only_tensors(self) -> bool:
+        return not (self.positional or self.keywords)
 
 
 def translate(model: Config, weights: Weights, label: str) -> Graph | None:
@@ -77,19 +80,19 @@ class _Translator:
         values = list(given) or [self._input(first, model)]
         for child in model.children:
             if child.layer.kind != "InputLayer":
-                result = self._apply(child, values, _Call((), {}), time_dims)
+                result = self._apply(child, values, _Call(), time_dims)
                 values = result.outputs[:] if isinstance(result, Node) else result
         return values
 
     def _run_functional(self, model: Config, given: Sequence[Value], time_dims: int) -> list[Value]:
         members = {child.name: child for child in model.children}
-        calls = {name: _calls(child) for name, child in members.items()}
+        calls = {name: tuple(_calls(child)) for name, child in members.items()}
         inputs = [reference.layer for reference in _ends(model, "input_layers")]
         outputs = _ends(model, "output_layers") or [_Reference(model.children[-1].name, 0, 0)]
 
         # A nested model counts the call that built it, in most versions, so some start at 1.
         first_calls: dict[str, int] = {}
-        read = (one for listed in calls.values() for call in listed for one in call.references())
+        read = (one for listed in calls.values() for call in listed for one in call.references)
         for reference in chain(read, outputs):
             earliest = first_calls.get(reference.layer, reference.call)
             first_calls[reference.layer] = min(earliest, reference.call)
@@ -98,8 +101,7 @@ class _Translator:
             return reference.layer, reference.call - first_calls[reference.layer]
 
         def needs(key: tuple[str, int]) -> Iterator[tuple[str, int]]:
-            for call in calls.get(key[0], ())[key[1] : key[1] + 1]:
-                yield from map(key_of, call.references())
+            return map(key_of, calls[key[0]][key[1]].references)
 
         results: dict[tuple[str, int], Node | list[Value]] = {}
 
@@ -118,7 +120,7 @@ class _Translator:
             results[name, 0] = list(given[position : position + 1]) or [self._input(members[name])]
         keys = ((name, number) for name in members for number in range(len(calls[name])))
         for name, number in in_running_order(keys, needs):
-            if (name, number) not in results and number < len(calls.get(name, ())):
+            if (name, number) not in results:
                 call = calls[name][number]
                 operands = [
                     value(operand) if isinstance(operand, _Reference) else operand
@@ -163,7 +165,7 @@ class _Translator:
 
 def _size(config: Config) -> int:
     """How many nodes one call of it makes. Shared models within each other multiply that."""
-    sizes = [(len(_calls(child)) or 1) * _size(child) for child in config.children]
+    sizes = [(len(_inbound_nodes(child)) or 1) * _size(child) for child in config.children]
     return sum(sizes) or 1
 
 
@@ -174,20 +176,31 @@ def _kind(config: Config) -> str:
     return layers.function_kind(config.layer.kind) if is_function else config.layer.kind
 
 
-def _calls(config: Config) -> list[_Call]:
-    calls = []
-    listed = config.fields.get("inbound_nodes")
-    for node in listed if isinstance(listed, list) else ():
+def _calls(config: Config) -> Iterator[_Call]:
+    for node in _inbound_nodes(config):
         match node:
             case {"args": list(positional), "kwargs": dict(keywords)}:  # Keras 3.
-                calls.append(_Call(positional, keywords))
+                yield _call(positional, keywords)
             case ["_CONSTANT_VALUE", -1, value, dict(keywords)]:
-                calls.append(_Call([value], keywords))
+                yield _call([value], keywords)
             case [str(), int(), int(), dict(keywords)] | [[str(), _, _, dict(keywords)], *_]:
-                calls.append(_Call([node], keywords))
-            case list() | dict():
-                calls.append(_Call([node], {}))
-    return calls
+                yield _call([node], keywords)
+            case _:
+                yield _call([node], {})
+
+
+def _inbound_nodes(config: Config) -> list[object]:
+    listed = config.fields.get("inbound_nodes")
+    return listed if isinstance(listed, list) else []
+
+
+def _call(positional: list[object], keywords: dict[str, object]) -> _Call:
+    references = tuple(_references(positional))
+    if not keywords and len(positional) == 1 and references:
+        return _Call(references=references)
+    for key in [*_INPUT_KEYWORDS, *(key for key in keywords if key not in _INPUT_KEYWORDS)]:
+        references += tuple(_references(keywords.get(key)))
+    return _Call(positional, keywords, references)
 
 
 def _references(value: object, depth: int = 0) -> Iterator[_Reference]:
@@ -210,15 +223,13 @@ def _ends(model: Config, key: str) -> list[_Reference]:
 
 def _operands(call: _Call, config: Config) -> Iterator[_Reference | Value]:
     """The tensors that a call takes, and the numbers that a function takes in their place."""
-    known = [call.keywords[key] for key in _INPUT_KEYWORDS if key in call.keywords]
-    takes_numbers = _is_elementwise(_kind(config))
-    for argument in [*call.positional, *known]:
-        if takes_numbers and isinstance(argument, int | float):
+    if call.has_only_tensors or not _is_elementwise(_kind(config)):
+        yield from call.references
+        return
+    for argument in [*call.positional, *map(call.keywords.get, _INPUT_KEYWORDS)]:
+        if isinstance(argument, int | float):
             yield constant((), (argument,))
         yield from _references(argument)
-    for key, argument in call.keywords.items():
-        if key not in _INPUT_KEYWORDS:
-            yield from _references(argument)
 
 
 def _is_elementwise(kind: str) -> bool:

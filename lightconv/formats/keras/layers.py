@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from lightconv.core.role import Layer
@@ -143,8 +143,13 @@ def function_kind(name: str) -> str:
 
 def _unread(settings: Settings) -> dict[str, object]:
     """Those that are off or absent leave a layer as it is by default."""
-    stated = {key: value for key, value in settings.items() if value not in (None, False, [], {})}
-    return {key: value for key, value in stated.items() if not _NO_EFFECT.fullmatch(key)}
+    stated = (key for key, value in settings.items() if value and not _has_no_effect(key))
+    return {key: settings[key] for key in stated}
+
+
+@lru_cache
+def _has_no_effect(key: str) -> bool:
+    return _NO_EFFECT.fullmatch(key) is not None
 
 
 def _whole(value: object) -> int:

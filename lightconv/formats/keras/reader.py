@@ -108,13 +108,13 @@ class _Hdf5Model(recording.KerasAnnotator):
             if root is not None:
                 self._by_name[blob] = groups, root
                 self._config_name = "model_config"
-                text = str(groups[""].get("model_config", "")) or text
+                text = str(groups[""].pop("model_config", "")) or text
             for path, name in positional.object_names(groups).items() if root is None else ():
                 self._object_names[path] = name or self._object_names.get(path, "")
         self._has_own_config = text is not None
         self._is_positional = bool(self._object_names) or config_text is not None
         try:
-            content = None if text is None else json.loads(text)
+            content = None if text is None else json.loads(text, object_hook=config.interned)
         except (ValueError, RecursionError):
             content, self._is_damaged = None, True
         self._record(config.parse(content))

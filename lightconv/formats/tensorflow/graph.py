@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from lightconv.core import limits
 from lightconv.core.tensor import Tensor
@@ -58,11 +58,6 @@ class Translator:
     ) -> None:
         self._graph, self._tensors, self._captures = graph, tensors, captures or {}
         self._builder = Builder(partial(limits.NODES.check, where=graph.label))
-        self._functions = {
-            function.name: function
-            for function in graph.functions()
-            if not _IGNORED_FUNCTION.search(function.name)
-        }
         self._bodies: dict[str, dict[str, NodeDef]] = {}
         self._sizes: dict[str, int] = {}
         self._stack: list[str] = []
@@ -70,6 +65,11 @@ class Translator:
         self._reached: set[str] = set()
         self.unsaved: list[str] = []
         """The variables of the graph that are not among the tensors."""
+
+    @cached_property
+    def _functions(self) -> dict[str, Function]:
+        functions = self._graph.functions()
+        return {one.name: one for one in functions if not _IGNORED_FUNCTION.search(one.name)}
 
     def translate(self, signature: Signature | None = None) -> Graph:
         """The graph. Without a signature, its outputs are the results that nothing reads."""
@@ -148,13 +148,13 @@ class Translator:
         return self._sizes.get(name, 0)
 
     def _size_of_call(self, node: NodeDef, depth: int = 0) -> int:
-        return 1 + sum(self._size(function.name, depth) for function in self._called_by(node))
+        return 1 + sum([self._size(function.name, depth) for function in self._called_by(node)])
 
     def _called_by(self, node: NodeDef) -> list[Function]:
-        names = [node.op]  # TF1 calls a function as if it were an operator.
-        if node.op in _CALLED:
-            attributes = self._graph.attributes(node)
-            names = [str(attributes.get(key)) for key in _CALLED[node.op]]
+        if node.op not in _CALLED:  # TF1 calls a function as if it were an operator.
+            return [self._functions[node.op]] if node.op in self._functions else []
+        attributes = self._graph.attributes(node)
+        names = [str(attributes.get(key)) for key in _CALLED[node.op]]
         return [self._functions[name] for name in names if name in self._functions]
 
     def _body_of(self, function: Function) -> dict[str, NodeDef]:
@@ -165,25 +165,24 @@ class Translator:
     def _linked(self, listed: Iterable[NodeDef]) -> dict[str, NodeDef]:
         """The nodes in running order, without gradients, and with each loop of TF1 opened."""
         nodes: dict[str, NodeDef] = {}
+        of_gradients: set[str] = set()
         for node in listed:
-            if not GRADIENT.search(node.name):
-                limits.NODES.check(len(nodes), self._graph.label)
+            limits.NODES.check(len(nodes), self._graph.label)
+            if "gradient" in node.name and GRADIENT.search(node.name):
+                of_gradients.add(node.name)
+            else:
                 nodes[node.name] = node
         _open_loops(nodes)
 
-        def needs(name: str) -> Iterable[str]:
-            return filter(nodes.__contains__, nodes[name].sources)
-
         ordered: dict[str, NodeDef] = {}
-        of_gradients: set[str] = set()
-        for name in in_running_order(nodes, needs):
+        for name in in_running_order(nodes, lambda name: nodes[name].sources):
+            node = nodes[name]
             # A loop also takes the lists in which it keeps values for its gradient.
-            sources = [] if nodes[name].op in _LOOPS else nodes[name].sources
-            if any(source in of_gradients or _is_gradient(source, nodes) for source in sources):
+            if of_gradients and node.op not in _LOOPS and not of_gradients.isdisjoint(node.sources):
                 of_gradients.add(name)
             # An optimizer's step stays, to show that what it reads is no result.
-            if name not in of_gradients or UPKEEP.fullmatch(nodes[name].op):
-                ordered[name] = nodes[name]
+            if name not in of_gradients or UPKEEP.fullmatch(node.op):
+                ordered[name] = node
         return ordered
 
     def _run(self, body: _Body, scope: str, function: str) -> None:
@@ -316,10 +315,6 @@ def _is_plumbing(value: Value, definition: NodeDef) -> bool:
     if operation in (ops.Control("exit"), ops.Control("merge")):
         return definition.op not in _ALIASES and not definition.op.endswith("Merge")
     return isinstance(operation, ops.Input | ops.Control | ops.Size) or "Iterator" in definition.op
-
-
-def _is_gradient(source: str, nodes: Mapping[str, NodeDef]) -> bool:
-    return source not in nodes and GRADIENT.search(source) is not None
 
 
 def _open_loops(nodes: dict[str, NodeDef]) -> None:

@@ -8,6 +8,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -116,16 +117,27 @@ class GraphFile(GraphDef):
     def __init__(self, walker: Walker, graph: Field) -> None:
         self.walker, self.label = walker, walker.file.label
         self._graph = graph
+        self._libraries: list[Field] | None = None
+        """Finding them takes a pass over the nodes, so one that was made is not repeated."""
 
     def nodes(self, function: Function | None = None) -> Iterator[NodeDef]:
-        message, number = (
-            (function.record, _FUNCTION_NODE) if function else (self._graph, _GRAPH_NODE)
-        )
-        return map(self._node, members(self.walker, message, [number]))
+        if function:
+            yield from map(self._node, members(self.walker, function.record, [_FUNCTION_NODE]))
+            return
+        libraries = []
+        for field in self.walker.fields(self._graph):
+            if field.number == _GRAPH_NODE:
+                yield self._node(field)
+            elif field.number == _GRAPH_LIBRARY:
+                libraries.append(field)
+        self._libraries = libraries
 
     def functions(self) -> Iterator[Function]:
         walker = self.walker
-        for record in members(walker, self._graph, [_GRAPH_LIBRARY, _LIBRARY_FUNCTION]):
+        if self._libraries is None:
+            self._libraries = list(members(walker, self._graph, [_GRAPH_LIBRARY]))
+        listed = (members(walker, library, [_LIBRARY_FUNCTION]) for library in self._libraries)
+        for record in chain.from_iterable(listed):
             signature = next(members(walker, record, [_FUNCTION_SIGNATURE]), None)
             name = signature and walker.last(signature, _SIGNATURE_NAME)
             arguments = members(walker, signature, [_SIGNATURE_INPUT, _ARGUMENT_NAME])
@@ -173,8 +185,9 @@ class GraphFile(GraphDef):
         return found
 
     def _node(self, record: Field) -> NodeDef:
-        if record.length <= _SMALL_NODE and record.wire_type == DELIMITED:
-            head = parse(proto.NodeHead, self.walker.name(record), self.walker.file)
+        length = record.end - record.start
+        if length <= _SMALL_NODE and record.wire_type == DELIMITED:
+            head = parse(proto.NodeHead, self.walker.read(record.start, length), self.walker.file)
         else:
             head = self._head_of_large_node(record)
         # An input such as `^name` only orders the nodes.

@@ -88,9 +88,11 @@ class Row:
 def add_call(builder: Builder, call: Call, row: Row | None) -> Node:
     """Append the node for a call. It is an `Unknown` if it has no row, or does not fit its row."""
     operation: ops.Operation | None = None
-    with suppress(*UNSOUND, AttributeError):  # An attribute may be of any type.
-        if row:
-            operation = row.operation(call) if callable(row.operation) else row.operation
+    if row and isinstance(row.operation, ops.Operation):
+        operation = row.operation
+    elif row and callable(row.operation):
+        with suppress(*UNSOUND, AttributeError):  # An attribute may be of any type.
+            operation = row.operation(call)
     if row is None or operation is None:
         operation = ops.Unknown(call.kind, is_opaque=bool(_MAY_GIVE_MAPS.search(call.kind)))
         row = Row(operation)

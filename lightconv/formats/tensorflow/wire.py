@@ -57,6 +57,9 @@ class Walker:
         return self._window[at : at + length]
 
     def varint(self, offset: int) -> tuple[int, int]:
+        at = offset - self._window_start
+        if 0 <= at < len(self._window) and self._window[at] < 0x80:  # Most take one byte.
+            return self._window[at], offset + 1
         available = max(0, min(MAX_VARINT, self.source.size - offset))
         try:
             value, length = varint(self.read(offset, available), 0)

@@ -105,7 +105,9 @@ class _GraphModel(Annotator):
     def _graph(self) -> Graph:
         from lightconv.formats.tensorflow.graph import Translator
 
-        return Translator(self._topology, self._catalog.tensors).translate()
+        graph = Translator(self._topology, self._catalog.tensors).translate()
+        del self._topology  # It takes more memory than the graph.
+        return graph
 
 
 def _uses(graph: JsonGraph) -> Uses:

@@ -71,7 +71,7 @@ class Constants:
         offset = buffer.integer(BufferField.OFFSET, "Q")
         if offset <= _PLACEHOLDER_OFFSET:
             inside = buffer.vector(BufferField.DATA, "B")
-            return Span(self._file, inside.start, inside.count)
+            return Span(self._file, inside.start, inside.length)
         size = buffer.integer(BufferField.SIZE, "Q")
         self._flatbuffer.require_within(offset, size)
         return Span(self._file, offset, size)

@@ -101,7 +101,9 @@ class _Annotator(Annotator):
         from lightconv.formats.tflite.graph import translate
 
         with self._flatbuffer.opened():
-            return translate(self._flatbuffer, self._subgraphs, self._constants)
+            graph = translate(self._flatbuffer, self._subgraphs, self._constants)
+        self._subgraphs = ()  # They take as much memory as the graph.
+        return graph
 
 
 def _subgraphs(flatbuffer: FlatBuffer) -> tuple[list[Subgraph], list[dict[int, Tensor]]]:
@@ -204,6 +206,6 @@ def _needs_stored_values(subgraph: Subgraph, index: int) -> bool:
 
 
 def _may_hold_weights(operator: Operator) -> bool:
-    inside = operator.record.vector(OperatorField.CUSTOM_OPTIONS, "B").count
+    inside = operator.record.vector(OperatorField.CUSTOM_OPTIONS, "B").length
     outside = operator.record.integer(OperatorField.LARGE_CUSTOM_OPTIONS_SIZE, "Q")
     return operator.kind in _COMPILED or inside + outside > _LARGEST_SETTINGS

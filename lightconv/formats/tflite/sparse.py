@@ -67,9 +67,9 @@ class _CompressedLevel:
     indices: Vector
 
     def count(self, parents: int) -> int:
-        if self.segments.count <= parents:
+        if self.segments.length <= parents:
             raise _Unsound
-        return self.indices.count
+        return self.indices.length
 
     def nodes(self, handle: Handle, above: Iterator[Positions]) -> Iterator[Positions]:
         parents_done, nodes_done, last = 0, 0, -1
@@ -88,7 +88,7 @@ class _CompressedLevel:
                 last = int(positions[-1])
             parents_done += len(parents)
             nodes_done = int(bounds[-1])
-        if nodes_done != self.indices.count:
+        if nodes_done != self.indices.length:
             raise _Unsound
 
 
@@ -202,7 +202,7 @@ def _batches(start: int, stop: int) -> Iterator[NDArray[np.int64]]:
 
 
 def _integers(handle: Handle, vector: Vector, first: int, count: int) -> NDArray[np.int64]:
-    if first + count > vector.count:
+    if first + count > vector.length:
         raise _Unsound
     dtype = np.dtype(f"<{vector.code}")
     stored = handle.read(vector.start + first * dtype.itemsize, count * dtype.itemsize)

@@ -27,7 +27,7 @@ def test_a_layers_class_decides_its_layout(tmp_path, convert):
         "mix.weight": arrays["net/mix/kernel"].transpose(2, 3, 0, 1),
     }
     assert_same(found, expected)
-    assert nodes_of(tmp_path)["stem"].settings["stride"] == [2, 2]
+    assert nodes_of(tmp_path)["stem"].settings["stride"] == (2, 2)
 
 
 def test_a_model_saved_in_the_browser_has_its_config_at_the_top(tmp_path, convert):
@@ -61,7 +61,7 @@ def test_fused_operations_become_layers(tmp_path, convert):
         "head.bias": arrays["unknown_0"],
     }
     assert_same(convert(source, recipe="torch"), expected)
-    assert nodes_of(tmp_path)["stem"].settings["stride"] == [2, 2]
+    assert nodes_of(tmp_path)["stem"].settings["stride"] == (2, 2)
     assert "batch norm" not in convert.notices
 
 
