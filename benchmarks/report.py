@@ -20,7 +20,7 @@ def lines(results):
         ["With a cold cache", "`cp`+`sync`", "lightconv", "Ratio", "Read from the disk"],
         [_cold_row(name, runs) for name, runs in cold.items()],
     )
-    yield from _table(["Also measured", "Result"], list(_other_rows(results, timed)))
+    yield from _table(["Measure", "Result"], list(_other_rows(results, timed)))
     yield from _table(
         ["Workload", "Baseline", "lightconv", "Ratio", "Ratio of CPU time"],
         [_baseline_row(name, runs) for name, runs in timed.items() if "baseline" in runs],

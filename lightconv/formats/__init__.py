@@ -20,7 +20,7 @@ from lightconv.formats import (
     tflite,
 )
 from lightconv.formats.lookalikes import LOOKALIKES
-from lightconv.locate.format import Source, Table
+from lightconv.locate.format import FormatTable, Source
 from lightconv.locate.shard_index import OTHER_SHARDS
 
 FORMATS = [
@@ -43,9 +43,9 @@ FORMATS = [
 ]
 
 
-def table() -> Table:
+def table() -> FormatTable:
     """What the search needs to know of all formats."""
-    return Table(formats=FORMATS, lookalikes=LOOKALIKES)
+    return FormatTable(formats=FORMATS, lookalikes=LOOKALIKES)
 
 
 def read(source: Source) -> Catalog:

@@ -97,8 +97,10 @@ def _weights(node: Node) -> tuple[str, ...]:
 def _settings_of_node(node: Node) -> Iterator[tuple[str, object]]:
     """Those that are not its operation's."""
     for position, value in enumerate(node.inputs):
-        if value.node is None and value.numbers:
-            name = _OPERANDS[position] if position < len(_OPERANDS) else f"argument_{position}"
+        name = _OPERANDS[position] if position < len(_OPERANDS) else f"argument_{position}"
+        if value.node is None and value.stored:
+            yield name, value.stored.name
+        elif value.node is None and value.numbers:
             yield name, _plain(value.numbers if value.shape else value.numbers[0])
     if node.activation:
         yield "activation", node.activation.function

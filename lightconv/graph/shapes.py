@@ -164,8 +164,12 @@ def numbers(operation: ops.Operation, inputs: Sequence[Value]) -> Numbers | None
             return tuple(vector[at] if isinstance(at, int) else None for at in places)
         case ops.Reduce(function="prod"), [tuple(vector)] if inputs[0].rank == 1:
             return (product(vector),)
-        case ops.Elementwise(function=name), [[int(left)], [int(right)]] if name in _ARITHMETIC:
-            return (_ARITHMETIC[name](left, right),)
+        case ops.Reshape() | ops.Squeeze() | ops.Unsqueeze(), [tuple(elements), *_]:
+            return elements
+        case ops.Elementwise(function=name), [tuple(left), tuple(right)] if name in _ARITHMETIC:
+            are_vectors = all(value.rank in (0, 1) for value in inputs)
+            if are_vectors and _are_whole(left + right):
+                return _computed(_ARITHMETIC[name], left, right)
     return None
 
 
@@ -205,6 +209,12 @@ def _total(sizes: Iterable[Any]) -> int | None:
 
 def _are_whole(numbers: Numbers | None) -> bool:
     return not any(isinstance(number, float) for number in numbers or ())
+
+
+def _computed(function: Callable[[Any, Any], Any], left: Numbers, right: Numbers) -> Numbers:
+    length = max(len(left), len(right))
+    pairs = zip(*(one * length if len(one) == 1 else one for one in (left, right)), strict=True)
+    return tuple(None if None in pair else function(*pair) for pair in pairs)
 
 
 def _joined_numbers(inputs: Sequence[Value], *, are_scalars: bool) -> Numbers | None:

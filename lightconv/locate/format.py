@@ -71,7 +71,7 @@ class Search(Protocol):
     """What a finder may ask of the search that it serves. `Searcher` documents each."""
 
     store: Store
-    table: Table
+    table: FormatTable
     notices: list[str]
 
     def in_folder(self, folder: PurePath, finders: Sequence[Finder] = ()) -> Found: ...
@@ -155,7 +155,7 @@ class Lookalike:
 
 
 @dataclass(frozen=True)
-class Table:
+class FormatTable:
     """All that the search is told of formats. A file is the first row that it fits."""
 
     formats: Sequence[Format]

@@ -16,7 +16,7 @@ from lightconv.core.blob import Blob
 from lightconv.core.limits import MiB
 from lightconv.core.text import did_you_mean, examples, listing, printable, quote
 from lightconv.errors import DamagedError, ServerFailure, SourceError
-from lightconv.locate.format import Finder, Format, Found, Rank, Source, Table
+from lightconv.locate.format import Finder, Format, FormatTable, Found, Rank, Source
 from lightconv.locate.sample import Sample
 from lightconv.storage.opening import open_archive
 from lightconv.storage.signatures import diagnose, has_tar_checksum, is_archive, is_zip
@@ -31,7 +31,7 @@ _LARGEST_WITHOUT_WEIGHTS = 32 * MiB
 def locate(
     typed: PurePath,
     store: Store,
-    table: Table,
+    table: FormatTable,
     scratch: Scratch,
     *,
     side_files: Sequence[str] = (),
@@ -76,7 +76,7 @@ def locate(
 class Searcher:
     """One search in one store. All that it knows of formats is in the table that it is given."""
 
-    def __init__(self, store: Store, table: Table, scratch: Scratch) -> None:
+    def __init__(self, store: Store, table: FormatTable, scratch: Scratch) -> None:
         self.store = store
         self.table = table
         self.scratch = scratch

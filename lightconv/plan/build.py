@@ -47,7 +47,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
 
     Raises PlanError, with every problem at once, if the tensors do not fit.
     """
-    notices = list(catalog.notices)
+    notices: list[str] = []
     if catalog.lacks_weights:
         if recipe is None or recipe.drops_training_state:
             raise SourceError(
@@ -60,6 +60,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
 
     chosen = recipe.resolve_options(settings.options)
     selection = Selection(catalog, recipe, settings)
+    notices[:0] = catalog.notices  # Describing its tensors may have added one.
     weights = Weights(
         catalog=catalog,
         tensors=selection.weights,

@@ -10,7 +10,7 @@ from lightconv.core.text import quote
 from lightconv.recipes.mapper import Decision, Notice, Output, Rename, Unmatched, Weights
 from lightconv.recipes.pattern import Glob
 from lightconv.torch import advice, flatten, layers, native, options
-from lightconv.torch.model import Left, Outcome, Parameter, SourceLayer, Weight
+from lightconv.torch.model import Left, Outcome, Parameter, SourceLayer, SourceWeight
 from lightconv.torch.names import Naming
 
 
@@ -100,10 +100,10 @@ class TorchMapper:
             weight.key
             for layer in self._naming.layers
             for weight in layer.weights.values()
-            if any(map(glob.matches, self._spellings(layer, weight)))
+            if any(map(glob.matches, self._every_name(layer, weight)))
         }
 
-    def _spellings(self, layer: SourceLayer, weight: Weight) -> list[str]:
+    def _every_name(self, layer: SourceLayer, weight: SourceWeight) -> list[str]:
         of_layer = [layer.name, layer.name.rpartition("/")[2], self._target(layer, "").rstrip(".")]
         return [weight.key, without_suffix(weight.key), weight.name, *of_layer]
 

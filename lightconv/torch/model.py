@@ -15,11 +15,12 @@ from lightconv.graph.operations import Operation
 from lightconv.torch.layouts import BIASES, KERNELS
 
 DENSE, CONVOLUTION = "Linear", "convolution"
+_DENSE_NAME = re.compile(r"dense|fc|fully|linear|proj|logit|output|softmax|mapping", re.IGNORECASE)
 AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Weight:
+class SourceWeight:
     """One tensor of a layer."""
 
     key: str
@@ -49,27 +50,27 @@ class SourceLayer:
 
     name: str
     """With slashes. It is empty for the tensors that have no scope."""
-    weights: Mapping[str, Weight]
+    weights: Mapping[str, SourceWeight]
     """By part."""
     told: Layer
     """What the file says of it, such as its class and what it computes."""
     origin: Origin
     may_be_flax: bool
     """Whether it is from a file of plain arrays, which any framework could have written."""
-    spellings: tuple[str, ...]
+    scopes: tuple[str, ...]
     """Its scope by attribute names and by layer names, as far as the source has them."""
     all_parts: Mapping[str, Collection[str]]
     """The parts of every layer of the source, by the layer's name."""
 
     @property
-    def kernel(self) -> Weight | None:
+    def kernel(self) -> SourceWeight | None:
         return self.first_of(KERNELS)
 
     @property
-    def bias(self) -> Weight | None:
+    def bias(self) -> SourceWeight | None:
         return self.first_of(BIASES)
 
-    def first_of(self, parts: Collection[str]) -> Weight | None:
+    def first_of(self, parts: Collection[str]) -> SourceWeight | None:
         return next((self.weights[part] for part in parts if part in self.weights), None)
 
     @property
@@ -84,14 +85,18 @@ class SourceLayer:
 
     @property
     def own_names(self) -> list[str]:
-        """The last component of each spelling."""
-        return [spelling.rpartition("/")[2] for spelling in self.spellings]
+        """The last component of each scope."""
+        return [scope.rpartition("/")[2] for scope in self.scopes]
 
     def is_called(self, pattern: re.Pattern[str]) -> bool:
         return any(pattern.fullmatch(name) for name in self.own_names)
 
     def mentions(self, pattern: re.Pattern[str]) -> bool:
         return any(pattern.search(name) for name in self.own_names)
+
+    @property
+    def sounds_dense(self) -> bool:
+        return self.mentions(_DENSE_NAME)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -101,7 +106,7 @@ class Parameter:
     leaf: str
     """Its name within the twin, such as `weight` or `out_proj.bias`."""
     value: Expr
-    weights: tuple[Weight, ...]
+    weights: tuple[SourceWeight, ...]
     """What it is made from. A constant lists the weight beside which it is written."""
     twin: str
     """What the layer was taken for, such as `LSTM`."""
@@ -120,7 +125,7 @@ class Parameter:
 class Left:
     """A weight that is not converted, and why."""
 
-    weight: Weight
+    weight: SourceWeight
     reason: str
     may_be_kernel: bool = False
     """Whether the rule that is suggested for it permutes it as a kernel."""

@@ -9,19 +9,13 @@ from collections.abc import Collection, Mapping
 from lightconv.core.names import join
 from lightconv.core.role import Layer, Origin, Role, Use
 from lightconv.core.tensor import Tensor
+from lightconv.formats.keras.scopes import Place, inner_scopes
 from lightconv.recipes.mapper import Weights
 from lightconv.torch.layouts import LEAVES, POINTWISE_KERNELS
-from lightconv.torch.model import SourceLayer, Weight
-
-Place = tuple[str, str]
-"""A layer's name, and a part of that layer."""
+from lightconv.torch.model import SourceLayer, SourceWeight
 
 _NO_ROLE = Role()
 _ARRAY_FORMATS = ("npz", "pickle", "safetensors", "hdf5")
-_CELL = re.compile(r"(?:\w*_)?cell(?:_\d+)*")
-_DIRECTION = re.compile(r"(forward|backward)(?:_.+)?")
-_PROJECTION = re.compile(r"_?(?:attention_)?(query|key|value|output|out)(?:_dense)?")
-_PROJECTIONS = {"query", "key", "value", "output"}
 _CONVENTIONAL_LEAF = re.compile(r"(?:(?:depth|point)wise_)?(?:kernel|weights)|embeddings")
 _OF_SEPARABLE = ("depthwise_weights", *POINTWISE_KERNELS)
 """These stand beside another kernel, and get a name of their own."""
@@ -75,14 +69,14 @@ class Naming:
         unplaced = {key: name for key, name in self.names.items() if key not in stated}
         places = _places(unplaced, self._tensors)
 
-        groups: dict[tuple[str, Layer | None], dict[str, Weight]] = defaultdict(dict)
+        groups: dict[tuple[str, Layer | None], dict[str, SourceWeight]] = defaultdict(dict)
         all_parts: dict[str, Collection[str]] = {}
         for key, role in self._roles.items():
             layer = role.layer if key in stated else None
             layer_name, part = (layer.name, role.part) if layer else places[key]
             weights = groups[layer_name, layer]
             value = source.value(key)
-            weight = Weight(key=key, name=self.names[key], part=part, value=value, role=role)
+            weight = SourceWeight(key=key, name=self.names[key], part=part, value=value, role=role)
             # Two tensors in one place both get an output, and the plan reports the collision.
             weights[key if part in weights else part] = weight
             all_parts[layer_name] = weights
@@ -114,7 +108,7 @@ def _own_name(key: str, role: Role) -> str:
 
 def _layer(
     name: str,
-    weights: Mapping[str, Weight],
+    weights: Mapping[str, SourceWeight],
     all_parts: Mapping[str, Collection[str]],
     *,
     has_arrays: bool,
@@ -123,27 +117,23 @@ def _layer(
     main = max(weights.values(), key=lambda weight: weight.rank)
     role = main.role
     origin = role.layer.origin if role.layer else Origin.TF1
-    spellings = [main.name]
+    scopes = [main.name]
     if role.variable:
         origin = role.variable.origin
-        spellings = [role.variable.path, role.variable.full_name]
+        scopes = [role.variable.path, role.variable.full_name]
     return SourceLayer(
         name=name,
         weights=weights,
         told=role.layer or Layer(name=name),
         origin=origin,
         may_be_flax=has_arrays and role.layer is None,
-        spellings=tuple(spelling.rpartition("/")[0] for spelling in spellings),
+        scopes=tuple(scope.rpartition("/")[0] for scope in scopes),
         all_parts=all_parts,
     )
 
 
 def _places(names: Mapping[str, str], tensors: Mapping[str, Tensor]) -> dict[str, Place]:
-    """Split each name into a layer and a part.
-
-    A layer is usually a scope. But `bi/forward_lstm/lstm_cell/kernel` is the part
-    `forward/kernel` of the layer `bi`, and `attend/query/bias` is `query/bias` of `attend`.
-    """
+    """Split each name into a layer, which is usually its scope, and a part."""
     ranks: dict[str, dict[str, int]] = defaultdict(dict)
     read_as_lstm, backward = set(), set()
     for key, name in names.items():
@@ -155,47 +145,15 @@ def _places(names: Mapping[str, str], tensors: Mapping[str, Tensor]) -> dict[str
         # Keras 3 puts no `backward_` before the name of a `backward_layer` that it was given.
         if role.variable and "/backward_layer/cell/" in role.variable.path:
             backward.add(scope)
-    inner = _keras_cells(ranks, backward)
-    inner |= _tf1_cell_parts(ranks, read_as_lstm) | _projections(ranks)
+    with_heads = [scope for scope, leaves in ranks.items() if leaves.get("kernel", 0) >= 3]
+    inner = inner_scopes(ranks, with_heads=with_heads, backward=backward)
+    inner |= _tf1_cell_parts(ranks, read_as_lstm)
     places = {}
     for key, name in names.items():
         scope, _, leaf = name.rpartition("/")
         layer, prefix = inner.get(scope, (scope, ""))
         places[key] = (layer, prefix + leaf)
     return places
-
-
-def _keras_cells(
-    ranks: Mapping[str, Mapping[str, int]], backward: Collection[str]
-) -> dict[str, Place]:
-    """The scope of each Keras cell, with the layer around it and what goes before its parts.
-
-    The scopes in `backward` are known to be those of a Bidirectional's backward direction.
-    """
-    cells = [scope for scope, leaves in ranks.items() if "recurrent_kernel" in leaves]
-    holders = {scope: _without_cell(scope) for scope in cells}
-    cells_held = Counter(holders.values())
-    places = {}
-    for scope, holder in holders.items():
-        # Stacked cells stay layers of their own, and so does a cell beside other weights.
-        is_only_content = cells_held[holder] == 1 and holder not in ranks
-        places[scope] = (holder if is_only_content else scope, "")
-
-    directions: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for scope, (layer, _) in places.items():
-        outer, _, name = layer.rpartition("/")
-        direction = _DIRECTION.fullmatch("backward" if scope in backward else name)
-        if outer and outer not in ranks and direction:
-            directions[outer].append((direction[1], scope))
-    for outer, members in directions.items():
-        if sorted(direction for direction, _ in members) == ["backward", "forward"]:
-            places.update({scope: (outer, f"{direction}/") for direction, scope in members})
-    return places
-
-
-def _without_cell(scope: str) -> str:
-    outer, _, name = scope.rpartition("/")
-    return outer if outer and _CELL.fullmatch(name) else scope
 
 
 def _tf1_cell_parts(
@@ -214,19 +172,4 @@ def _tf1_cell_parts(
             is_lstm = re.search(r"lstm_cell(_\d+)?$", cell) or "w_f_diag" in ranks[cell]
             if is_lstm or cell in read_as_lstm:
                 places[scope] = (cell, "projection/")
-    return places
-
-
-def _projections(ranks: Mapping[str, Mapping[str, int]]) -> dict[str, Place]:
-    """The four scopes of each attention layer whose kernels have an axis for the heads."""
-    by_layer: dict[str, dict[str, str]] = defaultdict(dict)
-    for scope, leaves in ranks.items():
-        layer, _, name = scope.rpartition("/")
-        projection = _PROJECTION.fullmatch(name)
-        if projection and leaves.get("kernel", 0) >= 3:
-            by_layer[layer][scope] = "output" if projection[1] == "out" else projection[1]
-    places = {}
-    for layer, members in by_layer.items():
-        if sorted(members.values()) == sorted(_PROJECTIONS):
-            places.update({scope: (layer, f"{name}/") for scope, name in members.items()})
     return places

@@ -160,7 +160,7 @@ def _summary(listing: Listing, with_statistics: bool) -> Iterator[str]:
 
 COMMAND = Command(
     name="inspect",
-    summary="list the tensors, and name the recipe that fits",
+    summary="list the tensors or the layers, and name the recipe that fits",
     examples=[
         ("inspect ckpt-150000 --tree", "the model's structure, on one screen"),
         ("inspect model.tflite --graph", "the network, layer by layer, in PyTorch's words"),

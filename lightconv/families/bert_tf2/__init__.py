@@ -72,7 +72,7 @@ _IN_BLOCK = {
 }
 """Each layer of a block, with its own names, and its Python attributes, which begin with `_`."""
 
-_UNITS = {spelling: unit for unit, spellings in _IN_BLOCK.items() for spelling in spellings}
+_UNITS = {path: unit for unit, paths in _IN_BLOCK.items() for path in paths}
 _BLOCK = re.compile(r"(^|/)(transformer|encoder)/layer_(?P<number>\d{1,9})/(?P<unit>\w+(/\w+)?)$")
 _POSITIONAL_KEY = re.compile(r"(?P<encoder>.*)layer_with_weights-(?P<index>\d{1,9})/(?P<rest>.+)")
 _USED_LEAVES = ("kernel", "embeddings", "gamma", "bias", "beta")

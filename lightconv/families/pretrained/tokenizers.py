@@ -17,8 +17,8 @@ from lightconv.formats.tensorflow.wire import Walker, message_at
 WITH_SEGMENTS: Config = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
 """The setting for a tokenizer class that would otherwise leave the segments out."""
 
-# For each role, the spellings in use, with BERT's first.
-_SPELLINGS = {
+# For each role, the tokens in use, with BERT's first.
+_SPECIAL_TOKENS = {
     "unk": ("[UNK]", "<unk>", "<UNK>", "[unk]"),
     "pad": ("[PAD]", "<pad>", "<PAD>", "[pad]"),
     "cls": ("[CLS]", "<cls>", "<CLS>", "[cls]", "<s>"),
@@ -103,10 +103,10 @@ class Vocabulary:
         """
         needed = ("unk", *framing)
         found = {
-            role: next((token for token in _SPELLINGS[role] if token in self.ids), None)
+            role: next((token for token in _SPECIAL_TOKENS[role] if token in self.ids), None)
             for role in (*needed, *optional)
         }
-        self.require(*(_SPELLINGS[role][0] for role in needed if found[role] is None))
+        self.require(*(_SPECIAL_TOKENS[role][0] for role in needed if found[role] is None))
         return {f"{role}_token": token for role, token in found.items()}
 
     def is_uncased(self, facts: Facts) -> bool:

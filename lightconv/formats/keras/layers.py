@@ -49,7 +49,7 @@ class Translation(NamedTuple):
     unread: Mapping[str, object] | None = None
 
 
-class Reader:
+class Arguments:
     """A layer's settings. One that has the wrong type raises, and one that no row takes is left."""
 
     def __init__(self, settings: Settings, *, is_keras_3: bool) -> None:
@@ -101,16 +101,16 @@ class Reader:
     def channels_first(self) -> bool:
         return bool(self.take("data_format") == "channels_first")
 
-    def of_inner(self, value: object) -> tuple[str, Reader]:
+    def of_inner(self, value: object) -> tuple[str, Arguments]:
         """The class and the settings of a layer or a cell that it holds."""
         inner = describe(value, "")
-        return inner.kind, Reader(inner.settings, is_keras_3=self.is_keras_3)
+        return inner.kind, Arguments(inner.settings, is_keras_3=self.is_keras_3)
 
 
 def translate(kind: str, settings: Settings, *, is_keras_3: bool) -> Translation:
     """What a layer computes. It is `Unknown` if it has no row, or does not fit its row."""
-    reader = Reader(settings, is_keras_3=is_keras_3)
-    with suppress(*UNSOUND, RecursionError):
+    reader = Arguments(settings, is_keras_3=is_keras_3)
+    with suppress(*UNSOUND, AttributeError, RecursionError):  # A setting may be of any type.
         operation = LAYERS[kind](reader)
         activation = reader.activation("activation")
         is_linear = activation == _ACTIVATIONS["linear"]
@@ -158,7 +158,7 @@ def _whole(value: object) -> int:
     return value
 
 
-def _window(settings: Reader, rank: int, *, is_pool: bool = False) -> dict[str, Any]:
+def _window(settings: Arguments, rank: int, *, is_pool: bool = False) -> dict[str, Any]:
     kernel_size = settings.sizes("kernel_size", "pool_size", rank=rank)
     padding = settings.take("padding", default="valid")
     return {
@@ -170,18 +170,18 @@ def _window(settings: Reader, rank: int, *, is_pool: bool = False) -> dict[str, 
     }
 
 
-def _conv(rank: int, settings: Reader) -> ops.Conv:
+def _conv(rank: int, settings: Arguments) -> ops.Conv:
     filters, groups = settings.integer("filters"), settings.integer("groups") or 1
     return ops.Conv(out_channels=filters, groups=groups, **_window(settings, rank))
 
 
-def _depthwise(rank: int, settings: Reader) -> ops.Conv:
+def _depthwise(rank: int, settings: Arguments) -> ops.Conv:
     settings.take("groups")
     multiplier = settings.integer("depth_multiplier") or 1
     return ops.Conv(groups=None, depth_multiplier=multiplier, **_window(settings, rank))
 
 
-def _separable(rank: int, settings: Reader) -> ops.SeparableConv:
+def _separable(rank: int, settings: Arguments) -> ops.SeparableConv:
     settings.take("groups")
     return ops.SeparableConv(
         out_channels=settings.integer("filters"),
@@ -190,7 +190,7 @@ def _separable(rank: int, settings: Reader) -> ops.SeparableConv:
     )
 
 
-def _transposed(rank: int, settings: Reader) -> ops.ConvTranspose:
+def _transposed(rank: int, settings: Arguments) -> ops.ConvTranspose:
     settings.take("groups")
     has_padding = settings.left.get("output_padding") is not None
     return ops.ConvTranspose(
@@ -200,17 +200,17 @@ def _transposed(rank: int, settings: Reader) -> ops.ConvTranspose:
     )
 
 
-def _pool(kind: type[ops.Window], rank: int, settings: Reader) -> ops.Window:
+def _pool(kind: type[ops.Window], rank: int, settings: Arguments) -> ops.Window:
     return kind(**_window(settings, rank, is_pool=True))
 
 
-def _global_pool(function: str, rank: int, settings: Reader) -> ops.Reduce:
+def _global_pool(function: str, rank: int, settings: Arguments) -> ops.Reduce:
     first = 2 if settings.channels_first else 1
     dims = tuple(range(first, first + rank))
     return ops.Reduce(function, dims=dims, keepdim=settings.flag("keepdims"))
 
 
-def _margins(key: str, sign: int, rank: int, settings: Reader) -> ops.Pad:
+def _margins(key: str, sign: int, rank: int, settings: Arguments) -> ops.Pad:
     stated = settings.take(key)
     margins = []
     for margin in [stated] * rank if rank == 1 or isinstance(stated, int) else stated:
@@ -219,7 +219,7 @@ def _margins(key: str, sign: int, rank: int, settings: Reader) -> ops.Pad:
     return ops.Pad(padding=tuple(margins), first_dim=2 if settings.channels_first else 1)
 
 
-def _upsampling(rank: int, settings: Reader) -> ops.Interpolate:
+def _upsampling(rank: int, settings: Arguments) -> ops.Interpolate:
     return ops.Interpolate(
         mode=str(settings.take("interpolation", default="nearest")),
         scale_factor=settings.sizes("size", "length", rank=rank),
@@ -227,7 +227,7 @@ def _upsampling(rank: int, settings: Reader) -> ops.Interpolate:
     )
 
 
-def _resizing(settings: Reader) -> ops.Interpolate:
+def _resizing(settings: Arguments) -> ops.Interpolate:
     settings.take("fill_mode", "fill_value")  # They count only with `pad_to_aspect_ratio`.
     return ops.Interpolate(
         mode=str(settings.take("interpolation", default="bilinear")),
@@ -236,18 +236,18 @@ def _resizing(settings: Reader) -> ops.Interpolate:
     )
 
 
-def _norm(settings: Reader, eps: float = 1e-3) -> dict[str, Any]:
+def _norm(settings: Arguments, eps: float = 1e-3) -> dict[str, Any]:
     return {
         "eps": settings.number("epsilon", default=eps),
         "dims": settings.sizes("axis", default=-1),
     }
 
 
-def _batch_norm(settings: Reader) -> ops.BatchNorm:
+def _batch_norm(settings: Arguments) -> ops.BatchNorm:
     return ops.BatchNorm(momentum=1 - settings.number("momentum", default=0.99), **_norm(settings))
 
 
-def _standardize(settings: Reader) -> ops.Standardize:
+def _standardize(settings: Arguments) -> ops.Standardize:
     return ops.Standardize(
         eps=None,
         dims=settings.sizes("axis", default=()),
@@ -257,7 +257,7 @@ def _standardize(settings: Reader) -> ops.Standardize:
     )
 
 
-def _relu(settings: Reader) -> ops.Activation:
+def _relu(settings: Arguments) -> ops.Activation:
     slope, threshold = (settings.number(key, default=0) for key in ("negative_slope", "threshold"))
     bound = None if settings.left.get("max_value") is None else settings.number("max_value")
     if not (slope or threshold) and bound in (None, 6):
@@ -267,7 +267,7 @@ def _relu(settings: Reader) -> ops.Activation:
     )
 
 
-def _recurrent(function: str, settings: Reader) -> ops.Recurrent:
+def _recurrent(function: str, settings: Arguments) -> ops.Recurrent:
     units = settings.integer("units", "output_dim")
     reset_after = settings.flag("reset_after")  # It came with Keras 2.1.5.
     return ops.Recurrent(
@@ -280,12 +280,12 @@ def _recurrent(function: str, settings: Reader) -> ops.Recurrent:
     )
 
 
-def _of_sequences(settings: Reader) -> dict[str, Any]:
+def _of_sequences(settings: Arguments) -> dict[str, Any]:
     keys = ("return_sequences", "return_state", "go_backwards", "stateful", "time_major")
     return {key: settings.flag(key) for key in keys}
 
 
-def _cudnn(function: str, settings: Reader) -> ops.Recurrent:
+def _cudnn(function: str, settings: Arguments) -> ops.Recurrent:
     return replace(
         _recurrent(function, settings),
         activation=_ACTIVATIONS["tanh"],
@@ -294,19 +294,19 @@ def _cudnn(function: str, settings: Reader) -> ops.Recurrent:
     )
 
 
-def _conv_lstm(rank: int, settings: Reader) -> ops.Recurrent:
+def _conv_lstm(rank: int, settings: Arguments) -> ops.Recurrent:
     conv = _conv(rank, settings)
     return replace(_recurrent("conv_lstm", settings), hidden_size=conv.out_channels, conv=conv)
 
 
-def _inner(settings: Reader, value: object) -> ops.Operation:
+def _inner(settings: Arguments, value: object) -> ops.Operation:
     kind, inner = settings.of_inner(value)
     operation = LAYERS[kind](inner) if kind in LAYERS else ops.Unknown(kind, is_opaque=True)
     settings.left |= _unread(inner.left)
     return operation
 
 
-def _stacked(settings: Reader) -> ops.Operation:
+def _stacked(settings: Arguments) -> ops.Operation:
     cells = [_inner(settings, cell) for cell in settings.take("cells")]
     known = [cell for cell in cells if isinstance(cell, ops.Recurrent)]
     if len(known) < len(cells):
@@ -314,13 +314,13 @@ def _stacked(settings: Reader) -> ops.Operation:
     return replace(known[-1], below=tuple(known[:-1]) or None)
 
 
-def _any_cell(settings: Reader) -> ops.Operation:
+def _any_cell(settings: Arguments) -> ops.Operation:
     own = _of_sequences(settings)
     cell = _inner(settings, settings.take("cell"))
     return replace(cell, **own) if isinstance(cell, ops.Recurrent) else cell
 
 
-def _bidirectional(settings: Reader) -> ops.Operation:
+def _bidirectional(settings: Arguments) -> ops.Operation:
     merge = str(settings.left.get("merge_mode", "concat")).lower()
     given = settings.take("layer"), settings.take("backward_layer")
     settings.left.clear()  # The rest are its inner layer's.
@@ -334,7 +334,7 @@ def _bidirectional(settings: Reader) -> ops.Operation:
     return replace(forward, backward=backward, merge=merge)
 
 
-def _attention(settings: Reader) -> ops.MultiheadAttention:
+def _attention(settings: Arguments) -> ops.MultiheadAttention:
     return ops.MultiheadAttention(
         num_heads=settings.integer("num_heads"),
         head_dim=settings.integer("key_dim"),
@@ -347,7 +347,7 @@ def _attention(settings: Reader) -> ops.MultiheadAttention:
     )
 
 
-def _einsum(settings: Reader) -> ops.Einsum:
+def _einsum(settings: Arguments) -> ops.Einsum:
     settings.take("output_shape")  # The kernel tells it.
     bias_dims = settings.take("bias_axes")
     return ops.Einsum(
@@ -355,7 +355,7 @@ def _einsum(settings: Reader) -> ops.Einsum:
     )
 
 
-def _embedding(settings: Reader) -> ops.Embedding:
+def _embedding(settings: Arguments) -> ops.Embedding:
     return ops.Embedding(
         num_embeddings=settings.integer("input_dim"),
         embedding_dim=settings.integer("output_dim"),
@@ -363,17 +363,17 @@ def _embedding(settings: Reader) -> ops.Embedding:
     )
 
 
-def _dropout(drops_channels: bool, settings: Reader) -> ops.Dropout:
+def _dropout(drops_channels: bool, settings: Arguments) -> ops.Dropout:
     settings.take("data_format")
     return ops.Dropout(p=settings.number("rate", default=0), drops_channels=drops_channels)
 
 
-def _only_in_training(settings: Reader) -> ops.Identity:
+def _only_in_training(settings: Arguments) -> ops.Identity:
     settings.left.clear()
     return ops.Identity()
 
 
-def _merge(settings: Reader) -> ops.Operation:
+def _merge(settings: Arguments) -> ops.Operation:
     """Keras 1 had one class for all."""
     mode, axis = settings.take("mode"), settings.sizes("concat_axis", default=-1)
     dims = settings.sizes("dot_axes", rank=2, default=-1)
@@ -384,7 +384,7 @@ def _merge(settings: Reader) -> ops.Operation:
     return ops.Cat(dim=axis[0]) if mode == "concat" else ops.Elementwise(functions[mode])
 
 
-def _slice(settings: Reader) -> ops.Slice:
+def _slice(settings: Arguments) -> ops.Slice:
     def entry(value: Any) -> Any:
         match value:
             case {"class_name": "__ellipsis__"}:
@@ -398,18 +398,18 @@ def _slice(settings: Reader) -> ops.Slice:
     return ops.Slice(index=tuple(map(entry, index if isinstance(index, list) else [index])))
 
 
-def _reshape(settings: Reader) -> ops.Reshape:
+def _reshape(settings: Arguments) -> ops.Reshape:
     sizes = settings.take("shape", "newshape")
     return ops.Reshape(
         shape=tuple(_whole(size) if isinstance(size, int) else None for size in sizes)
     )
 
 
-def _reduce(function: str, settings: Reader) -> ops.Reduce:
+def _reduce(function: str, settings: Arguments) -> ops.Reduce:
     return ops.Reduce(function, dims=settings.sizes("axis"), keepdim=settings.flag("keepdims"))
 
 
-def _always(operation: ops.Operation) -> Callable[[Reader], ops.Operation]:
+def _always(operation: ops.Operation) -> Callable[[Arguments], ops.Operation]:
     return lambda settings: operation
 
 
@@ -439,7 +439,7 @@ _REDUCTIONS = {
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "SimpleRNN": "rnn"}
 _AUGMENTATIONS = ("Flip", "Rotation", "Zoom", "Contrast", "Brightness", "Translation")
 _NOISES = ("GaussianNoise", "GaussianDropout", "AlphaDropout", "ActivityRegularization")
-_OF_EACH_RANK: dict[str, Callable[[int, Reader], ops.Operation]] = {
+_OF_EACH_RANK: dict[str, Callable[[int, Arguments], ops.Operation]] = {
     "Conv{}D": _conv,
     "Convolution{}D": _conv,
     "AtrousConvolution{}D": _conv,
@@ -457,7 +457,7 @@ _OF_EACH_RANK: dict[str, Callable[[int, Reader], ops.Operation]] = {
     "SpatialDropout{}D": lambda rank, settings: _dropout(True, settings),
 }
 
-LAYERS: dict[str, Callable[[Reader], ops.Operation]] = {
+LAYERS: dict[str, Callable[[Arguments], ops.Operation]] = {
     **{
         kind.format(rank): partial(row, rank)
         for kind, row in _OF_EACH_RANK.items()

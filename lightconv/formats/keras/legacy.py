@@ -7,6 +7,8 @@ beside `optimizer_weights`, and has its config as an attribute.
 from __future__ import annotations
 
 import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, count, takewhile
 
@@ -15,13 +17,25 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import quote
-from lightconv.formats.keras import keras1, named, parts
+from lightconv.formats.keras import named, parts
 from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.hdf5 import Attributes, Groups
 from lightconv.formats.keras.state import METRIC, OPTIMIZER, Finding
 
 _OWN_WEIGHTS = "top_level_model_weights"
 _OPTIMIZER = "optimizer_weights"
+
+_KERAS_1_NAME = re.compile(
+    r"(?P<layer>[^/]+?)_(?P<part>[WUb](_[icfozrh])?|gamma|beta|running_mean|running_std|alphas)"
+    r"(_\d+)?(?P<output>:\d+)?"
+)
+_KERAS_1_PARTS = {
+    "b": "bias",
+    "U": "recurrent_kernel",
+    "alphas": "alpha",
+    "running_mean": "moving_mean",
+    "running_std": "moving_variance",  # Despite its name. Keras 2 loads it as the variance too.
+}
 
 
 def layers_group(groups: Groups) -> str | None:
@@ -66,7 +80,7 @@ def findings(
         node, name = (None, "") if owner == _OWN_WEIGHTS else (nodes.get(owner), owner)
         roles = (
             _numbered_roles(weights, node, name)
-            or (keras1.roles(weights, node, name) if version.startswith("1") else None)
+            or (_keras_1_roles(weights, node, name) if version.startswith("1") else None)
             or named.roles(weights, node, name)
         )
         roles = named.as_written_by(roles, version, groups[root].get("backend"))
@@ -102,19 +116,19 @@ def _path(group: str, name: str) -> str:
 
 def _weights(catalog: Catalog, groups: Groups, group: str, blob: Blob) -> dict[str, Tensor]:
     """The tensors of a layer's group, by the names of their variables."""
-    if group not in groups and not _is_set_aside(group, catalog):
+    if group not in groups and not _is_accounted_for(group, catalog):
         raise blob.damaged(f"it lists the layer {quote(group)}, which is not there")
     weights = {}
     for variable in _listed(groups.get(group, {}), "weight_names"):
         path = _path("" if variable.startswith("/") else group, variable)
         if path in catalog.tensors:
             weights[variable] = catalog.tensors[path]
-        elif not _is_set_aside(path, catalog):
+        elif not _is_accounted_for(path, catalog):
             raise blob.damaged(f"it lists the weight {quote(path)}, which is not there")
     return weights
 
 
-def _is_set_aside(path: str, catalog: Catalog) -> bool:
+def _is_accounted_for(path: str, catalog: Catalog) -> bool:
     """Whether the catalog accounts for it without a tensor, or for a link that leads to it."""
     outer = accumulate(path.split("/"), posixpath.join)
     return path in catalog.skipped or any(name in catalog.unread for name in outer)
@@ -145,3 +159,56 @@ def _metrics(weights: Mapping[str, Tensor]) -> set[str]:
         if parts.without_number(leaf.partition(":")[0]) == "total" and partner in scalars:
             metrics |= {name, partner}
     return metrics
+
+
+def _keras_1_roles(
+    weights: Mapping[str, Tensor], owner: Config | None, owner_name: str
+) -> dict[str, Role] | None:
+    """The role of each variable of a layer or nested model, or None if they are not Keras 1's.
+
+    Those have names such as `dense_1_W`. A kernel's axes depended on a setting, and Theano flips
+    its kernels. So `W` is called a kernel only where the file shows it to be what that means today.
+    """
+    by_layer: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in weights:
+        match = _KERAS_1_NAME.fullmatch(name)
+        if match is None or match["part"] in by_layer[match["layer"]]:
+            return None
+        by_layer[match["layer"]][match["part"]] = name
+
+    members = {node.name: node.layer for node in owner.descendants()} if owner else {}
+    found = {}
+    for layer_name, names in by_layer.items():
+        if len(by_layer) == 1 and not members:
+            layer = owner.layer if owner else Layer(name=owner_name)
+        else:
+            layer = members.get(layer_name) or Layer(name=f"{owner_name}/{layer_name}")
+        shapes = {part: weights[name].shape for part, name in names.items()}
+        for part, name in names.items():
+            modern = (
+                _meaning_of_w(layer, shapes, name)
+                if part == "W"
+                else _KERAS_1_PARTS.get(part, part)
+            )
+            found[name] = Role(layer=layer, part=modern)
+    return found
+
+
+def _meaning_of_w(layer: Layer, shapes: Mapping[str, tuple[int, ...]], name: str) -> str:
+    shape, bias = shapes["W"], shapes.get("b")
+    if layer.kind == "Embedding":
+        return "embeddings"
+    if layer.kind in ("Dense", "SimpleRNN"):
+        return "kernel"
+    has_outputs_last = not layer.kind and bias == shape[-1:]
+    if len(shape) == 2:
+        return "kernel" if has_outputs_last else "W"
+    is_from_tensorflow = ":" in name
+    if layer.kind in ("Conv2D", "Conv3D"):
+        is_modern = layer.settings.get("dim_ordering") == "tf"
+    elif "deconv" in name.lower():
+        is_modern = False  # It has a plain convolution's axes, and a transposed one's meaning.
+    else:
+        # A 1-D convolution's kernel had a second axis of size 1.
+        is_modern = has_outputs_last and bias != shape[:1] and (shape[1] > 1 or shape[0] == 1)
+    return "kernel" if is_modern and is_from_tensorflow else "W"

@@ -9,30 +9,29 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from lightconv.core.names import join
 from lightconv.core.role import Layer, Origin, Role
 from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.parts import COMPOSITES, PARTS, without_number
+from lightconv.formats.keras.scopes import inner_scopes
 
 Scope = tuple[str, ...]
 
 _KNOWN_PARTS = {part for parts in PARTS.values() for part in parts}
-_PROJECTIONS = {"query": "query", "key": "key", "value": "value", "attention_output": "output"}
-_CELL = re.compile(r"\w*cell(_\d+)*")
-_DIRECTION = re.compile(r"(forward|backward)_.+")
+_OF_ATTENTION = ("query", "key", "value", "attention_output")
 _BEFORE_2_3 = re.compile(r"1\b|2\.[012]\b")
 _MOST_SLASHES_IN_A_NAME = 8
 _BEFORE_3 = ("1", "2", "tfjs-layers")
 """By the start of `keras_version`."""
 
 
-@dataclass(frozen=True)
-class _Variable:
+class _Part(NamedTuple):
     scope: Scope
     """That of its layer, without the scopes of the layer's cell, direction or projection."""
-    part: str
+    name: str
 
 
 def roles(names: Collection[str], owner: Config | None, owner_name: str = "") -> dict[str, Role]:
@@ -41,17 +40,17 @@ def roles(names: Collection[str], owner: Config | None, owner_name: str = "") ->
     `owner` is its config, if there is one. `owner_name` is empty for the outermost model, and
     otherwise what the layer or nested model is called.
     """
-    variables = _variables(names)
-    scopes = {variable.scope for variable in variables.values()}
-    layers = _layers(scopes, owner, owner_name)
+    parts = _parts(names)
+    layers = _layers({scope for scope, _ in parts.values()}, owner, owner_name)
     found = {}
-    for name, variable in variables.items():
-        layer, part = layers[variable.scope], variable.part
+    for name, (scope, part) in parts.items():
+        layer = layers[scope]
         if part == "kernel" and layer.kind.startswith("DepthwiseConv"):
             part = "depthwise_kernel"
         elif layer.kind == "Bidirectional" and part in PARTS["LSTM"]:
             # Keras 3 puts no `backward_` before the name of a `backward_layer` that it was given.
-            part = f"backward/{part}"
+            is_forward = any(step.startswith("forward_") for step in scope)
+            part = f"{'forward' if is_forward else 'backward'}/{part}"
         found[name] = Role(layer=layer, part=part)
 
     # Two variables that would be the same part of one layer keep their own names.
@@ -85,43 +84,32 @@ def _bare(name: str) -> str:
     return re.sub(r":\d+$", "", name)
 
 
-def _variables(names: Iterable[str]) -> dict[str, _Variable]:
-    variables = {}
+def _parts(names: Iterable[str]) -> dict[str, _Part]:
+    places = {}
+    leaves = defaultdict(set)
     for name in names:
-        *path, leaf = _bare(name).split("/")
-        part = without_number(leaf) if without_number(leaf) in _KNOWN_PARTS else leaf
-        variables[name] = _Variable(scope=tuple(path), part=part)
+        scope, _, leaf = _bare(name).rpartition("/")
+        leaf = without_number(leaf) if without_number(leaf) in _KNOWN_PARTS else leaf
+        places[name] = scope, leaf
+        leaves[scope].add(leaf)
+    with_heads = [scope for scope in leaves if scope.rpartition("/")[2] in _OF_ATTENTION]
+    inner = inner_scopes(leaves, with_heads=with_heads)
 
-    recurrent = {v.scope for v in variables.values() if v.part == "recurrent_kernel"}
-    scopes = {variable.scope for variable in variables.values()}
-    cells_within = Counter(scope[:-1] for scope in recurrent)
-    for name, variable in variables.items():
-        scope, part = variable.scope, variable.part
-        if scope in recurrent:
-            is_stacked = cells_within[scope[:-1]] > 1
-            if len(scope) > 1 and _CELL.fullmatch(scope[-1]) and not is_stacked:
-                scope = scope[:-1]
-            if len(scope) > 1 and (direction := _DIRECTION.fullmatch(scope[-1])):
-                scope, part = scope[:-1], f"{direction[1]}/{part}"
-        elif _is_projection(scope, scopes):
-            scope, part = scope[:-1], f"{_PROJECTIONS[scope[-1]]}/{part}"
-        variables[name] = _Variable(scope=scope, part=part)
-    return variables
-
-
-def _is_projection(scope: Scope, scopes: Collection[Scope]) -> bool:
-    siblings = [(*scope[:-1], projection) for projection in _PROJECTIONS]
-    return scope in siblings and all(sibling in scopes for sibling in siblings)
+    parts = {}
+    for name, (scope, leaf) in places.items():
+        layer, prefix = inner.get(scope, (scope, ""))
+        parts[name] = _Part(tuple(layer.split("/")) if layer else (), prefix + leaf)
+    return parts
 
 
 def _layers(scopes: Collection[Scope], owner: Config | None, owner_name: str) -> dict[Scope, Layer]:
     """The layer of each scope. Scopes of one layer share one instance."""
     outer = owner.layer if owner else Layer(name=owner_name)
-    inner_scopes = {scope: _after(owner_name, scope) for scope in scopes}
-    places = _Members(owner).place(inner_scopes.values()) if owner else {}
+    within = {scope: _after(owner_name, scope) for scope in scopes}
+    places = _Members(owner).place(within.values()) if owner else {}
     unlisted: dict[str, Layer] = {}
     layers = {}
-    for scope, inner_scope in inner_scopes.items():
+    for scope, inner_scope in within.items():
         layer, rest = places.get(inner_scope, (outer, inner_scope))
         if rest and layer.kind not in PARTS and layer.kind not in COMPOSITES:
             name = join(layer.name, "/".join(rest))

@@ -21,13 +21,14 @@ from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras import parts
 from lightconv.formats.keras.config import Config, describe, held_layers
+from lightconv.formats.keras.scopes import PROJECTIONS
 from lightconv.formats.keras.state import METRIC, OPTIMIZER, Finding
 
 _SEPARATOR = re.compile(r"[/\\]")  # On Windows, Keras joined some paths with backslashes.
 _LISTS_OF_LAYERS = ("layers", "_layers", "_layer_checkpoint_dependencies")
 _MODELS = ("Functional", "Model")
 _DIRECTIONS = {"forward_layer": "forward/", "backward_layer": "backward/"}
-_PROJECTIONS = {f"{name}_dense": f"{name}/" for name in ("query", "key", "value", "output")}
+_PROJECTIONS = {f"{name}_dense": f"{name}/" for name in PROJECTIONS}
 _OWN_CELLS = {"lstm_cell": 4, "gru_cell": 3, "simple_rnn_cell": 1, "conv_lstm_cell": 4}
 """What Keras 3's recurrent layers call their cells, with the number of gates."""
 _OPTIMIZERS = re.compile(r"opt|adam|sgd|rms_?prop|adagrad|adadelta|adafactor|ftrl|lion|lamb|muon")

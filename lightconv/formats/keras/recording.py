@@ -12,10 +12,10 @@ from lightconv.core.tensor import Tensor
 from lightconv.core.text import count
 from lightconv.formats.keras import parts, positional, quantized, state
 from lightconv.formats.keras.config import Config, describe
+from lightconv.formats.keras.scopes import PROJECTIONS
 from lightconv.graph.model import Graph
 
 _SOME_WEIGHT = ("RNN", "GroupedQueryAttention", "LocallyConnected1D", "LocallyConnected2D")
-_PROJECTION_COUNT = 4
 
 
 class KerasAnnotator(Annotator):
@@ -147,7 +147,7 @@ def _fewest(layer: Layer) -> int:
     if layer.kind == "Bidirectional":
         return 2 * _fewest(describe(settings.get("layer"), ""))
     if layer.kind == "MultiHeadAttention" and "key_dim" in settings:
-        return _PROJECTION_COUNT * (2 if settings.get("use_bias") is True else 1)
+        return len(PROJECTIONS) * (2 if settings.get("use_bias") is True else 1)
     if layer.kind == "Normalization" and settings.get("mean", ()) is not None:
         return 0  # It was given its statistics, or it is a custom class of this common name.
     return int(layer.kind in _SOME_WEIGHT) + len(parts.expected(layer, unless_stated=False))

@@ -11,6 +11,7 @@ from lightconv.core.role import Layer, Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.parts import COMPOSITES, FLOAT8_STATE, PARTS, without_number
+from lightconv.formats.keras.scopes import PROJECTIONS
 
 OPTIMIZER, METRIC, AVERAGE = "optimizer slot", "metric", "EMA shadow"
 
@@ -27,7 +28,7 @@ _STATE_PARTS = {
 }
 _RANDOM_CLASS = re.compile(r"Random(?!Fourier)\w+|\w*Dropout(\dD)?|GaussianNoise")
 _NOT_TRAINED = ("moving_mean", "moving_variance", "mean", "variance", "count")
-_INNER_LAYERS = ["", "forward", "backward", "query", "key", "value", "output"]
+_INNER_LAYERS = ["", "forward", "backward", *PROJECTIONS]
 _INNER_OPTIMIZER = "optimizer/inner_optimizer"
 _KERAS_2_AVERAGE = re.compile(r"optimizer_weights/(?:[^/]+/)?average/(.+)")
 _KERAS_3_AVERAGE = re.compile(r"optimizer_weights/(?:[^/]+/){0,2}([^/]+)_average")
@@ -59,8 +60,8 @@ def averages_by_name(tensors: Mapping[str, Tensor], variables: Mapping[str, str]
     owners = defaultdict(list)
     for name, variable in variables.items():
         if name in tensors:
-            for spelling in {variable, variable.replace("/", "_")}:
-                owners[spelling, tensors[name].shape].append(name)
+            for as_saved in {variable, variable.replace("/", "_")}:
+                owners[as_saved, tensors[name].shape].append(name)
     averages = {}
     for name, tensor in tensors.items():
         if match := _KERAS_2_AVERAGE.fullmatch(name) or _KERAS_3_AVERAGE.fullmatch(name):

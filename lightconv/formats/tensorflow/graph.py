@@ -99,7 +99,7 @@ class Translator:
         }
         live: set[Node | None] = set()
         for node in self._builder.nodes:
-            is_start = node.weights or isinstance(node.operation, ops.Input)
+            is_start = node.weights or isinstance(node.operation, ops.Input | ops.Matmul)
             if is_start or any(value.node in live for value in node.inputs):
                 live.add(node)
         results = {}

@@ -30,8 +30,8 @@ def find(tensors: Mapping[str, Tensor], full_names: Mapping[str, str]) -> dict[s
             state[key] = "random seed"
         elif _is_recurrent_state(key, name, layers):
             state[key] = RECURRENT_STATE
-    for spellings in (names, {key: without_suffix(key) for key in names}):
-        state.update(dict.fromkeys(_metrics(tensors, spellings), "metric"))
+    for by_key in (names, {key: without_suffix(key) for key in names}):
+        state.update(dict.fromkeys(_metrics(tensors, by_key), "metric"))
     state.update(dict.fromkeys(copies(tensors, names), "second copy of a variable"))
     return state
 

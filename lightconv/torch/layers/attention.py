@@ -11,6 +11,7 @@ from math import prod
 
 from lightconv.core.expression import Expr, concat, permute, reshape
 from lightconv.core.spelling import option
+from lightconv.formats.keras.scopes import PROJECTIONS
 from lightconv.graph import operations as ops
 from lightconv.torch.model import (
     DENSE,
@@ -18,18 +19,17 @@ from lightconv.torch.model import (
     NoTwin,
     Parameter,
     SourceLayer,
-    Weight,
+    SourceWeight,
     require_module,
 )
 
-_INPUTS = ("query", "key", "value")
-_PROJECTIONS = (*_INPUTS, "output")
+*_INPUTS, _ = PROJECTIONS
 # A checkpoint tells only the class of the projections.
 _KERAS_CLASSES = ("", "MultiHeadAttention", "EinsumDense")
 
 
 def recognises(layer: SourceLayer) -> bool:
-    kernels = [layer.weights.get(f"{projection}/kernel") for projection in _PROJECTIONS]
+    kernels = [layer.weights.get(f"{projection}/kernel") for projection in PROJECTIONS]
     return all(kernel is not None and kernel.rank >= 3 for kernel in kernels)
 
 
@@ -44,13 +44,13 @@ def convert(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
 
 def _require_usual_weights(layer: SourceLayer) -> None:
     weights = layer.weights
-    expected = {f"{name}/{leaf}" for name in _PROJECTIONS for leaf in ("kernel", "bias")}
+    expected = {f"{name}/{leaf}" for name in PROJECTIONS for leaf in ("kernel", "bias")}
     if others := sorted(weights.keys() - expected):
         raise NoTwin(f"part of an attention layer with the unknown weight {others[0]!r}")
     query, key, value = (weights[f"{name}/kernel"].shape for name in _INPUTS)
     output = weights["output/kernel"].shape
     has_heads = len(query) == len(key) == len(value) == 3 and output[:2] == (query[1], value[2])
-    for name in _PROJECTIONS:
+    for name in PROJECTIONS:
         outputs = output[2:] if name == "output" else weights[f"{name}/kernel"].shape[1:]
         bias = weights.get(f"{name}/bias")
         if not has_heads or (bias and bias.shape != outputs):
@@ -104,7 +104,7 @@ def _require_twin(layer: SourceLayer) -> None:
     weights = layer.weights
     query, key, value = (weights[f"{name}/kernel"].shape for name in _INPUTS)
     width, heads, head_size = query
-    biases = sum(f"{name}/bias" in weights for name in _PROJECTIONS)
+    biases = sum(f"{name}/bias" in weights for name in PROJECTIONS)
     if layer.kind not in _KERAS_CLASSES:
         difference = f"of the class {layer.kind}"
     elif heads * head_size != width:
@@ -113,7 +113,7 @@ def _require_twin(layer: SourceLayer) -> None:
         difference = "whose keys or values have other heads than its queries"
     elif weights["output/kernel"].shape[2:] != (width,):
         difference = "whose output has another width than its queries"
-    elif biases not in (0, len(_PROJECTIONS)):
+    elif biases not in (0, len(PROJECTIONS)):
         difference = "with a bias in only some projections"
     else:
         return
@@ -123,7 +123,7 @@ def _require_twin(layer: SourceLayer) -> None:
     )
 
 
-def _as_linear(weight: Weight) -> Expr:
+def _as_linear(weight: SourceWeight) -> Expr:
     """One kernel or bias as `nn.Linear` has it."""
     if weight.part.endswith("bias"):
         return reshape(weight.value, (weight.value.size,))

@@ -7,14 +7,13 @@ from enum import Enum, auto
 
 from lightconv.core.expression import Expr, flip, permute, reshape
 from lightconv.core.role import Origin, Use
-from lightconv.torch.layers.dense import says_dense
 from lightconv.torch.layouts import (
     DEPTHWISE_KERNELS,
     POINTWISE_KERNELS,
     kernel_axes,
     outputs_first_axes,
 )
-from lightconv.torch.model import SourceLayer, Weight
+from lightconv.torch.model import SourceLayer, SourceWeight
 
 _DEFAULT_DEPTHWISE_NAME = re.compile(r"depthwise_conv[12]d(?:_\d+)?")
 _DEPTHWISE_NAME = re.compile(r"depthwise|(?:^|_)dw(?:conv)?\d*(?:_|$)", re.IGNORECASE)
@@ -30,7 +29,7 @@ def is_separable(layer: SourceLayer) -> bool:
     return bool(layer.first_of(DEPTHWISE_KERNELS) and layer.first_of(POINTWISE_KERNELS))
 
 
-def conv_weight(kernel: Weight, use: Use, layer: SourceLayer) -> Expr:
+def conv_weight(kernel: SourceWeight, use: Use, layer: SourceLayer) -> Expr:
     """A plain, transposed or depthwise kernel in PyTorch's layout."""
     value, rank = kernel.value, kernel.rank
     if use is Use.DEPTHWISE:
@@ -56,7 +55,7 @@ def conv_weight(kernel: Weight, use: Use, layer: SourceLayer) -> Expr:
     return value
 
 
-def channels(value: Expr, kernel: Weight, use: Use, layer: SourceLayer) -> tuple[int, int]:
+def channels(value: Expr, kernel: SourceWeight, use: Use, layer: SourceLayer) -> tuple[int, int]:
     """The channels into and out of a convolution whose weight in PyTorch's layout is `value`."""
     first, second = value.shape[:2]
     if use is Use.DEPTHWISE:
@@ -77,7 +76,7 @@ class Signs(Enum):
     PROBABLY_DEPTHWISE = auto()
 
 
-def signs(kernel: Weight, layer: SourceLayer) -> Signs:
+def signs(kernel: SourceWeight, layer: SourceLayer) -> Signs:
     """What kind of convolution has this `kernel` or `weights` of rank 3 to 5.
 
     A depthwise kernel is [k…, channels, multiplier], and its bias has channels * multiplier values.
@@ -108,7 +107,7 @@ def signs(kernel: Weight, layer: SourceLayer) -> Signs:
     return Signs.PROBABLY_DEPTHWISE if is_usual else Signs.PROBABLY_PLAIN
 
 
-def why_in_doubt(kernel: Weight, layer: SourceLayer) -> str | None:
+def why_in_doubt(kernel: SourceWeight, layer: SourceLayer) -> str | None:
     """Why a kernel of rank 3 to 5 that is known only by its leaf may not have Keras's axes."""
     may_be_flax = layer.may_be_flax and kernel.part == "kernel"
     if may_be_flax and (reason := _why_flax_differs(kernel, layer)):
@@ -120,7 +119,7 @@ def why_in_doubt(kernel: Weight, layer: SourceLayer) -> str | None:
     return None
 
 
-def _why_flax_differs(kernel: Weight, layer: SourceLayer) -> str | None:
+def _why_flax_differs(kernel: SourceWeight, layer: SourceLayer) -> str | None:
     """Flax calls all its kernels `kernel`, and a layer that has no name after its class."""
     bias, (*_, last_but_one, last) = layer.bias, kernel.shape
     has_keras_bias = bias is not None and last != last_but_one and bias.shape == (last_but_one,)
@@ -132,7 +131,7 @@ def _why_flax_differs(kernel: Weight, layer: SourceLayer) -> str | None:
         return f"a kernel of Flax's {classes[0]} that is no matrix, or several stacked by scan"
     if _STACKED_SCOPE.search(layer.name) or (bias is None and kernel.rank == 5):
         return "may be several kernels that Flax's scan has stacked"
-    is_projection = says_dense(layer) or layer.mentions(_PROJECTION_NAME)
+    is_projection = layer.sounds_dense or layer.mentions(_PROJECTION_NAME)
     if bias is None and is_projection and not layer.mentions(_CONV_NAME):
         return "may be the kernel of Flax's DenseGeneral, or several stacked by scan"
     return None

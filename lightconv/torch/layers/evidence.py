@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from lightconv.core.role import Use
 from lightconv.graph import operations as ops
-from lightconv.torch.layers import conv, dense
+from lightconv.torch.layers import conv
 from lightconv.torch.layouts import DEPTHWISE_KERNELS, KERNELS, POINTWISE_KERNELS, TABLES
-from lightconv.torch.model import Choices, Left, NoTwin, SourceLayer, Weight
+from lightconv.torch.model import Choices, Left, NoTwin, SourceLayer, SourceWeight
 
 _CONVOLUTIONS = (Use.CONVOLUTION, Use.TRANSPOSED_CONVOLUTION)
 _RANKS = {Use.DENSE: (2,), Use.DEPTHWISE: (3, 4, 5), Use.TABLE: range(2, 33)}
@@ -26,6 +26,7 @@ _CLASS_USES |= {f"DepthwiseConv{rank}D": Use.DEPTHWISE for rank in (1, 2)}
 _ATTENTION = re.compile(r"query|key|value|attention_output|_(?:query|key|value|output)_dense")
 _EINSUM = re.compile(r"einsum_dense(?:_\d+)?")
 _LOCALLY_CONNECTED = re.compile(r"locally_connected[12]d(?:_\d+)?")
+_TABLE_NAME = re.compile(r"embed|(?:^|_)emb(?:_|$)|lookup", re.IGNORECASE)
 _MAYBE_TABLE = "probably an embedding table, which unlike a dense kernel must not be transposed"
 _DEPTHWISE_DOUBTS = {
     conv.Signs.PROBABLY_DEPTHWISE: "looks like a depthwise kernel, but the file does not tell",
@@ -93,7 +94,7 @@ def why_no_convolution(layer: SourceLayer) -> str | None:
     return None
 
 
-def find(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | Left:
+def find(weight: SourceWeight, layer: SourceLayer, choices: Choices) -> Finding | Left:
     """What this weight of rank 2 or more is for, or why that cannot be told."""
     told = _by_class(weight, layer) or _by_einsum(weight, layer) or _by_operation(weight)
     if told:
@@ -103,13 +104,13 @@ def find(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | Left
     return _by_name(weight, layer, choices)
 
 
-def _by_class(weight: Weight, layer: SourceLayer) -> Finding | None:
+def _by_class(weight: SourceWeight, layer: SourceLayer) -> Finding | None:
     use = _CLASS_USES.get(layer.kind)
     is_main_weight = weight.part in ("kernel", "depthwise_kernel", "embeddings")
     return Finding(use=use) if use and is_main_weight and weight.rank in _RANKS[use] else None
 
 
-def _by_einsum(weight: Weight, layer: SourceLayer) -> Finding | None:
+def _by_einsum(weight: SourceWeight, layer: SourceLayer) -> Finding | None:
     """An einsum over its input's last axis, such as `abc,cd->abd`, is a dense layer."""
     told = (layer.told.operation, weight.role.operation)
     einsum = next((one for one in told if isinstance(one, ops.Einsum)), ops.Einsum(equation=""))
@@ -123,13 +124,13 @@ def _by_einsum(weight: Weight, layer: SourceLayer) -> Finding | None:
     return Finding(use=Use.DENSE, outputs_first=kernel[0] == outputs)
 
 
-def _by_operation(weight: Weight) -> Finding | None:
+def _by_operation(weight: SourceWeight) -> Finding | None:
     if weight.use is None or weight.rank not in _RANKS.get(weight.use, ()):
         return None
     return Finding(use=weight.use, outputs_first=weight.role.outputs_first)
 
 
-def _use_of_leaf(weight: Weight) -> Use | None:
+def _use_of_leaf(weight: SourceWeight) -> Use | None:
     if weight.part in TABLES:
         return Use.TABLE
     if weight.part in DEPTHWISE_KERNELS and 3 <= weight.rank <= 5:
@@ -139,7 +140,7 @@ def _use_of_leaf(weight: Weight) -> Use | None:
     return None
 
 
-def _by_name(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | Left:
+def _by_name(weight: SourceWeight, layer: SourceLayer, choices: Choices) -> Finding | Left:
     use = _use_of_leaf(weight)
     if use is None:
         return Left(weight=weight, reason="its name does not tell its layout", may_be_kernel=True)
@@ -148,7 +149,7 @@ def _by_name(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | 
     if weight.part not in KERNELS:
         return Finding(use=use)
     if use is Use.DENSE:
-        if dense.may_be_table(layer):
+        if _may_be_table(layer):
             return Left(weight=weight, reason=_MAYBE_TABLE, leaf="weight")
         return Finding(use=use)
 
@@ -162,3 +163,11 @@ def _by_name(weight: Weight, layer: SourceLayer, choices: Choices) -> Finding | 
     if signs is conv.Signs.PLAIN or is_settled:
         return Finding(use=use)
     return Left(weight=weight, reason=_DEPTHWISE_DOUBTS[signs], depthwise=looks_depthwise)
+
+
+def _may_be_table(layer: SourceLayer) -> bool:
+    """Whether the layer's `weights` are more likely an embedding table than a dense kernel."""
+    # Slim's dense layers also say `weights`, and have a bias or a batch norm.
+    is_bare = "weights" in layer.weights and layer.bias is None
+    has_norm = f"{layer.name}/BatchNorm" in layer.all_parts
+    return is_bare and not has_norm and layer.mentions(_TABLE_NAME) and not layer.sounds_dense

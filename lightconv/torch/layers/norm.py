@@ -10,14 +10,14 @@ from lightconv.core.dtypes import FLOAT32, has_arithmetic
 from lightconv.core.expression import fill, reshape
 from lightconv.graph import operations as ops
 from lightconv.torch.layouts import NORM_LEAVES
-from lightconv.torch.model import Choices, Parameter, SourceLayer, Weight, require_module
+from lightconv.torch.model import Choices, Parameter, SourceLayer, SourceWeight, require_module
 
 _TWINS = {"GroupNormalization": "GroupNorm", "LayerNormalization": "LayerNorm"}
 _GROUP_NORM = re.compile(r"group_normalization(?:_\d+)?")
 _LAYER_NORM = re.compile(r"layer_normalization(?:_\d+)?")
 
 
-def convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Parameter | None:
+def convert(weight: SourceWeight, layer: SourceLayer, choices: Choices) -> Parameter | None:
     """The parameter for this weight of a normalisation or a PReLU, or None if it is no such.
 
     Raises NoTwin if `torch.nn` has no module that computes the layer.
@@ -68,13 +68,15 @@ def _is_of_class(layer: SourceLayer, kind: str, default_name: re.Pattern[str]) -
     return layer.kind == kind if layer.kind else layer.is_called(default_name)
 
 
-def _is_scale(weight: Weight, layer: SourceLayer) -> bool:
+def _is_scale(weight: SourceWeight, layer: SourceLayer) -> bool:
     """Whether it is what Flax's normalisations, and Keras's RMSNormalization, call `scale`."""
     has_usual_parts = len(layer.weights) <= 2 and layer.weights.keys() <= {"scale", "bias"}
     return weight.part == "scale" and weight.rank == 1 and has_usual_parts and bool(layer.name)
 
 
-def _parameter(leaf: str, weight: Weight, *, twin: str, remarks: tuple[str, ...] = ()) -> Parameter:
+def _parameter(
+    leaf: str, weight: SourceWeight, *, twin: str, remarks: tuple[str, ...] = ()
+) -> Parameter:
     return Parameter(
         leaf=leaf,
         value=weight.value,

@@ -16,7 +16,7 @@ from lightconv.torch.model import (
     Outcome,
     Parameter,
     SourceLayer,
-    Weight,
+    SourceWeight,
 )
 
 _FOLDED = {
@@ -39,7 +39,7 @@ def convert(layer: SourceLayer, choices: Choices) -> Iterator[Outcome]:
     yield from norm.constants(layer)
 
 
-def _guess(weight: Weight) -> Left:
+def _guess(weight: SourceWeight) -> Left:
     """A guess is never written, but it makes a better rule to start from."""
     likely = weight.role.likely_part
     reason = "the file does not tell which of its layer's weights it is"
@@ -51,7 +51,7 @@ def _guess(weight: Weight) -> Left:
     )
 
 
-def _convert(weight: Weight, layer: SourceLayer, choices: Choices) -> Outcome:
+def _convert(weight: SourceWeight, layer: SourceLayer, choices: Choices) -> Outcome:
     if weight.part in BIASES:
         leaf = "pointwise.bias" if conv.is_separable(layer) else "bias"
         # A converter may have shaped it for its addition, as (1, 1, channels).
@@ -95,7 +95,7 @@ def _has_scale(layer: SourceLayer) -> bool:
     return any(part.endswith("_scale") for part in layer.weights)
 
 
-def _kernel_leaf(weight: Weight, layer: SourceLayer, use: Use) -> str:
+def _kernel_leaf(weight: SourceWeight, layer: SourceLayer, use: Use) -> str:
     """A conventional leaf becomes `weight`. Any other, such as `W1`, stays."""
     if LEAVES.get(weight.part) != "weight":
         return weight.part

@@ -12,7 +12,14 @@ from dataclasses import dataclass
 from lightconv.core.expression import Expr, cut, fill, permute, reorder, reshape, sources
 from lightconv.core.spelling import option
 from lightconv.graph import operations as ops
-from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
+from lightconv.torch.model import (
+    Choices,
+    NoTwin,
+    Parameter,
+    SourceLayer,
+    SourceWeight,
+    require_module,
+)
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _TWINS = {gates: twin for twin, gates in GATES.items()}
@@ -29,9 +36,9 @@ _CLASSES |= {"StackedRNNCells"}
 
 @dataclass(frozen=True, kw_only=True)
 class _Cell:
-    kernel: Weight
-    recurrent_kernel: Weight
-    bias: Weight | None
+    kernel: SourceWeight
+    recurrent_kernel: SourceWeight
+    bias: SourceWeight | None
 
     @property
     def units(self) -> int:
@@ -106,7 +113,7 @@ def told_cells(layer: SourceLayer) -> list[ops.Recurrent]:
     return cells
 
 
-def _cell(weights: Mapping[str, Weight], prefix: str) -> _Cell:
+def _cell(weights: Mapping[str, SourceWeight], prefix: str) -> _Cell:
     kernel = weights.get(f"{prefix}kernel")
     recurrent = weights.get(f"{prefix}recurrent_kernel")
     if kernel is None or recurrent is None:
@@ -168,7 +175,7 @@ def _resets_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> bool:
     return reset_after is None or reset_after
 
 
-def _values(cell: _Cell) -> Iterator[tuple[str, Expr, Weight]]:
+def _values(cell: _Cell) -> Iterator[tuple[str, Expr, SourceWeight]]:
     """Each of the twin's parameters for one direction, and the weight that it comes from."""
 
     def in_gate_order(value: Expr) -> Expr:

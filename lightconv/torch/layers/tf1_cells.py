@@ -15,8 +15,14 @@ from lightconv.core.role import Origin, Use
 from lightconv.graph import operations as ops
 from lightconv.graph.model import LSTM_GATES, TF1_LSTM_GATES
 from lightconv.torch.layers import recurrent
-from lightconv.torch.layers.dense import says_dense
-from lightconv.torch.model import Choices, NoTwin, Parameter, SourceLayer, Weight, require_module
+from lightconv.torch.model import (
+    Choices,
+    NoTwin,
+    Parameter,
+    SourceLayer,
+    SourceWeight,
+    require_module,
+)
 
 _GATE_COUNT = len(LSTM_GATES)
 _DEFAULT_FORGET_BIAS = 1.0
@@ -41,7 +47,7 @@ def recognises(layer: SourceLayer) -> bool:
         has_cell_parts
         or not {"w_f_diag", "opaque_kernel"}.isdisjoint(layer.weights)
         or _is_lstm(layer)
-        or any(_ANY_CELL.search(f"{spelling}/") for spelling in layer.spellings)
+        or any(_ANY_CELL.search(f"{scope}/") for scope in layer.scopes)
         or _suspected_cell(layer) is not None
     )
 
@@ -87,7 +93,7 @@ def _suspected_cell(layer: SourceLayer) -> str | None:
     kernel = layer.kernel
     if layer.origin is not Origin.TF1 or kernel is None or kernel.rank != 2:
         return None
-    if layer.bias is None or says_dense(layer):
+    if layer.bias is None or layer.sounds_dense:
         return None
     if kernel.use is Use.DENSE and not isinstance(kernel.role.operation, ops.Recurrent):
         return None
@@ -170,8 +176,8 @@ def _cudnn_compatible_gru(layer: SourceLayer) -> Iterator[Parameter]:
 
 
 def _kernel_and_bias(
-    layer: SourceLayer, *, gates: int, beside: Weight | None
-) -> tuple[Weight, Weight]:
+    layer: SourceLayer, *, gates: int, beside: SourceWeight | None
+) -> tuple[SourceWeight, SourceWeight]:
     """A cell's one matrix and one vector. Their names changed twice in TF1's first year."""
     weights = [weight for weight in layer.weights.values() if weight is not beside]
     weights.sort(key=lambda weight: weight.rank, reverse=True)
@@ -183,7 +189,7 @@ def _kernel_and_bias(
     return kernel, bias
 
 
-def _halves(kernel: Weight, state_size: int) -> tuple[Expr, Expr]:
+def _halves(kernel: SourceWeight, state_size: int) -> tuple[Expr, Expr]:
     """The part of a joined kernel for the inputs and that for the state, with gates in rows."""
     rows = kernel.shape[0]
     inputs = rows - state_size
@@ -193,7 +199,7 @@ def _halves(kernel: Weight, state_size: int) -> tuple[Expr, Expr]:
     return cut(transposed, 1, 0, inputs), cut(transposed, 1, inputs, rows)
 
 
-def _parameter(name: str, value: Expr, twin: str, *weights: Weight) -> Parameter:
+def _parameter(name: str, value: Expr, twin: str, *weights: SourceWeight) -> Parameter:
     takes_inputs = name == "weight_ih"
     units = value.shape[0] // recurrent.GATES[twin]
     return Parameter(
