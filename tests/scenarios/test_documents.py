@@ -24,8 +24,9 @@ def in_a_clone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_readme_shows_real_output(in_a_clone, cli):
-    (session,) = blocks("README.md", "console")
+@pytest.mark.parametrize("page", ["README.md", "docs/graph.md"])
+def test_a_page_shows_real_output(in_a_clone, cli, page):
+    (session,) = blocks(page, "console")
     for exchange in session.split("$ lightconv ")[1:]:
         words, _, shown = exchange.partition("\n")
         outcome = cli(*shlex.split(words))

@@ -37,12 +37,25 @@ def variables(names):
 
 
 def graph_def(nodes, functions=None):
-    """`functions` has each one's arguments and nodes, by its name."""
+    """`functions` has each one's arguments, nodes and perhaps results, by its name."""
     library = b""
-    for name, (arguments, body) in (functions or {}).items():
+    for name, (arguments, body, *results) in (functions or {}).items():
         signature = field(1, name) + b"".join(field(2, field(1, text)) for text in arguments)
-        library += field(1, field(1, signature) + b"".join(field(3, member) for member in body))
+        signature += b"".join(field(3, field(1, f"out_{at}")) for at in range(len(results)))
+        returns = [field(1, f"out_{at}") + field(2, value) for at, value in enumerate(results)]
+        members = [*(field(3, member) for member in body), *(field(4, one) for one in returns)]
+        library += field(1, field(1, signature) + b"".join(members))
     return b"".join(field(1, member) for member in nodes) + field(2, library)
+
+
+def signature(key, inputs, outputs):
+    """A field of a meta graph. `inputs` and `outputs` have each value by its key."""
+    ends = [
+        field(number, field(1, name) + field(2, field(1, value)))
+        for number, values in ((1, inputs), (2, outputs))
+        for name, value in values.items()
+    ]
+    return field(5, field(1, key) + field(2, b"".join(ends)))
 
 
 def meta_graph(nodes, functions=None, objects=b""):
@@ -50,6 +63,6 @@ def meta_graph(nodes, functions=None, objects=b""):
     return field(2, graph_def(nodes, functions)) + field(7, objects)
 
 
-def saved_model(nodes, functions=None, objects=b""):
+def saved_model(nodes, functions=None, objects=b"", signatures=b""):
     """The content of a `saved_model.pb`."""
-    return field(1, 1) + field(2, meta_graph(nodes, functions, objects))
+    return field(1, 1) + field(2, meta_graph(nodes, functions, objects) + signatures)

@@ -19,6 +19,19 @@ def model(name, *layers, class_name="Sequential"):
     return layer(class_name, name, layers=list(layers))
 
 
+def called(entry, *calls):
+    """The entry in a functional model of Keras 2. Each call has `[layer, call, output]`s."""
+    nodes = [[[*reference, {}] for reference in call] for call in calls]
+    return {**entry, "name": entry["config"]["name"], "inbound_nodes": nodes}
+
+
+def functional(name, *layers, outputs):
+    inputs = [[one["name"], 0, 0] for one in layers if one["class_name"] == "InputLayer"]
+    return layer(
+        "Functional", name, layers=list(layers), input_layers=inputs, output_layers=outputs
+    )
+
+
 def plain(path, arrays, **options):
     """Each array as a dataset. `options` are those of `create_dataset`."""
     with h5py.File(path, "w") as file:

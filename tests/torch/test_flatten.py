@@ -103,6 +103,27 @@ def test_a_layer_in_between_follows_the_order(network, convert, between, shapes,
         np.testing.assert_array_equal(found[f"x.{target}"], expected)
 
 
+def test_each_part_of_a_concatenation_gets_its_own_order(tmp_path, convert):
+    def after(entry, *sources):
+        return keras_files.called(entry, *[[[name, 0, 0] for name in sources]] * bool(sources))
+
+    config = keras_files.functional(
+        "net",
+        after(layer("InputLayer", "image", batch_input_shape=[None, 2, 2, 3])),
+        after(layer("InputLayer", "extra", batch_input_shape=[None, 5])),
+        after(layer("MaxPooling2D", "pool", pool_size=[1, 1]), "image"),
+        after(layer("Flatten", "flat"), "pool"),
+        after(layer("Concatenate", "all"), "flat", "extra", "flat"),
+        after(dense("fc"), "all"),
+        outputs=[["fc", 0, 0]],
+    )
+    source = keras_files.legacy(tmp_path / "m.h5", {"fc": {"fc/kernel:0": (29, 2)}}, config)
+    (kernel,) = keras_files.datasets(source).values()
+    found = convert(source, recipe="torch", options={"flatten": "channels_first"})
+    rows = [*CHANNELS_FIRST, *range(12, 17), *CHANNELS_FIRST + 17]
+    np.testing.assert_array_equal(found["fc.weight"], kernel[rows].T)
+
+
 def without_a_graph(checkpoint, channels, *sizes, **others):
     """Convolutions through these `channels`, and a dense layer for each pair of `sizes`."""
     shapes = {f"conv{n}/kernel": (3, 3, *pair) for n, pair in enumerate(pairwise(channels))}
