@@ -22,6 +22,9 @@ from lightconv.graph.model import (
 
 Key = TypeVar("Key", bound=Hashable)
 
+INPUTS_FOR_A_NODE = 16
+"""In a graph's size, so many inputs count as a further node."""
+
 _LARGEST_SIZE = 1 << 48
 _NO_WEIGHTS: Mapping[str, Weight] = {}
 

@@ -14,6 +14,8 @@ from lightconv.graph.model import Graph, Node, Segment, Use, Value, Weight
 
 _MAIN_PARTS = ("pointwise_kernel", "kernel", "depthwise_kernel", "W")
 """Of these, the first that a layer has gives its result."""
+_OF_STATE = ("recurrent_", "projection_")
+"""How the parts of a cell begin that take its state, and not its inputs."""
 _MOST_STEPS = 16
 
 
@@ -47,7 +49,9 @@ def readings(graph: Graph) -> Iterator[Reading]:
                 part=part,
                 weight=weight._replace(use=use),
                 operation=operation,
-                flattened=maps.taken_by(node, _input_features(node, weight)),
+                flattened=()
+                if part.startswith(_OF_STATE)
+                else maps.taken_by(node, _features(weight)),
                 producer=producers.get(node, "") if has_producer or use is Use.BIAS else None,
             )
 
@@ -86,7 +90,7 @@ def _behind(node: Node, through: tuple[type, ...]) -> ops.Operation | None:
     return None
 
 
-def _input_features(node: Node, weight: Weight) -> int | None:
+def _features(weight: Weight) -> int | None:
     """How many inputs the weight runs over, if it is a matrix or a vector that does."""
     if not weight.shape:
         return None

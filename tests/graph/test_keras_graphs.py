@@ -154,6 +154,16 @@ def test_what_has_no_row_or_field_is_still_shown():
     assert (found["fc"].inputs, found["fc"].settings["unread"]) == (("block",), {"lora_rank": 4})
 
 
+def test_a_container_of_another_class_is_not_taken_for_a_sequence(tmp_path):
+    branches = model("both", layer("Dense", "fc", use_bias=False), class_name="Parallel")
+    variables = {"both": {"both/fc/kernel:0": (3, 2)}}
+    found = nodes_of(
+        keras_files.legacy(tmp_path / "m.h5", variables, model("net", IMAGE, branches))
+    )
+    assert list(found) == ["image", "both"]
+    assert (found["both"].operation, len(found["both"].weights)) == ("unknown", 1)
+
+
 def test_a_new_layer_is_one_row(monkeypatch):
     def row(arguments):
         return operations.Tile(repeats=(1, 1, 1, arguments.integer("times")))

@@ -73,6 +73,16 @@ def test_a_dense_layer_flattens_a_map_by_itself(graph, saved, convert):
     assert_same(found, {"fc.weight": MATRIX[:, [0, 2, 1, 3]]})
 
 
+def test_of_a_cell_only_the_matrices_for_its_inputs_follow_a_map(graph, saved, convert):
+    mapped = graph.apply("MAX_POOL_2D", graph.value(), shape=(1, 3, 2, 2))
+    inputs = [graph.apply("RESHAPE", mapped, shape=(1, 3, 4)), *[-1] * 19]
+    inputs[2], inputs[6] = graph.constant("a", MATRIX), graph.constant("b", -MATRIX)
+    graph.apply("UNIDIRECTIONAL_SEQUENCE_LSTM", *inputs)
+    found = convert(saved(), recipe="torch", options={"flatten": "channels_first"})
+    expected = {"input_to_forget": MATRIX[:, [0, 2, 1, 3]], "recurrent_to_forget": -MATRIX}
+    assert_same(found, {f"lstm.{name}_weights": matrix for name, matrix in expected.items()})
+
+
 @pytest.mark.parametrize(
     ("first", "scopes", "layers"),
     [

@@ -29,7 +29,7 @@ def zipped(folder, method=zipfile.ZIP_STORED):
 def member_size(request, monkeypatch):
     """A large member is checked along with its tensors, and a small one at once."""
     if request.param == "large":
-        monkeypatch.setattr("lightconv.locate.source._CHECKED_AT_ONCE", 0)
+        monkeypatch.setattr("lightconv.locate.format._CHECKED_AT_ONCE", 0)
 
 
 def test_a_stored_member_needs_no_scratch(tmp_path, write, cache, member_size):

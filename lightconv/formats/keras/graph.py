@@ -8,11 +8,12 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from lightconv.core import limits
+from lightconv.core.names import join
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras import layers
 from lightconv.formats.keras.config import Config, untupled
 from lightconv.graph import operations as ops
-from lightconv.graph.builder import Builder, constant, in_running_order
+from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, constant, in_running_order
 from lightconv.graph.model import Dims, Graph, Node, Value, Weight
 
 Weights = Mapping[str, Mapping[str, Tensor]]
@@ -51,7 +52,7 @@ def translate(model: Config, weights: Weights, label: str) -> Graph | None:
 
     Raises LimitError if it is too large.
     """
-    if not model.children:
+    if not _is_model(model):
         return None
     limits.NODES.check(_size(model), label)
     translator = _Translator(model, weights, label)
@@ -74,7 +75,7 @@ class _Translator:
         """Add one call of a model, and return its outputs."""
         if len(given) == 1 and given[0].shape is None and not time_dims:
             self.builder.learn(given[0], _input_shape(model.children[0]))
-        if any("inbound_nodes" in child.fields for child in model.children):
+        if _is_functional(model):
             return self._run_functional(model, given, time_dims)
         first = model.children[0]
         values = list(given) or [self._input(first, model)]
@@ -143,30 +144,50 @@ class _Translator:
         time_dims += config.time_dims
         if len(inputs) == 1 and inputs[0].shape is None:
             self.builder.learn(inputs[0], _input_shape(config))
-        if config.children:
+        if _is_model(config):
             return self.run(config, inputs, time_dims)
         kind = _kind(config)
         settings = {**config.layer.settings, **_stated_arguments(call, kind)}
         operation, activation, unread = layers.translate(
             kind, settings, is_keras_3=self._is_keras_3
         )
-        name = config.layer.name
-        tensors = self._weights.get(name) or self._of_namesakes.get(config.identity, {})
         return self.builder.add(
-            name,
+            config.layer.name,
             operation,
             inputs,
-            weights={part: Weight(one.name, one.shape) for part, one in tensors.items()},
+            weights=dict(self._weights_of(config)),
             activation=activation,
             time_dims=time_dims,
             unread=unread,
         )
 
+    def _weights_of(self, config: Config) -> Iterator[tuple[str, Weight]]:
+        """By part, its own and those of any layers within it."""
+        for holder in (config, *config.descendants()):
+            name = holder.layer.name
+            tensors = self._weights.get(name) or self._of_namesakes.get(holder.identity, {})
+            for part, tensor in tensors.items():
+                inner = name.removeprefix(config.layer.name).lstrip("/")
+                yield join(inner, part), Weight(tensor.name, tensor.shape)
 
-def _size(config: Config) -> int:
+
+def _is_model(config: Config) -> bool:
+    """Whether its config tells how its layers are joined. A custom container's does not."""
+    return _is_functional(config) or (config.layer.kind == "Sequential" and bool(config.children))
+
+
+def _is_functional(config: Config) -> bool:
+    return any("inbound_nodes" in child.fields for child in config.children)
+
+
+def _size(model: Config) -> int:
     """How many nodes one call of it makes. Shared models within each other multiply that."""
-    sizes = [(len(_inbound_nodes(child)) or 1) * _size(child) for child in config.children]
-    return sum(sizes) or 1
+    size = 0
+    for child in model.children:
+        size += (len(_inbound_nodes(child)) or 1) * (_size(child) or 1)
+        if model.layer.name:  # The outermost runs once, so its edges cost only what the file does.
+            size += sum(len(call.references) for call in _calls(child)) // INPUTS_FOR_A_NODE
+    return size
 
 
 def _kind(config: Config) -> str:

@@ -20,9 +20,9 @@ _NO_EFFECT = re.compile(
     r"|batch_(?:input_)?shape|input_(?:dim|length|dtype)|dim_ordering|noise_shape|synchronized"
     r"|(?:\w+_)?(?:initializer|regularizer|constraint|init)|(?:recurrent_)?dropout(?:_[WU])?"
     r"|implementation|consume_less|unroll|unit_forget_bias|use_cudnn|zero_output_for_mask"
-    r"|(?:query|key|value)_shape|function|renorm_\w+|cell"
+    r"|(?:query|key|value)_shape|function|layers|renorm_\w+|cell"
 )
-"""Settings that change no result at inference, or that the layer's weights tell."""
+"""Settings that change no result at inference, or that the layer's weights tell, and code."""
 _MAY_HOLD_NO_LAYERS = re.compile(
     r"\w*Lambda|TensorFlowOpLayer|TextVectorization|\w*Attention|\w+Lookup|Hashing|Discretization"
 )
@@ -116,7 +116,6 @@ def translate(kind: str, settings: Settings, *, is_keras_3: bool) -> Translation
         is_linear = activation == _ACTIVATIONS["linear"]
         return Translation(operation, None if is_linear else activation, _unread(reader.left))
     is_plain = kind.startswith("ops.") or _MAY_HOLD_NO_LAYERS.fullmatch(kind)
-    # Of a Lambda, that leaves out the code.
     simple = {key: value for key, value in settings.items() if not isinstance(value, dict)}
     return Translation(ops.Unknown(kind, is_opaque=not is_plain), unread=_unread(simple))
 

@@ -20,7 +20,7 @@ from lightconv.formats.tensorflow.graphdef import (
 )
 from lightconv.formats.tensorflow.operators import OPERATORS, Call, add_call, unfused
 from lightconv.graph import operations as ops
-from lightconv.graph.builder import Builder, constant, in_running_order
+from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, constant, in_running_order
 from lightconv.graph.lifting import lift
 from lightconv.graph.model import Graph, Node, Value
 
@@ -61,7 +61,7 @@ class Translator:
         self._bodies: dict[str, dict[str, NodeDef]] = {}
         self._sizes: dict[str, int] = {}
         self._stack: list[str] = []
-        self._steps = self._inlined = 0
+        self._steps = self._inlined = self._scope_bytes = 0
         self._reached: set[str] = set()
         self.unsaved: list[str] = []
         """The variables of the graph that are not among the tensors."""
@@ -148,7 +148,8 @@ class Translator:
         return self._sizes.get(name, 0)
 
     def _size_of_call(self, node: NodeDef, depth: int = 0) -> int:
-        return 1 + sum([self._size(function.name, depth) for function in self._called_by(node)])
+        within = [self._size(function.name, depth) for function in self._called_by(node)]
+        return _own_size(node) + sum(within)
 
     def _called_by(self, node: NodeDef) -> list[Function]:
         if node.op not in _CALLED:  # TF1 calls a function as if it were an operator.
@@ -269,8 +270,10 @@ class Translator:
             arguments.setdefault(argument, Value())
         body = _Body(self._builder, self._body_of(function), arguments)
         # Functions that call each other escape `_size`, so the work is counted as well.
-        self._inlined += len(body.nodes)
+        self._inlined += sum(map(_own_size, body.nodes.values()))
         limits.NODES.check(self._inlined, self._graph.label)
+        self._scope_bytes += len(scope) * len(body.nodes)
+        limits.ALL_NAMES.check(self._scope_bytes, self._graph.label)
         self._stack.append(function.name)
         self._run(body, scope, function.name)
         self._stack.pop()
@@ -307,6 +310,10 @@ class _Body:
         if len(path) > 1:
             index += _LATER_RESULTS.get(path[0], 0)
         return self._builder.output(results, index)
+
+
+def _own_size(node: NodeDef) -> int:
+    return 1 + len(node.inputs) // INPUTS_FOR_A_NODE
 
 
 def _is_plumbing(value: Value, definition: NodeDef) -> bool:

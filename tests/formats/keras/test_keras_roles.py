@@ -30,8 +30,11 @@ def roles_by_name(variables, owner=None, owner_name=""):
         (["x/kernel_1:0"], ["x:kernel"]),
         (["kernel:0"], ["x:kernel"]),
         (["x/lstm_cell_3/recurrent_kernel:0"], ["x:recurrent_kernel"]),
-        (["x/backward_gru/gru_cell/recurrent_kernel"], ["x:backward/recurrent_kernel"]),
-        (["x/forward_lstm_1/recurrent_kernel:0"], ["x:forward/recurrent_kernel"]),
+        (
+            ["x/backward_gru/gru_cell/recurrent_kernel", "x/forward_gru_1/recurrent_kernel:0"],
+            ["x:backward/recurrent_kernel", "x:forward/recurrent_kernel"],
+        ),
+        (["x/forward_lstm_1/recurrent_kernel:0"], ["x/forward_lstm_1:recurrent_kernel"]),
         (["x/forward_pass/kernel:0"], ["x/forward_pass:kernel"]),
         (["x/query/kernel:0", "x/key/kernel:0"], ["x/query:kernel", "x/key:kernel"]),
         (

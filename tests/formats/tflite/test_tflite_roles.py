@@ -76,7 +76,7 @@ def test_both_transposed_convolutions_have_their_inputs_first(graph, twin, saved
     graph.outputs += [up, mask]
     expected = {f"{name}.weight": KERNEL.transpose(3, 0, 1, 2) for name in ("up", "mask")}
     assert_same(twin(), expected | {"up.bias": BIAS, "mask.bias": BIAS})
-    assert [nodes_of(saved())[name].settings["stride"] for name in ("up", "mask")] == [[2, 3]] * 2
+    assert [nodes_of(saved())[name].settings["stride"] for name in ("up", "mask")] == [(2, 3)] * 2
 
 
 def test_a_role_reaches_through_densify_and_dequantize(graph, twin):
