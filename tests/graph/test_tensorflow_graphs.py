@@ -142,6 +142,13 @@ def test_a_saved_model_whose_weights_are_constants(tmp_path, convert, has_index)
     assert (graph.inputs, graph.outputs) == (("image",), ("a", "b"))
 
 
+@pytest.mark.parametrize("nodes", [[], [*CONV, node("W", "VarHandleOp")]], ids=["none", "some"])
+def test_a_saved_model_whose_constants_are_not_its_weights(tmp_path, refused, nodes):
+    (tmp_path / "saved_model.pb").write_bytes(graphs.saved_model([IMAGE, *nodes]))
+    formats.bundle(tmp_path / "variables" / "variables", formats.object_graph({}))
+    assert "holds no numeric tensor" in refused(tmp_path)
+
+
 def test_the_second_block_lstm_has_pytorchs_gates(frozen, convert):
     stored = filled({"cell/kernel": (5, 8), "cell/bias": 8})
     cell = node("y", "BlockLSTMV2", "length", "x", "c", "h", "cell/kernel", *"ijk", "cell/bias")

@@ -59,11 +59,17 @@ def read(source: Source) -> Catalog:
 
 
 def _constants_beside(source: Source) -> Catalog | None:
-    """A SavedModel without variables has its weights in its graph."""
+    """The constants of a SavedModel whose graph reads no variable or table, and has weights."""
     from lightconv.formats.tensorflow import constants, saved_model
 
     file = saved_model.describing_files(source).get("saved_model")
-    return constants.read(source, file) if file else None
+    if file is None:
+        return None
+    catalog = constants.read(source, file)
+    weights = [
+        one for one in catalog.tensors.values() if one.dtype.is_numeric and not one.is_operand
+    ]
+    return catalog if weights and not catalog.lacks_weights else None
 
 
 def _entries(index: Blob) -> Iterator[tuple[bytes, bytes]]:
