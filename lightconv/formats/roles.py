@@ -11,7 +11,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.role import Role
 from lightconv.graph import cells
 from lightconv.graph.model import Graph, Use
-from lightconv.graph.readings import Reading, products, readings
+from lightconv.graph.readings import Reading, cut_biases, products, readings
 
 Finding = TypeVar("Finding")
 
@@ -38,6 +38,9 @@ def add_evidence(catalog: Catalog, graph: Graph) -> None:
     for name, found in by_name.items():
         if (tensor := catalog.tensors.get(name)) and (role := _agreed(found)):
             catalog.tensors[name] = tensor._replace(role=_merged(tensor.role or Role(), role))
+    for name in cut_biases(graph):
+        if (tensor := catalog.tensors.get(name)) and tensor.role is None:
+            catalog.tensors[name] = tensor._replace(role=Role(use=Use.BIAS))
     _add_keras_cells(catalog, graph)
     if by_name and not catalog.order:
         catalog.order = order(catalog, graph)

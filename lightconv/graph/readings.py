@@ -35,6 +35,8 @@ def readings(graph: Graph) -> Iterator[Reading]:
     maps = FeatureMaps(graph)
     producers: dict[Node, str] = {}
     for node in graph.nodes:
+        if not node.weights:
+            continue
         main = next((node.weights[part] for part in _MAIN_PARTS if part in node.weights), None)
         if main and isinstance(node.operation, HAVE_BIASES):
             producers[node] = main.name
@@ -65,6 +67,14 @@ def products(graph: Graph) -> dict[str, list[Node]]:
         elif isinstance(node.operation, ops.Matmul) and node.inputs and node.inputs[-1].stored:
             found[node.inputs[-1].stored.name].append(node)
     return found
+
+
+def cut_biases(graph: Graph) -> Iterator[str]:
+    """The stored tensors whose parts are biases, as the two rows of a GRU's are."""
+    for node in graph.nodes:
+        for value in node.inputs[1:] if isinstance(node.operation, ops.AddBias) else ():
+            if value.stored and value.rank == 1:
+                yield value.stored.name
 
 
 def _meaning(node: Node, weight: Weight) -> tuple[ops.Operation, Use | None]:

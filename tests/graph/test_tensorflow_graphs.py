@@ -113,6 +113,12 @@ def test_a_kernel_that_is_a_variable_of_a_loop_gets_its_layout(frozen, convert):
     assert nodes_of(source)["step"].weights == ("W",)
 
 
+def test_a_matrix_whose_rows_are_biases_stays_as_stored(frozen, convert):
+    both = values((2, 4))
+    steps = [operation("rows", "Unpack", "b", num=2), node("y", "BiasAdd", "x", "rows:1")]
+    assert_same(convert(frozen(constant("b", both), *steps), recipe="torch"), {"b": both})
+
+
 def test_what_only_trains_or_saves_is_not_listed(tmp_path):
     nodes = [
         IMAGE,

@@ -59,7 +59,7 @@ def _convert(weight: SourceWeight, layer: SourceLayer, choices: Choices) -> Outc
         value = reshape(weight.value, (weight.value.size,)) if is_shaped else weight.value
         return Parameter(leaf=leaf, value=value, weights=(weight,), twin="bias")
     is_one_number = weight.value.size == 1 and weight.use is None and weight.part not in LEAVES
-    if weight.rank < 2 or is_one_number:
+    if weight.rank < 2 or is_one_number or weight.use is Use.BIAS:
         leaf = "weight" if weight.part == "embeddings" else weight.part
         return Parameter(leaf=leaf, value=weight.value, weights=(weight,), twin="as stored")
     finding = evidence.find(weight, layer, choices)
