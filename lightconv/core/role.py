@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from lightconv.graph.model import Use as Use
+from lightconv.core.names import join
 
 if TYPE_CHECKING:
-    from lightconv.graph.model import Segment
+    from lightconv.graph.model import Segment, Use
     from lightconv.graph.operations import Operation
 
 
@@ -90,6 +90,11 @@ class Role:
     variable: Variable | None = None
     others: tuple[Role, ...] = ()
     """Its further places, where a converter merged equal weights. Each gets a copy of it."""
+
+    @property
+    def full_name(self) -> str:
+        """Its part within its layer's name, such as `stem/kernel`."""
+        return join(self.layer.name if self.layer else "", self.part)
 
     @property
     def has_only_a_position(self) -> bool:

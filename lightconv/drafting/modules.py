@@ -14,8 +14,9 @@ from math import prod
 from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import Expr, Fill, sources
 from lightconv.core.layout import Shape
-from lightconv.core.role import Role, Use
+from lightconv.core.role import Role
 from lightconv.drafting import names
+from lightconv.graph.model import Use
 from lightconv.torch import layouts
 
 WEIGHT, BIAS, MEAN, VARIANCE = "weight", "bias", "running_mean", "running_var"

@@ -12,9 +12,10 @@ from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import Expr, stored
 from lightconv.core.layout import Shape
 from lightconv.core.names import join, without_suffix
-from lightconv.core.role import Role, Use
+from lightconv.core.role import Role
 from lightconv.core.tensor import Tensor
 from lightconv.drafting.modules import Item, Layout, Listing, StateDict, group, state_dict_of
+from lightconv.graph.model import Use
 from lightconv.plan.selection import Selection
 from lightconv.recipes.mapper import Question, Weights
 from lightconv.torch.mapper import TorchMapper

@@ -15,7 +15,6 @@ from dataclasses import dataclass, replace
 from lightconv.core import limits
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog
-from lightconv.core.names import join
 from lightconv.core.role import Layer, Role
 from lightconv.formats.roles import role_of
 from lightconv.graph import operations as ops
@@ -111,7 +110,7 @@ def name_layers(
             places[key].append(replace(role, layer=layer))
         layer_names[operator.node] = name
     for key, (first, *others) in places.items():
-        aliases = () if _full_name(first) == key else (_full_name(first),)
+        aliases = () if first.full_name == key else (first.full_name,)
         role = replace(first, others=tuple(others))
         catalog.tensors[key] = catalog.tensors[key]._replace(role=role, aliases=aliases)
 
@@ -133,14 +132,10 @@ def add_copies(catalog: Catalog, file: Blob) -> None:
         for role in tensor.role.others if tensor.role else ():
             copied_bytes += tensor.nbytes
             limits.FILL.check(copied_bytes, file.label)
-            alias = _full_name(role)
+            alias = role.full_name
             copy = tensor._replace(name=f"{alias}#copy", role=role, aliases=(alias,))
             catalog.add(copy, file)
             catalog.order.append(copy.name)
-
-
-def _full_name(role: Role) -> str:
-    return join(role.layer.name if role.layer else "", role.part)
 
 
 def _operators(graph: Graph) -> Iterator[_Operator]:

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.role import Role
 from lightconv.graph import cells
 from lightconv.graph.model import Graph, Use
 from lightconv.graph.readings import Reading, cut_biases, products, readings
-
-Finding = TypeVar("Finding")
 
 
 def role_of(reading: Reading) -> Role:
@@ -43,10 +40,10 @@ def add_evidence(catalog: Catalog, graph: Graph) -> None:
             catalog.tensors[name] = tensor._replace(role=Role(use=Use.BIAS))
     _add_keras_cells(catalog, graph)
     if by_name and not catalog.order:
-        catalog.order = order(catalog, graph)
+        catalog.order = _order(catalog, graph)
 
 
-def order(catalog: Catalog, graph: Graph) -> list[str]:
+def _order(catalog: Catalog, graph: Graph) -> list[str]:
     """Every tensor, as the nodes read them. Those that none reads come last."""
 
     def as_read() -> Iterator[str]:
@@ -65,17 +62,14 @@ def _agreed(found: Sequence[Reading]) -> Role | None:
         found = [reading for reading in found if reading.weight.use is winner] or found
     if len(set(map(_layout, found))) > 1:
         return None
+    # What feeds a layer's own function is unknown, but its model's may show it.
+    maps = {reading.flattened for reading in found} - {None}
     producers = {reading.producer for reading in found}
     return replace(
         role_of(found[0]),
-        # What feeds a layer's own function is unknown, but its model's may show it.
-        flattened=_only({reading.flattened for reading in found} - {None}),
+        flattened=maps.pop() if len(maps) == 1 else None,
         producer=producers.pop() if len(producers) == 1 else "",
     )
-
-
-def _only(findings: set[Finding]) -> Finding | None:
-    return findings.pop() if len(findings) == 1 else None
 
 
 def _layout(reading: Reading) -> tuple[object, ...]:

@@ -72,6 +72,10 @@ class Builder:
             _pass_on(node)
         return node
 
+    def control(self, name: str, step: str, *inputs: Value) -> Value:
+        """Append one step of the loop or the branch that is called `name`."""
+        return self.add(f"{name}/{step}", ops.Control(step), inputs).output
+
     def output(self, node: Node, index: int) -> Value:
         """Any output of a node. Only its readers may show how many it has."""
         lacking = index + 1 - len(node.outputs)

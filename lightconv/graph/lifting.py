@@ -44,7 +44,7 @@ def weight_of(value: Value, use: Use | None, *, outputs_first: bool = False) -> 
         outputs_first = not outputs_first
     elif stored.form is not Form.SAME and not (use is Use.BIAS and is_vector(value)):
         return None
-    return Weight(stored.name, stored.shape, use, outputs_first, value if value.node else None)
+    return Weight(stored.name, stored.shape, use, outputs_first)
 
 
 def is_vector(value: Value) -> bool:
@@ -90,7 +90,7 @@ def _lift_product(node: Node, product: ops.Matmul) -> None:
             node.inputs = [left]
     elif right.stored and right.stored.form is Form.REARRANGED and len(right.stored.shape) == 3:
         # Keras 3 computes most einsums as a product with the reshaped kernel.
-        kernel = Weight(right.stored.name, right.stored.shape, Use.EINSUM, value=right)
+        kernel = Weight(right.stored.name, right.stored.shape, Use.EINSUM)
     elif not right.stored:  # W @ x
         kernel = weight_of(left, Use.DENSE, outputs_first=not product.transposes_input)
     if kernel:

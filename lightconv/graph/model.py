@@ -70,8 +70,6 @@ class Weight(NamedTuple):
     A dense kernel is then (out, in) and a convolution's (out, height, width, in), as in TFLite.
     A depthwise kernel is (1, height, width, out), which has its outputs last all the same.
     """
-    value: Value | None = None
-    """What the node reads, if the graph casts, rounds or moves the tensor on its way there."""
 
 
 class Segment(NamedTuple):

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from lightconv.core.expression import Expr
 from lightconv.core.layout import Shape
-from lightconv.core.role import Layer, Origin, Role, Use
+from lightconv.core.role import Layer, Origin, Role
 from lightconv.core.spelling import option
+from lightconv.graph.model import Use
 from lightconv.graph.operations import Operation
 from lightconv.torch.layouts import BIASES, KERNELS
 

@@ -6,10 +6,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
-from lightconv.core.names import join
-from lightconv.core.role import Layer, Origin, Role, Use
+from lightconv.core.role import Layer, Origin, Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras.scopes import Place, inner_scopes
+from lightconv.graph.model import Use
 from lightconv.recipes.mapper import Weights
 from lightconv.torch.layouts import LEAVES, POINTWISE_KERNELS
 from lightconv.torch.model import SourceLayer, SourceWeight
@@ -102,7 +102,7 @@ def _own_name(key: str, role: Role) -> str:
     if role.variable:
         return role.variable.name
     if role.layer:
-        return join(role.layer.name, role.part)
+        return role.full_name
     return key
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import lightconv
 from lightconv.api.reading import read_source
-from lightconv.core.role import Use
+from lightconv.graph.model import Use
 
 
 def described(source):

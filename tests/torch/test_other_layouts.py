@@ -8,7 +8,8 @@ from support.keras_files import layer
 from support.roles import nodes_of
 
 import lightconv
-from lightconv.core.role import Role, Use
+from lightconv.core.role import Role
+from lightconv.graph.model import Use
 
 
 @pytest.mark.parametrize(

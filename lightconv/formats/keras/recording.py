@@ -78,7 +78,7 @@ def record(catalog: Catalog, findings: Iterable[state.Finding], model: Config | 
             catalog.tensors[name] = tensor._replace(state=kinds[name])
             continue
         role = roles[name]
-        alias = join(role.layer.name if role.layer else "", role.part)
+        alias = role.full_name
         catalog.tensors[name] = tensor._replace(
             role=role, aliases=() if alias == name else (alias,)
         )

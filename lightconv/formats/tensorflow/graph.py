@@ -249,9 +249,7 @@ class Translator:
         return result
 
     def _call(self, op: str, name: str, called: list[Function], given: list[Value]) -> list[Value]:
-        def control(step: str, *inputs: Value) -> Value:
-            return self._builder.add(f"{name}/{step}", ops.Control(step), inputs).output
-
+        control = partial(self._builder.control, name)
         scope = _CALL_STEP.sub("", name) if _CALL_STEP.search(name) else f"{name}/"
         if op in _LOOPS:
             results = self._inline(called[0], [control("enter", value) for value in given], scope)

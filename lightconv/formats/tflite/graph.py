@@ -122,10 +122,7 @@ class _Translator:
         self, name: str, operator: Operator, given: list[Value], depth: int
     ) -> list[Value]:
         """The results of a loop or a branch, or none if it is neither or its subgraph was used."""
-
-        def step(function: str, *inputs: Value) -> Value:
-            return self.builder.add(f"{name}/{function}", ops.Control(function), inputs).output
-
+        step = partial(self.builder.control, name)
         if operator.kind == "WHILE" and (body := operator.option(BODY_SUBGRAPH)) in self._waiting:
             results = self.run(body, [step("enter", value) for value in given], depth)
             return [step("exit", value) for value in results]

@@ -6,7 +6,8 @@ import re
 from enum import Enum, auto
 
 from lightconv.core.expression import Expr, flip, permute, reshape
-from lightconv.core.role import Origin, Use
+from lightconv.core.role import Origin
+from lightconv.graph.model import Use
 from lightconv.torch.layouts import (
     DEPTHWISE_KERNELS,
     POINTWISE_KERNELS,

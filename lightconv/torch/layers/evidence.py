@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from lightconv.core.role import Use
 from lightconv.graph import operations as ops
+from lightconv.graph.model import Use
 from lightconv.torch.layers import conv
 from lightconv.torch.layouts import DEPTHWISE_KERNELS, KERNELS, POINTWISE_KERNELS, TABLES
 from lightconv.torch.model import Choices, Left, NoTwin, SourceLayer, SourceWeight

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lightconv.core.expression import permute, reshape
-from lightconv.core.role import Use
+from lightconv.graph.model import Use
 from lightconv.torch.layers import conv, evidence, norm
 from lightconv.torch.layouts import BIASES, KERNELS, LEAVES, kernel_axes
 from lightconv.torch.model import (

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lightconv.core.expression import Expr, combine, concat, cut, fill, permute, reorder, sources
-from lightconv.core.role import Origin, Use
+from lightconv.core.role import Origin
 from lightconv.graph import operations as ops
-from lightconv.graph.model import LSTM_GATES, TF1_LSTM_GATES
+from lightconv.graph.model import LSTM_GATES, TF1_LSTM_GATES, Use
 from lightconv.torch.layers import recurrent
 from lightconv.torch.model import (
     Choices,
