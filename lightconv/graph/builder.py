@@ -10,9 +10,11 @@ from lightconv.graph import operations as ops
 from lightconv.graph import shapes
 from lightconv.graph.model import (
     MOST_NUMBERS,
+    Constant,
     Dims,
     Form,
     Graph,
+    ModelCall,
     Node,
     Numbers,
     Stored,
@@ -26,6 +28,8 @@ INPUTS_FOR_A_NODE = 16
 """In a graph's size, so many inputs count as a further node."""
 
 _LARGEST_SIZE = 1 << 48
+_NOT_REPEATABLE = (ops.Einsum, ops.Slice, ops.Arange)
+"""They cannot be hashed, or their results depend on more than their inputs' shapes."""
 _NO_WEIGHTS: Mapping[str, Weight] = {}
 
 
@@ -37,6 +41,8 @@ class Builder:
 
     def __init__(self, count: Callable[[int], None]) -> None:
         self.nodes: list[Node] = []
+        self.model: ModelCall | None = None
+        """The nested model whose nodes are being added."""
         self._count = count
         self._values = 0
         self._settled: dict[Hashable, tuple[Sequence[Dims | None], ops.Operation]] = {}
@@ -56,10 +62,12 @@ class Builder:
         activation: ops.Activation | None = None,
         time_dims: int = 0,
         unread: Mapping[str, object] | None = None,
+        keywords: tuple[str, ...] = (),
     ) -> Node:
         """Append a node. `recorded` has the shapes that the file states for its outputs."""
         node = Node(name, operation, list(inputs), [], weights or _NO_WEIGHTS)
         node.activation, node.time_dims, node.unread = activation, time_dims, unread or None
+        node.keywords, node.model = keywords, self.model
         self.nodes.append(node)
         for value in inputs:
             value.readers.append(node)
@@ -68,6 +76,8 @@ class Builder:
         for told in (inferred, recorded):
             for value, shape in zip(node.outputs, told, strict=False):
                 self.learn(value, shape)
+        if activation and activation.function == "glu":
+            node.output.shape = shapes.halved(node.output.shape, -1)
         if inputs and activation is None:
             _pass_on(node)
         return node
@@ -100,7 +110,7 @@ class Builder:
     def _inferred(self, node: Node, recorded: Dims | None) -> Sequence[Dims | None]:
         """A large graph repeats few operations, so each is settled once and then shared."""
         given = tuple(value.shape for value in node.inputs)
-        is_repeatable = None not in given and not isinstance(node.operation, ops.Einsum | ops.Slice)
+        is_repeatable = None not in given and not isinstance(node.operation, _NOT_REPEATABLE)
         key = (node.operation, given, node.time_dims, recorded) if is_repeatable else None
         try:
             if key is None or key not in self._settled:
@@ -110,14 +120,19 @@ class Builder:
             return ()
         return inferred
 
-    def graph(self, outputs: Iterable[Value]) -> Graph:
-        return Graph(self.nodes, list(outputs))
+    def graph(self, outputs: Iterable[Value], inputs: Sequence[Value] = ()) -> Graph:
+        return Graph(self.nodes, list(outputs), inputs=inputs)
 
 
 def constant(shape: tuple[int, ...] | None, numbers: Numbers | None, name: str = "") -> Value:
     """A value that no node computes. With a `name`, it is that weight of the source."""
     stored = Stored(name, shape) if name and shape is not None else None
     return Value(shape=shape, numbers=numbers, stored=stored)
+
+
+def literal(shape: tuple[int, ...], numbers: Numbers, dtype: str) -> Value:
+    """A constant whose elements a config spells out."""
+    return Value(shape=shape, numbers=numbers, constant=Constant(dtype))
 
 
 def in_running_order(keys: Iterable[Key], needs: Callable[[Key], Iterable[Key]]) -> Iterator[Key]:
@@ -147,13 +162,15 @@ def _infer(node: Node, recorded: Dims | None) -> Sequence[Dims | None]:
     if not node.inputs:
         return ()
     steps = slice(1, 1 + node.time_dims)
-    given = [value.shape for value in node.inputs]
+    given = [value.shape for value in node.positional or node.inputs]
     time = (given[0] or ())[steps]
     if node.time_dims:
         given = [shape and (shape[0], *shape[steps.stop :]) for shape in given]
     if isinstance(node.operation, ops.Window):
         given[0] = given[0] or (None,) * (len(node.operation.stride) + 2)
         time = time or (None,) * node.time_dims
+    elif isinstance(node.operation, ops.Recurrent) and not (node.operation.conv or node.time_dims):
+        given[0] = given[0] or (None, None, None)
     if given[0]:
         node.operation = shapes.settled(node.operation, given[0], recorded)
     inferred = shapes.of_outputs(node, given)
@@ -177,8 +194,9 @@ def _pass_on(node: Node) -> None:
         form = Form.SAME
     else:
         form = Form.CUT if Form.CUT in (stored.form, change) else Form.REARRANGED
+    is_rounded = stored.is_rounded or isinstance(node.operation, ops.FakeQuantize)
     for value in node.outputs:
-        value.stored = stored._replace(form=form)
+        value.stored = stored._replace(form=form, is_rounded=is_rounded)
 
 
 def _change_of_form(node: Node) -> Form | None:

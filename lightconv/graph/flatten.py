@@ -206,7 +206,7 @@ def _rearranged(node: Node, state: _State) -> _State:
         case ops.Permute(dims=dims):
             keeps_last = dims[-1] in (-1, last)
         case ops.Reduce(dims=dims):
-            keeps_last = {-1, last}.isdisjoint(dims)
+            keeps_last = {-1, last}.isdisjoint(dims or ())
         case ops.Slice(index=index):
             reaches_last = ... in index or sum(entry is not None for entry in index) > last
             is_whole = index[-1] in (..., slice(None))

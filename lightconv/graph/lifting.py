@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Form, Graph, Node, Use, Value, Weight
@@ -32,7 +33,7 @@ def lift(graph: Graph, is_zero: Callable[[str], bool]) -> Graph:
             joined.add(_join_bias(node, outputs, is_zero))
             if own and node.weights["bias"] is not own:
                 unused.add(own.name)
-    return Graph([node for node in graph.nodes if node not in joined], graph.outputs, unused)
+    return replace(graph, nodes=[node for node in graph.nodes if node not in joined], unused=unused)
 
 
 def weight_of(value: Value, use: Use | None, *, outputs_first: bool = False) -> Weight | None:
@@ -44,7 +45,7 @@ def weight_of(value: Value, use: Use | None, *, outputs_first: bool = False) -> 
         outputs_first = not outputs_first
     elif stored.form is not Form.SAME and not (use is Use.BIAS and is_vector(value)):
         return None
-    return Weight(stored.name, stored.shape, use, outputs_first)
+    return Weight(stored.name, stored.shape, use, outputs_first, stored.is_rounded)
 
 
 def is_vector(value: Value) -> bool:
@@ -115,7 +116,8 @@ def _join_bias(layer: Node, outputs: set[Value], is_zero: Callable[[str], bool])
     result = layer.output
     for _ in range(_LONGEST_DETOUR):
         readers = data_readers(result)
-        if result in outputs or len(readers) != 1:
+        is_rectified = result.bounds is not None and result.bounds[0] == 0
+        if result in outputs or len(readers) != 1 or is_rectified:
             return None
         (addition,) = readers
         if is_channels_first(layer) or not keeps_channels(addition, channels):
@@ -128,12 +130,20 @@ def _join_bias(layer: Node, outputs: set[Value], is_zero: Callable[[str], bool])
     if bias is None or (own and not is_zero(own.name)):
         return None
     layer.weights = {**layer.weights, "bias": bias}
+    _forget_bounds(layer, result)
     addition.inputs, addition.weights = [result], {}
     addition.operation, addition.activation = addition.activation or ops.Identity(), None
     if isinstance(addition.operation, ops.Activation) or addition.output in outputs:
         return None
     _bypass(addition)
     return addition
+
+
+def _forget_bounds(layer: Node, last: Value) -> None:
+    """The values from a layer's result to `last` now hold its bias, so their ranges are void."""
+    while last.node and last.node is not layer:
+        last.bounds, last = None, last.node.inputs[0]
+    last.bounds = None
 
 
 def _added_bias(addition: Node, result: Value, layer: Node, channels: int | None) -> Weight | None:
@@ -156,6 +166,6 @@ def _bypass(node: Node) -> None:
     (source,) = node.inputs
     source.readers.remove(node)
     source.readers += node.output.readers
-    source.shape = source.shape or node.output.shape
+    source.shape, source.bounds = source.shape or node.output.shape, node.output.bounds
     for reader in dict.fromkeys(node.output.readers):
         reader.inputs = [source if value is node.output else value for value in reader.inputs]

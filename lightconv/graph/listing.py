@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from types import EllipsisType
 
 from lightconv.graph import operations as ops
-from lightconv.graph.model import Graph, Node, Value
+from lightconv.graph.model import MOST_NUMBERS, Graph, Node, Value
 
 _NOT_SETTINGS = ("function", "is_opaque")
 _OPERANDS = ("input", "other")
@@ -43,7 +42,7 @@ class ListedGraph:
 def listed(graph: Graph) -> ListedGraph:
     """The nodes that lead to the graph's outputs."""
     nodes = graph.needed()
-    names = dict(zip(nodes, _unique_names(nodes), strict=True))
+    names = unique_names(nodes)
     further_outputs = {
         value: f"{name}:{index}"
         for node, name in names.items()
@@ -78,14 +77,17 @@ def listed(graph: Graph) -> ListedGraph:
     )
 
 
-def _unique_names(nodes: list[Node]) -> Iterator[str]:
+def unique_names(nodes: list[Node]) -> dict[Node, str]:
+    """What a listing of these nodes calls each."""
     calls = dict.fromkeys((node.name for node in nodes), 0)
+    names = {}
     for node in nodes:
         calls[node.name] += 1
         name = node.name
         while calls[node.name] > 1 and (name := f"{node.name}@{calls[node.name]}") in calls:
             calls[node.name] += 1
-        yield name
+        names[node] = name
+    return names
 
 
 def _weights(node: Node) -> tuple[str, ...]:
@@ -100,17 +102,24 @@ def _settings_of_node(node: Node) -> Iterator[tuple[str, object]]:
         name = _OPERANDS[position] if position < len(_OPERANDS) else f"argument_{position}"
         if value.node is None and value.stored:
             yield name, value.stored.name
-        elif value.node is None and value.numbers:
+        elif value.node is None and value.numbers and len(value.numbers) <= MOST_NUMBERS:
             yield name, _plain(value.numbers if value.shape else value.numbers[0])
     if node.activation:
         yield "activation", node.activation.function
         yield from _settings(node.activation)
+    if node.keywords:
+        yield "keywords", node.keywords
     if node.time_dims:
         yield "time_dims", node.time_dims
     if len(node.outputs) > 1:
         yield "output_shapes", tuple(value.shape for value in node.outputs)
     if node.unread:
         yield "unread", _plain(node.unread)
+
+
+def settings_of(operation: ops.Operation) -> dict[str, object]:
+    """Those that the file tells, as plain data."""
+    return dict(_settings(operation))
 
 
 def _settings(operation: ops.Operation) -> Iterator[tuple[str, object]]:
@@ -138,10 +147,12 @@ def _plain(value: object) -> object:
 
 
 def _index_text(index: ops.Index) -> str:
-    def text(entry: int | slice | EllipsisType | None) -> str:
+    def text(entry: object) -> str:
+        if isinstance(entry, ops.Computed):
+            return "?"
         if not isinstance(entry, slice):
             return "..." if entry is ... else str(entry)
         parts = [entry.start, entry.stop, *filter(None, [entry.step])]
-        return ":".join("" if part is None else str(part) for part in parts)
+        return ":".join("" if part is None else text(part) for part in parts)
 
     return f"[{', '.join(map(text, index))}]"

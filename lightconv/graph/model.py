@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
@@ -55,6 +55,8 @@ class Stored(NamedTuple):
     name: str
     shape: tuple[int, ...]
     form: Form = Form.SAME
+    is_rounded: bool = False
+    """Whether a fake quantization has changed its values on the way."""
 
 
 class Weight(NamedTuple):
@@ -70,6 +72,7 @@ class Weight(NamedTuple):
     A dense kernel is then (out, in) and a convolution's (out, height, width, in), as in TFLite.
     A depthwise kernel is (1, height, width, out), which has its outputs last all the same.
     """
+    is_rounded: bool = False
 
 
 class Segment(NamedTuple):
@@ -82,6 +85,14 @@ class Segment(NamedTuple):
     channels: int
 
 
+class Constant(NamedTuple):
+    """What a value that no node computes is made of."""
+
+    dtype: str
+    name: str = ""
+    """Its stored name, whether or not it is a weight. Without one, its numbers are all known."""
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """A tensor that flows between nodes. A constant has no node."""
@@ -92,7 +103,10 @@ class Value:
     readers: list[Node] = field(default_factory=list)
     stored: Stored | None = None
     numbers: Numbers | None = None
-    """Its elements, if they are few and follow from constants and shapes alone."""
+    """Its elements, if they are few and follow from constants and shapes, or stand in a config."""
+    constant: Constant | None = None
+    bounds: tuple[float, float] | None = None
+    """If it is quantized, the least and the greatest real value that it can hold."""
 
     @property
     def rank(self) -> int | None:
@@ -101,6 +115,16 @@ class Value:
     def size(self, dim: int) -> int | None:
         shape = self.shape or ()
         return shape[dim] if -len(shape) <= dim < len(shape) else None
+
+
+@dataclass(eq=False, slots=True)
+class ModelCall:
+    """One call of a model within another. Its nodes follow each other."""
+
+    name: str
+    """After those of the models around it, as its layers' names begin."""
+    outer: ModelCall | None
+    outputs: Sequence[Value] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -119,10 +143,25 @@ class Node:
     """How many axes after the batch count as more of it, as in Keras's TimeDistributed."""
     unread: Mapping[str, object] | None = None
     """The source's settings that may change its result, and that the operation has no field for."""
+    keywords: tuple[str, ...] = ()
+    """What its last inputs are, such as `mask`, if their places do not tell."""
+    model: ModelCall | None = None
+    """The innermost nested model that it is part of."""
 
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def positional(self) -> list[Value]:
+        return self.inputs[: len(self.inputs) - len(self.keywords)]
+
+
+class Signature(NamedTuple):
+    """A way to call a graph. Its ends go by name, in the order in which a caller has them."""
+
+    inputs: Sequence[tuple[str, Value]]
+    outputs: Sequence[tuple[str, Value]]
 
 
 @dataclass(eq=False)
@@ -132,6 +171,9 @@ class Graph:
     outputs: list[Value]
     unused: set[str] = field(default_factory=set)
     """Stored tensors that a converter made up, and that some node has no more use for."""
+    inputs: Sequence[Value] = ()
+    """In the order in which a caller passes them, if the file tells it."""
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
 
     def needed(self) -> list[Node]:
         """The nodes that the outputs depend on."""

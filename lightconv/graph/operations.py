@@ -9,14 +9,23 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Sizes = tuple[int, ...]
 Margins = tuple[tuple[int, int], ...]
 """For each axis, what is added before it and after it."""
 Padding = Margins | Literal["same", "valid", "causal"]
 """A word stands only until the builder knows the size that it depends on."""
-Index = tuple[int | slice | EllipsisType | None, ...]
+
+
+class Computed(NamedTuple):
+    """A whole number that the graph computes: one element of one of the node's inputs."""
+
+    position: int
+    element: int = 0
+
+
+Index = tuple[int | Computed | slice | EllipsisType | None, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,8 +80,11 @@ class Activation(Function):
     threshold: float | None = None
     alpha: float | None = None
     beta: float | None = None
+    value: float | None = None
     approximate: str | None = None
-    dim: int | None = None
+    dim: int | Sizes | None = None
+    zeroes_masked: bool = False
+    """Whether a softmax gives zeros, and not equal shares, where its mask hides a whole row."""
 
 
 @dataclass(frozen=True)
@@ -93,18 +105,30 @@ class Rescale(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class Identity(Operation):
-    """Also a layer that acts only in training and has no twin, such as one that adds noise."""
+    in_training: str | None = None
+    """The class of a layer that acts only in training and has no twin, as GaussianNoise does."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Operation):
     p: float | None
     drops_channels: bool = False
+    channels_first: bool = False
+    noise_shape: tuple[int | None, ...] | None = None
+    training: bool = False
+    """Whether the model calls it so that it is on at inference too."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cast(Operation):
     dtype: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bucketize(Operation):
+    """It counts the boundaries that are no greater than each element."""
+
+    boundaries: tuple[float, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +172,7 @@ class Dot(Operation):
 
     dims: Sizes
     normalize: bool = False
+    eps: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,10 +183,20 @@ class Embedding(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Unembedding(Operation):
+    """The scores of a table's rows, with a bound that they approach as tanh does."""
+
+    num_embeddings: int | None = None
+    soft_cap: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class MultiheadAttention(Operation):
     """Its inputs are the queries, the values, and perhaps the keys."""
 
     num_heads: int | None = None
+    num_key_heads: int | None = None
+    """If groups of the queries' heads share their keys and values."""
     head_dim: int | None = None
     value_dim: int | None = None
     output_shape: Sizes | None = None
@@ -169,6 +204,22 @@ class MultiheadAttention(Operation):
     dropout: float | None = None
     sliding_window: int | None = None
     is_causal: bool = False
+    need_weights: bool = False
+    """Whether the attention's weights are a second output."""
+    has_gate: bool = False
+    zeroes_masked: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(Operation):
+    """One head with no projections. Inputs and settings are as `MultiheadAttention` has them."""
+
+    score: str
+    """`dot`, `concat` or `additive`."""
+    dropout: float | None = None
+    is_causal: bool = False
+    need_weights: bool = False
+    zeroes_masked: bool = False
 
 
 # Windows that slide over a feature map.
@@ -208,6 +259,13 @@ class ConvTranspose(Window):
 
 
 @dataclass(frozen=True, kw_only=True)
+class LocallyConnected(Window):
+    """A convolution with a kernel of its own at each position."""
+
+    out_channels: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class MaxPool(Window):
     """Padding never wins."""
 
@@ -217,13 +275,34 @@ class AvgPool(Window):
     count_include_pad: bool | None = False
 
 
+@dataclass(frozen=True)
+class AdaptivePool(Function):
+    """`adaptive_avg_pool` or `adaptive_max_pool`."""
+
+    size: Sizes
+    channels_first: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CenterCrop(Operation):
+    """An image that is too small is cut to the proportions of `size`, and enlarged."""
+
+    size: Sizes
+    channels_first: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Interpolate(Operation):
     mode: str
     size: Sizes | None = None
+    """Without this and `scale_factor`, the second input has it."""
     scale_factor: Sizes | None = None
     align_corners: bool | None = False
     half_pixel_centers: bool | None = True
+    antialias: bool = False
+    fit: str | None = None
+    """Whether the image is first brought to the new proportions, by `crop` or by `pad`."""
+    fill_value: float | None = None
     channels_first: bool = False
 
 
@@ -251,6 +330,8 @@ class Norm(Operation):
 class BatchNorm(Norm):
     momentum: float | None = None
     """The share of a new batch, as in PyTorch. Keras states the rest."""
+    training: bool = False
+    """Whether the model calls it so that it uses each batch's statistics at inference too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -289,9 +370,10 @@ class LocalResponseNorm(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class Normalize(Operation):
-    """It scales to a length of one."""
+    """It divides by the length, or by `eps` if that is more."""
 
     dims: Sizes
+    eps: float = 1e-6
 
 
 # Sequences.
@@ -317,6 +399,10 @@ class Recurrent(Function):
     go_backwards: bool = False
     stateful: bool = False
     time_major: bool = False
+    zeroes_masked: bool = False
+    """Whether a step that the mask hides gives zeros, and not the output before it."""
+    dropout: float | None = None
+    recurrent_dropout: float | None = None
     conv: Conv | None = None
     below: tuple[Recurrent, ...] | None = None
     """The cells that it is stacked upon, first to last."""
@@ -332,8 +418,32 @@ class Recurrent(Function):
 class Reduce(Function):
     """Such as `mean`, `amax` or `argmax`. Global pooling is one."""
 
-    dims: Sizes
+    dims: Sizes | None
+    """None stands for all, until the builder knows how many there are."""
     keepdim: bool = False
+
+
+@dataclass(frozen=True)
+class Accumulate(Function):
+    """`cumsum` or `cumprod`."""
+
+    dim: int
+    exclusive: bool = False
+    reverse: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Topk(Operation):
+    """Along the last axis. Its outputs are the values and their indexes."""
+
+    k: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rfft(Operation):
+    """Over the last axes, which are cut or padded to `lengths`."""
+
+    lengths: Sizes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -349,6 +459,20 @@ class Flatten(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MergeTime(Operation):
+    """The axes after the batch become more of it."""
+
+    dims: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitTime(Operation):
+    """It undoes a `MergeTime`. A second input has the sizes that were merged, if one is free."""
+
+    dims: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Squeeze(Operation):
     dims: Sizes | None
 
@@ -360,6 +484,25 @@ class Unsqueeze(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class Permute(Operation):
+    dims: Sizes
+
+
+@dataclass(frozen=True)
+class Movedim(Function):
+    """`movedim` or `transpose`, until the builder knows the rank and makes it a `Permute`."""
+
+    source: Sizes
+    destination: Sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flip(Operation):
+    dims: Sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roll(Operation):
+    shifts: Sizes
     dims: Sizes
 
 
@@ -404,7 +547,20 @@ class Pad(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class Tile(Operation):
-    repeats: Sizes
+    repeats: tuple[int | None, ...]
+    """One that is None comes from the second input."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expand(Operation):
+    shape: tuple[int | None, ...]
+    """A size that is None comes from the second input."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatInterleave(Operation):
+    repeats: int
+    dim: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -420,9 +576,42 @@ class IndexSelect(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GatherNd(Operation):
+    """The last axis of its second input holds indexes into the first axes of the first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TakeAlongDim(Operation):
+    dim: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class OneHot(Operation):
+    """Two further inputs are what stands for one and for zero."""
+
     num_classes: int | None
     dim: int = -1
+    replaces_single: bool = False
+    """Whether the classes take the place of a last axis of size 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountTokens(Operation):
+    """How often each class occurs along the last axis, or with `is_binary`, whether it does."""
+
+    num_classes: int
+    is_binary: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arange(Operation):
+    """Its inputs are the start, the end and the step."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullLike(Operation):
+    value: float
+    dtype: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

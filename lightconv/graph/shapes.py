@@ -20,6 +20,7 @@ UNSOUND = (ArithmeticError, LookupError, TypeError, ValueError)
 KEEP_SHAPE = (
     *(ops.Activation, ops.AddBias, ops.Rescale, ops.Identity, ops.Dropout, ops.Cast),
     *(ops.FakeQuantize, ops.Masking, ops.Prelu, ops.Norm, ops.Normalize, ops.LocalResponseNorm),
+    *(ops.Bucketize, ops.FullLike),
 )
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
@@ -38,6 +39,10 @@ def settled(operation: ops.Operation, given: Dims, result: Dims | None) -> ops.O
     match operation:
         case ops.GroupNorm(num_groups=-1, dims=[dim]) if given[dim]:
             return replace(operation, num_groups=given[dim])
+        case ops.Reduce(dims=None):
+            return replace(operation, dims=tuple(range(len(given))))
+        case ops.Movedim():
+            return _as_permutation(operation, len(given))
         case ops.ConvTranspose():
             return _with_cropping(operation, given, result)
         case ops.Conv(depth_multiplier=int(multiplier), groups=None):
@@ -56,6 +61,8 @@ def of_outputs(node: Node, inputs: Sequence[Dims | None]) -> Sequence[Dims | Non
     match operation:
         case ops.Reshape(shape=tuple(sizes)):
             return [_reshaped(first, sizes, keeps_batch=len(inputs) == 1)]
+        case ops.Expand(shape=sizes):
+            return [sizes]
         case ops.Window():
             return [_slid(operation, first or (None,) * (len(operation.stride) + 2))]
         case ops.Control(function="merge"):
@@ -82,6 +89,14 @@ def of_outputs(node: Node, inputs: Sequence[Dims | None]) -> Sequence[Dims | Non
             return [_with(first, dim, rest if part == -1 else part) for part in parts]
         case ops.Unbind(dim=dim, chunks=chunks):
             return [_without(first, [dim])] * chunks
+        case ops.Topk(k=k):
+            return [_with(first, -1, k)] * 2
+        case ops.MultiheadAttention() | ops.Attention() if len(known) == len(inputs):
+            return _of_attention(operation, first, known[1 % len(known)])
+        case ops.Activation(function="glu", dim=int(dim)):
+            return [halved(first, dim)]
+        case ops.Flip() | ops.Roll() | ops.Accumulate():
+            return [first]
     if isinstance(operation, KEEP_SHAPE):
         return [first]
     return [_of_one_output(node, known)] if len(known) == len(inputs) else []
@@ -105,14 +120,19 @@ def _of_one_output(node: Node, inputs: Sequence[Dims]) -> Dims | None:
             return (first[0], *(free or [1]))
         case ops.Embedding(embedding_dim=width):
             return (*first, width)
-        case ops.MultiheadAttention(output_shape=sizes):
-            return (*first[:-1], *(sizes or first[-1:]))
+        case ops.Unembedding(num_embeddings=classes) | ops.CountTokens(num_classes=classes):
+            return (*first[:-1], classes)
         case ops.Interpolate() | ops.Blocks() as operation:
             return _resized(operation, first)
-        case ops.Reduce(dims=dims, keepdim=True):
+        case ops.AdaptivePool() | ops.CenterCrop() as operation:
+            channels = first[1 if operation.channels_first else -1]
+            return _feature_map(first[0], operation.size, channels, operation.channels_first)
+        case ops.Rfft(lengths=lengths):
+            return (*first[: -len(lengths)], *lengths[:-1], lengths[-1] // 2 + 1)
+        case ops.Reduce(dims=tuple(dims), keepdim=True):
             reduced = {range(len(first))[dim] for dim in dims}
             return tuple(1 if dim in reduced else size for dim, size in enumerate(first))
-        case ops.Reduce(dims=dims) | ops.Squeeze(dims=tuple(dims)):
+        case ops.Reduce(dims=tuple(dims)) | ops.Squeeze(dims=tuple(dims)):
             return _without(first, dims)
         case ops.Squeeze() if None not in first:
             return tuple(size for size in first if size != 1)
@@ -131,11 +151,21 @@ def _of_one_output(node: Node, inputs: Sequence[Dims]) -> Dims | None:
             return tuple(_total(pair) for pair in zip_longest(first, added, fillvalue=0))
         case ops.Tile(repeats=repeats):
             return tuple(product(pair) for pair in zip(first, repeats, strict=True))
+        case ops.RepeatInterleave(repeats=times, dim=dim):
+            return _with(first, dim, product([first[dim], times]))
+        case ops.GatherNd() if inputs[1][-1]:
+            return (*inputs[1][:-1], *first[inputs[1][-1] :])
+        case ops.TakeAlongDim(dim=dim):
+            return _broadcast([_with(first, dim, 1), inputs[1]])
+        case ops.Arange():
+            return (_length_of_range(*(value.numbers for value in node.inputs)),)
         case ops.RepeatVector(steps=steps):
             return _inserted(first, 1, steps)
         case ops.IndexSelect(dim=int(dim)):
             dim = range(len(first))[dim]
             return (*first[:dim], *inputs[1], *first[dim + 1 :])
+        case ops.OneHot(num_classes=classes, replaces_single=True) if first[1:][-1:] == (1,):
+            return _with(first, -1, classes)
         case ops.OneHot(num_classes=classes, dim=dim):
             return _inserted(first, dim, classes)
         case ops.Size():
@@ -200,6 +230,38 @@ def fits_its_weights(node: Node) -> bool:
 def product(sizes: Iterable[Any]) -> int | None:
     listed = list(sizes)
     return None if None in listed else int(prod(listed))
+
+
+def halved(shape: Dims | None, dim: int) -> Dims | None:
+    return shape and _with(shape, dim, (size := shape[dim]) and size // 2)
+
+
+def _length_of_range(*bounds: Any) -> int | None:
+    numbers = [(bound or [None])[0] for bound in bounds]
+    return len(range(*numbers)) if all(isinstance(one, int) for one in numbers) else None
+
+
+def _as_permutation(move: ops.Movedim, rank: int) -> ops.Permute:
+    dims = list(range(rank))
+    pairs = zip(move.source, move.destination, strict=True)
+    placed = {dims[destination]: dims[source] for source, destination in pairs}
+    if move.function == "transpose":
+        placed |= {source: destination for destination, source in placed.items()}
+    rest = (dim for dim in dims if dim not in placed.values())
+    return ops.Permute(dims=tuple(placed[dim] if dim in placed else next(rest, 0) for dim in dims))
+
+
+def _of_attention(
+    layer: ops.MultiheadAttention | ops.Attention, queries: Dims, values: Dims
+) -> list[Dims | None]:
+    weights: Dims | None
+    if isinstance(layer, ops.Attention):
+        result, weights = (*queries[:-1], values[-1]), (*queries[:-1], values[-2])
+    else:
+        result = (*queries[:-1], *(layer.output_shape or queries[-1:]))
+        weights = (queries[0], layer.num_heads, queries[1], values[1])
+        weights = weights if len(queries) == 3 else None
+    return [result, weights] if layer.need_weights else [result]
 
 
 def _total(sizes: Iterable[Any]) -> int | None:
@@ -276,7 +338,8 @@ def _sliced(shape: Dims, index: ops.Index) -> Dims:
             del remaining[:kept]
         elif isinstance(entry, slice):
             size = remaining.pop(0)
-            sizes.append(size and len(range(size)[entry]))
+            is_computed = ops.Computed in map(type, (entry.start, entry.stop))
+            sizes.append(None if is_computed else size and len(range(size)[entry]))
         else:
             remaining.pop(0)
     return (*sizes, *remaining)
@@ -308,7 +371,7 @@ def _reaches(window: ops.Window) -> list[int]:
     return [(size - 1) * dilation + 1 for size, dilation in pairs]
 
 
-def _halved(total: int) -> tuple[int, int]:
+def _sides(total: int) -> tuple[int, int]:
     """TensorFlow puts an odd row or column at the end."""
     return total // 2, total - total // 2
 
@@ -322,7 +385,7 @@ def _with_margins(window: ops.Window, given: Dims) -> ops.Window:
     if window.padding != "same" or None in sizes or window.kernel_size is None:
         return window
     margins = [
-        _halved(max(reach - ((size or 0) % stride or stride), 0))
+        _sides(max(reach - ((size or 0) % stride or stride), 0))
         for size, stride, reach in zip(sizes, window.stride, _reaches(window), strict=True)
     ]
     return replace(window, padding=tuple(margins))
@@ -346,7 +409,7 @@ def _with_cropping(conv: ops.ConvTranspose, given: Dims, result: Dims | None) ->
             surpluses.append(reach - stride if is_same else min(reach - stride, 0))
     return replace(
         conv,
-        padding=tuple(_halved(max(surplus, 0)) for surplus in surpluses),
+        padding=tuple(_sides(max(surplus, 0)) for surplus in surpluses),
         output_padding=tuple(max(-surplus, 0) for surplus in surpluses),
     )
 
@@ -377,7 +440,8 @@ def _resized(operation: ops.Interpolate | ops.Blocks, given: Dims) -> Dims:
     first = operation.channels_first
     batch, space, channels = given[0], _spatial(given, first), given[1 if first else -1]
     if isinstance(operation, ops.Interpolate):
-        scaled = map(product, zip(space, operation.scale_factor or (), strict=True))
+        factors = operation.scale_factor or [None] * len(space)
+        scaled = map(product, zip(space, factors, strict=True))
         return _feature_map(batch, operation.size or tuple(scaled), channels, first)
 
     blocks, area = operation.block_size, prod(operation.block_size)
@@ -411,5 +475,6 @@ def _of_recurrent(layer: ops.Recurrent, given: Dims) -> list[Dims]:
         of_cell = state if cell.conv else (batch, cell.hidden_size)
         states += [of_cell] * (2 if cell.function.endswith("lstm") else 1)
     if layer.backward and layer.merge == "concat":
-        result = _with(result, -1, _total([layer.hidden_size, layer.backward.hidden_size]))
+        backward = result[-1] if layer.conv else layer.backward.hidden_size
+        result = _with(result, -1, _total([result[-1], backward]))
     return [*[result] * (2 if layer.merge == "none" else 1), *states]

@@ -149,9 +149,9 @@ def test_every_output_of_a_layer_is_kept():
 
 def test_what_has_no_row_or_field_is_still_shown():
     block = layer("Block", "block", depth=3, function={"code": "4wEAAAA="})
-    found = nodes(model("net", IMAGE, block, layer("Dense", "fc", units=2, lora_rank=4)))
+    found = nodes(model("net", IMAGE, block, layer("Dense", "fc", units=2, gain=4)))
     assert found["block"].settings == {"kind": "Block", "unread": {"depth": 3}}
-    assert (found["fc"].inputs, found["fc"].settings["unread"]) == (("block",), {"lora_rank": 4})
+    assert (found["fc"].inputs, found["fc"].settings["unread"]) == (("block",), {"gain": 4})
 
 
 def test_a_container_of_another_class_is_not_taken_for_a_sequence(tmp_path):

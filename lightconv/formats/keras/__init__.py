@@ -2,7 +2,7 @@
 
 reader.py opens them, and hdf5.py lists datasets. legacy.py and positional.py give each its role,
 from the layers that config.py finds, and recording.py puts that into the catalog. graph.py makes
-the network of a config, with the table in layers.py.
+the network of a config's calls.py and masks.py, with the tables in layers.py and functions.py.
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ what has an unexpected form is left out, and the layers concerned are then known
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ Settings = Mapping[str, Any]
 _DEEPEST = 64
 _OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 _CELLS = {"LSTMCell": "LSTM", "GRUCell": "GRU", "SimpleRNNCell": "SimpleRNN"}
+_OF_A_WRAPPER = {"layer", "name", "trainable", "dtype", "batch_input_shape"}
 _KERAS_1_CLASSES = {"Convolution2D": "Conv2D", "Convolution3D": "Conv3D"}
 _KERAS_1_SETTINGS = {
     "bias": "use_bias",
@@ -34,6 +36,21 @@ _KERAS_1_SETTINGS = {
     "p": "rate",
 }
 _KERAS_1_WINDOWS = [("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3")]
+
+
+class Release(NamedTuple):
+    """The Keras that saved a model. What some layers compute depends on it."""
+
+    version: tuple[int, ...] = (2, 15)
+    backend: str = ""
+    """Empty for TensorFlow's own Keras 2, and where the file does not tell."""
+
+    @property
+    def is_3(self) -> bool:
+        return self.version >= (3,)
+
+
+_USUAL_KERAS_3 = Release((3, 15))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -94,13 +111,25 @@ def parse_json(text: str | bytes) -> Config | None:
         return None
 
 
-def parse(value: object) -> Config | None:
+def parse(value: object, **saved_by: object) -> Config | None:
     """The model in `{"class_name": …, "config": …}`, or None if that is not its form.
 
-    The model's own name is no part of its layers' names.
+    The model's own name is no part of its layers' names. `saved_by` has the `keras_version` and
+    the `backend`, for a file that keeps them elsewhere.
     """
-    entry = _read(value)
+    entry = _read({**saved_by, **value} if isinstance(value, dict) else None)
     return _config(entry, "", depth=0) if entry else None
+
+
+def release_of(model: Config | None) -> Release:
+    """The Keras that saved a model. Without a version, only Keras 3's inputs have `batch_shape`."""
+    stated = str(model.fields.get("keras_version")) if model else ""
+    if model and (numbers := re.match(r"([123])\.(\d{1,3})", stated)):
+        backend = "" if stated.endswith("-tf") else str(model.fields.get("backend") or "")
+        return Release(tuple(map(int, numbers.groups())), backend)
+    layers = model.descendants() if model else ()
+    is_3 = any("batch_shape" in one.layer.settings for one in layers)
+    return _USUAL_KERAS_3 if is_3 else Release()
 
 
 def describe(value: object, name: str) -> Layer:
@@ -186,7 +215,10 @@ def _unwrapped(entry: _Serialized, depth: int = 0) -> tuple[str, Settings, int]:
         layer = {"class_name": inner_kind, "config": inner}
         return kind, {**inner, **settings, "layer": layer}, 0
     if kind == "TimeDistributed":
-        return inner_kind, inner, time_dims + 1
+        others = {key: settings[key] for key in settings.keys() - _OF_A_WRAPPER}
+        return inner_kind, {**others, **inner} if others else inner, time_dims + 1
+    if kind == "SpectralNormalization":  # In training, it overwrites the kernel itself.
+        return inner_kind, inner, time_dims
     if kind == "RNN" and inner_kind in _CELLS:
         return _CELLS[inner_kind], {**settings, **inner}, 0
     return kind, settings, 0

@@ -2,49 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from lightconv.core import limits
 from lightconv.core.names import join
 from lightconv.core.tensor import Tensor
-from lightconv.formats.keras import layers
-from lightconv.formats.keras.config import Config, untupled
+from lightconv.formats.keras import calls, functions, layers
+from lightconv.formats.keras.arguments import array
+from lightconv.formats.keras.calls import Call, Reference
+from lightconv.formats.keras.config import Config, release_of, untupled
+from lightconv.formats.keras.masks import Masks
 from lightconv.graph import operations as ops
-from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, constant, in_running_order
-from lightconv.graph.model import Dims, Graph, Node, Value, Weight
+from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, in_running_order, literal
+from lightconv.graph.model import MOST_NUMBERS, Dims, Graph, ModelCall, Node, Value, Weight
 
 Weights = Mapping[str, Mapping[str, Tensor]]
 """By the layer's whole name, its tensors by part."""
+Resolve = Callable[[Reference], Value]
 
 _FUNCTION_LAYERS = ("TFOpLambda", "SlicingOpLambda")
-_INPUT_KEYWORDS = ("query", "value", "key", "x", "y", "initial_state")
-"""In the order of a node's inputs."""
-_DEEPEST_ARGUMENT = 16
+_FUNCTION_MODULES = ("keras.src.ops", "keras.src.activations")
+_OPERANDS = """
+query value key initial_state condition x x1 y x2 b indices limit delta clip_value_min
+clip_value_max constant_values on_value off_value
+""".split()  # noqa: SIM905
+"""The keywords of a call that are inputs of its node, in their order."""
+_MASKS = ("mask", "query_mask", "value_mask", "key_mask", "attention_mask")
+_SIZES = ("shape", "size", "multiples")
+"""The keywords of a function that take a list of sizes, some of which may be tensors."""
+_PREDICT_ENDS_TRAINING = (3,), (3, 16)
+"""Between these versions, `predict` overrides the `training=True` of a call."""
 
 
-class _Reference(NamedTuple):
-    """One output of one call of a layer."""
+@dataclass
+class _Arguments:
+    """What one call of a layer is given."""
 
-    layer: str
-    call: int
-    output: int
-    shape: Dims | None = None
+    inputs: list[Value]
+    masks: dict[str, Value] = field(default_factory=dict)
+    """By keyword, those that the call states."""
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
-class _Call(NamedTuple):
-    """The arguments of one call, as the config has them."""
+@dataclass(frozen=True)
+class _Context:
+    """What the layers of a model inherit from its call."""
 
-    positional: Sequence[object] = ()
-    keywords: Mapping[str, object] = {}
-    references: tuple[_Reference, ...] = ()
-    """The tensors among them, in the order of a node's inputs."""
-
-    @property
-    def has_only_tensors(self) -> bool:
-        return not (self.positional or self.keywords)
+    time_dims: int = 0
+    training: bool = False
 
 
 def translate(model: Config, weights: Weights, label: str) -> Graph | None:
@@ -56,13 +66,16 @@ def translate(model: Config, weights: Weights, label: str) -> Graph | None:
         return None
     limits.NODES.check(_size(model), label)
     translator = _Translator(model, weights, label)
-    return translator.builder.graph(translator.run(model, [], time_dims=0))
+    outputs = translator.run(model, [], _Context())
+    return translator.builder.graph(outputs, translator.inputs)
 
 
 class _Translator:
     def __init__(self, model: Config, weights: Weights, label: str) -> None:
         self.builder = Builder(partial(limits.NODES.check, where=label))
-        self._is_keras_3 = layers.is_keras_3(model)
+        self.inputs: list[Value] = []
+        self._keras = release_of(model)
+        self._masks = Masks(self.builder, self._keras)
         self._weights = weights
         # A layer that two models share may be saved with only one of them.
         self._of_namesakes = {
@@ -71,43 +84,45 @@ class _Translator:
             if config.layer.name in weights
         }
 
-    def run(self, model: Config, given: Sequence[Value], time_dims: int) -> list[Value]:
+    def run(self, model: Config, given: Sequence[Value], context: _Context) -> list[Value]:
         """Add one call of a model, and return its outputs."""
-        if len(given) == 1 and given[0].shape is None and not time_dims:
+        if len(given) == 1 and given[0].shape is None and not context.time_dims:
             self.builder.learn(given[0], _input_shape(model.children[0]))
         if _is_functional(model):
-            return self._run_functional(model, given, time_dims)
+            return self._run_functional(model, given, context)
         first = model.children[0]
         values = list(given) or [self._input(first, model)]
         for child in model.children:
             if child.layer.kind != "InputLayer":
-                result = self._apply(child, values, _Call(), time_dims)
+                result = self._apply(child, _Arguments(values), context)
                 values = result.outputs[:] if isinstance(result, Node) else result
         return values
 
-    def _run_functional(self, model: Config, given: Sequence[Value], time_dims: int) -> list[Value]:
+    def _run_functional(
+        self, model: Config, given: Sequence[Value], context: _Context
+    ) -> list[Value]:
         members = {child.name: child for child in model.children}
-        calls = {name: tuple(_calls(child)) for name, child in members.items()}
+        called = {name: tuple(calls.calls_of(child)) for name, child in members.items()}
         inputs = [reference.layer for reference in _ends(model, "input_layers")]
-        outputs = _ends(model, "output_layers") or [_Reference(model.children[-1].name, 0, 0)]
+        outputs = _ends(model, "output_layers") or [Reference(model.children[-1].name, 0, 0)]
 
         # A nested model counts the call that built it, in most versions, so some start at 1.
         first_calls: dict[str, int] = {}
-        read = (one for listed in calls.values() for call in listed for one in call.references)
+        read = (one for listed in called.values() for call in listed for one in call.references)
         for reference in chain(read, outputs):
             earliest = first_calls.get(reference.layer, reference.call)
             first_calls[reference.layer] = min(earliest, reference.call)
 
-        def key_of(reference: _Reference) -> tuple[str, int]:
+        def key_of(reference: Reference) -> tuple[str, int]:
             return reference.layer, reference.call - first_calls[reference.layer]
 
         def needs(key: tuple[str, int]) -> Iterator[tuple[str, int]]:
-            return map(key_of, calls[key[0]][key[1]].references)
+            return map(key_of, called[key[0]][key[1]].references)
 
         results: dict[tuple[str, int], Node | list[Value]] = {}
 
-        def value(reference: _Reference) -> Value:
-            result = results.get(key_of(reference), [])
+        def value(reference: Reference) -> Value:
+            result = results.get(key_of(reference), []) if reference.layer in first_calls else []
             if isinstance(result, Node):
                 found = self.builder.output(result, reference.output)
             else:
@@ -119,15 +134,11 @@ class _Translator:
         inputs += [name for name, child in members.items() if child.layer.kind == "InputLayer"]
         for position, name in enumerate(filter(members.__contains__, dict.fromkeys(inputs))):
             results[name, 0] = list(given[position : position + 1]) or [self._input(members[name])]
-        keys = ((name, number) for name in members for number in range(len(calls[name])))
+        keys = ((name, number) for name in members for number in range(len(called[name])))
         for name, number in in_running_order(keys, needs):
             if (name, number) not in results:
-                call = calls[name][number]
-                operands = [
-                    value(operand) if isinstance(operand, _Reference) else operand
-                    for operand in _operands(call, members[name])
-                ]
-                results[name, number] = self._apply(members[name], operands, call, time_dims)
+                arguments = self._arguments(members[name], called[name][number], value)
+                results[name, number] = self._apply(members[name], arguments, context)
         return list(map(value, outputs))
 
     def _input(self, first: Config, model: Config | None = None) -> Value:
@@ -136,30 +147,132 @@ class _Translator:
         shape = _input_shape(first) or (_input_shape(model) if model else None)
         dtype = first.layer.settings.get("dtype") if is_input else None
         name = first.layer.name if is_input else f"{first.layer.name}_input"
-        return self.builder.input(name, shape, dtype if isinstance(dtype, str) else None)
+        value = self.builder.input(name, shape, dtype if isinstance(dtype, str) else None)
+        self.inputs.append(value)
+        return value
+
+    def _arguments(self, config: Config, call: Call, resolve: Resolve) -> _Arguments:
+        """Sort a call's arguments. A tensor that has no place becomes an unread setting."""
+        kind, positional, keywords = self._kind(config), call.positional, dict(call.keywords)
+        if kind == f"{functions.PREFIX}get_item" and len(positional) > 1:
+            positional, keywords["key"] = positional[:1], positional[1]
+        operands = [operand for argument in positional for operand in calls.operands(argument)]
+        if len(operands) > 1:
+            keywords.pop("initial_state", None)  # Some versions list it twice.
+        for key in _OPERANDS if keywords else ():
+            if key != "key" or not kind.startswith(functions.PREFIX):
+                operands += calls.operands(keywords.pop(key, None))
+
+        arguments = _Arguments([_value(one, resolve) for one in operands if one is not None])
+        for key, stated in keywords.items():
+            if not any(calls.references(stated)):
+                arguments.settings[key] = None if key in _MASKS and _is_absent(stated) else stated
+            elif key in _MASKS:
+                arguments.masks |= _stated_masks(key, stated, kind, resolve)
+            elif key in _SIZES:
+                arguments.inputs.append(self._sizes(config, stated, resolve))
+                arguments.settings[key] = _whole_numbers(arguments.inputs[-1])
+            elif key in ("slice_spec", "key"):
+                arguments.settings[key] = _with_computed(stated, arguments.inputs, resolve)
+            else:
+                arguments.settings[key] = "an input"
+        return arguments
+
+    def _sizes(self, config: Config, stated: object, resolve: Resolve) -> Value:
+        """A vector of sizes, from a tensor or from a list of scalars."""
+        if found := calls.reference(stated):
+            return resolve(found)
+        scalars = [_value(operand, resolve) for operand in calls.operands(stated)]
+        return self.builder.add(f"{config.layer.name}/sizes", ops.Stack(dim=0), scalars).output
 
     def _apply(
-        self, config: Config, inputs: list[Value], call: _Call, time_dims: int
+        self, config: Config, arguments: _Arguments, context: _Context
     ) -> Node | list[Value]:
-        time_dims += config.time_dims
+        inputs = arguments.inputs
         if len(inputs) == 1 and inputs[0].shape is None:
             self.builder.learn(inputs[0], _input_shape(config))
+        first, last = _PREDICT_ENDS_TRAINING
+        training = arguments.settings.pop("training", None)
+        if training is None or first <= self._keras.version < last:
+            training = context.training
+        if config.time_dims or training != context.training:
+            context = _Context(context.time_dims + config.time_dims, bool(training))
+
+        result: Node | list[Value]
         if _is_model(config):
-            return self.run(config, inputs, time_dims)
-        kind = _kind(config)
-        settings = {**config.layer.settings, **_stated_arguments(call, kind)}
-        operation, activation, unread = layers.translate(
-            kind, settings, is_keras_3=self._is_keras_3
-        )
-        return self.builder.add(
-            config.layer.name,
+            outputs = result = self._run_nested(config, arguments, context)
+        else:
+            result = self._add_layer(config, arguments, context)
+            outputs = result.outputs
+        if config.time_dims and inputs and outputs:
+            self._masks.follow_time(config.layer.name, inputs[0], outputs[0])
+        return result
+
+    def _run_nested(self, model: Config, arguments: _Arguments, context: _Context) -> list[Value]:
+        if len(arguments.inputs) == 1 and "mask" in arguments.masks:
+            self._masks.of[arguments.inputs[0]] = arguments.masks["mask"]
+        call = self.builder.model = ModelCall(model.layer.name, self.builder.model)
+        outputs = call.outputs = self.run(model, arguments.inputs, context)
+        self.builder.model = call.outer
+        return outputs
+
+    def _add_layer(self, config: Config, arguments: _Arguments, context: _Context) -> Node:
+        name, kind, inputs = config.layer.name, self._kind(config), arguments.inputs
+        if kind == "TensorFlowOpLayer" and not context.time_dims:
+            from lightconv.formats.keras.op_layers import add_op_layer
+
+            if node := add_op_layer(self.builder, config.layer, inputs):
+                return node
+        settings = config.layer.settings
+        if config.layer.kind in _FUNCTION_LAYERS:
+            settings = {}  # Its `dtype` is the layer's, and not the function's.
+        if arguments.settings or context.training:
+            settings = {**settings, **arguments.settings, "training": context.training}
+        operation, activation, unread = layers.translate(kind, settings, self._keras)
+
+        masks: dict[str, Value] = {}
+        if self._masks.of or arguments.masks:
+            masks = self._masks.taken_by(kind, operation, inputs, context.time_dims)
+            masks |= arguments.masks if _reads_masks(operation) else {}
+        operands = inputs
+        if kind in layers.MERGES:
+            operands = self._of_one_rank(name, self._masks.merged(name, kind, inputs), context)
+        if isinstance(operation, ops.Unbind) and inputs and not operation.chunks:
+            operation = replace(operation, chunks=min(inputs[0].size(operation.dim) or 0, 1 << 16))
+        node = self.builder.add(
+            name,
             operation,
-            inputs,
+            [*operands, *masks.values()],
             weights=dict(self._weights_of(config)),
             activation=activation,
-            time_dims=time_dims,
+            time_dims=context.time_dims,
             unread=unread,
+            keywords=tuple(masks),
         )
+        self._masks.follow(node, kind, inputs, arguments.masks)
+        return node
+
+    def _of_one_rank(self, name: str, inputs: Sequence[Value], context: _Context) -> list[Value]:
+        """A merging layer adds the axes that an input lacks after its batch, unlike NumPy."""
+        rank = max((value.rank or 0 for value in inputs), default=0)
+        unsqueeze = ops.Unsqueeze(dim=1 + context.time_dims)
+        aligned = []
+        for value in inputs:
+            for _ in range(rank - (value.rank or rank)):
+                value = self.builder.add(f"{name}/unsqueeze", unsqueeze, [value]).output
+            aligned.append(value)
+        return aligned
+
+    def _kind(self, config: Config) -> str:
+        kind, settings = config.layer.kind, config.layer.settings
+        if kind in _FUNCTION_LAYERS:
+            return functions.kind_of(str(settings.get("function")))
+        module = config.fields.get("module")
+        if module is None and self._keras.is_3 and "inbound_nodes" in config.fields:
+            is_function = "trainable" not in settings  # An `.h5` file does not name the module.
+        else:
+            is_function = str(module).startswith(_FUNCTION_MODULES)
+        return functions.kind_of(kind) if is_function else kind
 
     def _weights_of(self, config: Config) -> Iterator[tuple[str, Weight]]:
         """By part, its own and those of any layers within it."""
@@ -173,7 +286,8 @@ class _Translator:
 
 def _is_model(config: Config) -> bool:
     """Whether its config tells how its layers are joined. A custom container's does not."""
-    return _is_functional(config) or (config.layer.kind == "Sequential" and bool(config.children))
+    is_sequence = config.layer.kind in ("Sequential", "Pipeline") and bool(config.children)
+    return is_sequence or _is_functional(config)
 
 
 def _is_functional(config: Config) -> bool:
@@ -184,93 +298,66 @@ def _size(model: Config) -> int:
     """How many nodes one call of it makes. Shared models within each other multiply that."""
     size = 0
     for child in model.children:
-        size += (len(_inbound_nodes(child)) or 1) * (_size(child) or 1)
+        size += (len(calls.inbound_nodes(child)) or 1) * (_size(child) or 1)
         if model.layer.name:  # The outermost runs once, so its edges cost only what the file does.
-            size += sum(len(call.references) for call in _calls(child)) // INPUTS_FOR_A_NODE
+            edges = sum(len(call.references) for call in calls.calls_of(child))
+            size += edges // INPUTS_FOR_A_NODE
     return size
 
 
-def _kind(config: Config) -> str:
-    if config.layer.kind in _FUNCTION_LAYERS:
-        return layers.function_kind(str(config.layer.settings.get("function")))
-    is_function = str(config.fields.get("module")).startswith("keras.src.ops")
-    return layers.function_kind(config.layer.kind) if is_function else config.layer.kind
+def _ends(model: Config, key: str) -> list[Reference]:
+    return list(calls.references(model.layer.settings.get(key)))
 
 
-def _calls(config: Config) -> Iterator[_Call]:
-    for node in _inbound_nodes(config):
-        match node:
-            case {"args": list(positional), "kwargs": dict(keywords)}:  # Keras 3.
-                yield _call(positional, keywords)
-            case ["_CONSTANT_VALUE", -1, value, dict(keywords)]:
-                yield _call([value], keywords)
-            case [str(), int(), int(), dict(keywords)] | [[str(), _, _, dict(keywords)], *_]:
-                yield _call([node], keywords)
-            case _:
-                yield _call([node], {})
+def _value(operand: object, resolve: Resolve) -> Value:
+    """A tensor or a constant. Any other operand is a value of which nothing is known."""
+    if isinstance(operand, Reference):
+        return resolve(operand)
+    with suppress(TypeError):
+        shape, numbers = array(operand)
+        kinds = set(map(type, numbers))
+        dtype = "float32" if float in kinds else "bool" if kinds == {bool} else "int64"
+        return literal(shape, tuple(numbers), dtype)
+    return Value()
 
 
-def _inbound_nodes(config: Config) -> list[object]:
-    listed = config.fields.get("inbound_nodes")
-    return listed if isinstance(listed, list) else []
+def _is_absent(mask: object) -> bool:
+    """Whether it is none, or a list of none for each input."""
+    masks = untupled(mask)
+    return all(one is None for one in (masks if isinstance(masks, list) else [masks]))
 
 
-def _call(positional: list[object], keywords: dict[str, object]) -> _Call:
-    references = tuple(_references(positional))
-    if not keywords and len(positional) == 1 and references:
-        return _Call(references=references)
-    for key in [*_INPUT_KEYWORDS, *(key for key in keywords if key not in _INPUT_KEYWORDS)]:
-        references += tuple(_references(keywords.get(key)))
-    return _Call(positional, keywords, references)
+def _stated_masks(key: str, stated: object, kind: str, resolve: Resolve) -> dict[str, Value]:
+    """Of a list, an attention reads the masks of its queries and values, and others the first."""
+    if found := calls.reference(stated):
+        return {key: resolve(found)}
+    listed = map(calls.reference, untupled(stated))
+    keywords = ("query_mask", "value_mask") if kind.endswith("Attention") else (key,)
+    pairs = zip(keywords, listed, strict=False)
+    return {keyword: resolve(found) for keyword, found in pairs if found}
 
 
-def _references(value: object, depth: int = 0) -> Iterator[_Reference]:
-    """The tensors in an argument. Keras 2 writes one as `[layer, call, output, keywords]`."""
-    match value:
-        case [str(layer), int(call), int(output), *_] if min(call, output) >= 0:
-            yield _Reference(layer, call, output)
-        case {"class_name": "__keras_tensor__", "config": dict(tensor)}:
-            for reference in _references(tensor.get("keras_history"), _DEEPEST_ARGUMENT):
-                yield reference._replace(shape=_dims(tensor.get("shape")))
-        case list() | tuple() | dict() if depth < _DEEPEST_ARGUMENT:
-            # Keras takes the items of a dict in the order of their keys.
-            for item in map(value.get, sorted(value)) if isinstance(value, dict) else value:
-                yield from _references(item, depth + 1)
+def _reads_masks(operation: ops.Operation) -> bool:
+    """Whether the masks that a call states can change its result at inference."""
+    return not isinstance(operation, ops.BatchNorm | ops.Linear | ops.Dropout | ops.Window)
 
 
-def _ends(model: Config, key: str) -> list[_Reference]:
-    return list(_references(model.layer.settings.get(key)))
+def _whole_numbers(vector: Value) -> list[object]:
+    return list(vector.numbers or [None] * min(vector.size(0) or 0, MOST_NUMBERS))
 
 
-def _operands(call: _Call, config: Config) -> Iterator[_Reference | Value]:
-    """The tensors that a call takes, and the numbers that a function takes in their place."""
-    if call.has_only_tensors or not _is_elementwise(_kind(config)):
-        yield from call.references
-        return
-    for argument in [*call.positional, *map(call.keywords.get, _INPUT_KEYWORDS)]:
-        if isinstance(argument, int | float):
-            yield constant((), (argument,))
-        yield from _references(argument)
-
-
-def _is_elementwise(kind: str) -> bool:
-    operation = kind.startswith("ops.") and layers.translate(kind, {}, is_keras_3=True).operation
-    return isinstance(operation, ops.Elementwise)
-
-
-def _stated_arguments(call: _Call, kind: str) -> dict[str, Any]:
-    """The other arguments, which are settings. A tensor without a fixed place stands as a word."""
-    numbered = {f"argument_{at}": value for at, value in enumerate(call.positional)}
-    stated: dict[str, Any] = {}
-    for key, value in {**numbered, **call.keywords}.items():
-        is_operand = key in numbered or key in _INPUT_KEYWORDS
-        if is_operand and isinstance(value, int | float) and _is_elementwise(kind):
-            continue
-        if not any(_references(value)) or (key == "shape" and kind == "ops.reshape"):
-            stated[key] = value
-        elif not is_operand:
-            stated[key] = "an input"
-    return stated
+def _with_computed(index: Any, inputs: list[Value], resolve: Resolve, depth: int = 0) -> object:
+    """An index with a stand-in for each tensor in it, which is appended to `inputs`."""
+    if found := calls.reference(index):
+        inputs.append(resolve(found))
+        return ops.Computed(len(inputs) - 1)
+    index = untupled(index)
+    if not isinstance(index, list | dict) or depth > 3:
+        return index
+    inner = partial(_with_computed, inputs=inputs, resolve=resolve, depth=depth + 1)
+    if isinstance(index, list):
+        return list(map(inner, index))
+    return {key: inner(item) for key, item in index.items()}
 
 
 def _input_shape(config: Config) -> Dims | None:
@@ -281,10 +368,4 @@ def _input_shape(config: Config) -> Dims | None:
     match config.fields:
         case {"build_config": {"input_shape": shape}}:
             stated.append(shape)
-    return next(filter(None, map(_dims, stated)), None)
-
-
-def _dims(value: object) -> Dims | None:
-    sizes = untupled(value)
-    is_shape = isinstance(sizes, list) and all(isinstance(size, int | None) for size in sizes)
-    return tuple(sizes) if is_shape and isinstance(sizes, list) else None
+    return next(filter(None, map(calls.dims, stated)), None)

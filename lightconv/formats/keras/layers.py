@@ -1,4 +1,4 @@
-"""Keras's layers as operations of the graph. A new one is a row of `LAYERS`."""
+"""Keras's layers as operations of the graph. A new one is a row of a table in `GROUPS`."""
 
 from __future__ import annotations
 
@@ -6,41 +6,26 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from lightconv.core.role import Layer
-from lightconv.formats.keras.config import Config, Settings, describe, untupled
-from lightconv.formats.keras.parts import snake_case
+from lightconv.formats.keras import functions
+from lightconv.formats.keras.arguments import ACTIVATIONS, Arguments, unread, whole
+from lightconv.formats.keras.config import Config, Release, Settings, release_of, untupled
+from lightconv.formats.keras.functions import FUNCTIONS, PREFIX, Row, always
 from lightconv.graph import operations as ops
 from lightconv.graph.shapes import UNSOUND
 
-_NO_EFFECT = re.compile(
-    r"name|trainable|dtype|autocast|seed|sparse|ragged|optional|use_bias|center|scale|fused"
-    r"|batch_(?:input_)?shape|input_(?:dim|length|dtype)|dim_ordering|noise_shape|synchronized"
-    r"|(?:\w+_)?(?:initializer|regularizer|constraint|init)|(?:recurrent_)?dropout(?:_[WU])?"
-    r"|implementation|consume_less|unroll|unit_forget_bias|use_cudnn|zero_output_for_mask"
-    r"|(?:query|key|value)_shape|function|layers|renorm_\w+|cell"
-)
-"""Settings that change no result at inference, or that the layer's weights tell, and code."""
 _MAY_HOLD_NO_LAYERS = re.compile(
     r"\w*Lambda|TensorFlowOpLayer|TextVectorization|\w*Attention|\w+Lookup|Hashing|Discretization"
 )
+_ACTIVATION_LAYERS = ("ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Softmax", "Activation")
 
-_ACTIVATIONS = {
-    **{name: ops.Activation(name) for name in ("relu", "relu6", "elu", "selu", "celu", "gelu")},
-    **{name: ops.Activation(name) for name in ("sigmoid", "tanh", "softplus", "softsign")},
-    **{name: ops.Activation(name) for name in ("silu", "mish", "hard_sigmoid")},
-    **{name: ops.Activation(name, dim=-1) for name in ("softmax", "log_softmax")},
-    "linear": ops.Activation("identity"),
-    "swish": ops.Activation("silu"),
-    "exponential": ops.Activation("exp"),
-    "leaky_relu": ops.Activation("leaky_relu", negative_slope=0.2),
-    "hard_silu": ops.Activation("hardswish"),
-    "hard_swish": ops.Activation("hardswish"),
-    "hard_tanh": ops.Activation("hardtanh", min_val=-1.0, max_val=1.0),
-    "log_sigmoid": ops.Activation("logsigmoid"),
-}
+_HAS_HALF_PIXELS = (2, 4)
+"""Before it, the Keras that was not TensorFlow's own enlarged images from their corner."""
+_CROPS_ONLY_IN_TRAINING = (3, 8)
+_ZEROES_MASKED_ROWS = (3, 10)
 
 
 class Translation(NamedTuple):
@@ -49,120 +34,49 @@ class Translation(NamedTuple):
     unread: Mapping[str, object] | None = None
 
 
-class Arguments:
-    """A layer's settings. One that has the wrong type raises, and one that no row takes is left."""
-
-    def __init__(self, settings: Settings, *, is_keras_3: bool) -> None:
-        self.left = dict(settings)
-        self.is_keras_3 = is_keras_3
-
-    def take(self, *keys: str, default: Any = None) -> Any:
-        """The value under the first of these names that has one."""
-        values = [untupled(self.left.pop(key, None)) for key in keys]
-        return next((value for value in values if value is not None), default)
-
-    def integer(self, *keys: str) -> int | None:
-        value = self.take(*keys)
-        return None if value is None else _whole(value)
-
-    def number(self, *keys: str, default: float | None = None) -> float:
-        return float(self.take(*keys, default=default))
-
-    def flag(self, key: str) -> bool:
-        return bool(self.take(key))
-
-    def sizes(self, *keys: str, rank: int = 1, default: Any = None) -> ops.Sizes:
-        """A list of whole numbers. One alone stands for `rank` equal ones."""
-        value = self.take(*keys, default=default)
-        return (
-            tuple(map(_whole, value))
-            if isinstance(value, list | tuple)
-            else (_whole(value),) * rank
-        )
-
-    def numbers(self, key: str) -> float | tuple[float, ...] | None:
-        value = self.take(key)
-        if isinstance(value, list):
-            return tuple(map(float, value))
-        return None if value is None else float(value)
-
-    def activation(self, key: str) -> ops.Activation | None:
-        """None if it is not stated. Keras serializes any but its own as an object."""
-        if key not in self.left:
-            return None
-        name = self.take(key, default="linear")
-        if name == "hard_sigmoid" and self.is_keras_3:
-            return ops.Activation("hardsigmoid")
-        if isinstance(name, str):
-            return _ACTIVATIONS.get(name) or ops.Activation(name)
-        return ops.Activation("custom")
-
-    @property
-    def channels_first(self) -> bool:
-        return bool(self.take("data_format") == "channels_first")
-
-    def of_inner(self, value: object) -> tuple[str, Arguments]:
-        """The class and the settings of a layer or a cell that it holds."""
-        inner = describe(value, "")
-        return inner.kind, Arguments(inner.settings, is_keras_3=self.is_keras_3)
-
-
-def translate(kind: str, settings: Settings, *, is_keras_3: bool) -> Translation:
+def translate(kind: str, settings: Settings, keras: Release) -> Translation:
     """What a layer computes. It is `Unknown` if it has no row, or does not fit its row."""
-    reader = Arguments(settings, is_keras_3=is_keras_3)
+    reader = Arguments(settings, keras)
     with suppress(*UNSOUND, AttributeError, RecursionError):  # A setting may be of any type.
         operation = LAYERS[kind](reader)
-        activation = reader.activation("activation")
-        is_linear = activation == _ACTIVATIONS["linear"]
-        return Translation(operation, None if is_linear else activation, _unread(reader.left))
-    is_plain = kind.startswith("ops.") or _MAY_HOLD_NO_LAYERS.fullmatch(kind)
+        activation = _activation(reader, "activation")
+        is_linear = activation == ACTIVATIONS["linear"]
+        return Translation(operation, None if is_linear else activation, unread(reader.left))
+    is_plain = kind.startswith(PREFIX) or _MAY_HOLD_NO_LAYERS.fullmatch(kind)
     simple = {key: value for key, value in settings.items() if not isinstance(value, dict)}
-    return Translation(ops.Unknown(kind, is_opaque=not is_plain), unread=_unread(simple))
+    return Translation(ops.Unknown(kind, is_opaque=not is_plain), unread=unread(simple))
 
 
 def add_operations(layers: Iterable[Layer], model: Config | None) -> None:
     """Tell each of the `model`'s layers that has a config what that computes."""
-    is_new = is_keras_3(model)
+    keras = release_of(model)
     for layer in layers:
         if layer.settings:
-            layer.operation = translate(layer.kind, layer.settings, is_keras_3=is_new).operation
+            layer.operation = translate(layer.kind, layer.settings, keras).operation
 
 
-def is_keras_3(model: Config | None) -> bool:
-    """Only its inputs have a `batch_shape`."""
-    return any(
-        "batch_shape" in one.layer.settings for one in (model.descendants() if model else ())
-    )
-
-
-def function_kind(name: str) -> str:
-    """The kind of a layer that is one function, as TensorFlow's `math.add` or Keras's `Add`."""
-    return "ops." + snake_case(name.rpartition(".")[2]).removeprefix("reduce_")
-
-
-def _unread(settings: Settings) -> dict[str, object]:
-    """Those that are off or absent leave a layer as it is by default."""
-    stated = (key for key, value in settings.items() if value and not _has_no_effect(key))
-    return {key: settings[key] for key in stated}
-
-
-@lru_cache
-def _has_no_effect(key: str) -> bool:
-    return _NO_EFFECT.fullmatch(key) is not None
-
-
-def _whole(value: object) -> int:
-    if not isinstance(value, int) or abs(value) >> 48:
-        raise TypeError("it is no size")
-    return value
+def _activation(settings: Arguments, key: str) -> ops.Activation | None:
+    """None if it is not stated. It may be a function, or a layer by its config or its class."""
+    stated = settings.left.get(key)
+    if isinstance(stated, dict) or stated in _ACTIVATION_LAYERS:
+        config = stated if isinstance(stated, dict) else {"class_name": stated, "config": {}}
+        if settings.of_inner(config)[0] in _ACTIVATION_LAYERS:
+            settings.take(key)
+            layer = _inner(settings, config)
+            return layer if isinstance(layer, ops.Activation) else None
+    return settings.activation(key)
 
 
 def _window(settings: Arguments, rank: int, *, is_pool: bool = False) -> dict[str, Any]:
     kernel_size = settings.sizes("kernel_size", "pool_size", rank=rank)
-    padding = settings.take("padding", default="valid")
+    padding = settings.take("padding", default="valid").lower()
+    stride = settings.sizes("strides", rank=rank, default=kernel_size if is_pool else 1)
+    is_centred = not is_pool and set(stride) == {1} and all(size % 2 for size in kernel_size)
+    if settings.keras.backend == "theano" and padding == "same" and not is_centred:
+        settings.left["backend"] = "theano"  # It pads otherwise.
     return {
         "kernel_size": kernel_size,
-        "stride": settings.sizes("strides", rank=rank, default=kernel_size if is_pool else 1),
+        "stride": stride,
         "dilation": settings.sizes("dilation_rate", "atrous_rate", rank=rank, default=1),
         "padding": {"same": "same", "valid": "valid", "causal": "causal"}[padding],
         "channels_first": settings.channels_first,
@@ -199,6 +113,15 @@ def _transposed(rank: int, settings: Arguments) -> ops.ConvTranspose:
     )
 
 
+def _locally_connected(rank: int, settings: Arguments) -> ops.LocallyConnected:
+    return ops.LocallyConnected(out_channels=settings.integer("filters"), **_window(settings, rank))
+
+
+def _adaptive_pool(function: str, rank: int, settings: Arguments) -> ops.AdaptivePool:
+    size = settings.sizes("output_size", rank=rank)
+    return ops.AdaptivePool(function, size=size, channels_first=settings.channels_first)
+
+
 def _pool(kind: type[ops.Window], rank: int, settings: Arguments) -> ops.Window:
     return kind(**_window(settings, rank, is_pool=True))
 
@@ -214,25 +137,31 @@ def _margins(key: str, sign: int, rank: int, settings: Arguments) -> ops.Pad:
     margins = []
     for margin in [stated] * rank if rank == 1 or isinstance(stated, int) else stated:
         before, after = (margin, margin) if isinstance(margin, int) else untupled(margin)
-        margins.append((sign * _whole(before), sign * _whole(after)))
+        margins.append((sign * whole(before), sign * whole(after)))
     return ops.Pad(padding=tuple(margins), first_dim=2 if settings.channels_first else 1)
 
 
 def _upsampling(rank: int, settings: Arguments) -> ops.Interpolate:
+    mode, keras = str(settings.take("interpolation", default="nearest")), settings.keras
+    is_from_corner = mode == "bilinear" and keras.backend and keras.version < _HAS_HALF_PIXELS
     return ops.Interpolate(
-        mode=str(settings.take("interpolation", default="nearest")),
+        mode=mode,
         scale_factor=settings.sizes("size", "length", rank=rank),
+        half_pixel_centers=not is_from_corner,
         channels_first=settings.channels_first,
     )
 
 
-def _resizing(settings: Arguments) -> ops.Interpolate:
-    settings.take("fill_mode", "fill_value")  # They count only with `pad_to_aspect_ratio`.
-    return ops.Interpolate(
-        mode=str(settings.take("interpolation", default="bilinear")),
-        size=(*settings.sizes("height"), *settings.sizes("width")),
-        channels_first=settings.channels_first,
-    )
+def _image_size(settings: Arguments) -> ops.Sizes:
+    return (*settings.sizes("height"), *settings.sizes("width"))
+
+
+def _random_crop(settings: Arguments) -> ops.Operation:
+    if settings.keras.version >= _CROPS_ONLY_IN_TRAINING:
+        return _only_in_training("RandomCrop", settings)
+    if settings.keras.is_3 or settings.flag("training"):
+        raise ValueError("it crops elsewhere")
+    return ops.Interpolate(mode="bilinear", size=_image_size(settings), fit="crop")
 
 
 def _norm(settings: Arguments, eps: float = 1e-3) -> dict[str, Any]:
@@ -243,7 +172,11 @@ def _norm(settings: Arguments, eps: float = 1e-3) -> dict[str, Any]:
 
 
 def _batch_norm(settings: Arguments) -> ops.BatchNorm:
-    return ops.BatchNorm(momentum=1 - settings.number("momentum", default=0.99), **_norm(settings))
+    return ops.BatchNorm(
+        momentum=1 - settings.number("momentum", default=0.99),
+        training=settings.flag("training") and settings.take("trainable", default=True),
+        **_norm(settings),
+    )
 
 
 def _standardize(settings: Arguments) -> ops.Standardize:
@@ -256,14 +189,21 @@ def _standardize(settings: Arguments) -> ops.Standardize:
     )
 
 
-def _relu(settings: Arguments) -> ops.Activation:
-    slope, threshold = (settings.number(key, default=0) for key in ("negative_slope", "threshold"))
-    bound = None if settings.left.get("max_value") is None else settings.number("max_value")
-    if not (slope or threshold) and bound in (None, 6):
-        return _ACTIVATIONS["relu6" if bound else "relu"]
+def _softmax(settings: Arguments) -> ops.Activation:
+    dims = settings.sizes("axis", default=-1)
     return ops.Activation(
-        "relu", negative_slope=slope or None, max_val=bound, threshold=threshold or None
+        "softmax",
+        dim=dims[0] if len(dims) == 1 else dims,
+        zeroes_masked=settings.keras.version >= _ZEROES_MASKED_ROWS,
     )
+
+
+def _dropout_rate(settings: Arguments, *keys: str) -> float | None:
+    """That of a dropout within a layer, which has no twin if it is to be on at inference."""
+    rate = settings.number(*keys, default=0)
+    if rate and settings.left.get("training"):
+        raise ValueError("it is random")
+    return rate or None
 
 
 def _recurrent(function: str, settings: Arguments) -> ops.Recurrent:
@@ -272,8 +212,10 @@ def _recurrent(function: str, settings: Arguments) -> ops.Recurrent:
     return ops.Recurrent(
         function,
         hidden_size=units,
-        activation=settings.activation("activation"),
-        gate_activation=settings.activation("recurrent_activation"),
+        activation=_activation(settings, "activation"),
+        gate_activation=_activation(settings, "recurrent_activation"),
+        dropout=_dropout_rate(settings, "dropout", "dropout_W"),
+        recurrent_dropout=_dropout_rate(settings, "recurrent_dropout", "dropout_U"),
         reset_after=reset_after if function == "gru" and units else None,
         **_of_sequences(settings),
     )
@@ -281,14 +223,15 @@ def _recurrent(function: str, settings: Arguments) -> ops.Recurrent:
 
 def _of_sequences(settings: Arguments) -> dict[str, Any]:
     keys = ("return_sequences", "return_state", "go_backwards", "stateful", "time_major")
-    return {key: settings.flag(key) for key in keys}
+    zeroes_masked = settings.flag("zero_output_for_mask")
+    return {**{key: settings.flag(key) for key in keys}, "zeroes_masked": zeroes_masked}
 
 
 def _cudnn(function: str, settings: Arguments) -> ops.Recurrent:
     return replace(
         _recurrent(function, settings),
-        activation=_ACTIVATIONS["tanh"],
-        gate_activation=_ACTIVATIONS["sigmoid"],
+        activation=ACTIVATIONS["tanh"],
+        gate_activation=ACTIVATIONS["sigmoid"],
         reset_after=function == "gru" or None,
     )
 
@@ -300,8 +243,9 @@ def _conv_lstm(rank: int, settings: Arguments) -> ops.Recurrent:
 
 def _inner(settings: Arguments, value: object) -> ops.Operation:
     kind, inner = settings.of_inner(value)
+    inner.left["training"] = settings.left.get("training")
     operation = LAYERS[kind](inner) if kind in LAYERS else ops.Unknown(kind, is_opaque=True)
-    settings.left |= _unread(inner.left)
+    settings.left |= unread(inner.left)
     return operation
 
 
@@ -320,30 +264,60 @@ def _any_cell(settings: Arguments) -> ops.Operation:
 
 
 def _bidirectional(settings: Arguments) -> ops.Operation:
-    merge = str(settings.left.get("merge_mode", "concat")).lower()
+    merge = str(settings.left.pop("merge_mode", "concat")).lower()
     given = settings.take("layer"), settings.take("backward_layer")
-    settings.left.clear()  # The rest are its inner layer's.
+    settings.take(*settings.of_inner(given[0])[1].left.keys() - {"training"})  # They were copied.
     forward = _inner(settings, given[0])
     backward = _inner(settings, given[1]) if given[1] else forward
     if not isinstance(forward, ops.Recurrent):
         return forward
     if not isinstance(backward, ops.Recurrent):
         return backward
-    backward = replace(backward, go_backwards=not forward.go_backwards)
-    return replace(forward, backward=backward, merge=merge)
+    zeroes = bool(forward.return_sequences)
+    backward = replace(backward, go_backwards=not forward.go_backwards, zeroes_masked=zeroes)
+    return replace(forward, backward=backward, merge=merge, zeroes_masked=zeroes)
 
 
-def _attention(settings: Arguments) -> ops.MultiheadAttention:
+def _of_attention(settings: Arguments) -> dict[str, Any]:
+    return {
+        "dropout": _dropout_rate(settings, "dropout"),
+        "is_causal": settings.flag("causal") | settings.flag("use_causal_mask"),
+        "need_weights": settings.flag("return_attention_scores"),
+    }
+
+
+def _multihead_attention(settings: Arguments) -> ops.MultiheadAttention:
+    shared = _of_attention(settings)
+    # Otherwise Keras 3 takes a shorter way, which spreads a masked row evenly.
+    has_own_softmax = bool(shared["dropout"] or shared["need_weights"])
     return ops.MultiheadAttention(
-        num_heads=settings.integer("num_heads"),
-        head_dim=settings.integer("key_dim"),
+        num_heads=settings.integer("num_heads", "num_query_heads"),
+        num_key_heads=settings.integer("num_key_value_heads"),
+        head_dim=settings.integer("key_dim", "head_dim"),
         value_dim=settings.integer("value_dim"),
         output_shape=settings.sizes("output_shape", default=()) or None,
         dims=settings.sizes("attention_axes", default=()) or None,
-        dropout=settings.number("dropout", default=0) or None,
         sliding_window=settings.integer("sliding_window") or None,
-        is_causal=settings.flag("use_causal_mask"),
+        has_gate=settings.flag("use_gate"),
+        zeroes_masked=has_own_softmax and settings.keras.version >= _ZEROES_MASKED_ROWS,
+        **shared,
     )
+
+
+def _attention(score: str, settings: Arguments) -> ops.Attention:
+    del settings.left["use_scale"]  # Many projects have a class of this name, without it.
+    return ops.Attention(
+        score=str(settings.take("score_mode", default=score)),
+        zeroes_masked=settings.keras.version >= _ZEROES_MASKED_ROWS,
+        **_of_attention(settings),
+    )
+
+
+def _dot(settings: Arguments) -> ops.Dot:
+    normalize = settings.flag("normalize")
+    eps = 1e-7 if settings.keras.is_3 else 1e-6
+    dims = settings.sizes("axes", rank=2)
+    return ops.Dot(dims=dims, normalize=normalize, eps=eps if normalize else None)
 
 
 def _einsum(settings: Arguments) -> ops.Einsum:
@@ -362,185 +336,195 @@ def _embedding(settings: Arguments) -> ops.Embedding:
     )
 
 
+def _reversible_embedding(settings: Arguments) -> ops.Operation:
+    settings.take("tie_weights", "reverse_dtype")  # Its weights tell the first.
+    table, soft_cap = _embedding(settings), settings.optional_number("logit_soft_cap")
+    if settings.flag("reverse"):
+        return ops.Unembedding(num_embeddings=table.num_embeddings, soft_cap=soft_cap)
+    return table
+
+
+def _category_encoding(settings: Arguments) -> ops.Operation:
+    classes, mode = settings.sizes("num_tokens")[0], settings.take("output_mode")
+    if mode == "one_hot":
+        return ops.OneHot(num_classes=classes, replaces_single=True)
+    return ops.CountTokens(num_classes=classes, is_binary={"multi_hot": True, "count": False}[mode])
+
+
+def _discretization(settings: Arguments) -> ops.Bucketize:
+    settings.take("num_bins", "epsilon")  # They count only while it adapts.
+    boundaries = settings.numbers("bin_boundaries")
+    if settings.take("output_mode", default="int") != "int" or not isinstance(boundaries, tuple):
+        raise ValueError("it has no row")
+    return ops.Bucketize(boundaries=boundaries)
+
+
 def _dropout(drops_channels: bool, settings: Arguments) -> ops.Dropout:
-    settings.take("data_format")
-    return ops.Dropout(p=settings.number("rate", default=0), drops_channels=drops_channels)
+    has_shape = settings.left.get("noise_shape") is not None
+    noise_shape = settings.free_sizes("noise_shape") if has_shape else None
+    return ops.Dropout(
+        p=settings.number("rate", default=0),
+        drops_channels=drops_channels,
+        channels_first=settings.channels_first,
+        noise_shape=None if drops_channels else noise_shape,
+        training=settings.flag("training"),
+    )
 
 
-def _only_in_training(settings: Arguments) -> ops.Identity:
+def _only_in_training(kind: str, settings: Arguments) -> ops.Identity:
+    # Keras 3 records the default of an augmentation's `training`, which is true.
+    is_recorded = settings.keras.is_3 and kind in _AUGMENTATIONS
+    if settings.flag("training") and not is_recorded and kind != "ActivityRegularization":
+        raise ValueError("it is random")
     settings.left.clear()
-    return ops.Identity()
+    return ops.Identity(in_training=kind)
 
 
 def _merge(settings: Arguments) -> ops.Operation:
     """Keras 1 had one class for all."""
     mode, axis = settings.take("mode"), settings.sizes("concat_axis", default=-1)
     dims = settings.sizes("dot_axes", rank=2, default=-1)
+    if settings.take("layers"):
+        raise ValueError("it joins the models that it holds")
     settings.take("mode_type", "output_shape_type", "output_mask_type")
     if mode in ("dot", "cos"):
-        return ops.Dot(dims=dims, normalize=mode == "cos")
-    functions = {"sum": "add", "mul": "mul", "ave": "average", "max": "maximum"}
-    return ops.Cat(dim=axis[0]) if mode == "concat" else ops.Elementwise(functions[mode])
+        return ops.Dot(dims=dims, normalize=mode == "cos", eps=1e-6)
+    words = {"sum": "add", "mul": "mul", "ave": "average", "max": "maximum"}
+    return ops.Cat(dim=axis[0]) if mode == "concat" else ops.Elementwise(words[mode])
 
 
-def _slice(settings: Arguments) -> ops.Slice:
-    def entry(value: Any) -> Any:
-        match value:
-            case {"class_name": "__ellipsis__"}:
-                return ...
-            case {"config": {"start": _} as bounds} | ({"start": _} as bounds):
-                parts = [bounds[key] for key in ("start", "stop", "step")]
-                return slice(*(part and _whole(part) for part in parts))
-        return None if value is None else _whole(value)
-
-    index = settings.take("slice_spec", "key", "argument_1")
-    return ops.Slice(index=tuple(map(entry, index if isinstance(index, list) else [index])))
-
-
-def _reshape(settings: Arguments) -> ops.Reshape:
-    sizes = settings.take("shape", "newshape")
-    return ops.Reshape(
-        shape=tuple(_whole(size) if isinstance(size, int) else None for size in sizes)
-    )
-
-
-def _reduce(function: str, settings: Arguments) -> ops.Reduce:
-    return ops.Reduce(function, dims=settings.sizes("axis"), keepdim=settings.flag("keepdims"))
-
-
-def _always(operation: ops.Operation) -> Callable[[Arguments], ops.Operation]:
-    return lambda settings: operation
-
-
-_MERGES = {"Add": "add", "Subtract": "sub", "Multiply": "mul", "Average": "average"}
-_MERGES |= {"Maximum": "maximum", "Minimum": "minimum"}
-_FUNCTIONS = {
-    **{
-        name: name for name in ("add", "abs", "exp", "log", "sqrt", "rsqrt", "square", "sin", "cos")
-    },
-    **{name: name for name in ("maximum", "minimum", "pow", "logical_and", "logical_or", "where")},
-    **dict.fromkeys(["divide", "truediv", "true_divide"], "div"),
-    "subtract": "sub",
-    "multiply": "mul",
-    "negative": "neg",
-    "power": "pow",
-    "equal": "eq",
-    "not_equal": "ne",
-}
-_REDUCTIONS = {
-    "mean": "mean",
-    "sum": "sum",
-    "max": "amax",
-    "min": "amin",
-    "any": "any",
-    "all": "all",
-}
+MERGES = {"Add": "add", "Subtract": "sub", "Multiply": "mul", "Average": "average"}
+MERGES |= {"Maximum": "maximum", "Minimum": "minimum"}
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "SimpleRNN": "rnn"}
-_AUGMENTATIONS = ("Flip", "Rotation", "Zoom", "Contrast", "Brightness", "Translation")
+_RANDOM_CHANGES = """
+Flip Rotation Zoom Contrast Brightness Translation Height Width ColorDegeneration ColorJitter
+ElasticTransform Erasing GaussianBlur Grayscale Hue Invert Perspective Posterization Saturation
+Sharpness Shear
+"""
+_AUGMENTATIONS = (
+    *(f"Random{change}" for change in _RANDOM_CHANGES.split()),
+    *("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment", "Equalization", "Solarization"),
+    "RandomCrop",
+)
 _NOISES = ("GaussianNoise", "GaussianDropout", "AlphaDropout", "ActivityRegularization")
-_OF_EACH_RANK: dict[str, Callable[[int, Arguments], ops.Operation]] = {
-    "Conv{}D": _conv,
-    "Convolution{}D": _conv,
-    "AtrousConvolution{}D": _conv,
-    "DepthwiseConv{}D": _depthwise,
-    "SeparableConv{}D": _separable,
-    "Conv{}DTranspose": _transposed,
-    "ConvLSTM{}D": _conv_lstm,
-    "MaxPooling{}D": partial(_pool, ops.MaxPool),
-    "AveragePooling{}D": partial(_pool, ops.AvgPool),
-    "GlobalMaxPooling{}D": partial(_global_pool, "amax"),
-    "GlobalAveragePooling{}D": partial(_global_pool, "mean"),
-    "ZeroPadding{}D": partial(_margins, "padding", 1),
-    "Cropping{}D": partial(_margins, "cropping", -1),
-    "UpSampling{}D": _upsampling,
-    "SpatialDropout{}D": lambda rank, settings: _dropout(True, settings),
+
+
+def _of_each_rank(
+    kind: str, row: Callable[[int, Arguments], ops.Operation], most: int = 3
+) -> dict[str, Row]:
+    return {kind.format(rank): partial(row, rank) for rank in range(1, most + 1)}
+
+
+GROUPS: dict[str, dict[str, Row]] = {
+    "Products": {
+        "Dense": lambda settings: ops.Linear(out_features=settings.integer("units", "output_dim")),
+        "EinsumDense": _einsum,
+        "Dot": _dot,
+        "Embedding": _embedding,
+        "ReversibleEmbedding": _reversible_embedding,
+    },
+    "Convolutions": {
+        **_of_each_rank("Conv{}D", _conv),
+        **_of_each_rank("Convolution{}D", _conv),
+        **_of_each_rank("AtrousConvolution{}D", _conv, most=2),
+        **_of_each_rank("DepthwiseConv{}D", _depthwise, most=2),
+        **_of_each_rank("SeparableConv{}D", _separable, most=2),
+        **_of_each_rank("Conv{}DTranspose", _transposed),
+        **_of_each_rank("LocallyConnected{}D", _locally_connected, most=2),
+    },
+    "Pooling": {
+        **_of_each_rank("MaxPooling{}D", partial(_pool, ops.MaxPool)),
+        **_of_each_rank("AveragePooling{}D", partial(_pool, ops.AvgPool)),
+        **_of_each_rank("GlobalMaxPooling{}D", partial(_global_pool, "amax")),
+        **_of_each_rank("GlobalAveragePooling{}D", partial(_global_pool, "mean")),
+        **_of_each_rank("AdaptiveMaxPooling{}D", partial(_adaptive_pool, "adaptive_max_pool")),
+        **_of_each_rank("AdaptiveAveragePooling{}D", partial(_adaptive_pool, "adaptive_avg_pool")),
+    },
+    "Normalisations": {
+        **dict.fromkeys(
+            ["BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization"], _batch_norm
+        ),
+        "LayerNormalization": lambda settings: ops.LayerNorm(
+            rms_scaling=settings.flag("rms_scaling"), **_norm(settings)
+        ),
+        "GroupNormalization": lambda settings: ops.GroupNorm(
+            num_groups=settings.integer("groups"), **_norm(settings)
+        ),
+        "RMSNormalization": lambda settings: ops.RmsNorm(**_norm(settings, eps=1e-6)),
+        "UnitNormalization": lambda settings: ops.Normalize(
+            dims=settings.sizes("axis", default=-1), eps=1e-12 if settings.keras.is_3 else 1e-6
+        ),
+    },
+    "Sequences": {
+        **{kind: partial(_recurrent, function) for kind, function in _CELLS.items()},
+        **{f"{kind}Cell": partial(_recurrent, function) for kind, function in _CELLS.items()},
+        "CuDNNLSTM": partial(_cudnn, "lstm"),
+        "CuDNNGRU": partial(_cudnn, "gru"),
+        **_of_each_rank("ConvLSTM{}D", _conv_lstm),
+        "StackedRNNCells": _stacked,
+        "RNN": _any_cell,
+        "Bidirectional": _bidirectional,
+        "Masking": lambda settings: ops.Masking(
+            mask_value=settings.number("mask_value", default=0)
+        ),
+    },
+    "Attention": {
+        "MultiHeadAttention": _multihead_attention,
+        "GroupedQueryAttention": _multihead_attention,
+        "Attention": partial(_attention, "dot"),
+        "AdditiveAttention": partial(_attention, "additive"),
+    },
+    "Activations": {
+        "Activation": lambda settings: _activation(settings, "activation") or ACTIVATIONS["linear"],
+        "ReLU": functions.relu,
+        "LeakyReLU": partial(functions.leaky_relu, 0.3),
+        "ELU": partial(functions.with_alpha, "elu"),
+        "ThresholdedReLU": lambda settings: ops.Activation(
+            "relu", threshold=settings.number("theta", default=1)
+        ),
+        "Softmax": _softmax,
+        "PReLU": lambda settings: ops.Prelu(
+            shared_dims=settings.sizes("shared_axes", default=()) or None
+        ),
+    },
+    "Merging": {
+        **{kind: always(ops.Elementwise(function)) for kind, function in MERGES.items()},
+        "Concatenate": lambda settings: ops.Cat(dim=settings.dim(default=-1)),
+        "Merge": _merge,
+    },
+    "Reshaping": {
+        "Flatten": lambda settings: ops.Flatten(moves_channels_last=settings.channels_first),
+        "Reshape": lambda settings: ops.Reshape(shape=(None, *settings.sizes("target_shape"))),
+        "Permute": lambda settings: ops.Permute(dims=(0, *settings.sizes("dims"))),
+        "RepeatVector": lambda settings: ops.RepeatVector(steps=settings.sizes("n")[0]),
+        **_of_each_rank("ZeroPadding{}D", partial(_margins, "padding", 1)),
+        **_of_each_rank("Cropping{}D", partial(_margins, "cropping", -1)),
+        **_of_each_rank("UpSampling{}D", _upsampling),
+        "Identity": always(ops.Identity()),
+    },
+    "Preprocessing": {
+        "Rescaling": lambda settings: ops.Rescale(
+            scale=settings.numbers("scale") or 0.0, offset=settings.numbers("offset") or 0.0
+        ),
+        "Normalization": _standardize,
+        "Resizing": lambda settings: functions.resize(_image_size(settings), settings),
+        "CenterCrop": lambda settings: ops.CenterCrop(
+            size=_image_size(settings), channels_first=settings.channels_first
+        ),
+        "CategoryEncoding": _category_encoding,
+        "Discretization": _discretization,
+    },
+    "Dropout": {
+        "Dropout": partial(_dropout, False),
+        **_of_each_rank("SpatialDropout{}D", lambda rank, settings: _dropout(True, settings)),
+    },
+    "Only in training, and left out": {
+        **{kind: partial(_only_in_training, kind) for kind in (*_NOISES, *_AUGMENTATIONS)},
+        "RandomCrop": _random_crop,
+    },
 }
 
-LAYERS: dict[str, Callable[[Arguments], ops.Operation]] = {
-    **{
-        kind.format(rank): partial(row, rank)
-        for kind, row in _OF_EACH_RANK.items()
-        for rank in (1, 2, 3)
-    },
-    # Products.
-    "Dense": lambda settings: ops.Linear(out_features=settings.integer("units", "output_dim")),
-    "EinsumDense": _einsum,
-    "Embedding": _embedding,
-    "MultiHeadAttention": _attention,
-    "Dot": lambda settings: ops.Dot(
-        dims=settings.sizes("axes", rank=2), normalize=settings.flag("normalize")
-    ),
-    # Normalisations.
-    **dict.fromkeys(
-        ["BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization"], _batch_norm
-    ),
-    "LayerNormalization": lambda settings: ops.LayerNorm(
-        rms_scaling=settings.flag("rms_scaling"), **_norm(settings)
-    ),
-    "GroupNormalization": lambda settings: ops.GroupNorm(
-        num_groups=settings.integer("groups"), **_norm(settings)
-    ),
-    "RMSNormalization": lambda settings: ops.RmsNorm(**_norm(settings, eps=1e-6)),
-    "Normalization": _standardize,
-    "UnitNormalization": lambda settings: ops.Normalize(dims=settings.sizes("axis", default=-1)),
-    # Sequences.
-    **{kind: partial(_recurrent, function) for kind, function in _CELLS.items()},
-    **{f"{kind}Cell": partial(_recurrent, function) for kind, function in _CELLS.items()},
-    "CuDNNLSTM": partial(_cudnn, "lstm"),
-    "CuDNNGRU": partial(_cudnn, "gru"),
-    "StackedRNNCells": _stacked,
-    "RNN": _any_cell,
-    "Bidirectional": _bidirectional,
-    "Masking": lambda settings: ops.Masking(mask_value=settings.number("mask_value", default=0)),
-    # Functions of each element.
-    "Activation": lambda settings: settings.activation("activation") or _ACTIVATIONS["linear"],
-    "ReLU": _relu,
-    "LeakyReLU": lambda settings: ops.Activation(
-        "leaky_relu", negative_slope=settings.number("negative_slope", "alpha", default=0.3)
-    ),
-    "ELU": lambda settings: ops.Activation("elu", alpha=settings.number("alpha", default=1)),
-    "ThresholdedReLU": lambda settings: ops.Activation(
-        "relu", threshold=settings.number("theta", default=1)
-    ),
-    "Softmax": lambda settings: ops.Activation("softmax", dim=settings.integer("axis")),
-    "PReLU": lambda settings: ops.Prelu(
-        shared_dims=settings.sizes("shared_axes", default=()) or None
-    ),
-    "Rescaling": lambda settings: ops.Rescale(
-        scale=settings.numbers("scale") or 0.0, offset=settings.numbers("offset") or 0.0
-    ),
-    **{kind: _always(ops.Elementwise(function)) for kind, function in _MERGES.items()},
-    "Merge": _merge,
-    "Dropout": partial(_dropout, False),
-    **dict.fromkeys(["Identity", *_NOISES], _only_in_training),
-    **{f"Random{change}": _only_in_training for change in _AUGMENTATIONS},
-    # Moving elements.
-    "Flatten": lambda settings: ops.Flatten(moves_channels_last=settings.channels_first),
-    "Reshape": lambda settings: ops.Reshape(shape=(None, *settings.sizes("target_shape"))),
-    "Permute": lambda settings: ops.Permute(dims=(0, *settings.sizes("dims"))),
-    "Concatenate": lambda settings: ops.Cat(dim=settings.sizes("axis", default=-1)[0]),
-    "RepeatVector": lambda settings: ops.RepeatVector(steps=settings.sizes("n")[0]),
-    "Resizing": _resizing,
-    # The functions that a model was built with, under the names of `function_kind`.
-    **{f"ops.{name}": _always(ops.Elementwise(word)) for name, word in _FUNCTIONS.items()},
-    **{f"ops.{name}": partial(_reduce, word) for name, word in _REDUCTIONS.items()},
-    **{f"ops.{name}": _always(_ACTIVATIONS[name]) for name in ("relu", "relu6", "sigmoid", "tanh")},
-    **dict.fromkeys(["ops.getitem", "ops.get_item"], _slice),
-    **dict.fromkeys(
-        ["ops.concat", "ops.concatenate"],
-        lambda settings: ops.Cat(dim=settings.sizes("axis", default=0)[0]),
-    ),
-    "ops.reshape": _reshape,
-    "ops.transpose": lambda settings: ops.Permute(dims=settings.sizes("perm", "axes")),
-    "ops.expand_dims": lambda settings: ops.Unsqueeze(dim=settings.sizes("axis")[0]),
-    "ops.squeeze": lambda settings: ops.Squeeze(dims=settings.sizes("axis", default=()) or None),
-    "ops.cast": lambda settings: ops.Cast(dtype=str(settings.take("dtype"))),
-    "ops.one_hot": lambda settings: ops.OneHot(
-        num_classes=settings.integer("depth", "num_classes"),
-        dim=settings.sizes("axis", default=-1)[0],
-    ),
-    "ops.matmul": lambda settings: ops.Matmul(
-        transposes_input=settings.flag("transpose_a"), transposes_other=settings.flag("transpose_b")
-    ),
-    "ops.shape": _always(ops.Size()),
+LAYERS: dict[str, Row] = {
+    **{kind: row for rows in GROUPS.values() for kind, row in rows.items()},
+    **{PREFIX + name: row for name, row in FUNCTIONS.items()},
 }

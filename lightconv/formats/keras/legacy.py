@@ -52,6 +52,16 @@ def layers_group(groups: Groups) -> str | None:
     return None
 
 
+def saved_by(groups: Groups, root: str) -> dict[str, str]:
+    """The `keras_version` and the `backend`, which in Keras 1 only a name's `:0` shows."""
+    stated = {**groups[""], **groups[root]}
+    version, backend = str(stated.get("keras_version", "")), str(stated.get("backend", ""))
+    if version.startswith("1") and not backend:
+        has_outputs = any(":" in name for name in variables(groups, root).values())
+        backend = "tensorflow" if has_outputs else "theano"
+    return {"keras_version": version, "backend": backend}
+
+
 def is_shard(catalog: Catalog, groups: Groups) -> bool:
     """Whether it is a shard of transformers, which lists its variables in place of layers."""
     names = _listed(groups[""], "layer_names") if layers_group(groups) == "" else []
@@ -68,6 +78,7 @@ def findings(
     nodes = {node.name: node for node in model.children} if model else {}
     version = str(groups[root].get("keras_version", "1"))
     owners = _listed(groups[root], "layer_names")
+    backend = saved_by(groups, root)["backend"]
     if is_shard(catalog, groups):
         for variable, role in named.as_written_by(named.roles(owners, owner=None), "2").items():
             yield _path(root, variable), role
@@ -83,7 +94,7 @@ def findings(
             or (_keras_1_roles(weights, node, name) if version.startswith("1") else None)
             or named.roles(weights, node, name)
         )
-        roles = named.as_written_by(roles, version, groups[root].get("backend"))
+        roles = named.as_written_by(roles, version, backend)
         metrics = _metrics(weights)
         for variable, tensor in weights.items():
             yield tensor.name, METRIC if variable in metrics else roles[variable]

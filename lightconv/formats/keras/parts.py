@@ -23,6 +23,8 @@ PARTS: dict[str, tuple[str, ...]] = {
     "RMSNormalization": ("scale",),
     "Normalization": ("mean", "variance", "count"),
     "PReLU": ("alpha",),
+    "LocallyConnected1D": _KERNEL_AND_BIAS,
+    "LocallyConnected2D": _KERNEL_AND_BIAS,
     **dict.fromkeys(["LSTM", "GRU", "SimpleRNN", "CuDNNLSTM", "CuDNNGRU"], _RECURRENT),
     **dict.fromkeys(["LSTMCell", "GRUCell", "SimpleRNNCell"], _RECURRENT),
     **{

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
@@ -14,6 +16,7 @@ from lightconv.errors import SourceError
 from lightconv.formats.keras import (
     CONFIG,
     KERAS_SHARD,
+    METADATA,
     WEIGHTS,
     config,
     hdf5,
@@ -31,6 +34,13 @@ from lightconv.locate.shard_index import OTHER_SHARDS
 from lightconv.storage.signatures import is_zip
 
 _MOST_CONFIGS = 64
+
+
+class _Archived(NamedTuple):
+    """What a `.keras` holds beside its weights."""
+
+    config: bytes
+    version: str
 
 
 def read_hdf5(source: Source) -> Catalog:
@@ -54,13 +64,18 @@ def read_keras(source: Source) -> Catalog:
     folder = source.unzipped() if is_zipped else source.folder
     name = next(filter(folder.has, WEIGHTS)) if is_zipped else source.path.name
     catalog = Catalog("keras", source.label, has_checksums=is_zipped)
-    files = folder.fetch([CONFIG, name])
-    config_text = files[CONFIG].read_all()
+    files = folder.fetch([CONFIG, METADATA, name])
+    archived = _Archived(files[CONFIG].read_all(), _version_in(files[METADATA]))
     if name.endswith(".json"):
-        _read_shards(catalog, source, files[name], folder, config_text)
+        _read_shards(catalog, source, files[name], folder, archived)
     else:
-        _read_files(catalog, source, [files[name]], config_text)
+        _read_files(catalog, source, [files[name]], archived)
     return catalog
+
+
+def _version_in(metadata: Blob) -> str:
+    found = re.search(rb'"keras_version":\s*"([\w.-]{1,40})"', metadata.read_all())
+    return found[1].decode() if found else ""
 
 
 def _is_keras_shard(name: str, groups: Groups) -> bool:
@@ -72,12 +87,12 @@ def _is_keras_shard(name: str, groups: Groups) -> bool:
 
 
 def _read_files(
-    catalog: Catalog, source: Source, files: Sequence[Blob], config_text: bytes | None = None
+    catalog: Catalog, source: Source, files: Sequence[Blob], archived: _Archived | None = None
 ) -> Groups:
-    """Fill `catalog`, and return all groups. `config_text` is a `.keras` file's."""
+    """Fill `catalog`, and return all groups."""
     with closing(Library()) as library:  # It starts again if a chunked dataset is read.
         shards = {blob: hdf5.read_into(catalog, blob, library) for blob in files}
-        catalog.annotator = _Hdf5Model(catalog, source, library, shards, config_text)
+        catalog.annotator = _Hdf5Model(catalog, source, library, shards, archived)
 
     # These stayed until now, so that their neighbours were given the right roles.
     for name in catalog.unread:
@@ -94,7 +109,7 @@ class _Hdf5Model(recording.KerasAnnotator):
         source: Source,
         library: Library,
         shards: dict[Blob, Groups],
-        config_text: bytes | None,
+        archived: _Archived | None,
     ) -> None:
         super().__init__(catalog, None)
         self._source, self._library = source, library
@@ -102,22 +117,24 @@ class _Hdf5Model(recording.KerasAnnotator):
         """The files that list their variables' names, each with the group that does."""
         self._object_names: dict[str, str] = {}
         self._config_name, self._is_damaged = CONFIG, False
-        text: str | bytes | None = config_text
+        text: str | bytes | None = archived.config if archived else None
+        saved_by = {"keras_version": archived.version if archived else "", "backend": ""}
         for blob, groups in shards.items():
             root = legacy.layers_group(groups)
             if root is not None:
                 self._by_name[blob] = groups, root
                 self._config_name = "model_config"
                 text = str(groups[""].pop("model_config", "")) or text
+                saved_by = legacy.saved_by(groups, root)
             for path, name in positional.object_names(groups).items() if root is None else ():
                 self._object_names[path] = name or self._object_names.get(path, "")
         self._has_own_config = text is not None
-        self._is_positional = bool(self._object_names) or config_text is not None
+        self._is_positional = bool(self._object_names) or archived is not None
         try:
             content = None if text is None else json.loads(text, object_hook=config.interned)
         except (ValueError, RecursionError):
             content, self._is_damaged = None, True
-        self._record(config.parse(content))
+        self._record(config.parse(content, **saved_by))
 
     def close(self) -> None:
         self._library.close()
@@ -185,11 +202,11 @@ def _configs_beside(source: Source) -> Iterator[tuple[str, Config]]:
 
 
 def _read_shards(
-    catalog: Catalog, source: Source, index: Blob, folder: Folder, config_text: bytes | None = None
+    catalog: Catalog, source: Source, index: Blob, folder: Folder, archived: _Archived | None = None
 ) -> None:
     homes = _weight_map(index)
     shards = folder.require(sorted({name for names in homes.values() for name in names}))
-    groups = _read_files(catalog, source, list(shards.values()), config_text)
+    groups = _read_files(catalog, source, list(shards.values()), archived)
     present = {*groups, *catalog.tensors, *catalog.unread}
     for key in homes:
         # Keras lists `/layers/dense/vars`. transformers has the model's name before the slash.

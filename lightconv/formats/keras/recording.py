@@ -15,7 +15,7 @@ from lightconv.formats.keras.config import Config, describe
 from lightconv.formats.keras.scopes import PROJECTIONS
 from lightconv.graph.model import Graph
 
-_SOME_WEIGHT = ("RNN", "GroupedQueryAttention", "LocallyConnected1D", "LocallyConnected2D")
+_SOME_WEIGHT = ("RNN", "GroupedQueryAttention")
 
 
 class KerasAnnotator(Annotator):

@@ -272,12 +272,27 @@ def _reshape(call: Call) -> ops.Reshape:
     return ops.Reshape(shape=tuple(None if size is None else int(size) for size in sizes) or None)
 
 
+def _bounds(call: Call, position: int) -> Sequence[int | ops.Computed]:
+    """The elements of an operand that is a setting, of which the graph may compute some."""
+    vector = call.operand(position)
+    before = sum(not _is_constant(call.operand(other)) for other in range(1, position))
+    numbers = vector.numbers or [None] * range(1, MOST_NUMBERS)[(vector.size(0) or 0) - 1]
+    if vector.node is None:
+        return call.integers(position)
+    return [
+        number if isinstance(number, int) else ops.Computed(1 + before, element)
+        for element, number in enumerate(numbers)
+    ]
+
+
 def _strided_slice(call: Call) -> ops.Slice:
     def is_set(mask: str, bit: int) -> bool:
         return bool(call.attributes.get(f"{mask}_mask", 0) >> bit & 1)
 
+    if call.flag("offset"):
+        raise ValueError("its ends count from its starts")
     index: list[Any] = []
-    bounds = zip(call.integers(1), call.integers(2), call.integers(3), strict=True)
+    bounds = zip(_bounds(call, 1), _bounds(call, 2), call.integers(3), strict=True)
     for bit, (start, stop, step) in enumerate(bounds):
         if is_set("ellipsis", bit):
             index.append(...)
@@ -296,9 +311,37 @@ def _unless_one(step: int) -> int | None:
 
 
 def _slice(call: Call) -> ops.Slice:
-    bounds = zip(call.integers(1), call.integers(2), strict=True)
-    index = [slice(start or None, None if size < 0 else start + size) for start, size in bounds]
-    return ops.Slice(index=tuple(index))
+    def entry(start: int, size: int | ops.Computed) -> slice:
+        if isinstance(size, int):
+            return slice(start or None, None if size < 0 else start + size)
+        if start:
+            raise ValueError("its end is a sum")
+        return slice(size)
+
+    bounds = zip(call.integers(1), _bounds(call, 2), strict=True)
+    return ops.Slice(index=tuple(entry(start, size) for start, size in bounds))
+
+
+def _free_sizes(call: Call, position: int) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in _bounds(call, position))
+
+
+def _fill(call: Call) -> ops.Expand:
+    sizes = _free_sizes(replace(call, operands=[None, call.operand(0)]), 1)
+    return ops.Expand(shape=sizes)
+
+
+def _select(call: Call) -> ops.Elementwise:
+    """The first version lets a vector choose whole rows, which broadcasting does not."""
+    if call.operand(0).rank == 1 and (call.operand(1).rank or 0) > 1:
+        raise ValueError("it chooses rows")
+    return ops.Elementwise("where")
+
+
+def _cumsum(call: Call) -> ops.Accumulate:
+    (dim,) = call.integers(1)
+    exclusive, reverse = call.flag("exclusive"), call.flag("reverse")
+    return ops.Accumulate("cumsum", dim=dim, exclusive=exclusive, reverse=reverse)
 
 
 def _chunks(call: Call, attribute: str) -> int:
@@ -346,7 +389,9 @@ _ELEMENTWISE = {
     **{name: name.lower() for name in ("Abs", "Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sign")},
     **{name: name.lower() for name in ("Exp", "Log", "Log1p", "Sqrt", "Rsqrt", "Square", "Erf")},
     **{name: name.lower() for name in ("Erfc", "Sin", "Cos", "Floor", "Ceil", "Round")},
-    **{name: name.lower() for name in ("Maximum", "Minimum", "Reciprocal")},
+    **{
+        name: name.lower() for name in ("Maximum", "Minimum", "Reciprocal", "Atan2", "Real", "Imag")
+    },
     "AddV2": "add",
     "AddN": "add",
     "RealDiv": "div",
@@ -355,7 +400,6 @@ _ELEMENTWISE = {
     "FloorMod": "remainder",
     "SquaredDifference": "squared_difference",
     "ClipByValue": "clamp",
-    "Select": "where",
     "SelectV2": "where",
     "Equal": "eq",
     "NotEqual": "ne",
@@ -366,8 +410,8 @@ _ELEMENTWISE = {
     "LogicalAnd": "logical_and",
     "LogicalOr": "logical_or",
     "LogicalNot": "logical_not",
-    "ZerosLike": "zeros_like",
-    "OnesLike": "ones_like",
+    "ComplexAbs": "abs",
+    "TruncateDiv": "trunc_divide",
 }
 _REDUCTIONS = {
     **{name: name.lower() for name in ("Mean", "Sum", "Prod", "All", "Any", "ArgMax", "ArgMin")},
@@ -389,6 +433,9 @@ OPERATORS: dict[str, Row] = {
     "LeakyRelu": Row(
         lambda call: ops.Activation("leaky_relu", negative_slope=call.attributes.get("alpha", 0.2))
     ),
+    "Select": Row(_select),
+    "ZerosLike": Row(ops.FullLike(value=0)),
+    "OnesLike": Row(ops.FullLike(value=1)),
     "Softmax": Row(partial(_softmax, "softmax")),
     "LogSoftmax": Row(partial(_softmax, "log_softmax")),
     "Prelu": Row(ops.Prelu(), {1: Slot("alpha", Use.SLOPE)}),
@@ -473,7 +520,15 @@ OPERATORS: dict[str, Row] = {
     "Slice": Row(_slice, settings=(1, 2)),
     "StridedSlice": Row(_strided_slice, settings=(1, 2, 3)),
     **dict.fromkeys(["Pad", "PadV2", "MirrorPad"], Row(_pad, settings=(1,))),
-    "Tile": Row(lambda call: ops.Tile(repeats=call.integers(1)), settings=(1,)),
+    "Tile": Row(lambda call: ops.Tile(repeats=_free_sizes(call, 1)), settings=(1,)),
+    "BroadcastTo": Row(lambda call: ops.Expand(shape=_free_sizes(call, 1)), settings=(1,)),
+    "Fill": Row(_fill, settings=(0,), data=1),
+    "Range": Row(ops.Arange()),
+    "ReverseV2": Row(lambda call: ops.Flip(dims=call.integers(1)), settings=(1,)),
+    "GatherNd": Row(ops.GatherNd()),
+    "Cumsum": Row(_cumsum, settings=(1,)),
+    "TopKV2": Row(lambda call: ops.Topk(k=call.integers(1)[0]), settings=(1,)),
+    "RFFT2D": Row(lambda call: ops.Rfft(lengths=call.integers(1)), settings=(1,)),
     "OneHot": Row(
         lambda call: ops.OneHot(num_classes=call.integer(1), dim=call.attributes.get("axis", -1)),
         settings=(1,),

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -12,12 +11,11 @@ from typing import Any
 from lightconv.core.blob import Blob
 from lightconv.core.quantization import ScaleAndMinimum
 from lightconv.core.tensor import Tensor, stored_bytes
-from lightconv.core.text import decode_name
+from lightconv.formats.tensorflow.attributes import from_json, text
 from lightconv.formats.tensorflow.graphdef import Function, GraphDef, NodeDef
-from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Dims, Numbers
+from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Numbers
 
 _CODES = {**NUMBER_CODES, "uint8": "B", "uint16": "H", "float16": "e"}
-_DTYPES = {"DT_FLOAT": "float32", "DT_DOUBLE": "float64", "DT_HALF": "float16"}
 
 
 class JsonGraph(GraphDef):
@@ -32,23 +30,23 @@ class JsonGraph(GraphDef):
     def nodes(self, function: Function | None = None) -> Iterator[NodeDef]:
         with self._parsing():
             for node in function.record.get("nodeDef", []) if function else self._topology["node"]:
-                inputs = [name for name in map(_text, node.get("input", [])) if name[:1] != "^"]
-                yield NodeDef(_text(node["name"]), _text(node["op"]), tuple(inputs), node)
+                inputs = [name for name in map(text, node.get("input", [])) if name[:1] != "^"]
+                yield NodeDef(text(node["name"]), text(node["op"]), tuple(inputs), node)
 
     def functions(self) -> Iterator[Function]:
         with self._parsing():
             for function in (self._topology.get("library") or {}).get("function", []):
                 signature = function["signature"]
                 arguments, outputs = (
-                    [_text(argument["name"]) for argument in signature.get(key, [])]
+                    [text(argument["name"]) for argument in signature.get(key, [])]
                     for key in ("inputArg", "outputArg")
                 )
-                results = {name: _text(function["ret"][name]) for name in outputs}
-                yield Function(_text(signature["name"]), tuple(arguments), results, function)
+                results = {name: text(function["ret"][name]) for name in outputs}
+                yield Function(text(signature["name"]), tuple(arguments), results, function)
 
     def attributes(self, node: NodeDef) -> Mapping[str, Any]:
         with self._parsing():
-            return {key: _attribute(value) for key, value in node.record.get("attr", {}).items()}
+            return {key: from_json(value) for key, value in node.record.get("attr", {}).items()}
 
     def constant(
         self, node: NodeDef, tensor: Tensor | None
@@ -70,41 +68,3 @@ class JsonGraph(GraphDef):
             yield
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
             raise self._file.damaged("a node of its graph does not parse") from None
-
-
-def _text(value: Any) -> str:
-    """JSON's escapes can spell half a surrogate pair, which no output can hold."""
-    return bytes.decode(value.encode())
-
-
-def _bytes(value: Any) -> str:
-    """Old converters wrote a list of byte values instead of base64."""
-    return decode_name(bytes(value) if isinstance(value, list) else base64.b64decode(value))
-
-
-def _dims(shape: Any) -> Dims | None:
-    sizes = [int(dim.get("size", 0)) for dim in shape.get("dim", [])]
-    return None if shape.get("unknownRank") else tuple(None if n < 0 else n for n in sizes)
-
-
-def _dtype(name: object) -> str:
-    return _DTYPES.get(str(name)) or str(name).removeprefix("DT_").lower()
-
-
-_KINDS: dict[str, Callable[[Any], object]] = {
-    "s": _bytes,
-    "i": int,
-    "f": float,
-    "b": bool,
-    "type": _dtype,
-    "shape": _dims,
-    "func": lambda function: _text(function["name"]),
-}
-
-
-def _attribute(value: Any) -> object:
-    """The kinds of value that bear on an operation. Any other is None."""
-    if "list" in value:
-        lists = {kind: value["list"].get(kind) or () for kind in ("s", "i", "shape")}
-        return [_KINDS[kind](item) for kind, items in lists.items() for item in items]
-    return next((read(value[kind]) for kind, read in _KINDS.items() if kind in value), None)

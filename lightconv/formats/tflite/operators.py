@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from lightconv.formats.tensorflow import operators as tensorflow
 from lightconv.formats.tensorflow.operators import BIAS, KERNEL, Call, Row, Slot
 from lightconv.formats.tflite.flatbuffer import Table
-from lightconv.formats.tflite.schema import MEDIAPIPE_TRANSPOSED, TENSOR_TYPES, OperatorField
+from lightconv.formats.tflite.schema import MEDIAPIPE_TRANSPOSED, OperatorField
 from lightconv.formats.tflite.subgraph import LSTM_WEIGHTS, Operator
 from lightconv.graph import operations as ops
 from lightconv.graph.model import LSTM_GATES, Use
@@ -150,16 +150,21 @@ _NAMED_ALIKE = """
 ABS ADD_N CEIL COS ELU EQUAL EXP EXPAND_DIMS FLOOR FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS
 LESS_EQUAL LOG LOG_SOFTMAX LOGICAL_AND LOGICAL_NOT LOGICAL_OR MAXIMUM MINIMUM NEG NOT_EQUAL PAD POW
 PRELU RELU RELU6 ROUND RSQRT SELECT SELECT_V2 SHAPE SIGN SIN SLICE SPLIT_V SQRT SQUARE
-SQUARED_DIFFERENCE TANH TILE TRANSPOSE ZEROS_LIKE ARG_MAX ARG_MIN
+SQUARED_DIFFERENCE TANH TILE TRANSPOSE ZEROS_LIKE ARG_MAX ARG_MIN ATAN2 BROADCAST_TO COMPLEX_ABS
+FILL GATHER_ND IMAG RANGE REAL REVERSE_V2
 """
 _WITHOUT_OPTIONS = {
     **{name: name.title().replace("_", "") for name in _NAMED_ALIKE.split()},
     "LOGISTIC": "Sigmoid",
     "PADV2": "PadV2",
+    "RFFT2D": "RFFT2D",
+    "TOPK_V2": "TopKV2",
     "BATCH_TO_SPACE_ND": "BatchToSpaceND",
     "SPACE_TO_BATCH_ND": "SpaceToBatchND",
     "FAKE_QUANT": "FakeQuantWithMinMaxArgs",
 }
+INTEGER_DIVISION = builtin("TruncateDiv", activation=_fused(0))
+"""What DIV is for whole numbers."""
 _REDUCTIONS = {"MEAN": "Mean", "SUM": "Sum", "REDUCE_MAX": "Max", "REDUCE_MIN": "Min"}
 _REDUCTIONS |= {"REDUCE_PROD": "Prod", "REDUCE_ANY": "Any", "REDUCE_ALL": "All"}
 
@@ -167,6 +172,7 @@ OPERATORS: dict[str, Builtin] = {
     **{name: builtin(like) for name, like in _WITHOUT_OPTIONS.items()},
     **{name: builtin(like, keep_dims=_switch(0)) for name, like in _REDUCTIONS.items()},
     **{name: builtin(name.title(), activation=_fused(0)) for name in ("ADD", "SUB", "MUL", "DIV")},
+    "CUMSUM": builtin("Cumsum", exclusive=_switch(0), reverse=_switch(1)),
     "HARD_SWISH": builtin(ops.Activation("hardswish")),
     "RELU_N1_TO_1": builtin(_CLAMP),
     "RELU_0_TO_1": builtin(replace(_CLAMP, min_val=0.0)),
@@ -176,7 +182,7 @@ OPERATORS: dict[str, Builtin] = {
         approximate=Option(0, "B", words={1: "tanh"}),
     ),
     "SOFTMAX": builtin("Softmax", beta=Option(0, "f", default=1)),
-    "CAST": builtin("Cast", DstT=Option(1, "b", default=_OTHER, words=TENSOR_TYPES)),
+    "CAST": builtin("Cast"),
     "L2_NORMALIZATION": builtin(ops.Normalize(dims=(-1,)), activation=_fused(0)),
     "LOCAL_RESPONSE_NORMALIZATION": builtin(
         "LRN",
@@ -258,7 +264,9 @@ OPERATORS: dict[str, Builtin] = {
     "UNPACK": builtin("Unpack", num=Option(0), axis=Option(1)),
     "SPLIT": builtin("Split", num_split=Option(0)),
     "STRIDED_SLICE": builtin(
-        "StridedSlice", **{f"{mask}_mask": Option(field) for field, mask in enumerate(_MASKS)}
+        "StridedSlice",
+        **{f"{mask}_mask": Option(field) for field, mask in enumerate(_MASKS)},
+        offset=_switch(len(_MASKS)),
     ),
     "MIRROR_PAD": builtin("MirrorPad", mode=Option(0, "b", words={0: "reflect", 1: "symmetric"})),
 }

@@ -9,6 +9,19 @@ class ModelField(IntEnum):
     OPERATOR_CODES = 1
     SUBGRAPHS = 2
     BUFFERS = 4
+    SIGNATURE_DEFS = 7
+
+
+class SignatureField(IntEnum):
+    INPUTS = 0
+    OUTPUTS = 1
+    KEY = 2
+    SUBGRAPH_INDEX = 4
+
+
+class TensorMapField(IntEnum):
+    NAME = 0
+    TENSOR_INDEX = 1
 
 
 class BufferField(IntEnum):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from lightconv.formats.tflite.schema import (
     TENSOR_TYPES,
     OperatorCodeField,
     OperatorField,
+    QuantizationField,
     SubgraphField,
     TensorField,
 )
@@ -44,6 +47,9 @@ _WEIGHT_INPUTS: dict[str, Sequence[int]] = {
 """A listing tells from these that a weight is absent, and needs no graph for it."""
 # These give their input back, in the same layout.
 _CARRIERS = ("DEQUANTIZE", "DENSIFY", "QUANTIZE", "FAKE_QUANT", "CAST")
+_CODES = {"uint8": (0, 255), "int8": (-128, 127), "int16": (-32768, 32767)}
+"""The least and the greatest of each type that quantized results have."""
+_FLOAT = struct.Struct("<f")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -128,6 +134,19 @@ class Subgraph:
         if index == ABSENT:
             return None
         return TENSOR_TYPES.get(self.tensors[index].integer(TensorField.TYPE, "b"))
+
+    def bounds(self, index: int) -> tuple[float, float] | None:
+        """The least and the greatest real value of a quantized tensor. None for any other."""
+        codes = _CODES.get(self.dtype(index) or "")
+        parameters = self.tensors[index].table(TensorField.QUANTIZATION) if codes else None
+        scales = parameters.content(QuantizationField.SCALE, "f") if parameters else b""
+        if codes is None or parameters is None or len(scales) != _FLOAT.size:
+            return None
+        (scale,) = _FLOAT.unpack(scales)
+        zero_points = parameters.content(QuantizationField.ZERO_POINT, "q")
+        zero_point = int.from_bytes(zero_points[:8], "little", signed=True)
+        least, greatest = ((code - zero_point) * scale for code in codes)
+        return (least, greatest) if 0 < scale < math.inf else None
 
     def _add(self, record: Table, kinds: Sequence[str]) -> None:
         code = record.integer(OperatorField.OPCODE_INDEX, "I")
