@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from lightconv.api.differences import diff
     from lightconv.api.drafting import Draft, Pairing, draft
     from lightconv.api.loading import load
+    from lightconv.api.porting import port
     from lightconv.api.recipes import describe_recipe, list_recipes
     from lightconv.api.reports import (
         Changed,
@@ -79,6 +80,7 @@ __all__ = [
     "list_recipes",
     "load",
     "open",
+    "port",
     "verify",
 ]
 
@@ -87,6 +89,7 @@ _HOMES = {
     "api.checkpoint": ("Checkpoint", "Tensor", "open"),
     "api.conversion": ("convert",),
     "api.drafting": ("Draft", "Pairing", "draft"),
+    "api.porting": ("port",),
     "api.recipes": ("describe_recipe", "list_recipes"),
     "api.reports": (
         "Changed",

@@ -21,6 +21,7 @@ from lightconv.plan.build import Plan
 from lightconv.plan.settings import Settings
 from lightconv.plan.steps import operations
 from lightconv.recipes.mapper import Output
+from lightconv.recipes.model import Recipe
 from lightconv.writer import header
 from lightconv.writer.destination import Destination, stage_side_file, staged_shard
 from lightconv.writer.header import Shard
@@ -68,6 +69,34 @@ def convert(
     budget = Budget.of(*arguments.resources(max_memory, threads))
     if output is None and not dry_run:
         raise UsageError(f"OUTPUT is missing. Only {flag('dry_run', True)} does without one.")
+    return write_out(
+        source,
+        output,
+        partial(load_recipe, recipe),
+        settings,
+        shard_size=shard_size,
+        budget=budget,
+        like=like,
+        dry_run=dry_run,
+        force=force,
+        progress=progress,
+    )
+
+
+def write_out(
+    source: arguments.PathLike,
+    output: arguments.PathLike | None,
+    recipe: Callable[[], Recipe | None],
+    settings: Settings,
+    *,
+    shard_size: int,
+    budget: Budget,
+    like: Like | None = None,
+    dry_run: bool = False,
+    force: bool,
+    progress: Progress | None,
+) -> Report:
+    """Plan and write, with arguments that have been checked. The output is checked first."""
     with arguments.system_errors():
         destination = None
         if output is not None:
@@ -76,7 +105,7 @@ def convert(
             scratch = partial(_unpacking_place, destination, source) if destination else None
             planned = plan_source(
                 source,
-                load_recipe(recipe),
+                recipe(),
                 settings,
                 scratch or workspace.folder,
                 like=like,

@@ -15,6 +15,7 @@ from lightconv.errors import SourceError
 from lightconv.families import library
 from lightconv.plan.selection import SCALES
 from lightconv.plan.settings import Settings
+from lightconv.porting.recipe import RECIPE as PORT
 from lightconv.recipes.mapper import Output
 from lightconv.recipes.model import Recipe
 from lightconv.version import VERSION
@@ -77,6 +78,8 @@ def recipe(metadata: Mapping[str, str], label: str) -> Recipe | None:
     if name == _CUSTOM:
         text = metadata.get("lightconv.recipe_text", "")
         return library.from_text(text, f"the recipe in {label}", _parent_texts(metadata, label))
+    if name == PORT.name:
+        return PORT
     if name not in library.names():
         raise SourceError(
             f"{label} was made with the unknown recipe {quote(name)}. Upgrade lightconv."

@@ -19,6 +19,7 @@ from lightconv.plan import auto
 from lightconv.plan.build import Plan, build
 from lightconv.plan.settings import Settings
 from lightconv.plan.target import Target, require_like
+from lightconv.porting.recipe import RECIPE as PORT
 from lightconv.recipes.model import Recipe
 
 
@@ -69,7 +70,11 @@ def plan_source(
     )
     if needs_data:
         catalog.require_data()
-    if recipe is None and (family := auto.family(catalog)):
+    if recipe is PORT:
+        from lightconv.porting.plan import plan_port  # Only a port needs the twins.
+
+        plan = plan_port(catalog, settings)
+    elif recipe is None and (family := auto.family(catalog)):
         with auto.offering_raw(family):
             plan = build(catalog, family, settings)
     else:

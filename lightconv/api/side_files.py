@@ -39,7 +39,7 @@ def gather(planned: Planned, destination: Destination, earlier: Collection[str])
     written = dict(made.files)
 
     # The model's standard files replace what is there. Any other file there is the user's own.
-    replaceable = {*earlier, *(name for name in STANDARD_FILES if name in written)}
+    replaceable = {*earlier, *plan.files, *(name for name in STANDARD_FILES if name in written)}
     for name in sorted({*STANDARD_FILES, *written} - replaceable):
         if not os.path.lexists(destination.location / name):
             continue
@@ -55,8 +55,10 @@ def gather(planned: Planned, destination: Destination, earlier: Collection[str])
 
 
 def _folder_files(planned: Planned, output: Path) -> FolderFiles:
-    """What the recipe's family writes, or else what is carried over from a model folder."""
+    """What the plan or the recipe's family writes, or else what a model folder carries over."""
     plan, catalog, source = planned.plan, planned.catalog, planned.source
+    if plan.files:
+        return FolderFiles(files=dict(plan.files))
     if plan.recipe.model_type:
         facts = Facts(
             shapes={tensor.name: tensor.shape for tensor in plan.outputs},

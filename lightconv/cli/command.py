@@ -48,9 +48,15 @@ class Flags:
         self.add("--include", help="only these names; repeatable", metavar="GLOB", action="append")
         self.add("--exclude", help="not these names; repeatable", metavar="GLOB", action="append")
 
+    def ema(self, *, negatable: bool = False) -> None:
+        self.switch("--ema", "take moving averages for their variables", negatable=negatable)
+
+    def dtype(self) -> None:
+        self.add("--dtype", help="cast floating-point tensors", metavar="float32|float16|bfloat16")
+
     def source_settings(self, *, negatable: bool = False) -> None:
         """The flags that choose a source's tensors and values, before any recipe sees them."""
-        self.switch("--ema", "take moving averages for their variables", negatable=negatable)
+        self.ema(negatable=negatable)
         self.switch("--dequantize", "turn quantized weights into float32", negatable=negatable)
         self.filters()
 
@@ -76,7 +82,7 @@ class Flags:
             metavar="error|keep|drop",
         )
         self.switch("--allow-doubts", "follow rules that are still marked `doubt`")
-        self.add("--dtype", help="cast floating-point tensors", metavar="float32|float16|bfloat16")
+        self.dtype()
 
     def resources(self) -> None:
         self.add("--max-memory", help="tensor data held at once (default: 32MiB)", metavar="SIZE")

@@ -63,6 +63,11 @@ def full_lists() -> str:
     return flag("json") if _is_command_line else "the error's `problems`"
 
 
+def verb(name: str) -> str:
+    """One of the commands, or the function that mirrors it."""
+    return f"`lightconv {name}`" if _is_command_line else f"`lightconv.{name}`"
+
+
 def graph_listing() -> str:
     """How the caller lists a source's graph."""
     return "`lightconv inspect SOURCE --graph`" if _is_command_line else "`open(source).graph()`"

@@ -406,6 +406,8 @@ class Recurrent(Function):
     conv: Conv | None = None
     below: tuple[Recurrent, ...] | None = None
     """The cells that it is stacked upon, first to last."""
+    cell_name: str | None = None
+    """What the parts of its weights call it, if it is one of a stack."""
     backward: Recurrent | None = None
     merge: str | None = None
     """How the two directions are joined: `concat`, `sum`, `mul`, `ave`, or `none`."""

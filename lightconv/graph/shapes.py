@@ -212,6 +212,8 @@ def fits_its_weights(node: Node) -> bool:
             expected = {"kernel": (features, outputs)}
         case ops.Conv(kernel_size=tuple(window), depth_multiplier=None, out_channels=outputs):
             expected = {"kernel": (*window, None, outputs)}
+        case ops.LocallyConnected(out_channels=outputs):
+            expected = {"kernel": (None, None, outputs)}
         case ops.Window(kernel_size=tuple(window)):
             expected = dict.fromkeys(["kernel", "depthwise_kernel"], (*window, None, None))
         case ops.Embedding(num_embeddings=rows, embedding_dim=width):

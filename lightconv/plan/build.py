@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import BY_NAME, DType
@@ -40,6 +40,8 @@ class Plan:
     dropped: dict[str, str]
     """Each source that is not written, with the reason."""
     notices: list[str]
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """What the tensors cannot be used without, by name: a port's module."""
 
 
 def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
@@ -78,7 +80,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
 
     outputs = [*decisions.outputs, *decisions.constants]
     if settings.dtype:
-        outputs = [_with_floats_as(BY_NAME[settings.dtype], output) for output in outputs]
+        outputs = [with_floats_as(BY_NAME[settings.dtype], output) for output in outputs]
     outputs += selection.quantized.scales(outputs)  # After the cast, which would round them.
     plan = Plan(
         recipe=recipe,
@@ -110,7 +112,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     raise PlanError("\n".join([*lines, *hints]), problems.as_lists())
 
 
-def _with_floats_as(dtype: DType, output: Output) -> Output:
+def with_floats_as(dtype: DType, output: Output) -> Output:
     if not output.dtype.is_float:
         return output
     return Output(output.name, cast(output.expression, dtype), output.origin)

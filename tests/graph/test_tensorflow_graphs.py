@@ -11,7 +11,7 @@ from support.graphs import operation
 from support.roles import described, graph_of, nodes_of, roles_of
 
 import lightconv
-from lightconv.formats.tensorflow import operators
+from lightconv.formats.operators import tensorflow as operators
 from lightconv.graph import operations
 from lightconv.graph.builder import Builder
 from lightconv.graph.model import Use

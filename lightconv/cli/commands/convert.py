@@ -45,7 +45,7 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
         ("source", f"{report.source} ({report.format})"),
         ("recipe", report.recipe),
         _outcome(report, seconds),
-        *_dropped(report),
+        *dropped_rows(report),
     ]
     details = _plan(report) if report.dry_run else ()
     return Result(data=report, details=details, summary=table(summary), notices=report.notices)
@@ -62,7 +62,7 @@ def _outcome(report: lightconv.Report, seconds: float) -> tuple[str, str]:
     return "wrote", f"{contents}, in {seconds:.1f} s"
 
 
-def _dropped(report: lightconv.Report) -> Iterator[tuple[str, str]]:
+def dropped_rows(report: lightconv.Report) -> Iterator[tuple[str, str]]:
     """A row for each reason, with an example."""
     if not report.dropped:
         yield "dropped", "nothing"

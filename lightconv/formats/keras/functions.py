@@ -243,7 +243,7 @@ _ELEMENTWISE = {
     "subtract": "sub",
     "multiply": "mul",
     "divide_no_nan": "div_no_nan",
-    "floordiv": "floor_divide",
+    **dict.fromkeys(["floordiv", "floor_div"], "floor_divide"),
     "negative": "neg",
     "absolute": "abs",
     "power": "pow",

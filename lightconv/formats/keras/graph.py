@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,7 +18,7 @@ from lightconv.formats.keras.calls import Call, Reference
 from lightconv.formats.keras.config import Config, release_of, untupled
 from lightconv.formats.keras.masks import Masks
 from lightconv.graph import operations as ops
-from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, in_running_order, literal
+from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, Key, in_running_order, literal
 from lightconv.graph.model import MOST_NUMBERS, Dims, Graph, ModelCall, Node, Value, Weight
 
 Weights = Mapping[str, Mapping[str, Tensor]]
@@ -134,7 +134,10 @@ class _Translator:
         inputs += [name for name, child in members.items() if child.layer.kind == "InputLayer"]
         for position, name in enumerate(filter(members.__contains__, dict.fromkeys(inputs))):
             results[name, 0] = list(given[position : position + 1]) or [self._input(members[name])]
-        keys = ((name, number) for name in members for number in range(len(called[name])))
+        keys = [(name, number) for name in members for number in range(len(called[name]))]
+        kinds = {child.layer.kind for child in model.children}
+        if self._masks.depend_on_order and "MultiHeadAttention" in kinds:
+            keys = _deepest_first(keys, map(key_of, outputs), needs)
         for name, number in in_running_order(keys, needs):
             if (name, number) not in results:
                 arguments = self._arguments(members[name], called[name][number], value)
@@ -269,7 +272,8 @@ class _Translator:
             return functions.kind_of(str(settings.get("function")))
         module = config.fields.get("module")
         if module is None and self._keras.is_3 and "inbound_nodes" in config.fields:
-            is_function = "trainable" not in settings  # An `.h5` file does not name the module.
+            # An `.h5` file does not name the module.
+            is_function = "trainable" not in settings and kind not in layers.GROUPS["Preprocessing"]
         else:
             is_function = str(module).startswith(_FUNCTION_MODULES)
         return functions.kind_of(kind) if is_function else kind
@@ -292,6 +296,20 @@ def _is_model(config: Config) -> bool:
 
 def _is_functional(config: Config) -> bool:
     return any("inbound_nodes" in child.fields for child in config.children)
+
+
+def _deepest_first(
+    calls: list[Key], outputs: Iterable[Key], needs: Callable[[Key], Iterable[Key]]
+) -> list[Key]:
+    """The calls in the order in which Keras 3 runs them: by their distance from the outputs."""
+    known = set(calls)
+    ends = [key for key in outputs if key in known]
+    depths: dict[Key, int] = {}
+    for key in reversed(list(in_running_order([*ends, *calls], needs))):
+        depth = depths.setdefault(key, 0)
+        for earlier in filter(known.__contains__, needs(key)):
+            depths[earlier] = max(depths.get(earlier, 0), depth + 1)
+    return sorted(depths, key=depths.__getitem__, reverse=True)
 
 
 def _size(model: Config) -> int:

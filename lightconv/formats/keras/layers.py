@@ -26,6 +26,7 @@ _HAS_HALF_PIXELS = (2, 4)
 """Before it, the Keras that was not TensorFlow's own enlarged images from their corner."""
 _CROPS_ONLY_IN_TRAINING = (3, 8)
 _ZEROES_MASKED_ROWS = (3, 10)
+_ZEROES_MASKED_ROWS_OF_ATTENTION = (3, 16)
 
 
 class Translation(NamedTuple):
@@ -250,11 +251,13 @@ def _inner(settings: Arguments, value: object) -> ops.Operation:
 
 
 def _stacked(settings: Arguments) -> ops.Operation:
-    cells = [_inner(settings, cell) for cell in settings.take("cells")]
-    known = [cell for cell in cells if isinstance(cell, ops.Recurrent)]
-    if len(known) < len(cells):
-        return next(cell for cell in cells if cell not in known)
-    return replace(known[-1], below=tuple(known[:-1]) or None)
+    cells = []
+    for config in settings.take("cells"):
+        cell = _inner(settings, config)
+        if not isinstance(cell, ops.Recurrent):
+            return cell
+        cells.append(replace(cell, cell_name=str(config["config"].get("name"))))
+    return replace(cells[-1], below=tuple(cells[:-1]) or None)
 
 
 def _any_cell(settings: Arguments) -> ops.Operation:
@@ -308,7 +311,7 @@ def _attention(score: str, settings: Arguments) -> ops.Attention:
     del settings.left["use_scale"]  # Many projects have a class of this name, without it.
     return ops.Attention(
         score=str(settings.take("score_mode", default=score)),
-        zeroes_masked=settings.keras.version >= _ZEROES_MASKED_ROWS,
+        zeroes_masked=settings.keras.version >= _ZEROES_MASKED_ROWS_OF_ATTENTION,
         **_of_attention(settings),
     )
 

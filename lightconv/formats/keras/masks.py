@@ -27,6 +27,11 @@ _MULTIPLIES_BY_ONE = (3, 6)
 """Since then, Multiply passes over masked steps too."""
 _ENDS_AT_RECURRENCE = (3, 16)
 """In this release, recurrent layers and TimeDistributed hand no mask on."""
+_ATTENTION_USES_UP = (3, 16)
+"""In this release, MultiHeadAttention takes its inputs' masks away from any layer that runs later.
+
+It did so before too, but then a config stated each layer's masks.
+"""
 
 
 class Masks:
@@ -35,6 +40,11 @@ class Masks:
     def __init__(self, builder: Builder, keras: Release) -> None:
         self.of: dict[Value, Value] = {}
         self._builder, self._keras = builder, keras
+
+    @property
+    def depend_on_order(self) -> bool:
+        """Whether a layer's masks can depend on which other layers ran before it."""
+        return self._keras.version[:2] == _ATTENTION_USES_UP
 
     def taken_by(
         self, kind: str, operation: ops.Operation, inputs: Sequence[Value], time_dims: int
@@ -89,6 +99,9 @@ class Masks:
         if kind.startswith(PREFIX) or not inputs:
             return
         mask = self._after(node, kind, inputs, given.get("mask") or self.of.get(inputs[0]))
+        if kind == "MultiHeadAttention" and self.depend_on_order:
+            for value in inputs:
+                self.of.pop(value, None)
         if mask:
             is_split = isinstance(node.operation, ops.Recurrent) and node.operation.merge == "none"
             self.of |= dict.fromkeys(node.outputs[: 1 + is_split], mask)

@@ -47,6 +47,8 @@ def roles(names: Collection[str], owner: Config | None, owner_name: str = "") ->
         layer = layers[scope]
         if part == "kernel" and layer.kind.startswith("DepthwiseConv"):
             part = "depthwise_kernel"
+        elif layer.kind == "MultiHeadAttention" and scope[-1:] == ("gate",):
+            part = f"gate/{part}"
         elif layer.kind == "Bidirectional" and part in PARTS["LSTM"]:
             # Keras 3 puts no `backward_` before the name of a `backward_layer` that it was given.
             is_forward = any(step.startswith("forward_") for step in scope)

@@ -7,8 +7,8 @@ from typing import Any
 
 from lightconv.core.role import Layer
 from lightconv.formats.keras.arguments import array
-from lightconv.formats.tensorflow.attributes import from_json
-from lightconv.formats.tensorflow.operators import OPERATORS, Call, add_call
+from lightconv.formats.operators.attributes import from_json
+from lightconv.formats.operators.tensorflow import OPERATORS, Call, add_call
 from lightconv.graph.builder import Builder, literal
 from lightconv.graph.model import Node, Value
 from lightconv.graph.shapes import UNSOUND

@@ -44,6 +44,7 @@ PARTS: dict[str, tuple[str, ...]] = {
 COMPOSITES = ("Bidirectional", "MultiHeadAttention")
 """Classes whose weights lie in inner layers, and count as their own."""
 
+_ATTENTIONS = ("Attention", "AdditiveAttention")
 _SWITCHES = {"bias": "use_bias", "gamma": "scale", "beta": "center"}
 
 FLOAT8_STATE = tuple(
@@ -89,6 +90,11 @@ def expected(layer: Layer, *, unless_stated: bool) -> list[str]:
     """The parts that a layer has. `unless_stated` counts for those that a setting can turn off."""
     if layer.settings.get("rms_scaling"):
         return ["gamma"]
+    if layer.kind in _ATTENTIONS and "use_scale" in layer.settings:
+        has_weight = layer.settings.get("score_mode") == "concat"
+        return ["scale"] * bool(layer.settings["use_scale"]) + ["concat_score_weight"] * has_weight
+    if layer.kind == "ReversibleEmbedding" and "tie_weights" in layer.settings:
+        return ["embeddings"] + ["reverse_embeddings"] * (not layer.settings["tie_weights"])
     return [
         part
         for part in PARTS.get(layer.kind, ())

@@ -22,13 +22,14 @@ from lightconv.core.tensor import Tensor
 from lightconv.formats.keras import parts
 from lightconv.formats.keras.config import Config, describe, held_layers
 from lightconv.formats.keras.scopes import PROJECTIONS
-from lightconv.formats.keras.state import METRIC, OPTIMIZER, Finding
+from lightconv.formats.keras.state import METRIC, OPTIMIZER, POWER_ITERATION, Finding
 
 _SEPARATOR = re.compile(r"[/\\]")  # On Windows, Keras joined some paths with backslashes.
 _LISTS_OF_LAYERS = ("layers", "_layers", "_layer_checkpoint_dependencies")
 _MODELS = ("Functional", "Model")
 _DIRECTIONS = {"forward_layer": "forward/", "backward_layer": "backward/"}
 _PROJECTIONS = {f"{name}_dense": f"{name}/" for name in PROJECTIONS}
+_GATE = {"gate_dense": "gate/"}
 _OWN_CELLS = {"lstm_cell": 4, "gru_cell": 3, "simple_rnn_cell": 1, "conv_lstm_cell": 4}
 """What Keras 3's recurrent layers call their cells, with the number of gates."""
 _OPTIMIZERS = re.compile(r"opt|adam|sgd|rms_?prop|adagrad|adadelta|adafactor|ftrl|lion|lamb|muon")
@@ -137,6 +138,11 @@ class _Walk:
     ) -> Iterator[Finding]:
         """The weights of the object `group`, which is `layer`, and of all objects within."""
         weights = group.own_weights()
+        is_spectral = node is not None and node.class_name == "SpectralNormalization"
+        if is_spectral and "layer" in group.members:
+            yield from ((tensor.name, POWER_ITERATION) for tensor in weights)
+            group = group.members["layer"]
+            weights = group.own_weights()
         if known := group.parts_as(layer):
             yield from _assigned(weights, layer, known)
         else:
@@ -296,10 +302,10 @@ def _inner_weights(key: str, outer: _Group, layer: Layer) -> list[Finding]:
         config = layer.settings.get(key) or layer.settings.get("layer")
         names = _cell_parts(holder, describe(config, "") if key in _DIRECTIONS else layer)
         prefix = _DIRECTIONS.get(key, "")
-    elif key.lstrip("_") in _PROJECTIONS and _is_attention(outer, layer):
+    elif key.lstrip("_") in _PROJECTIONS | _GATE and _is_attention(outer, layer):
         holder = inner
         names = inner.parts_as(Layer(name="", kind="EinsumDense"))
-        prefix = _PROJECTIONS[key.lstrip("_")]
+        prefix = (_PROJECTIONS | _GATE)[key.lstrip("_")]
     else:
         return []
     weights = holder.own_weights()

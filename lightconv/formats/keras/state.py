@@ -14,6 +14,7 @@ from lightconv.formats.keras.parts import COMPOSITES, FLOAT8_STATE, PARTS, witho
 from lightconv.formats.keras.scopes import PROJECTIONS
 
 OPTIMIZER, METRIC, AVERAGE = "optimizer slot", "metric", "EMA shadow"
+POWER_ITERATION = "state of a spectral normalisation"
 
 Finding = tuple[str, Role | str]
 """A tensor's name, with its role or with the kind of training state that it is."""
@@ -23,6 +24,7 @@ _STATE_PARTS = {
     "seed_generator_state": _SEED,
     "StateVar": _SEED,
     "rnn_state": "recurrent state",
+    "vector_u": POWER_ITERATION,
     **dict.fromkeys(["true_positives", "true_negatives", "total_confusion_matrix"], METRIC),
     **dict.fromkeys(["false_positives", "false_negatives"], METRIC),
 }

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 from lightconv.core import limits
 from lightconv.core.tensor import Tensor
+from lightconv.formats.operators.tensorflow import OPERATORS, Call, add_call, unfused
 from lightconv.formats.tensorflow.graphdef import (
     GRADIENT,
     UPKEEP,
@@ -18,7 +19,6 @@ from lightconv.formats.tensorflow.graphdef import (
     NodeDef,
     Signature,
 )
-from lightconv.formats.tensorflow.operators import OPERATORS, Call, add_call, unfused
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, constant, in_running_order
 from lightconv.graph.lifting import lift

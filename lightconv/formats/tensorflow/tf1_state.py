@@ -9,6 +9,7 @@ from contextlib import suppress
 from lightconv.core import limits
 from lightconv.core.tensor import Tensor
 from lightconv.errors import SourceError
+from lightconv.formats.operators.tensorflow import OPERATORS
 from lightconv.formats.tensorflow import object_graph_pb2 as proto
 from lightconv.formats.tensorflow import saved_model
 from lightconv.formats.tensorflow.graphdef import (
@@ -20,7 +21,6 @@ from lightconv.formats.tensorflow.graphdef import (
 )
 from lightconv.formats.tensorflow.object_graph import Objects
 from lightconv.formats.tensorflow.object_state import RECURRENT_STATE, UNNAMED, recurrent_layers
-from lightconv.formats.tensorflow.operators import OPERATORS
 from lightconv.formats.tensorflow.wire import Walker
 from lightconv.locate.format import Source
 

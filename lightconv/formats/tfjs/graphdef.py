@@ -11,7 +11,7 @@ from typing import Any
 from lightconv.core.blob import Blob
 from lightconv.core.quantization import ScaleAndMinimum
 from lightconv.core.tensor import Tensor, stored_bytes
-from lightconv.formats.tensorflow.attributes import from_json, text
+from lightconv.formats.operators.attributes import from_json, text
 from lightconv.formats.tensorflow.graphdef import Function, GraphDef, NodeDef
 from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Numbers
 

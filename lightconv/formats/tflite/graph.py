@@ -10,7 +10,7 @@ from math import prod
 from lightconv.core import limits
 from lightconv.core.quantization import HalfPrecision, ZeroPoint
 from lightconv.core.tensor import Span, Tensor, holds_zeros
-from lightconv.formats.tensorflow.operators import Call, add_call
+from lightconv.formats.operators.tensorflow import Call, add_call
 from lightconv.formats.tflite.flatbuffer import FlatBuffer, Table
 from lightconv.formats.tflite.operators import INTEGER_DIVISION, OPERATORS
 from lightconv.formats.tflite.schema import (
@@ -117,9 +117,8 @@ class _Translator:
         return [(key, self.ends.get((number, indexes[key])) or Value()) for key in sorted(indexes)]
 
     def _input(self, subgraph: Subgraph, index: int) -> Value:
-        value = self.builder.input(
-            subgraph.name(index), subgraph.dims(index), subgraph.dtype(index)
-        )
+        shape = subgraph.dims(index) or ()
+        value = self.builder.input(subgraph.name(index), shape, subgraph.dtype(index))
         value.bounds = subgraph.bounds(index)
         return value
 

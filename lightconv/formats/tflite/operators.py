@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from lightconv.formats.tensorflow import operators as tensorflow
-from lightconv.formats.tensorflow.operators import BIAS, KERNEL, Call, Row, Slot
+from lightconv.formats.operators import tensorflow
+from lightconv.formats.operators.tensorflow import BIAS, KERNEL, Call, Row, Slot
 from lightconv.formats.tflite.flatbuffer import Table
 from lightconv.formats.tflite.schema import MEDIAPIPE_TRANSPOSED, OperatorField
 from lightconv.formats.tflite.subgraph import LSTM_WEIGHTS, Operator

@@ -77,7 +77,11 @@ def _convert(weight: SourceWeight, layer: SourceLayer, choices: Choices) -> Outc
         value = weight.value if finding.outputs_first else permute(weight.value, kernel_axes(2))
         features = (value.shape[1], value.shape[0])
     else:
-        twin, value = CONVOLUTION, conv.conv_weight(weight, finding.use, layer)
+        twin = CONVOLUTION
+        outputs_first, is_theano = weight.role.outputs_first, layer.told.is_theano
+        value = conv.in_layout(
+            weight.value, finding.use, outputs_first=outputs_first, is_theano=is_theano
+        )
         features = conv.channels(value, weight, finding.use, layer)
     return Parameter(
         leaf=_kernel_leaf(weight, layer, finding.use),

@@ -177,31 +177,39 @@ def _resets_after(cell: _Cell, layer: SourceLayer, choices: Choices) -> bool:
 
 def _values(cell: _Cell) -> Iterator[tuple[str, Expr, SourceWeight]]:
     """Each of the twin's parameters for one direction, and the weight that it comes from."""
-
-    def in_gate_order(value: Expr) -> Expr:
-        return reorder(value, 0, _GRU_ORDER) if cell.twin == "GRU" else value
-
-    for name, weight in (("weight_ih", cell.kernel), ("weight_hh", cell.recurrent_kernel)):
-        yield name, in_gate_order(_gates_in_rows(weight.value, cell)), weight
-    if cell.bias is None:
-        return
-    bias = cell.bias.value
-    if bias.shape == (cell.width,):
-        yield "bias_ih", in_gate_order(bias), cell.bias
-        yield "bias_hh", fill(0, bias.dtype, bias.shape), cell.bias
-    else:
-        both = reshape(bias, (2 * cell.width,))
-        yield "bias_ih", in_gate_order(cut(both, 0, 0, cell.width)), cell.bias
-        yield "bias_hh", in_gate_order(cut(both, 0, cell.width, 2 * cell.width)), cell.bias
+    bias = cell.bias.value if cell.bias else None
+    values = cell_parameters(cell.kernel.value, cell.recurrent_kernel.value, bias)
+    for name, value in values.items():
+        kernel = cell.kernel if name == "weight_ih" else cell.recurrent_kernel
+        yield name, value, cell.bias if cell.bias and name.startswith("bias") else kernel
 
 
-def _gates_in_rows(kernel: Expr, cell: _Cell) -> Expr:
-    if not cell.is_cudnn:
-        return permute(kernel, (1, 0))
-    # Read row by row, each gate's [inputs, units] block already is PyTorch's [units, inputs].
-    inputs = kernel.shape[0]
-    blocks = reshape(kernel, (inputs, cell.width // cell.units, cell.units))
-    return reshape(permute(blocks, (1, 0, 2)), (cell.width, inputs))
+def cell_parameters(kernel: Expr, recurrent_kernel: Expr, bias: Expr | None) -> dict[str, Expr]:
+    """The weights of one of Keras's cells, by the names that `nn.LSTMCell` and its like have."""
+    units, width = recurrent_kernel.shape
+    gates = width // units
+    is_cudnn = gates > 1 and bias is not None and bias.shape == (2 * width,)
+    values = {}
+    for name, stored in (("weight_ih", kernel), ("weight_hh", recurrent_kernel)):
+        values[name] = _cudnn_rows(stored, gates) if is_cudnn else permute(stored, (1, 0))
+    if bias and bias.shape == (width,):
+        values |= {"bias_ih": bias, "bias_hh": fill(0, bias.dtype, bias.shape)}
+    elif bias:
+        both = reshape(bias, (2 * width,))
+        values |= {"bias_ih": cut(both, 0, 0, width), "bias_hh": cut(both, 0, width, 2 * width)}
+    if gates != GATES["GRU"]:
+        return values
+    return {
+        name: reorder(value, 0, _GRU_ORDER) if sources(value) else value
+        for name, value in values.items()
+    }
+
+
+def _cudnn_rows(kernel: Expr, gates: int) -> Expr:
+    """Read row by row, each gate's [inputs, units] block already is PyTorch's [units, inputs]."""
+    inputs, width = kernel.shape
+    blocks = reshape(kernel, (inputs, gates, width // gates))
+    return reshape(permute(blocks, (1, 0, 2)), (width, inputs))
 
 
 def _remarks(cell: _Cell, layer: SourceLayer) -> Iterator[str]:

@@ -1,0 +1,4 @@
+"""From a graph to a PyTorch module's text and weights.
+
+graph ─network→ its chosen part ─rewrites→ ─tracing→ statements ─classes, repeats→ ─text→ model.py
+"""

@@ -1,0 +1,222 @@
+"""Functions of each element, whose inputs are broadcast. A new one is a row of a table here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lightconv.graph import operations as ops
+from lightconv.torch.call import Call, broadcast, broadcast_shape, plain_if_sorted
+from lightconv.torch.code import Variable, constructor, invoke, literal, one_or_several
+from lightconv.torch.layouts import Axes
+from lightconv.torch.model import NoTwin
+
+OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floor_divide": "//"}
+OPERATORS |= {"remainder": "%"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "gt": ">", "ge": ">=", "lt": "<", "le": "<="}
+_GIVE_FLOATS = """
+div div_no_nan average exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan sinh cosh asin acos
+atan atan2 erf erfc reciprocal logaddexp real imag
+""".split()  # noqa: SIM905
+_GIVE_BOOLS = (*_COMPARISONS, "isnan", "logical_and", "logical_or", "logical_not", "logical_xor")
+_TAKE_NUMBERS = (*OPERATORS, *_COMPARISONS, "squared_difference", "pow", "where", "trunc_divide")
+"""The other functions need tensors."""
+_FORMULAS = {
+    "squared_difference": "torch.square({0} - {1})",
+    "trunc_divide": 'torch.div({0}, {1}, rounding_mode="trunc")',
+    "div_no_nan": "torch.where({1} == 0, 0, {0} / {1})",
+    "detach": "{0}.detach()",
+    "neg": "-{0}",
+}
+"""Any function that is in no table has its name in `torch`."""
+_BOUNDS = {"maximum": "min", "minimum": "max"}
+_MOST_TERMS = 4
+
+
+def elementwise(call: Call, operation: ops.Elementwise) -> Variable:
+    function, positions = operation.function, range(call.count)
+    axes = shared_axes(call, positions)
+    numbers = _numbers(call, function)
+    tensors = {at: aligned(call, at, axes) for at in positions if at not in numbers}
+    if function == "where":
+        tensors[0] = call.cast(tensors[0], "bool")
+    operands = [numbers.get(at) or str(tensors[at]) for at in positions]
+    like = Variable("", _dtype(call, function, list(tensors.values()), numbers), axes)
+
+    if function in _BOUNDS and numbers:
+        ((at, bound),) = numbers.items()
+        return call.let(invoke("torch.clamp", operands[1 - at], **{_BOUNDS[function]: bound}), like)
+    if function in _BOUNDS:
+        while len(operands) > 2:
+            operands[:2] = [call.let(invoke(f"torch.{function}", *operands[:2]), like).name]
+    if function == "average":
+        total = _joined(call, "+", operands, like)
+        return call.let(f"{total} / {len(operands)}", like)
+    if symbol := OPERATORS.get(function) or _COMPARISONS.get(function):
+        return _joined(call, symbol, operands, like)
+    if function in _FORMULAS:
+        return call.let(_FORMULAS[function].format(*operands), like)
+    return call.let(invoke(f"torch.{function}", *operands), like)
+
+
+def shared_axes(call: Call, positions: Sequence[int]) -> Axes:
+    """The order of axes in which these inputs meet: that of the largest which is computed."""
+    values = [call.node.inputs[at] for at in positions]
+    if any(value.shape is None for value in values):
+        return ()
+    rank = max(value.rank or 0 for value in values)
+    candidates = []
+    for value in values:
+        held = call.trace.results.get(value)
+        if isinstance(held, Variable) and value.rank == rank:
+            long_axes = sum(size != 1 for size in value.shape or ())
+            candidates.append((long_axes, bool(held.axes), held.axes))
+    return max(candidates, key=lambda candidate: candidate[:2])[2] if candidates else ()
+
+
+def aligned(call: Call, position: int, axes: Axes) -> Variable:
+    """An input that is to be broadcast against a value with its axes in this order."""
+    value = call.node.inputs[position]
+    if not axes or value.rank == len(axes) or value not in call.trace.results:
+        return call.input(position, axes)
+    x = call.input(position)
+    lacking = len(axes) - call.rank(position)
+    own = [axis for axis in axes if axis >= lacking]
+    x = call.trace.moved(x, plain_if_sorted([axis - lacking for axis in own]))
+    if not own or list(axes[lacking:]) == own:
+        return x
+    index = [":" if axis >= lacking else "None" for axis in axes[axes.index(own[0]) :]]
+    return call.let(f"{x}[{', '.join(index)}]", x, axes=axes)
+
+
+def add_bias(call: Call, operation: ops.AddBias) -> Variable:
+    x, bias = call.floats(axes=None), call.weight("bias")
+    if operation.channels_first:
+        raise NoTwin("it adds a bias to no layer, with the channels first")
+    return call.let(f"{x} + {call.parameter(broadcast(bias, x.axes), '_bias')}", x)
+
+
+def rescale(call: Call, operation: ops.Rescale) -> Variable:
+    x = call.floats(axes=None)
+    code = x.name
+    if operation.scale != 1:
+        scale = operation.scale
+        is_fraction = isinstance(scale, float) and scale != 0 and _is_round(1 / scale)
+        if isinstance(scale, float) and is_fraction and abs(scale) < 1:
+            code += f" / {literal(round(1 / scale, 1))}"
+        else:
+            code += f" * {_factor(call, scale, x, '_scale')}"
+    if operation.offset:
+        code += f" + {_factor(call, operation.offset, x, '_offset')}".replace("+ -", "- ")
+    return x if code == x.name else call.let(code, x)
+
+
+def identity(call: Call, operation: ops.Identity) -> Variable:
+    if operation.in_training:
+        call.remark("act only in training, and are left out")
+        return call.floats(axes=None)
+    return call.held()
+
+
+def cast(call: Call, operation: ops.Cast) -> Variable:
+    return call.cast(call.held(), str(operation.dtype))
+
+
+def dropout(call: Call, operation: ops.Dropout) -> Variable:
+    x = call.floats(axes=None)
+    if not operation.p:
+        return x
+    shared = [dim for dim, size in enumerate(operation.noise_shape or ()) if size == 1]
+    if operation.noise_shape:
+        lacking = call.rank() - len(operation.noise_shape)
+        shared = [*range(lacking), *(dim + lacking for dim in shared)]
+    elif operation.drops_channels:
+        shared = list(
+            range(2, call.rank()) if operation.channels_first else range(1, call.rank() - 1)
+        )
+    if operation.training:
+        if shared:
+            raise NoTwin("it drops whole axes at inference too")
+        call.remark("drop values at inference too, so that the outputs are random, as they were")
+        return call.let(invoke("F.dropout", x, operation.p, training=True), x)
+    rate = {"p": operation.p}
+    if not shared:
+        made_by = constructor("nn.Dropout", rate)
+    elif x.dims(shared) == tuple(range(2, call.rank())) and len(shared) <= 3:
+        made_by = constructor(f"nn.Dropout{len(shared)}d", rate)
+    else:
+        made_by = constructor("SharedDropout", rate, dims=x.dims(shared))
+    return call.let(f"{call.layer(made_by)}({x})", x)
+
+
+def masking(call: Call, operation: ops.Masking) -> Variable:
+    x = call.floats(axes=None)
+    if operation.mask_value == 0:
+        return x  # It sets to zero what is zero already.
+    differs = call.let(f"{x} != {literal(operation.mask_value)}", x)
+    counts = call.let(invoke(f"{differs}.any", one_or_several(x.dims([-1])), keepdim=True), x)
+    return call.let(f"{x} * {counts}", x)
+
+
+def bucketize(call: Call, operation: ops.Bucketize) -> Variable:
+    x = call.floats(axes=None)
+    boundaries = call.array(operation.boundaries, [len(operation.boundaries)], "_boundaries")
+    return call.let(invoke("torch.bucketize", x, boundaries, right=True), x, dtype="int64")
+
+
+def full_like(call: Call, operation: ops.FullLike) -> Variable:
+    x = call.held()
+    function = "torch.ones_like" if operation.value else "torch.zeros_like"
+    return call.cast(call.let(invoke(function, x), x), operation.dtype or x.dtype)
+
+
+def _numbers(call: Call, function: str) -> dict[int, str]:
+    """By position, the inputs that are written as numbers. At least one is left a tensor."""
+    ranks = [value.rank for value in call.node.inputs]
+    numbers = {at: number for at in range(call.count) if (number := call.number(at))}
+    if function == "where" or len(numbers) == call.count:
+        numbers.pop(0, None)
+    rank = max((rank or 0 for at, rank in enumerate(ranks) if at not in numbers), default=0)
+    numbers = {at: number for at, number in numbers.items() if (ranks[at] or 0) <= rank}
+    is_bound = function in _BOUNDS and call.count == 2
+    is_clamp = function == "clamp" and list(numbers) == [1, 2]
+    return numbers if function in _TAKE_NUMBERS or is_bound or is_clamp else {}
+
+
+def _dtype(call: Call, function: str, tensors: list[Variable], numbers: dict[int, str]) -> str:
+    """That of the result, as PyTorch promotes types."""
+    if function in _GIVE_BOOLS:
+        return "bool"
+    dtypes = {tensor.dtype for tensor in tensors[function == "where" :]}
+    if "complex64" in dtypes and function not in ("abs", "real", "imag"):
+        return "complex64"
+    floats = [dtype for dtype in ("float64", "float32", "float16", "bfloat16") if dtype in dtypes]
+    has_fraction = any(not number.lstrip("-_v").isdigit() for number in numbers.values())
+    if floats or has_fraction or function in _GIVE_FLOATS or "complex64" in dtypes:
+        return floats[0] if floats else "float32"
+    wholes = ("int64", "int32", "int16", "int8", "uint8")
+    return next((dtype for dtype in wholes if dtype in dtypes), "int64" if numbers else "bool")
+
+
+def _joined(call: Call, symbol: str, operands: list[str], like: Variable) -> Variable:
+    while True:
+        code = f" {symbol} ".join(operands[:_MOST_TERMS]).replace("+ -", "- ")
+        result = call.let(code, like)
+        if len(operands) <= _MOST_TERMS:
+            return result
+        operands = [result.name, *operands[_MOST_TERMS:]]
+
+
+def _is_round(number: float) -> bool:
+    """As 255 and 127.5 are."""
+    return abs(number * 2 - round(number * 2)) < 1e-9
+
+
+def _factor(call: Call, stated: float | tuple[float, ...], x: Variable, suffix: str) -> str:
+    """A number, or one for each element of the last axis."""
+    if not isinstance(stated, tuple):
+        return literal(stated)
+    if call.node.inputs[0].size(-1) not in (None, len(stated)) and len(stated) > 1:
+        raise NoTwin("its numbers are not those of the last axis")
+    shape = broadcast_shape((len(stated),), x.axes)
+    return replace(call.array(stated, shape, suffix), axes=x.axes).name

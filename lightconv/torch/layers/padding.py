@@ -1,0 +1,102 @@
+"""Padding: as a layer of its own, and around the windows of convolutions and pools."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from lightconv.graph import operations as ops
+from lightconv.torch.call import Call, second
+from lightconv.torch.code import Variable, invoke
+from lightconv.torch.model import NoTwin
+
+Margin = tuple[int, int]
+
+
+def pad(call: Call, operation: ops.Pad) -> Variable:
+    listed = enumerate(operation.padding, start=operation.first_dim)
+    margins = {dim: margin for dim, margin in listed if any(margin)}
+    if not margins:
+        return call.held()
+    if operation.mode != "constant":
+        return _mirrored(call, margins, operation.mode)
+    x = call.held()
+    by_dim = {x.dim(dim): margin for dim, margin in margins.items()}
+    if max(map(max, margins.values())) <= 0:
+        return cropped(call, x, {dim: (-start, -end) for dim, (start, end) in by_dim.items()})
+    value = call.number(1) if call.count > 1 else "0"
+    if value is None:
+        raise NoTwin("the graph computes the value that it pads with")
+    rank = call.node.inputs[0].rank or operation.first_dim + len(operation.padding) + 1
+    if call.node.inputs[0].rank is None and operation.first_dim != 1:
+        rank -= 1
+    every = tuple(by_dim.get(dim, (0, 0)) for dim in range(min(by_dim), rank))
+    return padded(call, x, every, None if value in ("0", "0.0") else value)
+
+
+def padded(call: Call, x: Variable, margins: ops.Margins, value: object = None) -> Variable:
+    """`x` with these margins around its last axes."""
+    return call.let(invoke("F.pad", x, last_first(margins), value=value), x)
+
+
+def last_first(margins: ops.Margins) -> tuple[int, ...]:
+    """As `F.pad` takes them."""
+    return tuple(size for margin in reversed(margins) for size in margin)
+
+
+def cropped(call: Call, x: Variable, margins: Mapping[int, Margin]) -> Variable:
+    """`x` without these margins, which go by its own axes."""
+    every = (margins.get(dim, (0, 0)) for dim in range(max(margins) + 1))
+    index = [f"{start or ''}:{-end or ''}" for start, end in every]
+    return call.let(f"{x}[{', '.join(index)}]", x)
+
+
+def fixed_margins(window: ops.Window) -> ops.Margins | None:
+    """Its padding, or None if that depends on a size which is free."""
+    if not isinstance(window.padding, str):
+        return window.padding
+    totals = [reach - 1 for reach in reaches(window)]
+    if window.padding != "same":
+        return tuple((total if window.padding == "causal" else 0, 0) for total in totals)
+    if any(total and stride > 1 for total, stride in zip(totals, window.stride, strict=True)):
+        return None
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def reaches(window: ops.Window) -> ops.Sizes:
+    """How far its kernel spans along each axis."""
+    pairs = zip(window.kernel_size or (), window.dilation, strict=True)
+    return tuple((size - 1) * dilation + 1 for size, dilation in pairs)
+
+
+def before_window(
+    call: Call, x: Variable, window: ops.Window, value: object = None
+) -> tuple[Variable, ops.Sizes]:
+    """`x` with any padding that PyTorch's layer cannot add, and what it adds on each side."""
+    margins = fixed_margins(window)
+    if margins and all(start == end for start, end in margins):
+        return x, tuple(start for start, _ in margins)
+    return with_margins(call, x, window, value), (0,)
+
+
+def with_margins(call: Call, x: Variable, window: ops.Window, value: object = None) -> Variable:
+    if margins := fixed_margins(window):
+        return padded(call, x, margins, value)
+    return call.let(invoke("pad_same", x, reaches(window), window.stride, value=value), x)
+
+
+def _mirrored(call: Call, margins: Mapping[int, Margin], mode: str) -> Variable:
+    if mode not in ("reflect", "symmetric"):
+        raise NoTwin("it pads in a mode that has no row")
+    rank = call.rank()
+    space = range(1, rank - 1)
+    is_narrow = max(map(max, margins.values())) == 1
+    if 3 <= rank <= 5 and all(dim in space for dim in margins) and (mode == "reflect" or is_narrow):
+        x = call.input(0, second(-1, rank))
+        sizes = last_first(tuple(margins.get(dim, (0, 0)) for dim in space))
+        word = '"reflect"' if mode == "reflect" else '"replicate"'
+        return call.let(invoke("F.pad", x, sizes, mode=word), x)
+    x = call.held()
+    for dim, (start, end) in margins.items():
+        repeats_edge = mode == "symmetric" or None
+        x = call.let(invoke("pad_mirror", x, x.dim(dim), start, end, edge=repeats_edge), x)
+    return x

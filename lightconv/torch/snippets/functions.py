@@ -1,0 +1,50 @@
+"""Activations, and small functions of tensors."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def hard_sigmoid(x: Tensor) -> Tensor:
+    """As before Keras 3, with a slope of 0.2. F.hardsigmoid has 1/6."""
+    return torch.clamp(0.2 * x + 0.5, 0, 1)
+
+
+def general_relu(
+    x: Tensor, negative_slope: float, threshold: float, bound: float | None = None
+) -> Tensor:
+    above = F.threshold(x, threshold, 0.0)
+    if bound is not None:
+        above = torch.clamp(above, 0, bound)
+    return above - negative_slope * F.relu(threshold - x)
+
+
+def sparse_plus(x: Tensor) -> Tensor:
+    return torch.where(x < 1, F.relu(x + 1).square() / 4, x)
+
+
+def sparse_sigmoid(x: Tensor) -> Tensor:
+    return torch.clamp((x + 1) / 2, 0, 1)
+
+
+def squareplus(x: Tensor) -> Tensor:
+    return (x + torch.sqrt(x.square() + 4)) / 2
+
+
+def sparsemax(x: Tensor, dim: int) -> Tensor:
+    """The nearest probabilities, some of which are exactly zero."""
+    ordered = x.sort(dim, descending=True).values
+    counts = torch.ones_like(x).cumsum(dim)
+    threshold = ((ordered.cumsum(dim) - 1) / counts).amax(dim, keepdim=True)
+    return F.relu(x - threshold)
+
+
+def one_hot(x: Tensor, classes: int) -> Tensor:
+    """Unlike F.one_hot, it gives no class to an index that is out of range."""
+    return x.unsqueeze(-1) == torch.arange(classes, device=x.device)
+
+
+def shifted(x: Tensor, dim: int, first: float) -> Tensor:
+    """Each element one place later along `dim`."""
+    start = torch.full_like(x.narrow(dim, 0, 1), first)
+    return torch.cat([start, x.narrow(dim, 0, x.shape[dim] - 1)], dim)
