@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import isfinite, prod
 from typing import Literal
 
 from lightconv.core import limits
@@ -393,6 +393,8 @@ def dequantize(source: Expr, quantization: Quantization) -> Expr:
     for numbers in quantization.parameters:
         if len(numbers) not in (1, channels):
             raise Unfit(f"its quantization is for {len(numbers):,} channels, not {channels:,}")
+        if not all(map(isfinite, numbers)):
+            raise Unfit("the numbers that describe its quantization are not all finite")
     return Dequantize(source, quantization)
 
 

@@ -123,6 +123,8 @@ class ModelCall:
 
     name: str
     """After those of the models around it, as its layers' names begin."""
+    own_name: str
+    """What the model itself is called, which differs if a TimeDistributed wraps it."""
     outer: ModelCall | None
     outputs: Sequence[Value] = ()
 

@@ -155,6 +155,13 @@ class Linear(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TernaryLinear(Operation):
+    """It rounds its kernel to -1, 0 and 1."""
+
+    threshold: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Matmul(Operation):
     transposes_input: bool = False
     transposes_other: bool = False
@@ -313,6 +320,44 @@ class Blocks(Function):
     block_size: Sizes
     padding: Margins | None = None
     channels_first: bool = False
+
+
+# Signals.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spectrogram(Operation):
+    """Its weights are the waves with which each channel is convolved."""
+
+    window: Conv
+    mode: str
+    keeps_channels: bool = False
+    """Whether they stay an axis of their own, after the frequencies."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MelSpectrogram(Operation):
+    n_fft: int
+    win_length: int
+    hop_length: int
+    window: str
+    n_mels: int
+    sample_rate: float
+    f_min: float
+    f_max: float
+    power: float
+    top_db: float | None
+    """None unless it gives decibels."""
+    min_power: float
+    ref_power: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoContrast(Operation):
+    """It stretches each channel of each image to this range."""
+
+    low: float
+    high: float
 
 
 # Normalisations.

@@ -245,7 +245,7 @@ def _calls(module: Module, instances: list[list[_Use]]) -> list[tuple[int, int, 
 
 
 def _stem(model: ModelCall) -> str:
-    return names.unnumbered(model.name.rpartition("/")[2])
+    return names.unnumbered(model.own_name)
 
 
 def _kind(member: Member) -> Hashable:

@@ -104,14 +104,13 @@ def unnumbered(name: str) -> str:
 
 def renumbered(layers: Sequence[str]) -> list[str]:
     """Names for the layers of a class whose instances numbered theirs through: `conv1`, `bn1`."""
-    stems = [unnumbered(name.rpartition("/")[2]) for name in layers]
+    stems = [unnumbered(name.rpartition("/")[2]).rstrip("0123456789") for name in layers]
     stems = [_SHORT_NAMES.get(re.sub("[123]d", "", stem), stem) for stem in stems]
     totals, seen = Counter(stems), Counter[str]()
     numbered = []
     for stem in stems:
         seen[stem] += 1
-        joint = "_" if stem[-1:].isdigit() else ""
-        numbered.append(f"{stem}{joint}{seen[stem]}" if totals[stem] > 1 else stem)
+        numbered.append(f"{stem}{seen[stem]}" if totals[stem] > 1 else stem)
     return numbered
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -22,7 +22,11 @@ def rewrite(network: Network) -> None:
     _fold_padding(network)
     results = [output.value for output in network.outputs]
     needed = Graph(network.nodes, results).needed()
-    network.nodes = list(_chain_by_chain(needed, [value.node for value in results], depth=0))
+    # A mask that several layers share comes first, or the first of them would differ from the rest.
+    masks = Counter(mask for node in needed for mask in {*node.inputs} - {*node.positional})
+    shared = [value for node in needed for value in node.outputs if masks[value] > 1]
+    last = [value.node for value in (*shared, *results)]
+    network.nodes = list(_chain_by_chain(needed, last, depth=0))
 
 
 class _TimeMerger:

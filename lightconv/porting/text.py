@@ -144,7 +144,7 @@ def _parameter(module: Module, definition: Definition, parameter: str) -> str:
         if argument.name == parameter
     }
     types = set()
-    for text in texts:
+    for text in texts | {DEFAULTS.get(parameter, min(texts))}:
         if text in ("True", "False"):
             types.add("bool")
         elif text.startswith(("(", "[")):

@@ -249,8 +249,11 @@ class Call:
         weight = self.node.weights.get(part)
         if weight is None:
             return None
-        self.unused_weights.pop(part, None)
         tensor = self.trace.tensor(weight.name)
+        scales = tensor.quantization.inputs if isinstance(tensor, expression.Dequantize) else ()
+        self.ignore(
+            part, *(one for one, other in self.node.weights.items() if other.name in scales)
+        )
         if weight.is_rounded or not tensor.dtype.is_float:
             raise NoTwin(f"the file does not hold the real values of its {part}")
         return tensor

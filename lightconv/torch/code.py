@@ -110,7 +110,9 @@ class Member:
 
     @property
     def has_kernel(self) -> bool:
-        return any(leaf and len(tensor.shape) > 1 for leaf, tensor in self.tensors.items())
+        """Whether it is a dense, convolutional, recurrent or such a layer, and no small step."""
+        is_small = any(word in self.constructor.callee for word in ("Norm", "PReLU", "torch."))
+        return not is_small and any(len(tensor.shape) > 1 for tensor in self.tensors.values())
 
 
 @dataclass(frozen=True, slots=True)

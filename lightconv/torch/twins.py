@@ -18,6 +18,7 @@ from lightconv.torch.layers import (
     reshaping,
     resizing,
     sequences,
+    signals,
     sizes,
 )
 
@@ -72,10 +73,10 @@ TWINS: dict[type[ops.Operation], Twin] = {
     ops.Embedding: products.embedding,
     ops.Linear: products.linear,
     ops.Matmul: products.matmul,
+    ops.TernaryLinear: products.ternary_linear,
     ops.Unembedding: products.unembedding,
     ops.Accumulate: reductions.accumulate,
     ops.Reduce: reductions.reduce,
-    ops.Rfft: reductions.rfft,
     ops.Topk: reductions.topk,
     ops.Flatten: reshaping.flatten,
     ops.MergeTime: reshaping.merge_time,
@@ -88,5 +89,9 @@ TWINS: dict[type[ops.Operation], Twin] = {
     ops.CenterCrop: resizing.center_crop,
     ops.Interpolate: resizing.interpolate,
     ops.Recurrent: sequences.recurrent,
+    ops.AutoContrast: signals.auto_contrast,
+    ops.MelSpectrogram: signals.mel_spectrogram,
+    ops.Rfft: signals.rfft,
+    ops.Spectrogram: signals.spectrogram,
     ops.Size: sizes.size,
 }

@@ -285,6 +285,27 @@ each("Identity", IMAGE, "Identity")
 each("Dropout", IMAGE, "Dropout", {"rate": 0.5}, {"rate": 0.2, "noise_shape": (None, 1, 1, 1)})
 
 
+each("TernaryDense", IMAGE, "TernaryDense", {"units": 3}, {"units": 2, "threshold": 0.3}, only=3)
+each("AutoContrast", IMAGE, "AutoContrast", {"value_range": (0, 1)}, {}, only=3)
+SPECTRA = grid(
+    mode=["real", "imag", "stft", "angle", "psd", "magnitude", "log"],
+    frame_length=[4],
+    fft_length=[8],
+)
+SPECTRA += grid(frame_length=[5], frame_step=[3], padding=["same"], expand_dims=[False, True])
+SPECTRA = [{**variant, "window": None} for variant in SPECTRA]  # Another would need SciPy.
+each("STFTSpectrogram", (23, 3), "STFTSpectrogram", *SPECTRA, only=3, tolerance=2e-4)
+MELS = grid(
+    fft_length=[32],
+    sequence_stride=[9],
+    num_mel_bins=[5],
+    sequence_length=[None, 21],
+    power_to_db=[False, True],
+)
+MELS += [{**MELS[1], "window": "hamming", "top_db": 10.0, "ref_power": 3.0, "mag_exp": 1.0}]
+each("MelSpectrogram", (101,), "MelSpectrogram", *MELS, only=3, tolerance=2e-4)
+
+
 @case("layers that act only in training", (9, 6, 3))
 def _(L, x):
     noises = [L.GaussianNoise(1.0), L.GaussianDropout(0.3), L.AlphaDropout(0.3)]

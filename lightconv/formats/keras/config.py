@@ -23,6 +23,7 @@ _OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 _CELLS = {"LSTMCell": "LSTM", "GRUCell": "GRU", "SimpleRNNCell": "SimpleRNN"}
 _OF_A_WRAPPER = {"layer", "name", "trainable", "dtype", "batch_input_shape"}
 _KERAS_1_CLASSES = {"Convolution2D": "Conv2D", "Convolution3D": "Conv3D"}
+_KERAS_1_CLASSES |= {"TimeDistributedDense": "Dense"}
 _KERAS_1_SETTINGS = {
     "bias": "use_bias",
     "border_mode": "padding",

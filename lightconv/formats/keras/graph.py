@@ -101,12 +101,15 @@ class _Translator:
     def _run_functional(
         self, model: Config, given: Sequence[Value], context: _Context
     ) -> list[Value]:
-        members = {child.name: child for child in model.children}
+        # A TensorFlowOpLayer's own config can lack the prefix of the name that others call it by.
+        members = {str(child.fields.get("name", child.name)): child for child in model.children}
         called = {name: tuple(calls.calls_of(child)) for name, child in members.items()}
         inputs = [reference.layer for reference in _ends(model, "input_layers")]
         outputs = _ends(model, "output_layers") or [Reference(model.children[-1].name, 0, 0)]
+        if self._keras.is_3:
+            outputs = [_counted_as_inbound(output, members) for output in outputs]
 
-        # A nested model counts the call that built it, in most versions, so some start at 1.
+        # A nested model counts the call that built it, in Keras 2, so some start at 1.
         first_calls: dict[str, int] = {}
         read = (one for listed in called.values() for call in listed for one in call.references)
         for reference in chain(read, outputs):
@@ -214,7 +217,9 @@ class _Translator:
     def _run_nested(self, model: Config, arguments: _Arguments, context: _Context) -> list[Value]:
         if len(arguments.inputs) == 1 and "mask" in arguments.masks:
             self._masks.of[arguments.inputs[0]] = arguments.masks["mask"]
-        call = self.builder.model = ModelCall(model.layer.name, self.builder.model)
+        call = self.builder.model = ModelCall(
+            model.layer.name, model.identity[0], self.builder.model
+        )
         outputs = call.outputs = self.run(model, arguments.inputs, context)
         self.builder.model = call.outer
         return outputs
@@ -296,6 +301,12 @@ def _is_model(config: Config) -> bool:
 
 def _is_functional(config: Config) -> bool:
     return any("inbound_nodes" in child.fields for child in config.children)
+
+
+def _counted_as_inbound(output: Reference, members: Mapping[str, Config]) -> Reference:
+    """Keras 3 counts the call that built a nested model only in a model's list of outputs."""
+    is_nested = output.layer in members and _is_functional(members[output.layer])
+    return output._replace(call=max(output.call - 1, 0)) if is_nested else output
 
 
 def _deepest_first(

@@ -21,6 +21,7 @@ _MAY_HOLD_NO_LAYERS = re.compile(
     r"\w*Lambda|TensorFlowOpLayer|TextVectorization|\w*Attention|\w+Lookup|Hashing|Discretization"
 )
 _ACTIVATION_LAYERS = ("ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Softmax", "Activation")
+_SPECTRA = ("real", "imag", "stft", "angle", "psd", "magnitude", "log")
 
 _HAS_HALF_PIXELS = (2, 4)
 """Before it, the Keras that was not TensorFlow's own enlarged images from their corner."""
@@ -323,6 +324,11 @@ def _dot(settings: Arguments) -> ops.Dot:
     return ops.Dot(dims=dims, normalize=normalize, eps=eps if normalize else None)
 
 
+def _ternary(settings: Arguments) -> ops.TernaryLinear:
+    settings.take("units")  # The kernel tells it.
+    return ops.TernaryLinear(threshold=settings.optional_number("threshold"))
+
+
 def _einsum(settings: Arguments) -> ops.Einsum:
     settings.take("output_shape")  # The kernel tells it.
     bias_dims = settings.take("bias_axes")
@@ -360,6 +366,42 @@ def _discretization(settings: Arguments) -> ops.Bucketize:
     if settings.take("output_mode", default="int") != "int" or not isinstance(boundaries, tuple):
         raise ValueError("it has no row")
     return ops.Bucketize(boundaries=boundaries)
+
+
+def _spectrogram(settings: Arguments) -> ops.Spectrogram:
+    settings.take("fft_length", "window", "periodic", "scaling")  # Its weights tell these.
+    (length,) = settings.sizes("frame_length")
+    settings.left |= {"kernel_size": length, "strides": settings.take("frame_step") or length // 2}
+    window, mode = _conv(1, settings), settings.take("mode")
+    if window.channels_first or mode not in _SPECTRA:
+        raise ValueError("it has no row")
+    return ops.Spectrogram(window=window, mode=mode, keeps_channels=settings.flag("expand_dims"))
+
+
+def _mel_spectrogram(settings: Arguments) -> ops.MelSpectrogram:
+    (n_fft,) = settings.sizes("fft_length")
+    rate, top_db = settings.number("sampling_rate"), settings.number("top_db")
+    return ops.MelSpectrogram(
+        n_fft=n_fft,
+        win_length=settings.integer("sequence_length") or n_fft,
+        hop_length=settings.sizes("sequence_stride")[0],
+        window={"hann": "hann", "hamming": "hamming"}[settings.take("window")],
+        n_mels=settings.sizes("num_mel_bins")[0],
+        sample_rate=rate,
+        f_min=settings.number("min_freq"),
+        f_max=settings.number("max_freq", default=rate // 2),
+        power=settings.number("mag_exp"),
+        top_db=top_db if settings.flag("power_to_db") else None,
+        min_power=settings.number("min_power"),
+        ref_power=settings.number("ref_power"),
+    )
+
+
+def _auto_contrast(settings: Arguments) -> ops.AutoContrast:
+    low, high = map(float, settings.take("value_range"))
+    if settings.channels_first:
+        raise ValueError("it has no row")
+    return ops.AutoContrast(low=low, high=high)
 
 
 def _dropout(drops_channels: bool, settings: Arguments) -> ops.Dropout:
@@ -421,6 +463,7 @@ def _of_each_rank(
 GROUPS: dict[str, dict[str, Row]] = {
     "Products": {
         "Dense": lambda settings: ops.Linear(out_features=settings.integer("units", "output_dim")),
+        "TernaryDense": _ternary,
         "EinsumDense": _einsum,
         "Dot": _dot,
         "Embedding": _embedding,
@@ -516,6 +559,9 @@ GROUPS: dict[str, dict[str, Row]] = {
         ),
         "CategoryEncoding": _category_encoding,
         "Discretization": _discretization,
+        "AutoContrast": _auto_contrast,
+        "STFTSpectrogram": _spectrogram,
+        "MelSpectrogram": _mel_spectrogram,
     },
     "Dropout": {
         "Dropout": partial(_dropout, False),

@@ -44,7 +44,6 @@ PARTS: dict[str, tuple[str, ...]] = {
 COMPOSITES = ("Bidirectional", "MultiHeadAttention")
 """Classes whose weights lie in inner layers, and count as their own."""
 
-_ATTENTIONS = ("Attention", "AdditiveAttention")
 _SWITCHES = {"bias": "use_bias", "gamma": "scale", "beta": "center"}
 
 FLOAT8_STATE = tuple(
@@ -88,18 +87,30 @@ def without_number(name: str) -> str:
 
 def expected(layer: Layer, *, unless_stated: bool) -> list[str]:
     """The parts that a layer has. `unless_stated` counts for those that a setting can turn off."""
-    if layer.settings.get("rms_scaling"):
-        return ["gamma"]
-    if layer.kind in _ATTENTIONS and "use_scale" in layer.settings:
-        has_weight = layer.settings.get("score_mode") == "concat"
-        return ["scale"] * bool(layer.settings["use_scale"]) + ["concat_score_weight"] * has_weight
-    if layer.kind == "ReversibleEmbedding" and "tie_weights" in layer.settings:
-        return ["embeddings"] + ["reverse_embeddings"] * (not layer.settings["tie_weights"])
+    if own := _by_settings(layer):
+        return [part for part, is_there in own.items() if is_there]
     return [
         part
         for part in PARTS.get(layer.kind, ())
         if part not in _SWITCHES or layer.settings.get(_SWITCHES[part], unless_stated)
     ]
+
+
+def _by_settings(layer: Layer) -> dict[str, object]:
+    """Whether it has each part, for a layer whose weights only its config tells."""
+    match layer.kind, layer.settings:
+        case _, {"rms_scaling": True}:
+            return {"gamma": True}
+        case "Attention" | "AdditiveAttention", {"use_scale": has_scale}:
+            is_concat = layer.settings.get("score_mode") == "concat"
+            return {"scale": has_scale, "concat_score_weight": is_concat}
+        case "ReversibleEmbedding", {"tie_weights": is_tied}:
+            return {"embeddings": True, "reverse_embeddings": not is_tied}
+        case "TernaryDense", {"use_bias": has_bias}:
+            return {"kernel": True, "bias": has_bias}
+        case "STFTSpectrogram", {"mode": mode}:
+            return {"real_kernel": mode != "imag", "imag_kernel": mode != "real"}
+    return {}
 
 
 def by_position(layer: Layer, weights: Sequence[Tensor]) -> Sequence[str] | None:

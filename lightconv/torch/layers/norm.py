@@ -129,8 +129,10 @@ def prelu(call: Call, operation: ops.Prelu) -> Variable:
     long_axes = [dim for dim in range(-len(slope.shape), 0) if slope.shape[dim] > 1]
     if len(long_axes) > 1:
         x = call.floats(axes=None)
-        held = call.parameter(broadcast(slope, x.axes))
-        return call.let(f"torch.where({x} < 0, {x} * {held}, {x})", x)
+        slope = broadcast(slope, x.axes)
+        sizes = {f"size_{axis}": size for axis, size in enumerate(slope.shape)}
+        layer = call.layer(constructor("PReLUOfEach", sizes), {"weight": slope})
+        return call.let(f"{layer}({x})", x)
     x = _with_second(call, long_axes[0], call.rank()) if long_axes else call.floats(axes=None)
     made_by = constructor("nn.PReLU", {"num_parameters": slope.size})
     return call.let(f"{call.layer(made_by, {'weight': reshape(slope, (slope.size,))})}({x})", x)

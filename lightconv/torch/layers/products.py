@@ -44,6 +44,17 @@ def linear(call: Call, operation: ops.Linear) -> Variable:
     return linear_layer(call, x, kernel if is_stored_so else linear_weight(kernel), bias)
 
 
+def ternary_linear(call: Call, operation: ops.TernaryLinear) -> Variable:
+    weight, bias = linear_weight(call.weight("kernel")), call.optional_weight("bias")
+    sizes = {"in_features": weight.shape[1], "out_features": weight.shape[0]}
+    settings = {"bias": bias is not None, "threshold": operation.threshold}
+    layer = call.layer(
+        constructor("TernaryLinear", sizes, **settings), {"weight": weight, "bias": bias}
+    )
+    x = _features(call)
+    return call.let(f"{layer}({x})", x)
+
+
 def matmul(call: Call, operation: ops.Matmul) -> Variable:
     call.ignore("kernel")  # It is one of the inputs too.
     left, right = call.input(0), call.input(1)

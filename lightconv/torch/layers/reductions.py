@@ -1,4 +1,4 @@
-"""Operations along axes: reductions, running sums, the largest values, and Fourier transforms."""
+"""Operations along axes: reductions, running sums, and the largest values."""
 
 from __future__ import annotations
 
@@ -63,10 +63,6 @@ def topk(call: Call, operation: ops.Topk) -> list[Variable]:
         call.let(f"{values}[..., :{operation.k}]", x),
         call.let(f"{indices}[..., :{operation.k}]", dtype="int64"),
     ]
-
-
-def rfft(call: Call, operation: ops.Rfft) -> Variable:
-    return call.let(invoke("torch.fft.rfftn", call.floats(), operation.lengths), dtype="complex64")
 
 
 def without(axes: Axes, dims: tuple[int, ...]) -> Axes:

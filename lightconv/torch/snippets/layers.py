@@ -1,6 +1,7 @@
 """Layers that look at one position, or one window, at a time."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -27,6 +28,23 @@ class SeparableConv2d(nn.Module):
         return self.pointwise(self.depthwise(x))
 
 
+class TernaryLinear(nn.Linear):
+    """Rounds its weights to -1, 0 and 1. With no threshold, their mean scales them."""
+
+    def __init__(
+        self, *sizes: int, bias: bool = True, threshold: float | None = None
+    ) -> None:
+        super().__init__(*sizes, bias)
+        self.threshold = threshold
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = self.weight.abs().mean()
+        is_scaled = self.threshold is None
+        counts = self.weight.abs() > (mean / 2 if is_scaled else self.threshold)
+        rounded = self.weight + (self.weight.sign() * counts - self.weight).detach()
+        return F.linear(x, rounded * mean if is_scaled else rounded, self.bias)
+
+
 class Normalization(nn.Module):
     """Standardizes with a mean and a variance that training does not change."""
 
@@ -47,6 +65,17 @@ class Normalization(nn.Module):
         if self.invert:  # with invert
             return x * deviation + self.mean  # with invert
         return (x - self.mean) / deviation
+
+
+class PReLUOfEach(nn.PReLU):
+    """Has a slope for each position too, and not only for each channel."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.where(x < 0, x * self.weight, x)
 
 
 class SharedDropout(nn.Dropout):
