@@ -20,5 +20,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install ${{ matrix.constraints }} ".[test]"
-      - run: lightconv examples/stripes stripes.safetensors --recipe weights
+      - run: lightconv port examples/stripes.tflite stripes/
       - run: pytest -n auto

@@ -224,7 +224,7 @@ def _unmatched_remedy(unmatched: Sequence[Unmatched]) -> str:
         f"Pass {flag('unmatched', 'keep')} or {flag('unmatched', 'drop')}, {flag('exclude')} them, "
         f"or map them in a recipe file that extends this one. {DRAFT}"
     )
-    options = dict.fromkeys(entry.remedy for entry in unmatched if entry.remedy)
+    options = dict.fromkeys(line for entry in unmatched for line in entry.remedy.splitlines())
     rules = [entry.suggestion for entry in unmatched if entry.suggestion]
     if rules:
         lines = "\n".join(rules[:_MOST_RULES]).splitlines()

@@ -127,7 +127,7 @@ class Flow:
     """Who reads what, in one class."""
 
     def __init__(self, module: Module, definition: Definition) -> None:
-        self._members, self.statements = module.trace.members, definition.statements
+        self._trace, self.statements = module.trace, definition.statements
         self.last_reads: dict[str, int] = {}
         self._uses = Counter(MEMBER.findall(" ".join(definition.outputs)))
         for at, statement in enumerate(self.statements):
@@ -149,9 +149,14 @@ class Flow:
             lambda token: numbers.setdefault(token[0], f"${len(numbers)}"),
             "\n".join([*lines, *outputs]),
         )
-        signature = text, tuple(_kind(self._members[member]) for member in members)
-        inputs = [name for name in read if name not in written]
+        kinds = tuple(_kind(self._trace.members[member]) for member in members)
+        # Masks and sizes come after the data.
+        inputs = sorted((one for one in read if one not in written), key=self.is_auxiliary)
+        signature = text, kinds, tuple(map(numbers.get, inputs))
         return Run(start, stop, inputs, outputs, members, signature)
+
+    def is_auxiliary(self, variable: str) -> bool:
+        return self._trace.hints.get(variable) in ("mask", "size", "device")
 
     def own_their_members(self, runs: Iterable[Run]) -> bool:
         """Whether nothing but these runs uses their members."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, count
+from heapq import heappop, heappush
+from itertools import count
 
 from lightconv.porting import formatting
 from lightconv.porting.classes import Definition, Module
@@ -14,6 +15,7 @@ from lightconv.porting.formatting import INDENT
 from lightconv.torch.code import MEMBER, TOKEN, VARIABLE, Statement
 
 _RETURN = "return"
+_PLAIN_NAMES = ("x", "y", "z")
 _MOST_CALLS = 3
 _LONG_LIFE = 6
 """A value that outlives so many lines gets a name that says so."""
@@ -152,6 +154,10 @@ class _Scope:
         self._statements, self._hints, self._given = statements, hints, given
         self._names: dict[str, str] = {}
         self._in_use = set(given.values())
+        self._places = {name: ("", rank) for rank, name in enumerate(_PLAIN_NAMES)}
+        """The stem of each name that was handed out, and its rank among that stem's."""
+        self._freed: dict[str, list[int]] = defaultdict(list)
+        self._unused: dict[str, Iterator[int]] = defaultdict(count)
         self._reads: dict[str, list[int]] = {}
         for at, statement in enumerate(statements):
             for token in statement.reads:
@@ -166,21 +172,32 @@ class _Scope:
             name = self._given[token]
         elif token not in self._reads:
             return "_"
+        elif preferred in _PLAIN_NAMES and preferred not in self._in_use:
+            name = preferred
         else:
-            stem = self._stem(token, at)
-            first = [preferred] if preferred in ("x", "y", "z") else []
-            name = next(one for one in chain(first, _spellings(stem)) if one not in self._in_use)
+            name = self._first_free(self._stem(token, at))
         self._names[token] = name
         self._in_use.add(name)
         return name
 
     def release(self, tokens: Sequence[str], at: int) -> None:
         """Free the names of those that the statement `at` is the last to read."""
-        for token in self._names.keys() & tokens:
-            name = self._names[token]
-            if self._reads[token][-1] == at and (token not in self._given or name == "x"):
-                self._in_use.discard(name)
+        for token in tokens:
+            name = self._names.get(token, "")
+            if name in self._places and self._reads[token][-1] == at:
+                stem, rank = self._places[name]
+                heappush(self._freed[stem], rank)
+                self._in_use.remove(name)
                 del self._names[token]
+
+    def _first_free(self, stem: str) -> str:
+        while True:
+            freed = self._freed[stem]
+            rank = heappop(freed) if freed else next(self._unused[stem])
+            name = _spelling(stem, rank)
+            if name not in self._in_use:
+                self._places[name] = stem, rank
+                return name
 
     def _stem(self, token: str, at: int) -> str:
         reads = self._reads[token]
@@ -193,6 +210,8 @@ class _Scope:
         return "skip1" if life > _LONG_LIFE or (is_joined and life > _LONG_LIFE // 2) else ""
 
 
-def _spellings(stem: str) -> Iterator[str]:
-    yield from [stem] if stem else "xyz"
-    yield from (f"{stem.removesuffix('1') or 'x'}{number}" for number in count(2))
+def _spelling(stem: str, rank: int) -> str:
+    """`mask`, `mask2` and so on. Without a stem, the plain names and then `x2`."""
+    if stem:
+        return f"{stem.removesuffix('1')}{rank + 1}" if rank else stem
+    return _PLAIN_NAMES[rank] if rank < len(_PLAIN_NAMES) else f"x{rank - 1}"

@@ -49,6 +49,8 @@ def cut(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], signature: 
     by_name = {**dict(own.inputs), **dict(own.outputs), **dict(_named_values(graph))}
     last = _chosen(outputs, by_name, "outputs") or [End(*end) for end in own.outputs]
     first = _chosen(inputs, by_name, "inputs") or [End(*end) for end in own.inputs]
+    if not last:
+        raise PlanError(f"the model names no outputs. Choose some with {flag('outputs')}.")
     given = {end.value for end in first}
     if len(given) < len(first):
         raise PlanError(f"{flag('inputs')} names one value twice.")

@@ -60,10 +60,7 @@ def plan_port(catalog: Catalog, settings: Settings) -> Plan:
     written = text.written(
         _module(traced, class_names), traced, stubs.texts(), ORIGINS[catalog.format]
     )
-    outputs = [
-        Output(key, tensor, f"port: {member.constructor.callee}")
-        for key, (tensor, member) in written.tensors.items()
-    ]
+    outputs = [Output(key, tensor, RECIPE.name) for key, tensor in written.tensors.items()]
     if settings.dtype:
         outputs = [with_floats_as(BY_NAME[settings.dtype], output) for output in outputs]
     used = dict.fromkeys(name for output in outputs for name in output.sources)

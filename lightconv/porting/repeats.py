@@ -70,8 +70,9 @@ class _Search:
         born |= {name: at for at, statement in enumerate(statements) for name in statement.writes}
         changes = [0] * (len(statements) + 2)
         for name, last in flow.last_reads.items():
-            changes[born[name] + 1] += 1
-            changes[last + 1] -= 1
+            if not flow.is_auxiliary(name):
+                changes[born[name] + 1] += 1
+                changes[last + 1] -= 1
         self._live = list(accumulate(changes))
         """How many variables are live before each statement."""
 

@@ -12,7 +12,7 @@ from lightconv.porting.classes import Definition, Module
 from lightconv.porting.formatting import INDENT
 from lightconv.porting.tracing import Boundary, Traced
 from lightconv.torch import snippets
-from lightconv.torch.code import DEFAULTS, Member, literal
+from lightconv.torch.code import DEFAULTS, literal
 
 WEIGHTS_NAME = "model.safetensors"
 
@@ -40,8 +40,7 @@ _GENERIC_OUTPUT = re.compile(r"(?:(?:Stateful)?PartitionedCall|Identity)[_:\d]*"
 @dataclass(frozen=True)
 class Text:
     code: str
-    tensors: Mapping[str, tuple[Expr, Member]]
-    """By key, each with the member that holds it."""
+    tensors: Mapping[str, Expr]
 
 
 def written(module: Module, traced: Traced, stubs: Sequence[str], origin: str) -> Text:
@@ -84,9 +83,7 @@ def _attributes(module: Module) -> dict[str, str]:
     return found
 
 
-def _tensors(
-    module: Module, attributes: Mapping[str, str]
-) -> Iterator[tuple[str, tuple[Expr, Member]]]:
+def _tensors(module: Module, attributes: Mapping[str, str]) -> Iterator[tuple[str, Expr]]:
     def path(token: str) -> str:
         if token not in module.places:
             return attributes[token]
@@ -97,7 +94,7 @@ def _tensors(
     for token, member in module.trace.members.items():
         if token not in slots and (token in module.places or token in attributes):
             for leaf, tensor in member.tensors.items():
-                yield f"{path(token)}.{leaf}".rstrip("."), (tensor, member)
+                yield f"{path(token)}.{leaf}".rstrip("."), tensor
 
 
 def _class(

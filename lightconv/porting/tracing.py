@@ -28,6 +28,11 @@ _KEEP_RANGE = (
     *(ops.Unbind, ops.Cat, ops.Stack, ops.Pad, ops.Tile, ops.Blocks, ops.MaxPool, ops.AvgPool),
     *(ops.Interpolate, ops.IndexSelect, ops.Embedding, ops.Flip, ops.Expand, ops.GatherNd),
 )
+_WORDS = (
+    *("function", "padding", "mode", "fit", "merge", "score", "window", "dtype", "approximate"),
+    *("equation", "bias_dims", "in_training", "cell_name"),
+)
+"""The settings that may be text. A twin looks each up in a table, or checks its form."""
 _STEP = 1 / 255
 """Of its range, the least by which a quantized value can differ."""
 
@@ -124,6 +129,8 @@ def _twin_of(call: Call) -> Sequence[Result]:
         raise NoTwin(_why_no_row(node))
     if node.unread:
         raise NoTwin(f"{_listed(node.unread)}, which is not known here")
+    if _has_stray_text(node.operation) or _has_stray_text(node.activation):
+        raise Unfit
     is_from_config = not any(weight.use for weight in node.weights.values())
     if not node.inputs or (is_from_config and not shapes.fits_its_weights(node)):
         raise Unfit
@@ -146,6 +153,22 @@ def _twin_of(call: Call) -> Sequence[Result]:
     return outputs
 
 
+def _has_stray_text(value: object) -> bool:
+    """Whether a file has put text, or any other object, where a twin would write a number."""
+    if isinstance(value, ops.Operation):
+        settings = vars(value).items()
+        return any(
+            _has_stray_text(item)
+            for key, item in settings
+            if key not in _WORDS or not isinstance(item, str)
+        )
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, tuple | list):
+        return any(map(_has_stray_text, value))
+    return not (value is None or value is ... or isinstance(value, int | float))
+
+
 def _why_no_row(node: Node) -> str:
     if isinstance(node.operation, ops.Control):
         return "it is part of a loop or a branch"
@@ -153,7 +176,9 @@ def _why_no_row(node: Node) -> str:
         return "it rounds as a quantized model would"
     if kind_of(node).endswith("Lambda"):
         return "it is Python code, which is never run or decoded"
-    return "it has no row in the tables of layers, or settings that its row does not take"
+    if ">" in kind_of(node):
+        return "it is of the author's own class"
+    return "it has no twin, or none for these settings"
 
 
 def _listed(settings: Mapping[str, object]) -> str:

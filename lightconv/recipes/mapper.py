@@ -118,7 +118,7 @@ class Unmatched:
     suggestion: str = ""
     """A rule to start from, in TOML."""
     remedy: str = ""
-    """Sentences on a flag that settles it, and perhaps other tensors with it."""
+    """A line for each flag or command that settles it, and perhaps other tensors with it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from lightconv.core.spelling import graph_listing, option
+from lightconv.core.spelling import graph_listing, option, verb
 from lightconv.core.text import examples, printable
 from lightconv.recipes.mapper import Question
 from lightconv.recipes.quoting import as_pattern, as_template, toml_string
@@ -46,6 +46,13 @@ def forget_bias_questions(written: Converted) -> Iterator[Question]:
             "checkpoint.",
             keys=tuple(cells),
         )
+
+
+def port_remedy() -> str:
+    return (
+        f"From a whole Keras or TFLite model, {verb('port')} writes the PyTorch module too, with a "
+        "class for each of Keras's layers that torch.nn lacks."
+    )
 
 
 def depthwise_remedy(left: Sequence[tuple[SourceLayer, Left]], given: Sequence[str]) -> str:

@@ -86,13 +86,14 @@ class TorchMapper:
         for layer, left in unwritten:
             key = left.weight.key
             remedy = left.remedy if left.depthwise is None else depthwise_remedy
+            port = advice.port_remedy() if left.has_no_twin else ""
             if remedy:  # The option gives the right layout, which a rule to start from may not.
-                yield Unmatched(key, left.reason, remedy=remedy)
+                yield Unmatched(key, left.reason, remedy=f"{remedy}\n{port}")
                 continue
             target = self._target(layer, left.leaf or left.weight.part)
             # Two variables of a TF2 checkpoint may share a layer name, but never a key.
             match = without_suffix(key) if left.weight.role.variable else left.weight.name
-            yield Unmatched(key, left.reason, advice.suggested_rule(left, match, target))
+            yield Unmatched(key, left.reason, advice.suggested_rule(left, match, target), port)
 
     def _keys_named(self, glob: Glob) -> set[str]:
         """The tensors that a glob names, by any name of theirs or of their layer."""

@@ -133,6 +133,8 @@ class Left:
     leaf: str | None = None
     """What that rule calls it, if not by its part."""
     remedy: str = ""
+    has_no_twin: bool = False
+    """Whether that goes for its whole layer."""
     depthwise: bool | None = None
     """If the option of that name would settle it, whether it looks like a depthwise kernel."""
 

@@ -2,7 +2,7 @@
 
     python tests/frameworks/applications.py [NAME...]
 
-The weights are random. It takes about a quarter of an hour, and exits 1 if any model differs.
+The weights are random. It takes about ten minutes, and exits 1 if any model differs.
 """
 
 import inspect
@@ -96,7 +96,8 @@ def judged(name, path):
     (found,), (expected,) = outputs_of(module, inputs), predicted(model, inputs)
     error = np.abs(found - expected).max() / np.abs(expected).max()
     varies = np.abs(expected[0] - expected[1]).max() / np.abs(expected).max()
-    line = f"off by {error:.0e}, where two inputs differ by {varies:.0e}; {len(code_of(path).splitlines())} lines"
+    length = len(code_of(path).splitlines())
+    line = f"off by {error:.0e}, where two inputs differ by {varies:.0e}; {length} lines"
     if name == "ResNet50":
         images = torch.randn(8, 3, 224, 224)
         ratio = time_ratio(ported(path, channels_first=True), hand_written_resnet50(), images)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+import tf_keras
 
 from lightconv.formats.keras.arguments import ACTIVATIONS
 
@@ -186,6 +187,7 @@ each(
     "Normalization",
     IMAGE,
     "Normalization",
+    *grid(axis=[-1, (1, 3), None]),
     {"mean": [1.0, 2.0, 3.0, 4.0], "variance": [1.0, 0.5, 2.0, 3.0]},
     {"mean": 1.0, "variance": 4.0, "axis": None},
     {"mean": [1.0, 2.0, 3.0, 4.0], "variance": [2.0] * 4, "invert": True},
@@ -317,7 +319,7 @@ def _(L, x):
 
 @case("activations", IMAGE)
 def _(L, x):
-    known = (keras if L is keras.layers else __import__("tf_keras")).activations
+    known = (keras if L is keras.layers else tf_keras).activations
     return [L.Activation(name)(x) for name in ACTIVATIONS if hasattr(known, name)]
 
 
@@ -496,7 +498,8 @@ for suffix, steps in (("", 3), (" of any length", None)):
 @case("functions of Keras 2", IMAGE, IMAGE, only=2)
 def _(L, a, b):
     positive = tf.abs(a) + 0.5
-    unary = "abs exp expm1 square sin cos tan sinh cosh atan erf erfc floor ceil sign round negative tanh sigmoid softplus"
+    unary = """abs exp expm1 square sin cos tan sinh cosh atan erf erfc floor ceil sign round
+    negative tanh sigmoid softplus"""
     return [
         *(getattr(tf.math, name)(a) for name in unary.split()),
         *(
@@ -633,10 +636,10 @@ def _(L, x):
 def _(L, a, b):
     ops = keras.ops
     positive, small = ops.abs(a) + 0.5, ops.tanh(a) * 0.9
-    unary = """absolute exp expm1 square sin cos tan sinh cosh arctan erf floor ceil sign round negative
-    tanh sigmoid softplus softsign relu relu6 elu selu celu gelu silu softmax log_softmax leaky_relu
-    hard_sigmoid hard_silu hard_tanh log_sigmoid tanh_shrink hard_shrink soft_shrink sparse_plus glu
-    zeros_like ones_like stop_gradient copy isnan"""
+    unary = """absolute exp expm1 square sin cos tan sinh cosh arctan erf floor ceil sign round
+    negative tanh sigmoid softplus softsign relu relu6 elu selu celu gelu silu softmax log_softmax
+    leaky_relu hard_sigmoid hard_silu hard_tanh log_sigmoid tanh_shrink hard_shrink soft_shrink
+    sparse_plus glu zeros_like ones_like stop_gradient copy isnan"""
     binary = """add subtract multiply divide true_divide maximum minimum arctan2 mod floor_divide
     divide_no_nan logaddexp equal not_equal greater greater_equal less less_equal"""
     return [

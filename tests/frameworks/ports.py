@@ -78,6 +78,9 @@ def randomise(model, seed=0):
             values = generator.normal(size=weight.shape) / np.sqrt(fan_in)
             is_positive = "variance" in weight.name or "stddev" in weight.name
             weight.assign(np.abs(values) + 0.5 if is_positive else values)
+    for layer in model.layers:
+        if type(layer).__name__ == "Normalization":
+            layer.finalize_state()  # It computes with copies of its weights.
     return model
 
 

@@ -1,6 +1,7 @@
 """The README's and the API page's examples run, and print what the pages say."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -32,6 +33,11 @@ def test_a_page_shows_real_output(in_a_clone, cli, page):
         outcome = cli(*shlex.split(words))
         assert outcome.stderr == ""
         assert outcome.stdout.rstrip() == shown.rstrip()
+
+
+def test_the_page_of_layers_has_the_codes_tables():
+    page = runpy.run_path(str(ROOT / "docs/layers.py"))["page"]()
+    assert (ROOT / "docs/layers.md").read_text("utf-8") == page, "run python docs/layers.py"
 
 
 def test_the_examples_of_the_api_run(in_a_clone):

@@ -129,8 +129,9 @@ def test_a_prelu_with_a_slope_for_each_position_is_unmatched(checkpoint, refused
 
 
 def test_a_group_norm_gets_the_scale_that_it_lacks(tmp_path, convert):
-    config = keras_files.model("net", layer("GroupNormalization", "gn", groups=2, epsilon=0.001))
-    source = keras_files.legacy(tmp_path / "m.h5", {"gn": {"gn/beta:0": (4,)}}, config)
+    norm = layer("GroupNormalization", "gn", axis=-1, groups=2, epsilon=0.001)
+    config, variables = keras_files.model("net", norm), {"gn": {"gn/beta:0": (4,)}}
+    source = keras_files.legacy(tmp_path / "m.h5", variables, config, version="2.15.0")
     np.testing.assert_array_equal(convert(source, recipe="torch")["gn.weight"], np.ones(4))
     assert nodes_of(source)["gn"].settings == {"eps": 0.001, "dims": (-1,), "num_groups": 2}
 

@@ -19,6 +19,10 @@ _NO_EFFECT = re.compile(
     r"|out(?:put)?_type"
 )
 """Settings that change no result at inference, or that the layer's weights tell, and code."""
+_OF_ANY_LAYER = re.compile(
+    r"name|trainable|dtype|autocast|training|batch_(?:input_)?shape|layers|function(?:_type)?|module"
+    r"|output_shape_(?:type|module)"
+)
 _OFF_BY_DEFAULT = ("mode", "num_constants", "batch_dims")
 """Settings without a row that are known to change nothing while they are zero."""
 
@@ -135,6 +139,17 @@ class Arguments:
 def unread(settings: Settings) -> dict[str, object]:
     """Those of these settings that may change a result."""
     return {key: value for key, value in settings.items() if _may_matter(key, value)}
+
+
+def authors_own(settings: Settings) -> dict[str, object]:
+    """Those of a layer that has no row, less what every layer has, code, and whole objects."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if value not in (None, [], {})
+        and not _OF_ANY_LAYER.fullmatch(key)
+        and not (isinstance(value, dict) and "class_name" in value)
+    }
 
 
 def _may_matter(key: str, value: object) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lightconv.core.role import Layer
 from lightconv.formats.keras import functions
-from lightconv.formats.keras.arguments import ACTIVATIONS, Arguments, unread, whole
+from lightconv.formats.keras.arguments import ACTIVATIONS, Arguments, authors_own, unread, whole
 from lightconv.formats.keras.config import Config, Release, Settings, release_of, untupled
 from lightconv.formats.keras.functions import FUNCTIONS, PREFIX, Row, always
 from lightconv.graph import operations as ops
@@ -23,8 +23,15 @@ _MAY_HOLD_NO_LAYERS = re.compile(
 _ACTIVATION_LAYERS = ("ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Softmax", "Activation")
 _SPECTRA = ("real", "imag", "stft", "angle", "psd", "magnitude", "log")
 
-_HAS_HALF_PIXELS = (2, 4)
-"""Before it, the Keras that was not TensorFlow's own enlarged images from their corner."""
+_OFTEN_REWRITTEN = {
+    **dict.fromkeys(["LayerNormalization", "Normalization"], (2, 2)),
+    "UnitNormalization": (2, 9),
+    "GroupNormalization": (2, 11),
+    "RMSNormalization": (3, 9),
+}
+"""Classes that many projects had their own versions of, with the release that brought Keras's."""
+_MERGED_WITH_TENSORFLOWS = (2, 4)
+"""Before it, the standalone Keras lacked those classes, and enlarged images from their corner."""
 _CROPS_ONLY_IN_TRAINING = (3, 8)
 _ZEROES_MASKED_ROWS = (3, 10)
 _ZEROES_MASKED_ROWS_OF_ATTENTION = (3, 16)
@@ -41,12 +48,13 @@ def translate(kind: str, settings: Settings, keras: Release) -> Translation:
     reader = Arguments(settings, keras)
     with suppress(*UNSOUND, AttributeError, RecursionError):  # A setting may be of any type.
         operation = LAYERS[kind](reader)
+        if _is_namesake(kind, settings, keras):
+            reader.left["class"] = "the author's own"
         activation = _activation(reader, "activation")
         is_linear = activation == ACTIVATIONS["linear"]
         return Translation(operation, None if is_linear else activation, unread(reader.left))
     is_plain = kind.startswith(PREFIX) or _MAY_HOLD_NO_LAYERS.fullmatch(kind)
-    simple = {key: value for key, value in settings.items() if not isinstance(value, dict)}
-    return Translation(ops.Unknown(kind, is_opaque=not is_plain), unread=unread(simple))
+    return Translation(ops.Unknown(kind, is_opaque=not is_plain), unread=authors_own(settings))
 
 
 def add_operations(layers: Iterable[Layer], model: Config | None) -> None:
@@ -55,6 +63,15 @@ def add_operations(layers: Iterable[Layer], model: Config | None) -> None:
     for layer in layers:
         if layer.settings:
             layer.operation = translate(layer.kind, layer.settings, keras).operation
+
+
+def _is_namesake(kind: str, settings: Settings, keras: Release) -> bool:
+    """Whether it cannot be Keras's class of that name, which an `.h5` file does not say."""
+    if kind not in _OFTEN_REWRITTEN:
+        return False
+    is_older = keras.version < _OFTEN_REWRITTEN[kind]
+    is_standalone = bool(keras.backend) and keras.version < _MERGED_WITH_TENSORFLOWS
+    return is_older or is_standalone or "axis" not in settings
 
 
 def _activation(settings: Arguments, key: str) -> ops.Activation | None:
@@ -145,7 +162,9 @@ def _margins(key: str, sign: int, rank: int, settings: Arguments) -> ops.Pad:
 
 def _upsampling(rank: int, settings: Arguments) -> ops.Interpolate:
     mode, keras = str(settings.take("interpolation", default="nearest")), settings.keras
-    is_from_corner = mode == "bilinear" and keras.backend and keras.version < _HAS_HALF_PIXELS
+    is_from_corner = (
+        mode == "bilinear" and keras.backend and keras.version < _MERGED_WITH_TENSORFLOWS
+    )
     return ops.Interpolate(
         mode=mode,
         scale_factor=settings.sizes("size", "length", rank=rank),

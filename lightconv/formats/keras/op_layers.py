@@ -13,7 +13,7 @@ from lightconv.graph.builder import Builder, literal
 from lightconv.graph.model import Node, Value
 from lightconv.graph.shapes import UNSOUND
 
-_PLAIN = """
+PLAIN = """
 Add AddV2 Sub Mul RealDiv Neg Abs Exp Log Sqrt Rsqrt Square Pow Maximum Minimum Sin Cos Erf
 SquaredDifference Relu Relu6 Elu Selu Sigmoid Tanh Softplus LeakyRelu Softmax LogSoftmax Mean Sum
 Max Min ArgMax Cast Shape Reshape Squeeze ExpandDims Transpose ConcatV2 Pack Unpack Split SplitV
@@ -29,7 +29,7 @@ def add_op_layer(builder: Builder, layer: Layer, inputs: Sequence[Value]) -> Nod
         call = _call(layer, inputs)
     except (*UNSOUND, AttributeError):
         return None
-    return add_call(builder, call, OPERATORS[call.kind]) if call.kind in _PLAIN else None
+    return add_call(builder, call, OPERATORS[call.kind]) if call.kind in PLAIN else None
 
 
 def _call(layer: Layer, inputs: Sequence[Value]) -> Call:

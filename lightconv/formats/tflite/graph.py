@@ -38,7 +38,7 @@ from lightconv.graph.model import (
 Constants = Mapping[int, Tensor]
 """Those of one subgraph by their indexes, as the catalog lists them."""
 
-_SAME_VALUES = ("DEQUANTIZE", "DENSIFY", "QUANTIZE")
+SAME_VALUES = ("DEQUANTIZE", "DENSIFY", "QUANTIZE")
 """The graph is that of the real values, however they are stored."""
 _LOOKUPS = ("GATHER", "EMBEDDING_LOOKUP")
 """Their results can be quantized though no input but a constant is."""
@@ -154,7 +154,7 @@ class _Translator:
         may_be_quantized = operator.kind == "QUANTIZE" or any(one.bounds for one in given)
         if operator.kind == "QUANTIZE" and given and given[0].node:
             node = self.builder.add(name, ops.Identity(), given[:1])
-        elif operator.kind in _SAME_VALUES and given:
+        elif operator.kind in SAME_VALUES and given:
             return given[:1]
         elif depth < _DEEPEST and (results := self._control(name, operator, given, depth + 1)):
             return results

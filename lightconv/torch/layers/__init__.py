@@ -19,8 +19,10 @@ def convert(layer: SourceLayer, choices: Choices) -> list[Outcome]:
         ]
     except (NoTwin, Unfit) as reason:
         remedy = reason.remedy if isinstance(reason, NoTwin) else ""
-        weights = layer.weights.values()
-        return [Left(weight=weight, reason=str(reason), remedy=remedy) for weight in weights]
+        return [
+            Left(weight=weight, reason=str(reason), remedy=remedy, has_no_twin=True)
+            for weight in layer.weights.values()
+        ]
 
 
 def _outcomes(layer: SourceLayer, choices: Choices) -> Iterable[Outcome]:
