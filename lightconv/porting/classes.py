@@ -23,6 +23,7 @@ from lightconv.torch.code import (
 )
 
 _MOST_PARAMETERS = 8
+_DEFAULT_MODEL_NAMES = ("model", "functional", "sequential")
 _PARAMETER_NAMES = {"num_features": "channels", "normalized_shape": "width", "p": "dropout"}
 
 
@@ -187,10 +188,10 @@ def outline_models(module: Module) -> None:
     for depth in range(max((_depth(one.model) for one in outer.statements), default=0), 0, -1):
         calls = []
         for alike in _alike_models(module, depth):
-            # Those that differ in too much get a class each.
-            calls += _calls(module, alike) or [
-                one for uses in alike for one in _calls(module, [uses])
-            ]
+            of_one_class = _calls(module, alike)
+            calls += of_one_class
+            for uses in () if of_one_class else alike:  # They differ in too much.
+                calls += _calls(module, [uses])
         outer.statements = [
             replace(one, model=one.model.outer) if one.model and _depth(one.model) == depth else one
             for one in replaced(outer.statements, calls)
@@ -250,7 +251,8 @@ def _calls(module: Module, instances: list[list[_Use]]) -> list[tuple[int, int, 
 
 
 def _stem(model: ModelCall) -> str:
-    return names.unnumbered(model.own_name)
+    stem = names.unnumbered(model.own_name)
+    return "submodel" if stem in _DEFAULT_MODEL_NAMES else stem
 
 
 def _kind(member: Member) -> Hashable:

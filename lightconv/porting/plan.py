@@ -12,6 +12,7 @@ from lightconv.core.expression import Expr, Unfit
 from lightconv.core.spelling import flag, graph_listing, verb
 from lightconv.core.text import count, examples, listing, printable, quote
 from lightconv.errors import PlanError, SourceError
+from lightconv.graph import operations as ops
 from lightconv.graph.model import Graph
 from lightconv.plan.build import Plan, with_floats_as
 from lightconv.plan.selection import Selection
@@ -22,8 +23,10 @@ from lightconv.porting.stubs import Stubs
 from lightconv.porting.tracing import Problem
 from lightconv.recipes.mapper import Options, Output, Weights
 
-ORIGINS = {"hdf5": "a Keras model", "keras": "a Keras model", "tflite": "a TFLite model"}
+ORIGINS = {"hdf5": "Keras", "keras": "Keras", "tflite": "TFLite"}
 """The formats that can be ported."""
+_MAY_HAVE_NO_WEIGHTS = (ops.LayerNorm, ops.GroupNorm, ops.Attention)
+"""So their twins would not notice that those were taken for another layer's."""
 
 
 def plan_port(catalog: Catalog, settings: Settings) -> Plan:
@@ -57,9 +60,8 @@ def plan_port(catalog: Catalog, settings: Settings) -> Plan:
     if traced.problems and (options["unknown"] != ["stub"] or _concern_ends(traced.problems)):
         raise _refusal(catalog.label, traced.problems)
 
-    written = text.written(
-        _module(traced, class_names), traced, stubs.texts(), ORIGINS[catalog.format]
-    )
+    module = _module(traced, class_names)
+    written = text.written(module, traced, stubs.texts(), ORIGINS[catalog.format])
     outputs = [Output(key, tensor, RECIPE.name) for key, tensor in written.tensors.items()]
     if settings.dtype:
         outputs = [with_floats_as(BY_NAME[settings.dtype], output) for output in outputs]
@@ -80,20 +82,19 @@ def plan_port(catalog: Catalog, settings: Settings) -> Plan:
 
 
 def _graph_of(catalog: Catalog) -> Graph:
-    graph = catalog.graph() if catalog.format in ORIGINS else None
-    if graph is not None:
-        return graph
-    why = "holds weights, and no network"
-    remedy = "Pass the whole model, or put the JSON of its to_json() beside it. "
+    draft = f"For a PyTorch model that you write yourself, {verb('draft')} works out its weights."
     if catalog.format not in ORIGINS:
-        why, remedy = (
-            f"is of the format {catalog.format}, and only Keras and TFLite files are ported",
-            "",
+        raise SourceError(
+            f"{catalog.label} is of the format {catalog.format}, and only Keras and TFLite files "
+            f"are ported. {draft}"
         )
-    raise SourceError(
-        f"{catalog.label} {why}. {remedy}For a PyTorch model that you write yourself, "
-        f"{verb('draft')} works out how to fill it."
-    )
+    graph = catalog.graph()
+    if graph is None:
+        raise SourceError(
+            f"{catalog.label} holds weights, and no network. Pass the whole model, or put the JSON "
+            f"of its to_json() beside it. {draft}"
+        )
+    return graph
 
 
 def _real_values(weights: Weights, key: str) -> Expr:
@@ -118,7 +119,16 @@ def _lacking(catalog: Catalog, graph: Graph) -> dict[str, str]:
             "Get the whole model.",
             {"unread": others},
         )
-    return {name: unread.reason for name, unread in catalog.unread.items()}
+    lacking = {name: unread.reason for name, unread in catalog.unread.items()}
+    placed = {weight.name for node in graph.nodes for weight in node.weights.values()}
+    if strays := [name for name, one in catalog.tensors.items() if one.role and name not in placed]:
+        reason = f"it has no weights, and the file does not tell whose {examples(strays, 1)} is"
+        lacking |= {
+            node.name: reason
+            for node in graph.nodes
+            if isinstance(node.operation, _MAY_HAVE_NO_WEIGHTS) and not node.weights
+        }
+    return lacking
 
 
 def _concern_ends(problems: Sequence[Problem]) -> bool:
@@ -129,16 +139,15 @@ def _concern_ends(problems: Sequence[Problem]) -> bool:
 def _refusal(label: str, problems: Sequence[Problem]) -> PlanError:
     causes = [problem for problem in problems if not problem.is_consequence] or problems
     layers = list(dict.fromkeys(problem.name for problem in causes))
-    remedy = (
-        f"{flag('inputs')} and {flag('outputs')} cut them off; {graph_listing()} lists the layers."
-    )
+    remedies = [
+        f"{flag('inputs')} and {flag('outputs')} can cut them off.",
+        f"{graph_listing()} lists the layers.",
+    ]
     if not _concern_ends(causes):
-        remedy = (
-            f"Pass {flag('unknown', 'stub')} for a module with a class to finish for each. {remedy}"
-        )
+        remedies.insert(0, f"Pass {flag('unknown', 'stub')} to get a class to finish for each.")
     return PlanError(
         f"{label} has {count(len(layers), 'layer')} that cannot be ported exactly:"
-        f"{listing(list(_by_reason(causes)))}\n{remedy}",
+        f"{listing(list(_by_reason(causes)))}\n{' '.join(remedies)}",
         {"unported": layers},
     )
 
@@ -152,9 +161,8 @@ def _by_reason(problems: Sequence[Problem]) -> Iterator[str]:
 
 
 def _module(traced: tracing.Traced, class_names: names.Names) -> classes.Module:
-    inputs, outputs = (
-        [end.variable.name for end in ends] for ends in (traced.inputs, traced.outputs)
-    )
+    inputs = [end.variable.name for end in traced.inputs]
+    outputs = [end.variable.name for end in traced.outputs]
     model = classes.Definition("Model", "", inputs, traced.trace.statements, outputs)
     module = classes.Module(traced.trace, model, class_names)
     classes.outline_models(module)

@@ -161,21 +161,16 @@ def _lone(rows: Rows) -> list[list[Span]]:
                 places[piece.kind].append((number, at))
     found: list[list[Span]] = [[] for _ in rows]
     for alike in filter(lambda alike: len(alike) > 1, places.values()):
-        length = 1
-        while length <= _LONGEST_TAIL and _is_tail(
-            [rows[n][at + length : at + length + 1] for n, at in alike]
-        ):
-            length += 1
+        tails = [rows[number][at + 1 : at + 1 + _LONGEST_TAIL] for number, at in alike]
+        length = 1 + len(list(takewhile(_is_tail, zip(*tails, strict=False))))
         for number, at in alike:
             found[number].append((at, at + length))
     return [sorted(spans) for spans in found]
 
 
-def _is_tail(followers: Sequence[Sequence[_Piece]]) -> bool:
-    """Each has one piece, or none at the end of its row."""
-    if not all(followers) or len({one[0].kind for one in followers}) > 1:
-        return False
-    return not followers[0][0].has_kernel and followers[0][0].layers < _FEWEST_LAYERS
+def _is_tail(followers: Sequence[_Piece]) -> bool:
+    is_small = not followers[0].has_kernel and followers[0].layers < _FEWEST_LAYERS
+    return is_small and len({piece.kind for piece in followers}) == 1
 
 
 def _as_class(

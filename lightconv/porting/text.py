@@ -14,8 +14,6 @@ from lightconv.porting.tracing import Boundary, Traced
 from lightconv.torch import snippets
 from lightconv.torch.code import DEFAULTS, literal
 
-WEIGHTS_NAME = "model.safetensors"
-
 _STANDARD_IMPORTS = {
     "Callable": "from collections.abc import Callable",
     "Path": "from pathlib import Path",
@@ -44,7 +42,7 @@ class Text:
 
 
 def written(module: Module, traced: Traced, stubs: Sequence[str], origin: str) -> Text:
-    """`origin` is what kind of model the source is, as in `a Keras model`."""
+    """`origin` is the framework that the source is from."""
     attributes = _attributes(module)
     giver = names.variables()
     inputs = _input_names(traced.inputs, giver)
@@ -63,7 +61,7 @@ def written(module: Module, traced: Traced, stubs: Sequence[str], origin: str) -
     head = [
         _docstring(origin, traced, inputs, outputs),
         *_imports(body),
-        f'WEIGHTS = Path(__file__).with_name("{WEIGHTS_NAME}")',
+        'WEIGHTS = Path(__file__).with_name("model.safetensors")',
     ]
     return Text("\n\n".join(head) + f"\n\n\n{body}\n", dict(_tensors(module, attributes)))
 
@@ -169,28 +167,21 @@ def _bare(name: str) -> str:
 
 
 def _docstring(origin: str, traced: Traced, inputs: list[str], outputs: list[str]) -> str:
-    lines = [
-        f'"""{origin[0].upper()}{origin[1:]}, ported by lightconv. It needs PyTorch 2.5 or later.'
-    ]
-    for title, ends, listed in (
-        ("Inputs", traced.inputs, inputs),
-        ("Outputs", traced.outputs, outputs),
-    ):
-        lines += ["", f"{title}:"]
-        lines += [
-            f"{INDENT}{name}: {_described(end)}" for name, end in zip(listed, ends, strict=True)
-        ]
+    def listed(spelt: list[str], ends: list[Boundary]) -> Iterator[str]:
+        for name, end in zip(spelt, ends, strict=True):
+            yield f"{INDENT}{name}: {_described(end)}"
+
+    lines = [f'"""A {origin} model, ported by lightconv. It needs PyTorch 2.5 or later.']
+    lines += ["", "Inputs:", *listed(inputs, traced.inputs)]
+    lines += ["", "Outputs:", *listed(outputs, traced.outputs)]
     return "\n".join([*lines, '"""'])
 
 
 def _described(end: Boundary) -> str:
     text = end.variable.dtype
     if end.shape is not None:
-        sizes = [
-            size if size is not None else "any" if at else "batch"
-            for at, size in enumerate(end.shape)
-        ]
-        text += f" {literal(sizes)}"
+        words = ["batch", *["any"] * len(end.shape)]
+        text += f" {literal([size or words[axis] for axis, size in enumerate(end.shape)])}"
     if end.variable.axes:
         text += ", channels first"
     if end.bounds:

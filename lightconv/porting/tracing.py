@@ -84,7 +84,7 @@ def traced(
         if dtype not in CASTS:
             result.problems.append(Problem(end.name, "input", f"PyTorch has no tensors of {dtype}"))
         variable = Variable(trace.variable(), dtype, _outer_axes(end, feature_maps))
-        trace.results[end.value] = variable
+        trace.record(end.value, variable)
         result.inputs.append(_boundary(end, variable))
     trace.device = trace.variable("device")
     first = result.inputs[0].variable if result.inputs else "torch.zeros(())"
@@ -96,7 +96,8 @@ def traced(
         if problem:
             result.problems.append(problem)
             outputs = stubs.write(Call(trace, node), problem.reason)
-        trace.results.update(zip(node.outputs, outputs, strict=False))
+        for value, output in zip(node.outputs, outputs, strict=False):
+            trace.record(value, output)
 
     for end in network.outputs:
         trace.node = Node(end.name, ops.Identity(), [end.value], [], {})
@@ -211,9 +212,9 @@ def _clamp(node: Node) -> ops.Activation | None:
 
 def _outer_axes(end: End, feature_maps: Mapping[Value, int]) -> Axes:
     lead, rank = feature_maps.get(end.value, 0), end.value.rank or 0
-    return (
-        plain_if_sorted((*range(lead), rank - 1, *range(lead, rank - 1))) if 0 < lead < rank else ()
-    )
+    if not 0 < lead < rank:
+        return ()
+    return plain_if_sorted((*range(lead), rank - 1, *range(lead, rank - 1)))
 
 
 def _boundary(end: End, variable: Variable) -> Boundary:

@@ -61,9 +61,13 @@ class Trace:
         self.tensor, self.float_type = tensor, float_type
         self.statements: list[Statement] = []
         self.members: dict[str, Member] = {}
+        self.by_weights: dict[Hashable, str] = {}
+        """The first member with each name and tensors."""
         self.hints: dict[str, str] = {}
         """What some variables are best called."""
         self.results: dict[Value, Result] = {}
+        self.times: dict[Value, int] = {}
+        """The order in which those were made."""
         self.remarks: dict[str, list[str]] = {}
         """How the code differs from the source, each with the layers that are meant."""
         self.device = ""
@@ -80,6 +84,10 @@ class Trace:
         if hint:
             self.hints[token] = hint
         return token
+
+    def record(self, value: Value, result: Result) -> None:
+        self.results[value] = result
+        self.times[value] = len(self.times)
 
     def assign(self, targets: str, code: str, *, is_move: bool = False) -> None:
         model = self.node.model if self.node else None
@@ -276,7 +284,10 @@ class Call:
         present = {leaf: tensor for leaf, tensor in tensors.items() if tensor is not None}
         # Two nested models may share a layer, which then has a whole name in each.
         identity = name.rpartition("/")[2] if present else name, made_by, tuple(present.values())
-        return self.trace.add(Member(name, made_by, present), identity)
+        token = self.trace.add(Member(name, made_by, present), identity)
+        if present and self.trace.by_weights.setdefault((name, *present.values()), token) != token:
+            self.remark("differ between their calls, so each call has its own copy of the weights")
+        return token
 
     def parameter(self, tensor: Expr, suffix: str = "", *, is_trained: bool = True) -> Variable:
         """A tensor that the module holds itself."""

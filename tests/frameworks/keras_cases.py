@@ -3,6 +3,7 @@
 A case is a function of `L`, which is `keras.layers` of either version, and of its inputs.
 """
 
+import inspect
 from itertools import product
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import tensorflow as tf
 import tf_keras
 
 from lightconv.formats.keras.arguments import ACTIVATIONS
+from lightconv.formats.keras.layers import GROUPS
 
 SEQUENCE, IMAGE, VOLUME, VECTOR = (7, 5), (9, 6, 4), (5, 6, 7, 2), (5,)
 MAPS = {1: SEQUENCE, 2: IMAGE, 3: VOLUME}
@@ -310,11 +312,32 @@ each("MelSpectrogram", (101,), "MelSpectrogram", *MELS, only=3, tolerance=2e-4)
 
 @case("layers that act only in training", (9, 6, 3))
 def _(L, x):
-    noises = [L.GaussianNoise(1.0), L.GaussianDropout(0.3), L.AlphaDropout(0.3)]
-    changes = [L.RandomFlip(), L.RandomRotation(0.2), L.RandomZoom(0.2), L.RandomContrast(0.2)]
-    for layer in [*noises, *changes, L.RandomTranslation(0.1, 0.1), L.ActivityRegularization(0.1)]:
-        x = layer(x)
-    return x
+    needs = {
+        "factor": 0.2,
+        "height_factor": 0.2,
+        "width_factor": 0.2,
+        "stddev": 1.0,
+        "rate": 0.3,
+        "height": 4,
+        "width": 5,
+    }
+    outputs = []
+    for kind in GROUPS["Only in training, and left out"]:
+        # Keras cannot build a model with an Equalization.
+        if kind != "Equalization" and (make := getattr(L, kind, None)):
+            parameters = inspect.signature(make.__init__).parameters.items()
+            required = {
+                name: needs[name]
+                for name, one in parameters
+                if name in needs and one.default is one.empty
+            }
+            outputs.append(make(**{"factor": 4} if kind == "RandomPosterization" else required)(x))
+    return outputs
+
+
+@case("Pipeline", IMAGE, only=3)
+def _(L, x):
+    return L.Pipeline([L.Rescaling(0.5, 1.0), L.CenterCrop(4, 3)])(x)
 
 
 @case("activations", IMAGE)

@@ -23,6 +23,7 @@ from ports import (
     randomise,
 )
 
+import lightconv
 from lightconv.porting import names
 
 SEEDS = range(int(os.environ.get("LIGHTCONV_STACKS", "12")))
@@ -73,6 +74,14 @@ def test_a_model_under_time_distributed(version, name, tmp_path):
     y = L.GRU(3)(L.TimeDistributed(L.GlobalMaxPooling2D())(frames))
     judged_by_keras(k.Model(x, [frames, y]), tmp_path / name)
     assert "class Frame(" in code_of(tmp_path / name)
+
+
+def test_a_shared_layer_whose_padding_differs_between_its_calls(tmp_path):
+    odd, even = keras.Input((9, 7, 4)), keras.Input((6, 8, 4))
+    shared = keras.layers.Conv2D(2, 3, strides=2, padding="same")
+    judged_by_keras(keras.Model([odd, even], [shared(odd), shared(even)]), tmp_path / "model.keras")
+    (notice,) = lightconv.port(tmp_path / "model.keras", tmp_path / "again").notices
+    assert "its own copy" in notice
 
 
 def test_resnet50_is_short_and_can_be_exported(tmp_path):

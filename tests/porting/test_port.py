@@ -173,6 +173,12 @@ def test_a_layer_that_lacks_a_weight_is_refused(tmp_path, refusal):
     assert "the files lack 1" in refusal(saved(tmp_path, IMAGE, biased, variables=variables))
 
 
+def test_a_norm_whose_weights_went_to_no_layer_is_not_written_without_them(tmp_path, refusal):
+    inner = model("inner", layer("LayerNormalization", "norm", axis=-1), layer("ReLU", "relu"))
+    variables = {"inner": {"renamed/gamma:0": (3,), "renamed/beta:0": (3,)}}
+    assert "does not tell whose" in refusal(saved(tmp_path, IMAGE, inner, variables=variables))
+
+
 def test_a_weight_that_the_twin_has_no_place_for_is_refused(tmp_path, refusal):
     variables = {"stem": {**VARIABLES["stem"], "stem/lora_kernel_a:0": (3, 2)}}
     assert "lora_kernel_a" in refusal(saved(tmp_path, IMAGE, STEM, variables=variables))

@@ -16,7 +16,7 @@ _NO_EFFECT = re.compile(
     r"|implementation|consume_less|unroll|unit_forget_bias|use_cudnn|flash_attention|dynamic"
     r"|(?:query|key|value)_shape|function|layers|renorm(?:_\w+)?|cell|virtual_batch_size"
     r"|lora_(?:rank|alpha)|quantization_config|(?:softmax_)?robust_masking|validate_indices"
-    r"|out(?:put)?_type"
+    r"|out(?:put)?_type|rng_type"
 )
 """Settings that change no result at inference, or that the layer's weights tell, and code."""
 _OF_ANY_LAYER = re.compile(

@@ -60,7 +60,7 @@ def elementwise(call: Call, operation: ops.Elementwise) -> Variable:
 
 
 def shared_axes(call: Call, positions: Sequence[int]) -> Axes:
-    """The order of axes in which these inputs meet: that of the largest which is computed."""
+    """The order of axes in which these inputs meet: that of the largest, and then the latest."""
     values = [call.node.inputs[at] for at in positions]
     if any(value.shape is None for value in values):
         return ()
@@ -70,8 +70,8 @@ def shared_axes(call: Call, positions: Sequence[int]) -> Axes:
         held = call.trace.results.get(value)
         if isinstance(held, Variable) and value.rank == rank:
             long_axes = sum(size != 1 for size in value.shape or ())
-            candidates.append((long_axes, bool(held.axes), held.axes))
-    return max(candidates, key=lambda candidate: candidate[:2])[2] if candidates else ()
+            candidates.append((long_axes, call.trace.times[value], held.axes))
+    return max(candidates)[2] if candidates else ()
 
 
 def aligned(call: Call, position: int, axes: Axes) -> Variable:
