@@ -587,7 +587,8 @@ class Slice(Operation):
 class Pad(Operation):
     """Its `padding` begins at the axis `first_dim`. A negative one crops."""
 
-    padding: Margins
+    padding: Margins | None
+    """None if the second input has it. A last input is the value to pad with."""
     first_dim: int = 0
     mode: str = "constant"
 
@@ -629,6 +630,8 @@ class GatherNd(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class TakeAlongDim(Operation):
+    """Its second input has the indexes. Axes that this lacks at its end are taken whole."""
+
     dim: int
 
 

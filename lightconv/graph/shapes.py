@@ -146,7 +146,7 @@ def _of_one_output(node: Node, inputs: Sequence[Dims]) -> Dims | None:
             return _inserted(_agreed(inputs), dim, len(inputs))
         case ops.Slice(index=index):
             return _sliced(first, index)
-        case ops.Pad(padding=padding, first_dim=start):
+        case ops.Pad(padding=tuple(padding), first_dim=start):
             added = [0] * start + [sum(margin) for margin in padding]
             return tuple(_total(pair) for pair in zip_longest(first, added, fillvalue=0))
         case ops.Tile(repeats=repeats):
@@ -156,7 +156,8 @@ def _of_one_output(node: Node, inputs: Sequence[Dims]) -> Dims | None:
         case ops.GatherNd() if inputs[1][-1]:
             return (*inputs[1][:-1], *first[inputs[1][-1] :])
         case ops.TakeAlongDim(dim=dim):
-            return _broadcast([_with(first, dim, 1), inputs[1]])
+            indexes = (*inputs[1], *[1] * (len(first) - len(inputs[1])))
+            return _broadcast([_with(first, dim, 1), indexes])
         case ops.Arange():
             return (_length_of_range(*(value.numbers for value in node.inputs)),)
         case ops.RepeatVector(steps=steps):

@@ -24,7 +24,7 @@ register_state_dict_pre_hook requires_grad_ set_extra_state set_submodule share_
 to to_empty train training type xpu zero_grad clear items keys pop update values settings
 """
 """The attributes of `nn.Module` and `nn.ModuleDict`, and of a stub."""
-_OF_THE_FILE = "F Model Path Tensor Callable ClassVar WEIGHTS block l load load_file nn self torch"
+_OF_THE_FILE = "F Model Path Tensor Callable Sequence WEIGHTS block l load load_file nn self torch"
 _KEYWORDS = {*keyword.kwlist, "match", "case", "type"}
 # The same on every machine, whatever `site` or a notebook has added.
 _BUILTINS = {name for name in vars(builtins) if not name.startswith("_")} | {"exit", "quit", "help"}

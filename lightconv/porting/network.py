@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 from lightconv.core.spelling import flag, graph_listing
@@ -14,8 +15,11 @@ from lightconv.graph import operations as ops
 from lightconv.graph.listing import unique_names
 from lightconv.graph.model import Graph, Node, Signature, Value
 
-_CHANGE_AXES = (ops.Reshape, ops.Permute, ops.Linear, ops.Matmul, ops.Einsum, ops.Size)
-"""A feature map may pass through these with its rank, and be none on the other side."""
+_SLIDE = (ops.Window, ops.Interpolate, ops.AdaptivePool, ops.CenterCrop)
+_MIX_AXES = (
+    *(ops.Permute, ops.Matmul, ops.Einsum, ops.Dot),
+    *(ops.Recurrent, ops.Attention, ops.MultiheadAttention),
+)
 
 
 class End(NamedTuple):
@@ -77,23 +81,11 @@ def feature_maps(network: Network) -> dict[Value, int]:
     leads: dict[Value, int] = {}
     neighbours = defaultdict(list)
     for node in network.nodes:
-        if not node.inputs:
-            continue
-        window = (
-            node.operation.conv if isinstance(node.operation, ops.Recurrent) else node.operation
-        )
-        if isinstance(window, ops.Window | ops.Interpolate | ops.AdaptivePool | ops.CenterCrop):
-            if not window.channels_first:
-                space = len(window.stride) if isinstance(window, ops.Window) else 0
-                for value in (node.inputs[0], node.output):
-                    rank = value.rank or 0
-                    leads[value] = rank - space - 1 if space else 1 + node.time_dims
-        elif not isinstance(node.operation, _CHANGE_AXES) or node.output.rank != 3:
-            is_reordered = isinstance(node.operation, ops.Reshape | ops.Permute)
-            for value in () if is_reordered else node.inputs:
-                for output in node.outputs if value.rank == node.output.rank else ():
-                    neighbours[value].append(output)
-                    neighbours[output].append(value)
+        leads |= _maps_of(node)
+        for value, output in product(node.inputs, node.outputs):
+            if _keeps_map(node, value, output):
+                neighbours[value].append(output)
+                neighbours[output].append(value)
     pending = list(leads)
     while pending:
         value = pending.pop()
@@ -101,6 +93,28 @@ def feature_maps(network: Network) -> dict[Value, int]:
         leads |= dict.fromkeys(found, leads[value])
         pending += found
     return leads
+
+
+def _maps_of(node: Node) -> dict[Value, int]:
+    """Those of a node that slides over a map with its channels last."""
+    window = getattr(node.operation, "conv", node.operation)
+    if not isinstance(window, _SLIDE) or window.channels_first or not node.inputs:
+        return {}
+    ends = node.inputs[0], node.output
+    if isinstance(window, ops.Window):
+        return {value: (value.rank or 0) - len(window.stride) - 1 for value in ends}
+    return dict.fromkeys(ends, 1 + node.time_dims)
+
+
+def _keeps_map(node: Node, value: Value, output: Value) -> bool:
+    """Whether the one is a feature map if the other is."""
+    if isinstance(node.operation, ops.Reshape | ops.Squeeze | ops.Unsqueeze):
+        # TFLite runs a Conv1D as a Conv2D of height 1.
+        sizes = [[size for size in one.shape or () if size != 1] for one in (value, output)]
+        have_space = min(value.rank or 0, output.rank or 0) > 2
+        return have_space and sizes[0] == sizes[1] and value.size(-1) == output.size(-1)
+    is_sequence = value.rank == 3 and isinstance(node.operation, ops.Linear)
+    return value.rank == output.rank and not (is_sequence or isinstance(node.operation, _MIX_AXES))
 
 
 def _ends_of(graph: Graph, key: str) -> Signature:
@@ -116,14 +130,11 @@ def _ends_of(graph: Graph, key: str) -> Signature:
         keys |= {value: name for name, value in signature.inputs}
         keys |= {_behind_identity(value): name for name, value in signature.outputs}
 
-    def named(values: Sequence[Value]) -> list[End]:
-        names = [keys.get(_behind_identity(value)) for value in values]
-        own = [value.node.name if value.node else "" for value in values]
-        return [
-            End(name or other, value) for name, other, value in zip(names, own, values, strict=True)
-        ]
+    def named(value: Value) -> End:
+        own = value.node.name if value.node else ""
+        return End(keys.get(_behind_identity(value)) or own, value)
 
-    return Signature(named(graph.inputs), named(graph.outputs))
+    return Signature(list(map(named, graph.inputs)), list(map(named, graph.outputs)))
 
 
 def _behind_identity(value: Value) -> Value:

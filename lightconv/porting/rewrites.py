@@ -148,14 +148,14 @@ def _fold_padding(network: Network) -> None:
         if source is None or not isinstance(window, ops.Conv | ops.SeparableConv):
             continue
         pad = source.operation
-        if not isinstance(pad, ops.Pad) or isinstance(window.padding, str):
+        if not isinstance(pad, ops.Pad) or not pad.padding or isinstance(window.padding, str):
             continue
         if pad.mode != "constant" or len(source.inputs) > 1 or source.unread or source.activation:
             continue
         added = dict(enumerate(pad.padding, start=pad.first_dim))
         own = enumerate(window.padding, start=2 if window.channels_first else 1)
         pairs = [(added.pop(dim, (0, 0)), margin) for dim, margin in own]
-        if min(map(min, pad.padding), default=0) >= 0 and not any(map(any, added.values())):
+        if min(map(min, pad.padding)) >= 0 and not any(map(any, added.values())):
             margins = tuple(
                 (start + more, end + further) for (start, end), (more, further) in pairs
             )

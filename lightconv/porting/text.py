@@ -14,10 +14,7 @@ from lightconv.porting.tracing import Boundary, Traced
 from lightconv.torch import snippets
 from lightconv.torch.code import DEFAULTS, literal
 
-_STANDARD_IMPORTS = {
-    "Callable": "from collections.abc import Callable",
-    "Path": "from pathlib import Path",
-}
+_ABSTRACT_TYPES = ("Callable", "Sequence")
 _TORCH_IMPORTS = {
     "torch": "import torch",
     "F": "import torch.nn.functional as F",
@@ -191,5 +188,6 @@ def _described(end: Boundary) -> str:
 
 def _imports(body: str) -> Iterator[str]:
     used = snippets.names_in(body)
-    for table in (_STANDARD_IMPORTS, _TORCH_IMPORTS):
-        yield "\n".join(line for name, line in table.items() if name in used)
+    types = ", ".join(name for name in _ABSTRACT_TYPES if name in used)
+    yield f"from collections.abc import {types}\n" * bool(types) + "from pathlib import Path"
+    yield "\n".join(line for name, line in _TORCH_IMPORTS.items() if name in used)

@@ -157,7 +157,12 @@ def sequences(x):
 def free_sizes(x):
     shape = tf.shape(x)
     y = tf.nn.conv2d(x, constant(3, 3, 4, 2), 2, "SAME")
+    order = tf.argmax(x[:, :, :, 0], -1) % 5
     return [
+        tf.signal.frame(x[:, :, 0, 0], 4, 3, pad_end=True),
+        tf.nn.convolution(x[:, 0], constant(2, 4, 3), dilations=3),
+        *[tf.gather(x, order, batch_dims=1), tf.gather(x[:, :, 0, 0], order, batch_dims=1)],
+        tf.reshape(x[:1, 0, 0, 0], []),
         *[y, tf.nn.max_pool2d(y, 3, 2, "SAME"), tf.nn.avg_pool2d(y, 3, 2, "SAME")],
         *[tf.reshape(x, [shape[0], shape[1] * shape[2], 4]), tf.image.resize(y, shape[1:3])],
         *[
@@ -209,6 +214,14 @@ def test_operators_give_what_the_interpreter_gives(name, converted):
         shapes = [[size or free[at] for at, size in enumerate(one)] for one in CASES[name][1:]]
         inputs = [random(shape, seed) for seed, shape in enumerate(shapes)]
         assert_equal(module, inputs, interpreted(converted[name], inputs))
+
+
+def test_channels_first_reaches_a_conv1d_through_its_reshapes(tmp_path):
+    path = converted_function(
+        lambda x: tf.nn.conv1d(x, constant(3, 5, 4), 1, "SAME"), [SEQUENCE], tmp_path
+    )
+    (expected,) = interpreted(path, [random(SEQUENCE)])
+    assert_equal(ported(path, channels_first=True), [random(SEQUENCE).mT], [expected.mT])
 
 
 def model_in(path):

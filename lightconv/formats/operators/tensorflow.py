@@ -267,6 +267,8 @@ def _reduce(function: str, call: Call) -> ops.Reduce:
 
 def _reshape(call: Call) -> ops.Reshape:
     stated = call.operand(1)
+    if stated.shape == (0,):
+        return ops.Reshape(shape=())
     sizes = stated.numbers or call.attributes.get("new_shape")
     sizes = sizes or [None] * min(stated.size(0) or 0, MOST_NUMBERS)
     return ops.Reshape(shape=tuple(None if size is None else int(size) for size in sizes) or None)
@@ -353,15 +355,21 @@ def _split_v(call: Call) -> ops.Split:
     return ops.Split(dim=call.integer(2), chunks=len(sizes), sizes=sizes)
 
 
-def _gather(call: Call) -> ops.IndexSelect:
-    if call.attributes.get("batch_dims"):
-        raise ValueError("each sample has a table of its own")
+def _gather(call: Call) -> ops.IndexSelect | ops.TakeAlongDim:
     has_operand = len(call.operands) > 2
-    return ops.IndexSelect(dim=call.integer(2) if has_operand else call.attributes.get("axis", 0))
+    dim = call.integer(2) if has_operand else call.attributes.get("axis", 0)
+    if not (batch_dims := call.attributes.get("batch_dims")):
+        return ops.IndexSelect(dim=dim)
+    axes = range(call.operand(0).rank or 0)
+    batch_dims = range(call.operand(1).rank or 0)[batch_dims]
+    if dim is None or axes[dim] != batch_dims or call.operand(1).rank != batch_dims + 1:
+        raise ValueError("its samples pick more than a list of rows each")
+    return ops.TakeAlongDim(dim=batch_dims)
 
 
 def _pad(call: Call) -> ops.Pad:
-    return ops.Pad(padding=call.margins(1), mode=call.attributes.get("mode", "constant").lower())
+    margins = call.margins(1) if _is_constant(call.operand(1)) else None
+    return ops.Pad(padding=margins, mode=call.attributes.get("mode", "constant").lower())
 
 
 def _softmax(function: str, call: Call) -> ops.Activation:

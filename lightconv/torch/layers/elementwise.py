@@ -52,6 +52,10 @@ def elementwise(call: Call, operation: ops.Elementwise) -> Variable:
     if function == "average":
         total = _joined(call, "+", operands, like)
         return call.let(f"{total} / {len(operands)}", like)
+    if function == "floor_divide" and like.is_float:  # The operator has no gradient.
+        return call.let(invoke("torch.div", *operands, rounding_mode='"floor"'), like)
+    if function in _COMPARISONS and len(set(operands)) == 1:  # It is a test for NaN.
+        return call.let(invoke(f"torch.{function}", *operands), like)
     if symbol := OPERATORS.get(function) or _COMPARISONS.get(function):
         return _joined(call, symbol, operands, like)
     if function in _FORMULAS:

@@ -118,6 +118,8 @@ def gather_nd(call: Call, operation: ops.GatherNd) -> Variable:
 def take_along_dim(call: Call, operation: ops.TakeAlongDim) -> Variable:
     x, indices = call.input(), call.cast(call.input(1), "int64")
     indices = call.let(f"{indices} % {x}.shape[{operation.dim}]", indices)  # Some are negative.
+    if lacking := call.rank() - call.rank(1):
+        indices = call.let(f"{indices}[...{', None' * lacking}]", indices)
     return call.let(invoke(f"{x}.take_along_dim", indices, operation.dim), x)
 
 

@@ -13,6 +13,8 @@ Margin = tuple[int, int]
 
 
 def pad(call: Call, operation: ops.Pad) -> Variable:
+    if operation.padding is None:
+        return _computed(call, operation)
     listed = enumerate(operation.padding, start=operation.first_dim)
     margins = {dim: margin for dim, margin in listed if any(margin)}
     if not margins:
@@ -23,14 +25,11 @@ def pad(call: Call, operation: ops.Pad) -> Variable:
     by_dim = {x.dim(dim): margin for dim, margin in margins.items()}
     if max(map(max, margins.values())) <= 0:
         return cropped(call, x, {dim: (-start, -end) for dim, (start, end) in by_dim.items()})
-    value = call.number(1) if call.count > 1 else "0"
-    if value is None:
-        raise NoTwin("the graph computes the value that it pads with")
     rank = call.node.inputs[0].rank or operation.first_dim + len(operation.padding) + 1
     if call.node.inputs[0].rank is None and operation.first_dim != 1:
         rank -= 1
     every = tuple(by_dim.get(dim, (0, 0)) for dim in range(min(by_dim), rank))
-    return padded(call, x, every, None if value in ("0", "0.0") else value)
+    return padded(call, x, every, _value(call, 1))
 
 
 def padded(call: Call, x: Variable, margins: ops.Margins, value: object = None) -> Variable:
@@ -82,6 +81,22 @@ def with_margins(call: Call, x: Variable, window: ops.Window, value: object = No
     if margins := fixed_margins(window):
         return padded(call, x, margins, value)
     return call.let(invoke("pad_same", x, reaches(window), window.stride, value=value), x)
+
+
+def _value(call: Call, position: int) -> str | None:
+    """What it pads with, or None for zeros."""
+    value = call.number(position) if position < call.count else "0"
+    if value is None:
+        raise NoTwin("the graph computes the value that it pads with")
+    return None if value in ("0", "0.0") else value
+
+
+def _computed(call: Call, operation: ops.Pad) -> Variable:
+    if operation.mode != "constant":
+        raise NoTwin("it mirrors by margins that the graph computes")
+    x = call.input()
+    margins = call.let(f"{call.input(1)}.flip(0).flatten().tolist()", hint="margins")
+    return call.let(invoke("F.pad", x, margins, value=_value(call, 2)), x)
 
 
 def _mirrored(call: Call, margins: Mapping[int, Margin], mode: str) -> Variable:

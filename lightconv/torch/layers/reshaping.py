@@ -17,9 +17,9 @@ from lightconv.torch.model import NoTwin
 def reshape(call: Call, operation: ops.Reshape) -> Variable:
     given, result = call.node.inputs[0].shape, call.node.output.shape
     if operation.shape is None:
-        if result != ():
-            raise NoTwin("the file does not tell how many axes it gives")
-        return call.let(f"{_in_order(call)}.reshape(())", call.held(), axes=())
+        raise NoTwin("the file does not tell how many axes it gives")
+    if not operation.shape:
+        return call.let(f"{call.held()}.reshape(())", call.held(), axes=())
     keeps_batch = call.count == 1 and operation.shape[0] is None
     if given is not None and result is not None:
         free = (given[keeps_batch:].count(None), result[keeps_batch:].count(None))

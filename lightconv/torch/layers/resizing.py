@@ -48,10 +48,8 @@ def center_crop(call: Call, crop: ops.CenterCrop) -> Variable:
 
 def blocks(call: Call, shuffle: ops.Blocks) -> Variable:
     if "batch" in shuffle.function:
-        if shuffle.padding is None:
-            raise NoTwin("the graph computes its padding")
-        x = call.input()
-        return call.let(invoke(shuffle.function, x, shuffle.block_size, shuffle.padding), x)
+        x, margins = call.input(), shuffle.padding or f"{call.input(1)}.tolist()"
+        return call.let(invoke(shuffle.function, x, shuffle.block_size, margins), x)
     x = call.feature_map(2, shuffle.channels_first)
     size = shuffle.block_size[0]
     channels = call.node.inputs[0].size(1 if shuffle.channels_first else -1)

@@ -60,6 +60,10 @@ def _result(call: Call, given: list[Items]) -> Items | None:
             return first[part]
         case ops.IndexSelect() if all(isinstance(at, int) for at in given[1]):
             return tuple(first[int(at)] for at in given[1])
+        case ops.Elementwise(function="neg"):
+            return tuple(
+                -one if isinstance(one, int) else call.let_size(f"-{one}") for one in first
+            )
         case ops.Reduce(function="prod"):
             return (call.let_size(" * ".join(map(str, first))),)
         case ops.Elementwise(function=name) if name in OPERATORS and name != "div":

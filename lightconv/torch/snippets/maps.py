@@ -1,6 +1,6 @@
 """Padding, pooling and resizing of feature maps, as TensorFlow does them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -47,17 +47,17 @@ def space_to_depth(x: Tensor, size: int) -> Tensor:
 
 
 def space_to_batch(
-    x: Tensor, blocks: tuple[int, ...], margins: tuple[tuple[int, int], ...]
+    x: Tensor, blocks: tuple[int, ...], margins: Sequence[Sequence[int]]
 ) -> Tensor:
     """Each offset within a block becomes a sample. The channels are last."""
     for dim in range(len(blocks), 0, -1):
-        x = F.pad(x, (0, 0) * (x.ndim - 1 - dim) + margins[dim - 1])
+        x = F.pad(x, [*[0, 0] * (x.ndim - 1 - dim), *margins[dim - 1]])
         x = x.unflatten(dim, (-1, blocks[dim - 1])).movedim(dim + 1, 0).flatten(0, 1)
     return x
 
 
 def batch_to_space(
-    x: Tensor, blocks: tuple[int, ...], margins: tuple[tuple[int, int], ...]
+    x: Tensor, blocks: tuple[int, ...], margins: Sequence[Sequence[int]]
 ) -> Tensor:
     """Samples become the offsets within blocks. The channels are last."""
     for dim, (block, (start, end)) in enumerate(zip(blocks, margins), start=1):
