@@ -199,6 +199,7 @@ def test_keras_3_int8_weights_are_dequantized(tmp_path):
 
 def test_no_attribute_of_a_module_is_given_to_a_layer():
     own = [name for name in dir(torch.nn.ModuleDict()) if not name.startswith("_")]
+    own = [name for name in own if name != "smart_apply"]  # transformers adds this to the class.
     assert [name for name in own if names.attributes().give(name, "layer") == name] == []
 
 

@@ -1,4 +1,4 @@
-"""docs/porting.md is run as it is written."""
+"""docs/porting.md, and the README's port, are run as they are written."""
 
 import os
 import re
@@ -41,3 +41,13 @@ def test_every_step(tmp_path):
                 ), done.stdout
             commands += 1
     assert commands >= 6
+
+
+def test_the_readme_imports_what_its_first_command_writes(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    readme = (ROOT / "README.md").read_text("utf-8")
+    command = re.search(r"lightconv port examples/.*", readme)[0].split()
+    example = readme.split("```python\n")[1].split("```")[0]
+    subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, check=True)
+    script = f"{example}assert logits.shape == (1, 2)"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -181,7 +181,7 @@ def test_load_is_the_whole_port(checkpoint, dtype):
 def test_the_readme_loads_into_a_model(monkeypatch):
     root = Path(__file__).parents[2]
     monkeypatch.chdir(root)
-    example = (root / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
+    example = (root / "README.md").read_text("utf-8").split("```python\n")[2].split("```")[0]
     exec(example, names := {})
     with lightconv.open("examples/stripes") as checkpoint:
         kernel = checkpoint["logits/kernel"].numpy()
