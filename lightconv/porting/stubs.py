@@ -34,13 +34,10 @@ class Stubs:
     def write(self, call: Call, reason: str) -> list[Variable]:
         """Call a stub with the node's inputs, which have their axes as in the source."""
         node, trace = call.node, call.trace
-        leaves = names.attributes()
-        tensors = {
-            leaves.give(f"weight_{part}" if part.isdigit() else part, "weight"): trace.tensor(
-                weight.name
-            )
-            for part, weight in node.weights.items()
-        }
+        leaves, tensors = names.attributes(), {}
+        for part, weight in node.weights.items():
+            leaf = leaves.give(f"weight_{part}" if part.isdigit() else part, "weight")
+            tensors[leaf] = trace.tensor(weight.name)
         kind, body = kind_of(node), _body(node, reason, tensors)
         if (kind, body) not in self._names:
             own = kind.rpartition(">")[2].removeprefix("ops.")

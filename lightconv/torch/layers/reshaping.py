@@ -72,9 +72,8 @@ def unsqueeze(call: Call, operation: ops.Unsqueeze) -> Variable:
     if rank is None:
         return call.let(f"{call.input()}.unsqueeze({operation.dim})", call.input())
     new = range(rank + 1)[operation.dim]
-    return _with_other_unit_axes(
-        call, {axis: axis + (axis >= new) for axis in range(rank)}, rank + 1
-    )
+    places = {axis: axis + (axis >= new) for axis in range(rank)}
+    return _with_other_unit_axes(call, places, rank + 1)
 
 
 def permute(call: Call, operation: ops.Permute) -> Variable:

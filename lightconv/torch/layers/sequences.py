@@ -66,9 +66,8 @@ def _sequences(call: Call, layer: ops.Recurrent) -> Variable:
     if layer.time_major:
         raise NoTwin("it is convolutional, and has its steps first")
     rank = len(layer.conv.stride) + 3
-    return call.floats(
-        0, () if layer.conv.channels_first else (0, 1, rank - 1, *range(2, rank - 1))
-    )
+    channels_third = (0, 1, rank - 1, *range(2, rank - 1))
+    return call.floats(0, () if layer.conv.channels_first else channels_third)
 
 
 def _output(call: Call, layer: ops.Recurrent, steps: Variable) -> Variable:
