@@ -129,6 +129,11 @@ class ModelCall:
     outputs: Sequence[Value] = ()
 
 
+def lineage(model: ModelCall | None) -> list[ModelCall]:
+    """The model and those around it, outermost first."""
+    return [*lineage(model.outer), model] if model else []
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """One call of a layer. Those of a shared layer have the same name and weights."""

@@ -242,6 +242,17 @@ class Window(Operation):
     dilation: Sizes
     channels_first: bool = False
 
+    @property
+    def reaches(self) -> Sizes:
+        """How far its kernel spans along each axis."""
+        pairs = zip(self.kernel_size or (), self.dilation, strict=True)
+        return tuple((size - 1) * dilation + 1 for size, dilation in pairs)
+
+
+def split_margin(total: int) -> tuple[int, int]:
+    """Padding at the start and at the end. TensorFlow puts an odd row or column at the end."""
+    return total // 2, total - total // 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conv(Window):

@@ -360,7 +360,8 @@ def _einsum(equation: str, operands: Sequence[Dims]) -> Dims:
     return tuple(size for letter in result for size in sizes[letter])
 
 
-def _spatial(shape: Dims, channels_first: bool) -> Dims:
+def spatial(shape: Dims, channels_first: bool) -> Dims:
+    """The sizes of a feature map without its batch and its channels."""
     return shape[2:] if channels_first else shape[1:-1]
 
 
@@ -368,28 +369,17 @@ def _feature_map(batch: int | None, space: Dims, channels: int | None, first: bo
     return (batch, channels, *space) if first else (batch, *space, channels)
 
 
-def _reaches(window: ops.Window) -> list[int]:
-    """How far its kernel spans along each axis."""
-    pairs = zip(window.kernel_size or (), window.dilation, strict=True)
-    return [(size - 1) * dilation + 1 for size, dilation in pairs]
-
-
-def _sides(total: int) -> tuple[int, int]:
-    """TensorFlow puts an odd row or column at the end."""
-    return total // 2, total - total // 2
-
-
 def _with_margins(window: ops.Window, given: Dims) -> ops.Window:
-    sizes = _spatial(given, window.channels_first)
+    sizes = spatial(given, window.channels_first)
     if window.padding == "causal":
-        return replace(window, padding=tuple((reach - 1, 0) for reach in _reaches(window)))
+        return replace(window, padding=tuple((reach - 1, 0) for reach in window.reaches))
     if window.padding == "valid":
         return replace(window, padding=((0, 0),) * len(window.stride))
     if window.padding != "same" or None in sizes or window.kernel_size is None:
         return window
     margins = [
-        _sides(max(reach - ((size or 0) % stride or stride), 0))
-        for size, stride, reach in zip(sizes, window.stride, _reaches(window), strict=True)
+        ops.split_margin(max(reach - ((size or 0) % stride or stride), 0))
+        for size, stride, reach in zip(sizes, window.stride, window.reaches, strict=True)
     ]
     return replace(window, padding=tuple(margins))
 
@@ -399,10 +389,10 @@ def _with_cropping(conv: ops.ConvTranspose, given: Dims, result: Dims | None) ->
     if not isinstance(conv.padding, str):
         return conv
     is_same = conv.padding == "same"
-    sizes = _spatial(given, conv.channels_first)
-    recorded = _spatial(result or (None,) * len(given), conv.channels_first)
+    sizes = spatial(given, conv.channels_first)
+    recorded = spatial(result or (None,) * len(given), conv.channels_first)
     surpluses = []
-    for axis, (stride, reach) in enumerate(zip(conv.stride, _reaches(conv), strict=True)):
+    for axis, (stride, reach) in enumerate(zip(conv.stride, conv.reaches, strict=True)):
         size, wanted = sizes[axis], recorded[axis]
         if size and wanted:
             surpluses.append((size - 1) * stride + reach - wanted)
@@ -412,7 +402,7 @@ def _with_cropping(conv: ops.ConvTranspose, given: Dims, result: Dims | None) ->
             surpluses.append(reach - stride if is_same else min(reach - stride, 0))
     return replace(
         conv,
-        padding=tuple(_sides(max(surplus, 0)) for surplus in surpluses),
+        padding=tuple(ops.split_margin(max(surplus, 0)) for surplus in surpluses),
         output_padding=tuple(max(-surplus, 0) for surplus in surpluses),
     )
 
@@ -422,11 +412,11 @@ def _slid(window: ops.Window, given: Dims) -> Dims:
     own_channels = getattr(window, "out_channels", None)
     channels = given[1 if window.channels_first else -1] if is_pool else own_channels
     space: list[int | None] = []
-    for axis, size in enumerate(_spatial(given, window.channels_first)):
+    for axis, size in enumerate(spatial(given, window.channels_first)):
         if size is None or window.kernel_size is None or isinstance(window.padding, str):
             space.append(-(-size // window.stride[axis]) if size and _is_same(window) else None)
             continue
-        stride, reach, margin = window.stride[axis], _reaches(window)[axis], window.padding[axis]
+        stride, reach, margin = window.stride[axis], window.reaches[axis], window.padding[axis]
         if isinstance(window, ops.ConvTranspose):
             added = window.output_padding[axis] if window.output_padding else 0
             space.append((size - 1) * stride + reach - sum(margin) + added)
@@ -441,7 +431,7 @@ def _is_same(window: ops.Window) -> bool:
 
 def _resized(operation: ops.Interpolate | ops.Blocks, given: Dims) -> Dims:
     first = operation.channels_first
-    batch, space, channels = given[0], _spatial(given, first), given[1 if first else -1]
+    batch, space, channels = given[0], spatial(given, first), given[1 if first else -1]
     if isinstance(operation, ops.Interpolate):
         factors = operation.scale_factor or [None] * len(space)
         scaled = map(product, zip(space, factors, strict=True))

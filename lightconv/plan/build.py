@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass, field
 
 from lightconv.core.catalog import Catalog
-from lightconv.core.dtypes import BY_NAME, DType
+from lightconv.core.dtypes import BY_NAME
 from lightconv.core.expression import cast
 from lightconv.core.folding import natural_key
 from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
@@ -78,9 +78,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     elif settings.unmatched == "drop":
         decisions.record(Drop(key, "unmatched") for key in decisions.left)
 
-    outputs = [*decisions.outputs, *decisions.constants]
-    if settings.dtype:
-        outputs = [with_floats_as(BY_NAME[settings.dtype], output) for output in outputs]
+    outputs = with_floats_as(settings.dtype, [*decisions.outputs, *decisions.constants])
     outputs += selection.quantized.scales(outputs)  # After the cast, which would round them.
     plan = Plan(
         recipe=recipe,
@@ -112,10 +110,16 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     raise PlanError("\n".join([*lines, *hints]), problems.as_lists())
 
 
-def with_floats_as(dtype: DType, output: Output) -> Output:
-    if not output.dtype.is_float:
-        return output
-    return Output(output.name, cast(output.expression, dtype), output.origin)
+def with_floats_as(dtype: str | None, outputs: list[Output]) -> list[Output]:
+    """The outputs with every float cast to `dtype`, if there is one."""
+    if not dtype:
+        return outputs
+    return [
+        Output(output.name, cast(output.expression, BY_NAME[dtype]), output.origin)
+        if output.dtype.is_float
+        else output
+        for output in outputs
+    ]
 
 
 def _dropped(selection: Selection, decisions: Decisions) -> dict[str, str]:

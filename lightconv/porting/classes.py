@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
-from lightconv.graph.model import ModelCall
+from lightconv.graph.model import ModelCall, lineage
 from lightconv.porting import names
 from lightconv.torch.call import Trace
 from lightconv.torch.code import (
@@ -199,7 +199,7 @@ def outline_models(module: Module) -> None:
 
 
 def _depth(model: ModelCall | None) -> int:
-    return 1 + _depth(model.outer) if model else 0
+    return len(lineage(model))
 
 
 class _Use(NamedTuple):

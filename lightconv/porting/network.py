@@ -50,7 +50,7 @@ class Network:
 def cut(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], signature: str) -> Network:
     """Ends that are not named are the signature's, or else the graph's own. Raises PlanError."""
     own = _ends_of(graph, signature)
-    by_name = {**dict(own.inputs), **dict(own.outputs), **dict(_named_values(graph))}
+    by_name = dict([*own.inputs, *own.outputs, *_named_values(graph)]) if inputs or outputs else {}
     last = _chosen(outputs, by_name, "outputs") or [End(*end) for end in own.outputs]
     first = _chosen(inputs, by_name, "inputs") or [End(*end) for end in own.inputs]
     if not last:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from lightconv.core.catalog import Catalog
-from lightconv.core.dtypes import BY_NAME
 from lightconv.core.expression import Expr, Unfit
 from lightconv.core.spelling import flag, graph_listing, verb
 from lightconv.core.text import count, examples, listing, printable, quote
@@ -63,8 +62,7 @@ def plan_port(catalog: Catalog, settings: Settings) -> Plan:
     module = _module(traced, class_names)
     written = text.written(module, traced, stubs.texts(), ORIGINS[catalog.format])
     outputs = [Output(key, tensor, RECIPE.name) for key, tensor in written.tensors.items()]
-    if settings.dtype:
-        outputs = [with_floats_as(BY_NAME[settings.dtype], output) for output in outputs]
+    outputs = with_floats_as(settings.dtype, outputs)
     used = dict.fromkeys(name for output in outputs for name in output.sources)
     return Plan(
         recipe=RECIPE,

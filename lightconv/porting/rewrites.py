@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import in_running_order
-from lightconv.graph.model import Graph, ModelCall, Node, Value
+from lightconv.graph.model import Graph, ModelCall, Node, Value, lineage
 from lightconv.graph.shapes import product
 from lightconv.porting.network import Network
 
@@ -101,14 +101,9 @@ def _merged(value: Value, dims: int) -> Value:
     return Value(shape and (product(shape[: dims + 1]), *shape[dims + 1 :]))
 
 
-def _lineage(model: ModelCall | None) -> list[ModelCall]:
-    """The model and those around it, outermost first."""
-    return [*_lineage(model.outer), model] if model else []
-
-
 def _common(one: ModelCall | None, other: ModelCall | None) -> ModelCall | None:
     """The innermost model that holds both."""
-    shared = [model for model in _lineage(one) if model in _lineage(other)]
+    shared = [model for model in lineage(one) if model in lineage(other)]
     return shared[-1] if shared else None
 
 
@@ -171,7 +166,7 @@ def _chain_by_chain(nodes: list[Node], last: Sequence[Node | None], depth: int) 
     unit_of: dict[Node | None, Node | ModelCall] = {}
     members: dict[Node | ModelCall, list[Node]] = defaultdict(list)
     for node in nodes:
-        unit_of[node] = next(iter(_lineage(node.model)[depth:]), node)
+        unit_of[node] = next(iter(lineage(node.model)[depth:]), node)
         members[unit_of[node]].append(node)
 
     def needs(unit: Node | ModelCall) -> list[Node | ModelCall]:

@@ -33,14 +33,15 @@ Twin = Callable[["Call", Any], Result | Sequence[Result]]
 
 CASTS = {
     **{name: f"to(torch.{name})" for name in ("int8", "uint8", "int16", "complex64")},
-    **{name: name for name in ("bool", "bfloat16")},
-    "float16": "half",
-    "float32": "float",
-    "float64": "double",
-    "int32": "int",
-    "int64": "long",
+    "bool": "bool()",
+    "bfloat16": "bfloat16()",
+    "float16": "half()",
+    "float32": "float()",
+    "float64": "double()",
+    "int32": "int()",
+    "int64": "long()",
 }
-"""The types that a tensor of the code can have, each with the method that gives it."""
+"""The types that a tensor of the code can have, each with the call that gives it."""
 
 _MOST_NUMBERS_IN_CODE = 8
 _CONSTANT_NAMES = {"mul": "scale", "div": "divisor", "add": "bias", "sub": "offset"}
@@ -238,8 +239,7 @@ class Call:
             return variable
         if dtype not in CASTS:
             raise NoTwin(f"PyTorch cannot compute with {dtype}")
-        method = CASTS[dtype] if "(" in CASTS[dtype] else f"{CASTS[dtype]}()"
-        return self.let(f"{variable}.{method}", variable, dtype=dtype)
+        return self.let(f"{variable}.{CASTS[dtype]}", variable, dtype=dtype)
 
     def remark(self, text: str) -> None:
         """Tell the user how the code differs from the source in this layer."""
@@ -288,6 +288,12 @@ class Call:
         if present and self.trace.by_weights.setdefault((name, *present.values()), token) != token:
             self.remark("differ between their calls, so each call has its own copy of the weights")
         return token
+
+    def apply(
+        self, made_by: Constructor, x: Variable, tensors: Mapping[str, Expr | None] = {}
+    ) -> Variable:
+        """What the node's `layer` gives for `x`, whose axes and type it keeps."""
+        return self.let(f"{self.layer(made_by, tensors)}({x})", x)
 
     def parameter(self, tensor: Expr, suffix: str = "", *, is_trained: bool = True) -> Variable:
         """A tensor that the module holds itself."""

@@ -29,7 +29,7 @@ _LISTS_OF_LAYERS = ("layers", "_layers", "_layer_checkpoint_dependencies")
 _MODELS = ("Functional", "Model")
 _DIRECTIONS = {"forward_layer": "forward/", "backward_layer": "backward/"}
 _PROJECTIONS = {f"{name}_dense": f"{name}/" for name in PROJECTIONS}
-_GATE = {"gate_dense": "gate/"}
+_PROJECTIONS_AND_GATE = _PROJECTIONS | {"gate_dense": "gate/"}
 _OWN_CELLS = {"lstm_cell": 4, "gru_cell": 3, "simple_rnn_cell": 1, "conv_lstm_cell": 4}
 """What Keras 3's recurrent layers call their cells, with the number of gates."""
 _OPTIMIZERS = re.compile(r"opt|adam|sgd|rms_?prop|adagrad|adadelta|adafactor|ftrl|lion|lamb|muon")
@@ -302,10 +302,10 @@ def _inner_weights(key: str, outer: _Group, layer: Layer) -> list[Finding]:
         config = layer.settings.get(key) or layer.settings.get("layer")
         names = _cell_parts(holder, describe(config, "") if key in _DIRECTIONS else layer)
         prefix = _DIRECTIONS.get(key, "")
-    elif key.lstrip("_") in _PROJECTIONS | _GATE and _is_attention(outer, layer):
+    elif key.lstrip("_") in _PROJECTIONS_AND_GATE and _is_attention(outer, layer):
         holder = inner
         names = inner.parts_as(Layer(name="", kind="EinsumDense"))
-        prefix = (_PROJECTIONS | _GATE)[key.lstrip("_")]
+        prefix = _PROJECTIONS_AND_GATE[key.lstrip("_")]
     else:
         return []
     weights = holder.own_weights()

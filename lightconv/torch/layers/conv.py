@@ -56,8 +56,7 @@ def conv(call: Call, window: ops.Conv) -> Variable:
     )
     is_pointwise = set(weight.shape[2:]) == {1}
     variant = "grouped" if groups > 1 else "pointwise" if is_pointwise else ""
-    layer = call.layer(replace(made_by, variant=variant), {"weight": weight, "bias": bias})
-    return call.let(f"{layer}({x})", x)
+    return call.apply(replace(made_by, variant=variant), x, {"weight": weight, "bias": bias})
 
 
 def separable_conv(call: Call, window: ops.SeparableConv) -> Variable:
@@ -76,7 +75,7 @@ def separable_conv(call: Call, window: ops.SeparableConv) -> Variable:
         bias=bias is not None,
     )
     tensors = {"depthwise.weight": depthwise, "pointwise.weight": pointwise, "pointwise.bias": bias}
-    return call.let(f"{call.layer(made_by, tensors)}({x})", x)
+    return call.apply(made_by, x, tensors)
 
 
 def conv_transpose(call: Call, window: ops.ConvTranspose) -> Variable:
@@ -102,7 +101,7 @@ def conv_transpose(call: Call, window: ops.ConvTranspose) -> Variable:
         bias=bias is not None,
     )
     x = call.feature_map(rank, window.channels_first)
-    x = call.let(f"{call.layer(made_by, {'weight': weight, 'bias': bias})}({x})", x)
+    x = call.apply(made_by, x, {"weight": weight, "bias": bias})
     surplus = {dim: (0, -size) for dim, size in enumerate(given_back, start=2) if size < 0}
     return padding.cropped(call, x, surplus) if surplus else x
 

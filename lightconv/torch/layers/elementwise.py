@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lightconv.graph import operations as ops
-from lightconv.torch.call import Call, broadcast, broadcast_shape, plain_if_sorted
+from lightconv.torch.call import Call, broadcast, broadcast_shape
 from lightconv.torch.code import Variable, constructor, invoke, literal, one_or_several
 from lightconv.torch.layouts import Axes
 from lightconv.torch.model import NoTwin
@@ -86,7 +85,7 @@ def aligned(call: Call, position: int, axes: Axes) -> Variable:
     x = call.input(position)
     lacking = len(axes) - call.rank(position)
     own = [axis for axis in axes if axis >= lacking]
-    x = call.trace.moved(x, plain_if_sorted([axis - lacking for axis in own]))
+    x = call.trace.moved(x, tuple(axis - lacking for axis in own))
     if not own or list(axes[lacking:]) == own:
         return x
     index = [":" if axis >= lacking else "None" for axis in axes[axes.index(own[0]) :]]
@@ -105,8 +104,7 @@ def rescale(call: Call, operation: ops.Rescale) -> Variable:
     code = x.name
     if operation.scale != 1:
         scale = operation.scale
-        is_fraction = isinstance(scale, float) and scale != 0 and _is_round(1 / scale)
-        if isinstance(scale, float) and is_fraction and abs(scale) < 1:
+        if isinstance(scale, float) and 0 < abs(scale) < 1 and _is_round(1 / scale):
             code += f" / {literal(round(1 / scale, 1))}"
         else:
             code += f" * {_factor(call, scale, x, '_scale')}"
@@ -150,7 +148,7 @@ def dropout(call: Call, operation: ops.Dropout) -> Variable:
         made_by = constructor(f"nn.Dropout{len(shared)}d", rate)
     else:
         made_by = constructor("SharedDropout", rate, dims=x.dims(shared))
-    return call.let(f"{call.layer(made_by)}({x})", x)
+    return call.apply(made_by, x)
 
 
 def masking(call: Call, operation: ops.Masking) -> Variable:
@@ -223,4 +221,4 @@ def _factor(call: Call, stated: float | tuple[float, ...], x: Variable, suffix: 
     if call.node.inputs[0].size(-1) not in (None, len(stated)) and len(stated) > 1:
         raise NoTwin("its numbers are not those of the last axis")
     shape = broadcast_shape((len(stated),), x.axes)
-    return replace(call.array(stated, shape, suffix), axes=x.axes).name
+    return call.array(stated, shape, suffix).name

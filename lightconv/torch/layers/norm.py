@@ -48,7 +48,7 @@ def batch_norm(call: Call, norm: ops.BatchNorm) -> Variable:
     for part, statistic in () if norm.training else statistics.items():
         tensors[NORM_LEAVES[part]] = reshape(statistic, (channels,))
     x = _with_second(call, norm.dims[0], rank)
-    return call.let(f"{call.layer(made_by, tensors)}({x})", x)
+    return call.apply(made_by, x, tensors)
 
 
 def layer_norm(call: Call, norm: ops.LayerNorm) -> Variable:
@@ -68,14 +68,14 @@ def layer_norm(call: Call, norm: ops.LayerNorm) -> Variable:
         elementwise_affine=bool(tensors),
         bias="bias" in tensors or not tensors,
     )
-    return call.let(f"{call.layer(made_by, tensors)}({x})", x)
+    return call.apply(made_by, x, tensors)
 
 
 def rms_norm(call: Call, norm: ops.RmsNorm) -> Variable:
     scale = call.weight("scale")
     x, shape = _with_last(call, norm.dims, scale)
     made_by = constructor("nn.RMSNorm", {"normalized_shape": one_or_several(shape)}, eps=norm.eps)
-    return call.let(f"{call.layer(made_by, {'weight': reshape(scale, shape)})}({x})", x)
+    return call.apply(made_by, x, {"weight": reshape(scale, shape)})
 
 
 def group_norm(call: Call, norm: ops.GroupNorm) -> Variable:
@@ -85,7 +85,7 @@ def group_norm(call: Call, norm: ops.GroupNorm) -> Variable:
     sizes = {"num_groups": norm.num_groups, "num_channels": channels}
     made_by = constructor("nn.GroupNorm", sizes, eps=norm.eps, affine=bool(tensors))
     x = _with_second(call, dim, call.rank())
-    return call.let(f"{call.layer(made_by, tensors)}({x})", x)
+    return call.apply(made_by, x, tensors)
 
 
 def standardize(call: Call, norm: ops.Standardize) -> Variable:
@@ -105,7 +105,7 @@ def standardize(call: Call, norm: ops.Standardize) -> Variable:
         variance_shape=None if other == shape else other,
         invert=norm.invert or None,
     )
-    return call.let(f"{call.layer(made_by, tensors)}({x})", x)
+    return call.apply(made_by, x, tensors)
 
 
 def normalize(call: Call, norm: ops.Normalize) -> Variable:
@@ -131,11 +131,10 @@ def prelu(call: Call, operation: ops.Prelu) -> Variable:
         x = call.floats(axes=None)
         slope = broadcast(slope, x.axes)
         sizes = {f"size_{axis}": size for axis, size in enumerate(slope.shape)}
-        layer = call.layer(constructor("PReLUOfEach", sizes), {"weight": slope})
-        return call.let(f"{layer}({x})", x)
+        return call.apply(constructor("PReLUOfEach", sizes), x, {"weight": slope})
     x = _with_second(call, long_axes[0], call.rank()) if long_axes else call.floats(axes=None)
     made_by = constructor("nn.PReLU", {"num_parameters": slope.size})
-    return call.let(f"{call.layer(made_by, {'weight': reshape(slope, (slope.size,))})}({x})", x)
+    return call.apply(made_by, x, {"weight": reshape(slope, (slope.size,))})
 
 
 def _with_second(call: Call, dim: int, rank: int) -> Variable:

@@ -53,34 +53,26 @@ def fixed_margins(window: ops.Window) -> ops.Margins | None:
     """Its padding, or None if that depends on a size which is free."""
     if not isinstance(window.padding, str):
         return window.padding
-    totals = [reach - 1 for reach in reaches(window)]
+    totals = [reach - 1 for reach in window.reaches]
     if window.padding != "same":
         return tuple((total if window.padding == "causal" else 0, 0) for total in totals)
     if any(total and stride > 1 for total, stride in zip(totals, window.stride, strict=True)):
         return None
-    return tuple((total // 2, total - total // 2) for total in totals)
+    return tuple(map(ops.split_margin, totals))
 
 
-def reaches(window: ops.Window) -> ops.Sizes:
-    """How far its kernel spans along each axis."""
-    pairs = zip(window.kernel_size or (), window.dilation, strict=True)
-    return tuple((size - 1) * dilation + 1 for size, dilation in pairs)
-
-
-def before_window(
-    call: Call, x: Variable, window: ops.Window, value: object = None
-) -> tuple[Variable, ops.Sizes]:
+def before_window(call: Call, x: Variable, window: ops.Window) -> tuple[Variable, ops.Sizes]:
     """`x` with any padding that PyTorch's layer cannot add, and what it adds on each side."""
     margins = fixed_margins(window)
     if margins and all(start == end for start, end in margins):
         return x, tuple(start for start, _ in margins)
-    return with_margins(call, x, window, value), (0,)
+    return with_margins(call, x, window), (0,)
 
 
 def with_margins(call: Call, x: Variable, window: ops.Window, value: object = None) -> Variable:
     if margins := fixed_margins(window):
         return padded(call, x, margins, value)
-    return call.let(invoke("pad_same", x, reaches(window), window.stride, value=value), x)
+    return call.let(invoke("pad_same", x, window.reaches, window.stride, value=value), x)
 
 
 def _value(call: Call, position: int) -> str | None:

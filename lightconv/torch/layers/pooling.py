@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from lightconv.graph import operations as ops
+from lightconv.graph.shapes import spatial
 from lightconv.torch.call import Call
 from lightconv.torch.code import Variable, invoke, one_or_all, one_or_several
 from lightconv.torch.layers import padding
@@ -14,7 +15,7 @@ def pool(call: Call, window: ops.MaxPool | ops.AvgPool) -> Variable:
     rank, kernel = len(window.stride), window.kernel_size or ()
     is_mean = isinstance(window, ops.AvgPool)
     x = call.feature_map(rank, window.channels_first)
-    space = _space(call, window)
+    space = spatial(call.node.inputs[0].shape or (None,) * (rank + 2), window.channels_first)
     if space == kernel and window.padding == ((0, 0),) * rank:
         dims = one_or_several(range(2, rank + 2))
         return call.let(invoke(f"{x}.{'mean' if is_mean else 'amax'}", dims, keepdim=True), x)
@@ -42,11 +43,6 @@ def pool(call: Call, window: ops.MaxPool | ops.AvgPool) -> Variable:
 def adaptive_pool(call: Call, pool: ops.AdaptivePool) -> Variable:
     x = call.feature_map(len(pool.size), pool.channels_first)
     return call.let(invoke(f"F.{pool.function}{len(pool.size)}d", x, one_or_all(pool.size)), x)
-
-
-def _space(call: Call, window: ops.Window) -> tuple[int | None, ...]:
-    shape = call.node.inputs[0].shape or (None,) * (len(window.stride) + 2)
-    return shape[2:] if window.channels_first else shape[1:-1]
 
 
 def _own_padding(

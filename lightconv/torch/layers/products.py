@@ -26,8 +26,7 @@ def linear_layer(call: Call, x: Variable, weight: Expr, bias: Expr | None) -> Va
     outputs, inputs = weight.shape
     sizes = {"in_features": inputs, "out_features": outputs}
     made_by = constructor("nn.Linear", sizes, bias=bias is not None)
-    layer = call.layer(made_by, {"weight": weight, "bias": bias and reshape(bias, (outputs,))})
-    return call.let(f"{layer}({x})", x)
+    return call.apply(made_by, x, {"weight": weight, "bias": bias and reshape(bias, (outputs,))})
 
 
 def linear(call: Call, operation: ops.Linear) -> Variable:
@@ -48,11 +47,8 @@ def ternary_linear(call: Call, operation: ops.TernaryLinear) -> Variable:
     weight, bias = linear_weight(call.weight("kernel")), call.optional_weight("bias")
     sizes = {"in_features": weight.shape[1], "out_features": weight.shape[0]}
     settings = {"bias": bias is not None, "threshold": operation.threshold}
-    layer = call.layer(
-        constructor("TernaryLinear", sizes, **settings), {"weight": weight, "bias": bias}
-    )
-    x = _features(call)
-    return call.let(f"{layer}({x})", x)
+    made_by = constructor("TernaryLinear", sizes, **settings)
+    return call.apply(made_by, _features(call), {"weight": weight, "bias": bias})
 
 
 def matmul(call: Call, operation: ops.Matmul) -> Variable:

@@ -34,7 +34,7 @@ def spectrogram(call: Call, layer: ops.Spectrogram) -> Variable:
     x, sides = padding.before_window(call, call.let(f"{x}.flatten(0, 1).unsqueeze(1)"), window)
     sizes = conv.sizes_of(1, weight.shape[0], window)
     made_by = constructor("nn.Conv1d", sizes, **conv.settings_of(window, sides), bias=False)
-    x = call.let(f"{call.layer(made_by, {'weight': weight})}({x})")
+    x = call.apply(made_by, x, {"weight": weight})
     if layer.mode in _OF_BOTH_PARTS:
         real, imag = call.trace.variable("real"), call.trace.variable("imag")
         call.trace.assign(f"{real}, {imag}", f"{x}.chunk(2, dim=1)")
@@ -59,7 +59,7 @@ def mel_spectrogram(call: Call, layer: ops.MelSpectrogram) -> Variable:
         band=(layer.f_min, layer.f_max),
         power=layer.power,
     )
-    x = call.let(f"{call.layer(made_by)}({call.floats()})")
+    x = call.apply(made_by, call.floats())
     if layer.top_db is None:
         return x
     return call.let(invoke("decibels", x, layer.ref_power, layer.min_power, layer.top_db))
