@@ -14,6 +14,7 @@ from lightconv.core.text import listing, quote
 from lightconv.errors import SourceError
 
 if TYPE_CHECKING:
+    from lightconv.graph.excerpt import Excerpt, Request
     from lightconv.graph.model import Graph
 
 
@@ -57,6 +58,9 @@ class Annotator:
         return None
 
     def graph(self) -> Graph | None:
+        return None
+
+    def networks(self, request: Request) -> Iterator[Graph | Excerpt] | None:
         return None
 
     def name_layers(self) -> None:
@@ -114,6 +118,13 @@ class Catalog:
         """The network, or None if the files hold none. Raises SourceError if it is damaged."""
         self.name_layers()
         return self.annotator.graph()
+
+    def networks(self, request: Request) -> Iterator[Graph | Excerpt]:
+        """Each description of the network that a port can use, best first. Mostly it is `graph`.
+
+        Raises PlanError if the request names what is not there.
+        """
+        return self.annotator.networks(request) or filter(None, [self.graph()])
 
     def name_layers(self) -> None:
         """Make sure that every tensor has its aliases and its layer."""

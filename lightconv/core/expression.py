@@ -27,7 +27,10 @@ from lightconv.core.layout import Shape, View
 from lightconv.core.quantization import HalfPrecision, Mode, Quantization, Range, Unknown
 from lightconv.core.tensor import Tensor
 
-Arithmetic = Literal["add", "subtract", "multiply"]
+Arithmetic = Literal[
+    "add", "subtract", "multiply", "divide", "floor_divide", "power", "minimum", "maximum"
+]
+"""As NumPy calls them. Recipes have the first three, and a port folds floats with the others."""
 
 
 class Expr:
@@ -350,7 +353,7 @@ def stack(parts: Sequence[Expr], axis: int) -> Expr:
 
 
 def combine(arithmetic: Arithmetic, left: Expr, right: Expr | float) -> Expr:
-    """Add, subtract or multiply in the dtype of `left`, and broadcast as NumPy does.
+    """Compute in the dtype of `left`, and broadcast as NumPy does.
 
     A number, or floats of another type, are first rounded to that dtype.
     The engine refuses to overflow.

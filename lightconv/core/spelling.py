@@ -11,10 +11,10 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from lightconv.core.text import printable, quote
+from lightconv.core.text import examples, printable, quote
 
 _IN_RECIPE = re.compile(r"--option (\w+)=([\w-]+)|--exclude '([^']*)'|--ema\b")
 
@@ -71,6 +71,11 @@ def verb(name: str) -> str:
 def graph_listing() -> str:
     """How the caller lists a source's graph."""
     return "`lightconv inspect SOURCE --graph`" if _is_command_line else "`open(source).graph()`"
+
+
+def no_such_signature(key: str, known: Sequence[str]) -> str:
+    hint = f"Its keys are {examples(known, 20)}." if known else f"Leave out {flag('signature')}."
+    return f"the model has no signature {quote(key)}. {hint}"
 
 
 def together(*settings: str) -> str:

@@ -25,8 +25,6 @@ from lightconv.core.spelling import flag
 from lightconv.core.tensor import Tensor
 from lightconv.engine.buffers import Array, Buffers, memory_order
 
-_UFUNCS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
-
 _LARGEST = {FLOAT16: 65504.0, BFLOAT16: 3.3895313892515355e38, FLOAT32: 3.4028234663852886e38}
 _BFLOAT16_NAN = 0x7FC0
 _LEAST_FLOAT16_EXPONENT, _GREATEST_FLOAT16_EXPONENT = 127 - 14, 127 + 15
@@ -123,14 +121,14 @@ def _compute_floats(node: Combine, left: Array, right: Array, result: Array) -> 
     """An operand that is infinite already does not count as an overflow."""
     try:
         with np.errstate(all="ignore", over="raise"):
-            _UFUNCS[node.arithmetic](left, right, out=result)
+            getattr(np, node.arithmetic)(left, right, out=result)
     except FloatingPointError:
         raise _arithmetic_overflow(node) from None
 
 
 def _compute_integers(node: Combine, left: Array, right: Array, result: Array) -> None:
     """A result that wraps around is off by the type's whole range, which even float64 shows."""
-    ufunc = _UFUNCS[node.arithmetic]
+    ufunc = getattr(np, node.arithmetic)
     estimate = ufunc(left, right, dtype=np.float64)  # First, since `result` may be `left`.
     ufunc(left, right, out=result)
     half_range = 2.0 ** (8 * result.itemsize - 1)

@@ -96,9 +96,7 @@ def name_layers(
     layers = _with_shifts_joined(_with_clues(_first_calls(every_call), stored_names))
     names = [_name(operator, clues) for operator, clues in layers]
     model = _model_scope(names)
-    names = [name.removeprefix(model) or name for name in names]
-    if _has_traced_numbers(names, model, graph):
-        names = [_NUMBER.sub("", name) for name in names]
+    names = without_model(names, graph)
 
     places: dict[str, list[Role]] = defaultdict(list)
     layer_names = {}
@@ -123,6 +121,14 @@ def name_layers(
         if node not in ends and not isinstance(node.operation, ops.Input):
             own_name = "" if node.name in taken else node.name.partition(";")[0].removeprefix(model)
             node.name = layer_names.get(node) or own_name or node.operation.name
+
+
+def without_model(names: Sequence[str], graph: Graph) -> list[str]:
+    """The names of a model's layers, without its own and without numbers that only tracing added."""
+    model = _model_scope(names)
+    names = [name.removeprefix(model) or name for name in names]
+    is_traced = _has_traced_numbers(names, model, graph)
+    return [_NUMBER.sub("", name) for name in names] if is_traced else names
 
 
 def add_copies(catalog: Catalog, file: Blob) -> None:
@@ -241,7 +247,7 @@ def _may_hide_folding(operator: _Operator, clues: _Clues) -> bool:
 
 def _layer_name(clues: _Clues) -> str:
     """The best name that the clues give, or an empty string."""
-    if variable := _VARIABLE.fullmatch(_without_plumbing(clues.weights[0])):
+    if variable := _VARIABLE.fullmatch(without_plumbing(clues.weights[0])):
         return variable[1]
     return _by_operation(clues) or _by_scope([*clues.weights, clues.result])
 
@@ -255,7 +261,7 @@ def _by_operation(clues: _Clues) -> str:
     if clues.use not in _SCOPE_OF:
         return ""
     for name in [*clues.weights[0].split(";"), *reversed(clues.result.split(";"))]:
-        if found := _SCOPE_OF[clues.use].fullmatch(_without_plumbing(name)):
+        if found := _SCOPE_OF[clues.use].fullmatch(without_plumbing(name)):
             scope, operation = found.groups()
             if operation == _SEPARABLE:
                 return f"{scope}/pointwise"
@@ -329,9 +335,9 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 def _by_scope(tensor_names: Iterable[str]) -> str:
     """The first scope that any of these names has, such as `conv2d` in `conv2d/Kernel`."""
-    scopes = (_without_plumbing(name.split(";")[0]).rpartition("/")[0] for name in tensor_names)
+    scopes = (without_plumbing(name.split(";")[0]).rpartition("/")[0] for name in tensor_names)
     return next(filter(None, scopes), "")
 
 
-def _without_plumbing(name: str) -> str:
+def without_plumbing(name: str) -> str:
     return "/".join(step for step in name.split("/") if not _PLUMBING.fullmatch(step))

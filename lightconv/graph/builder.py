@@ -37,13 +37,16 @@ class Builder:
     """Nothing that a file claims makes it raise: a shape that does not follow stays unknown.
 
     `count` is told the number of values so far, and may raise to stop a graph that is too large.
+    `follow` sees each new node.
     """
 
-    def __init__(self, count: Callable[[int], None]) -> None:
+    def __init__(
+        self, count: Callable[[int], None], follow: Callable[[Node], None] | None = None
+    ) -> None:
         self.nodes: list[Node] = []
         self.model: ModelCall | None = None
         """The nested model whose nodes are being added."""
-        self._count = count
+        self._count, self._follow = count, follow
         self._values = 0
         self._settled: dict[Hashable, tuple[Sequence[Dims | None], ops.Operation]] = {}
         self._shared: dict[Hashable, Dims] = {}
@@ -80,6 +83,8 @@ class Builder:
             node.output.shape = shapes.halved(node.output.shape, -1)
         if inputs and activation is None:
             _pass_on(node)
+        if self._follow:
+            self._follow(node)
         return node
 
     def control(self, name: str, step: str, *inputs: Value) -> Value:

@@ -91,6 +91,8 @@ class Constant(NamedTuple):
     dtype: str
     name: str = ""
     """Its stored name, whether or not it is a weight. Without one, its numbers are all known."""
+    is_fixed: bool = False
+    """Whether it is known that training did not change it."""
 
 
 @dataclass(eq=False, slots=True)

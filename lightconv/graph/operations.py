@@ -112,6 +112,8 @@ class Identity(Operation):
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Operation):
     p: float | None
+    """None if a second input has it, or with `is_given_keep`, the share that is kept."""
+    is_given_keep: bool = False
     drops_channels: bool = False
     channels_first: bool = False
     noise_shape: tuple[int | None, ...] | None = None
@@ -133,7 +135,20 @@ class Bucketize(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class FakeQuantize(Operation):
-    """It rounds to the values that a quantized model would have."""
+    """It rounds to the values that a quantized model would have.
+
+    Without `min_val` and `max_val`, two further inputs have the range.
+    """
+
+    bits: int | None = None
+    narrow_range: bool = False
+    min_val: float | None = None
+    max_val: float | None = None
+
+
+@dataclass(frozen=True)
+class Random(Function):
+    """`rand` or `randn`. Its input is the shape."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,6 +289,8 @@ class ConvTranspose(Window):
 
     out_channels: int | None = None
     output_padding: Sizes | None = None
+    is_sized: bool = False
+    """Whether a second input tells the shape of its result, and so what is cut off."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -331,6 +348,11 @@ class Blocks(Function):
     block_size: Sizes
     padding: Margins | None = None
     channels_first: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unfold(Window):
+    """The elements of each window become the channels of its position."""
 
 
 # Signals.
@@ -559,6 +581,22 @@ class Flip(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class FlipSequences(Operation):
+    """It reverses the first steps of each sample. A second input has their numbers."""
+
+    dim: int
+    batch_dim: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Band(Operation):
+    """It keeps so many diagonals of each matrix on either side, or all if that is negative."""
+
+    below: int
+    above: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Roll(Operation):
     shifts: Sizes
     dims: Sizes
@@ -686,3 +724,40 @@ class Control(Function):
 
     A loop's body stands once between its `enter` and `exit` nodes, without the edges back.
     """
+
+
+# Control flow, as a port sees it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch(Operation):
+    """Its inputs are a condition, its result if that holds, and its result if not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loop(Operation):
+    """Its outputs are the last values of its variables.
+
+    Its inputs are their first values, then each `Carried`, then their values after a step, and
+    last the condition on which it goes on.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Carried(Operation):
+    """A loop's variable at the start of any step. Its input is the first value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmptyList(Operation):
+    """Its input is the length. A list that is filled counts as a tensor of one more axis."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetItem(Operation):
+    """Its inputs are a list, a place and the new item."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Length(Operation):
+    """That of a list."""

@@ -1,6 +1,7 @@
 """The shapes of a node's outputs, and the values of those that are only arithmetic on shapes.
 
-Each rule may assume a sound model. On any other it raises one of `UNSOUND`.
+Each rule may assume a sound model. On any other it raises one of `UNSOUND`. A port also runs them
+with polynomials in place of free sizes.
 """
 
 from __future__ import annotations
@@ -65,6 +66,10 @@ def of_outputs(node: Node, inputs: Sequence[Dims | None]) -> Sequence[Dims | Non
             return [sizes]
         case ops.Window():
             return [_slid(operation, first or (None,) * (len(operation.stride) + 2))]
+        case ops.Random() if stated := node.inputs[0].numbers:
+            return [tuple(size if isinstance(size, int) else None for size in stated)]
+        case ops.Branch():
+            return [_either(*inputs[1:])]
         case ops.Control(function="merge"):
             return [known[0] if len(set(inputs)) == 1 and known else None]
         case ops.Control():
@@ -95,7 +100,7 @@ def of_outputs(node: Node, inputs: Sequence[Dims | None]) -> Sequence[Dims | Non
             return _of_attention(operation, first, known[1 % len(known)])
         case ops.Activation(function="glu", dim=int(dim)):
             return [halved(first, dim)]
-        case ops.Flip() | ops.Roll() | ops.Accumulate():
+        case ops.Flip() | ops.FlipSequences() | ops.Band() | ops.Roll() | ops.Accumulate():
             return [first]
     if isinstance(operation, KEEP_SHAPE):
         return [first]
@@ -175,22 +180,22 @@ def _of_one_output(node: Node, inputs: Sequence[Dims]) -> Dims | None:
 
 
 def numbers(operation: ops.Operation, inputs: Sequence[Value]) -> Numbers | None:
-    """The elements of a scalar or a short vector, as far as they are known."""
+    """The elements of a small tensor, as far as they are known."""
     if isinstance(operation, ops.Size):
         return inputs[0].shape
     given = [value.numbers for value in inputs]
     if isinstance(operation, ops.Stack | ops.Cat):
-        return _joined_numbers(inputs, are_scalars=isinstance(operation, ops.Stack))
+        rank = (inputs[0].rank or 0) + isinstance(operation, ops.Stack)
+        return _joined_numbers(inputs, operation) if operation.dim in (0, -rank) else None
     first = given[0]
     match operation, given:
         case ops.Identity() | ops.Cast(dtype="int32" | "int64"), [tuple()] if _are_whole(first):
             return first
         case ops.Cast(dtype=dtype), [tuple()] if "float" in (dtype or "float"):
             return first
-        case ops.Slice(index=[int(at)]), [tuple(vector)] if inputs[0].rank == 1:
-            return (vector[at],)
-        case ops.Slice(index=[slice() as part]), [tuple(vector)] if inputs[0].rank == 1:
-            return vector[part]
+        case ops.Slice(index=[int() | slice() as rows, *rest]), [tuple(elements)]:
+            if all(entry == slice(None) for entry in rest):
+                return _rows(elements, inputs[0].size(0), rows)
         case ops.IndexSelect(), [tuple(vector), tuple(places)] if inputs[0].rank == 1:
             return tuple(vector[at] if isinstance(at, int) else None for at in places)
         case ops.Reduce(function="prod"), [tuple(vector)] if inputs[0].rank == 1:
@@ -232,7 +237,7 @@ def fits_its_weights(node: Node) -> bool:
 
 def product(sizes: Iterable[Any]) -> int | None:
     listed = list(sizes)
-    return None if None in listed else int(prod(listed))
+    return None if None in listed else prod(listed)
 
 
 def halved(shape: Dims | None, dim: int) -> Dims | None:
@@ -269,7 +274,7 @@ def _of_attention(
 
 def _total(sizes: Iterable[Any]) -> int | None:
     listed = list(sizes)
-    return None if None in listed else int(sum(listed))
+    return None if None in listed else sum(listed)
 
 
 def _are_whole(numbers: Numbers | None) -> bool:
@@ -282,11 +287,20 @@ def _computed(function: Callable[[Any, Any], Any], left: Numbers, right: Numbers
     return tuple(None if None in pair else function(*pair) for pair in pairs)
 
 
-def _joined_numbers(inputs: Sequence[Value], *, are_scalars: bool) -> Numbers | None:
+def _rows(elements: Numbers, count: int | None, index: int | slice) -> Numbers:
+    picked = range(count or 0)[index]
+    width = len(elements) // (count or 0)
+    rows = [picked] if isinstance(picked, int) else picked
+    return tuple(element for row in rows for element in elements[row * width :][:width])
+
+
+def _joined_numbers(inputs: Sequence[Value], operation: ops.Stack | ops.Cat) -> Numbers | None:
+    """Along their first axis. What a stack is given of no known shape is taken for a scalar."""
     joined: list[int | float | None] = []
     for value in inputs:
-        length = 1 if are_scalars else value.size(0)
-        if length is None or length > MOST_NUMBERS or (value.rank or 0) > (not are_scalars):
+        unknown = () if isinstance(operation, ops.Stack) else (None,)
+        length = product(unknown if value.shape is None else value.shape)
+        if length is None or length > MOST_NUMBERS:
             return None
         joined += value.numbers or [None] * length
     return tuple(joined)
@@ -311,6 +325,13 @@ def _inserted(shape: Dims, dim: int, size: int | None) -> Dims:
 def _agreed(shapes: Sequence[Dims]) -> Dims:
     """Of shapes that must be equal, each size that any of them tells."""
     return tuple(next(filter(None, sizes), None) for sizes in zip(*shapes, strict=True))
+
+
+def _either(one: Dims | None, other: Dims | None) -> Dims | None:
+    """What two shapes share."""
+    if one is None or other is None:
+        return None
+    return tuple(size if size == rival else None for size, rival in zip(one, other, strict=True))
 
 
 def _broadcast(shapes: Sequence[Dims]) -> Dims:
@@ -342,7 +363,8 @@ def _sliced(shape: Dims, index: ops.Index) -> Dims:
         elif isinstance(entry, slice):
             size = remaining.pop(0)
             is_computed = ops.Computed in map(type, (entry.start, entry.stop))
-            sizes.append(None if is_computed else size and len(range(size)[entry]))
+            length = len(range(size)[entry]) if isinstance(size, int) and not is_computed else None
+            sizes.append(size if entry == slice(None) else length)
         else:
             remaining.pop(0)
     return (*sizes, *remaining)
@@ -394,12 +416,19 @@ def _with_cropping(conv: ops.ConvTranspose, given: Dims, result: Dims | None) ->
     surpluses = []
     for axis, (stride, reach) in enumerate(zip(conv.stride, conv.reaches, strict=True)):
         size, wanted = sizes[axis], recorded[axis]
+        if wanted and not size:  # Only one size gives that result.
+            size = -(-(wanted if is_same else wanted - reach + 1) // stride)
         if size and wanted:
             surpluses.append((size - 1) * stride + reach - wanted)
         elif conv.output_padding:
             surpluses.append((reach // 2 * 2 if is_same else 0) - conv.output_padding[axis])
         else:
             surpluses.append(reach - stride if is_same else min(reach - stride, 0))
+    return cropping(conv, surpluses)
+
+
+def cropping(conv: ops.ConvTranspose, surpluses: Sequence[int]) -> ops.ConvTranspose:
+    """It gives so much less along each axis than its kernel reaches."""
     return replace(
         conv,
         padding=tuple(ops.split_margin(max(surplus, 0)) for surplus in surpluses),
@@ -411,6 +440,8 @@ def _slid(window: ops.Window, given: Dims) -> Dims:
     is_pool = isinstance(window, ops.MaxPool | ops.AvgPool)
     own_channels = getattr(window, "out_channels", None)
     channels = given[1 if window.channels_first else -1] if is_pool else own_channels
+    if isinstance(window, ops.Unfold):
+        channels = product([given[-1], *(window.kernel_size or ())])
     space: list[int | None] = []
     for axis, size in enumerate(spatial(given, window.channels_first)):
         if size is None or window.kernel_size is None or isinstance(window.padding, str):

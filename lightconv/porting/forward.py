@@ -27,9 +27,16 @@ _RESHAPING = re.compile(r"\.(?:permute|transpose|reshape|flatten|unflatten)\(")
 
 
 def method(
-    module: Module, definition: Definition, attributes: Mapping[str, str], given: Mapping[str, str]
+    module: Module,
+    definition: Definition,
+    attributes: Mapping[str, str],
+    given: Mapping[str, str],
+    checks: Sequence[str],
 ) -> list[str]:
-    """Its lines. `attributes` has the name of each member, and `given` those of some variables."""
+    """Its lines, which begin with `checks`.
+
+    `attributes` has the name of each member, and `given` those of some variables.
+    """
     spelt = {member: f"self.{attributes[member]}" for member in definition.members()}
     last = Statement(_RETURN, ", ".join(definition.outputs))
     statements = _joined(module, [*definition.statements, last], {**spelt, **given})
@@ -43,6 +50,7 @@ def method(
     ]
     returned = types[0] if len(types) == 1 else f"tuple[{', '.join(types)}]"
     lines = formatting.signature("forward", parameters, returned if len(types) < 5 else "tuple")
+    lines += [2 * INDENT + line for line in checks]
 
     for at, statement in enumerate(statements):
         code = TOKEN.sub(lambda token: spelt.get(token[0]) or scope[token[0]], statement.expression)

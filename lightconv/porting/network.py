@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
 
-from lightconv.core.spelling import flag, graph_listing
+from lightconv.core.spelling import flag, graph_listing, no_such_signature
 from lightconv.core.text import did_you_mean, examples, quote
 from lightconv.errors import PlanError
 from lightconv.graph import operations as ops
+from lightconv.graph.excerpt import End, Excerpt
 from lightconv.graph.listing import unique_names
 from lightconv.graph.model import Graph, Node, Signature, Value
 
@@ -22,11 +22,6 @@ _MIX_AXES = (
 )
 
 
-class End(NamedTuple):
-    name: str
-    value: Value
-
-
 @dataclass
 class Network:
     """No node gives an input. `dtypes` has the type of each."""
@@ -35,6 +30,10 @@ class Network:
     inputs: list[End]
     outputs: list[End]
     dtypes: Mapping[Value, str]
+    names: Mapping[Value, str]
+    """What a user would call some of its values."""
+    flags: Mapping[Value, bool]
+    """The inputs that tell whether it is training, with their values at inference."""
 
     def readers(self) -> dict[Value, list[Node | None]]:
         """Those of each value. None stands for the caller."""
@@ -55,13 +54,38 @@ def cut(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], signature: 
     first = _chosen(inputs, by_name, "inputs") or [End(*end) for end in own.inputs]
     if not last:
         raise PlanError(f"the model names no outputs. Choose some with {flag('outputs')}.")
+    names = {node.output: name for node, name in unique_names(graph.needed()).items()}
+    return _between(graph.nodes, first, last, names, {}, keeps_inputs=bool(inputs or not outputs))
+
+
+def of_excerpt(excerpt: Excerpt) -> Network:
+    """Raises PlanError if its outputs depend on more than its inputs."""
+    return _between(
+        excerpt.nodes,
+        excerpt.inputs,
+        excerpt.outputs,
+        excerpt.names,
+        excerpt.flags,
+        keeps_inputs=excerpt.are_inputs_stated,
+    )
+
+
+def _between(
+    every_node: Sequence[Node],
+    first: list[End],
+    last: list[End],
+    names: Mapping[Value, str],
+    flags: Mapping[Value, bool],
+    *,
+    keeps_inputs: bool,
+) -> Network:
     given = {end.value for end in first}
     if len(given) < len(first):
         raise PlanError(f"{flag('inputs')} names one value twice.")
 
     reached = {end.value for end in last}
     nodes = []
-    for node in reversed(graph.nodes):
+    for node in reversed(every_node):
         if any(value in reached and value not in given for value in node.outputs):
             reached.update(node.inputs)
             nodes.append(node)
@@ -71,9 +95,17 @@ def cut(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], signature: 
             f"the outputs also depend on {examples(lacking)}. Pass {flag('inputs', every)}, or cut "
             "the network elsewhere."
         )
-    if outputs and not inputs:
-        first = [end for end in first if end.value in reached]
-    return _copied(nodes[::-1], first, last)
+    if not keeps_inputs:
+        first = [end for end in first if end.value in reached or end.value in flags]
+    copied, copies = _copied(nodes[::-1], first)
+    return Network(
+        nodes=copied,
+        inputs=[End(name, copies[value]) for name, value in first],
+        outputs=[End(name, copies.get(value, value)) for name, value in last],
+        dtypes={copies[value]: _dtype(value) for value in given if value in copies},
+        names={copy: names[value] for value, copy in copies.items() if value in names},
+        flags={copies[value]: truth for value, truth in flags.items() if value in copies},
+    )
 
 
 def feature_maps(network: Network) -> dict[Value, int]:
@@ -119,9 +151,7 @@ def _keeps_map(node: Node, value: Value, output: Value) -> bool:
 
 def _ends_of(graph: Graph, key: str) -> Signature:
     if key and key not in graph.signatures:
-        known = f"Its keys are {examples(list(graph.signatures), 20)}."
-        hint = known if graph.signatures else f"Leave out {flag('signature')}."
-        raise PlanError(f"the model has no signature {quote(key)}. {hint}")
+        raise PlanError(no_such_signature(key, list(graph.signatures)))
     if key:
         return graph.signatures[key]
     # A signature's keys are what the author called the ends.
@@ -166,22 +196,21 @@ def _chosen(names: Sequence[str], by_name: Mapping[str, Value], setting: str) ->
     return [End(name, by_name[name]) for name in names]
 
 
-def _copied(nodes: list[Node], inputs: list[End], outputs: list[End]) -> Network:
+def _copied(nodes: list[Node], inputs: list[End]) -> tuple[list[Node], dict[Value, Value]]:
+    """Copies of the nodes, and the copy of each input and each of their results."""
     copies = {end.value: Value(end.value.shape, bounds=end.value.bounds) for end in inputs}
-    dtypes = {copy: _dtype(value) for value, copy in copies.items()}
+    given = set(copies.values())
     copied = []
     for node in nodes:
         copy = replace(node, inputs=[copies.get(value, value) for value in node.inputs])
         copy.outputs = [replace(value, node=copy, readers=[]) for value in node.outputs]
         for value, made in zip(node.outputs, copy.outputs, strict=True):
-            copies.setdefault(value, made)
-        if copy.inputs and copy.inputs[0] in dtypes and copy.inputs[0].shape is None:
+            if value.node:  # A folded constant has none.
+                copies.setdefault(value, made)
+        if copy.inputs and copy.inputs[0] in given and copy.inputs[0].shape is None:
             copy.inputs[0].shape = _shape_taken_by(copy)
         copied.append(copy)
-    first, last = (
-        [End(name, copies.get(value, value)) for name, value in ends] for ends in (inputs, outputs)
-    )
-    return Network(copied, first, last, dtypes)
+    return copied, copies
 
 
 def _dtype(value: Value) -> str:

@@ -4,63 +4,47 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 
 from lightconv.core.catalog import Catalog
-from lightconv.core.expression import Expr, Unfit
-from lightconv.core.spelling import flag, graph_listing, verb
-from lightconv.core.text import count, examples, listing, printable, quote
-from lightconv.errors import PlanError, SourceError
-from lightconv.graph import operations as ops
-from lightconv.graph.model import Graph
+from lightconv.core.spelling import flag, graph_listing
+from lightconv.core.text import count, examples, listing, printable
+from lightconv.errors import PlanError
 from lightconv.plan.build import Plan, with_floats_as
 from lightconv.plan.selection import Selection
 from lightconv.plan.settings import Settings
-from lightconv.porting import classes, names, network, repeats, rewrites, text, tracing
+from lightconv.porting import classes, ends, names, network, repeats, rewrites, text, tracing
+from lightconv.porting.reading import Reading, readings
 from lightconv.porting.recipe import MODULE_NAME, RECIPE
 from lightconv.porting.stubs import Stubs
 from lightconv.porting.tracing import Problem
-from lightconv.recipes.mapper import Options, Output, Weights
+from lightconv.recipes.mapper import Options, Output
 
-ORIGINS = {"hdf5": "Keras", "keras": "Keras", "tflite": "TFLite"}
-"""The formats that can be ported."""
-_MAY_HAVE_NO_WEIGHTS = (ops.LayerNorm, ops.GroupNorm, ops.Attention)
-"""So their twins would not notice that those were taken for another layer's."""
+
+@dataclass
+class _Attempt:
+    """What the twins made of one reading of the network."""
+
+    reading: Reading
+    traced: tracing.Traced
+    stubs: Stubs
+    class_names: names.Names
 
 
 def plan_port(catalog: Catalog, settings: Settings) -> Plan:
     """Raises PlanError with every layer that has no twin, unless stubs are asked for."""
     options = RECIPE.resolve_options(settings.options)
-    graph = _graph_of(catalog)
     selection = Selection(catalog, RECIPE, settings.overridden(dequantize=False))
-    chosen = network.cut(
-        graph,
-        inputs=options.get("inputs", ()),
-        outputs=options.get("outputs", ()),
-        signature="".join(options.get("signature", ())),
-    )
-    is_moved = options["channels_first"] == ["true"]
-    feature_maps = network.feature_maps(chosen) if is_moved else {}
-    rewrites.rewrite(chosen)
-
-    weights = Weights(catalog=catalog, tensors=selection.tensors, dequantizes=True)
-    read = {weight.name for node in chosen.nodes for weight in node.weights.values()}
-    is_double = any(selection.tensors[name].dtype.name == "float64" for name in read)
-    class_names = names.classes()
-    stubs = Stubs(class_names)
-    traced = tracing.traced(
-        chosen,
-        partial(_real_values, weights),
-        float_type="float64" if is_double else "float32",
-        feature_maps=feature_maps,
-        lacking=_lacking(catalog, graph),
-        stubs=stubs,
-    )
+    for reading in readings(catalog, selection, options):
+        attempt = _attempt(reading, options)
+        if not attempt.traced.problems:
+            break
+    traced = attempt.traced
     if traced.problems and (options["unknown"] != ["stub"] or _concern_ends(traced.problems)):
-        raise _refusal(catalog.label, traced.problems)
+        raise _refusal(catalog.label, reading.network, traced.problems)
 
-    module = _module(traced, class_names)
-    written = text.written(module, traced, stubs.texts(), ORIGINS[catalog.format])
+    module = _module(traced, attempt.class_names)
+    written = text.written(module, traced, attempt.stubs.texts(), reading.origin)
     outputs = [Output(key, tensor, RECIPE.name) for key, tensor in written.tensors.items()]
     outputs = with_floats_as(settings.dtype, outputs)
     used = dict.fromkeys(name for output in outputs for name in output.sources)
@@ -69,64 +53,33 @@ def plan_port(catalog: Catalog, settings: Settings) -> Plan:
         options=options,
         settings=settings.overridden(options=options),
         outputs=outputs,
-        dropped=_dropped(selection, chosen, used),
+        dropped=_dropped(selection, reading.network, used),
         notices=[
             *catalog.notices,
             *selection.shadows.notices(used),
-            *_notices(graph, traced, options),
+            *_notices(traced, options),
+            *reading.notices,
         ],
         files={MODULE_NAME: written.code.encode("ascii")},
     )
 
 
-def _graph_of(catalog: Catalog) -> Graph:
-    draft = f"For a PyTorch model that you write yourself, {verb('draft')} works out its weights."
-    if catalog.format not in ORIGINS:
-        raise SourceError(
-            f"{catalog.label} is of the format {catalog.format}, and only Keras and TFLite files "
-            f"are ported. {draft}"
-        )
-    graph = catalog.graph()
-    if graph is None:
-        raise SourceError(
-            f"{catalog.label} holds weights, and no network. Pass the whole model, or put the JSON "
-            f"of its to_json() beside it. {draft}"
-        )
-    return graph
-
-
-def _real_values(weights: Weights, key: str) -> Expr:
-    try:
-        return weights.value(key)
-    except Unfit as problem:
-        label = weights.catalog.label
-        raise PlanError(
-            f"{label}: {quote(key)} cannot be dequantized: {problem}. Port the model as it was "
-            "before it was quantized.",
-            {"quantized": [key]},
-        ) from None
-
-
-def _lacking(catalog: Catalog, graph: Graph) -> dict[str, str]:
-    """Why each layer's weights are not all there. Raises PlanError if any other weights are not."""
-    layers = {node.name for node in graph.nodes}
-    if others := [name for name in catalog.unread if name not in layers]:
-        lines = [f"{name}  ({catalog.unread[name].reason})" for name in others]
-        raise PlanError(
-            f"{catalog.label} has weights that are absent or unreadable:{listing(lines)}\n"
-            "Get the whole model.",
-            {"unread": others},
-        )
-    lacking = {name: unread.reason for name, unread in catalog.unread.items()}
-    placed = {weight.name for node in graph.nodes for weight in node.weights.values()}
-    if strays := [name for name, one in catalog.tensors.items() if one.role and name not in placed]:
-        reason = f"it has no weights, and the file does not tell whose {examples(strays, 1)} is"
-        lacking |= {
-            node.name: reason
-            for node in graph.nodes
-            if isinstance(node.operation, _MAY_HAVE_NO_WEIGHTS) and not node.weights
-        }
-    return lacking
+def _attempt(reading: Reading, options: Options) -> _Attempt:
+    chosen = reading.network
+    is_moved = options["channels_first"] == ["true"]
+    feature_maps = network.feature_maps(chosen) if is_moved else {}
+    rewrites.rewrite(chosen)
+    class_names = names.classes()
+    stubs = Stubs(class_names)
+    traced = tracing.traced(
+        chosen,
+        reading.tensor,
+        float_type=reading.float_type,
+        feature_maps=feature_maps,
+        lacking=reading.lacking,
+        stubs=stubs,
+    )
+    return _Attempt(reading, traced, stubs, class_names)
 
 
 def _concern_ends(problems: Sequence[Problem]) -> bool:
@@ -134,12 +87,16 @@ def _concern_ends(problems: Sequence[Problem]) -> bool:
     return any(problem.kind in ("input", "output") for problem in problems)
 
 
-def _refusal(label: str, problems: Sequence[Problem]) -> PlanError:
+def _refusal(label: str, chosen: network.Network, problems: Sequence[Problem]) -> PlanError:
     causes = [problem for problem in problems if not problem.is_consequence] or problems
     layers = list(dict.fromkeys(problem.name for problem in causes))
+    unported = {problem.node for problem in causes if problem.node}
+    cut = ends.cutting_off(chosen, unported)
     remedies = [
-        f"{flag('inputs')} and {flag('outputs')} can cut them off.",
         f"{graph_listing()} lists the layers.",
+        f"This cuts them off:\n  {cut}"
+        if cut
+        else f"{flag('inputs')} and {flag('outputs')} can cut them off.",
     ]
     if not _concern_ends(causes):
         remedies.insert(0, f"Pass {flag('unknown', 'stub')} to get a class to finish for each.")
@@ -186,7 +143,7 @@ def _dropped(
     return {name: reason for name, reason in reasons.items() if name not in used}
 
 
-def _notices(graph: Graph, traced: tracing.Traced, options: Options) -> Iterator[str]:
+def _notices(traced: tracing.Traced, options: Options) -> Iterator[str]:
     if traced.problems:
         lines = "".join(f"\n  {printable(line)}" for line in _by_reason(traced.problems))
         yield f"These are stubs in {MODULE_NAME}, which raise until you have written them:{lines}"
@@ -195,6 +152,3 @@ def _notices(graph: Graph, traced: tracing.Traced, options: Options) -> Iterator
     ends = [*traced.inputs, *traced.outputs]
     if options["channels_first"] == ["true"] and not any(end.variable.axes for end in ends):
         yield "No input or output is a feature map with its channels last, so none was moved."
-    if len(graph.signatures) > 1 and not options.get("signature"):
-        keys = examples(list(graph.signatures), 20)
-        yield f"Ported the model's first subgraph. {flag('signature')} chooses among {keys}."

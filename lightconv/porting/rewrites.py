@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import in_running_order
@@ -115,21 +116,30 @@ def _fold_dilations(network: Network) -> None:
         first = conv.inputs[0].node if conv and conv.inputs else None
         if not (first and conv and len(readers[first.output]) == len(readers[conv.output]) == 1):
             continue
-        match first.operation, conv.operation, last.operation:
-            case (
-                ops.Blocks("space_to_batch", block_size=blocks, padding=tuple(added)),
-                ops.Conv(channels_first=False) as window,
-                ops.Blocks("batch_to_space", padding=tuple(cut)) as back,
-            ) if back.block_size == blocks and _is_plain(window, len(blocks)):
-                pairs = zip(added, cut, strict=True)
-                margins = tuple(
-                    (start - less, end - fewer) for (start, end), (less, fewer) in pairs
-                )
-                if min(map(min, margins)) >= 0:
-                    conv.operation = replace(window, dilation=blocks, padding=margins)
-                    conv.inputs = [first.inputs[0], *conv.inputs[1:]]
-                    conv.output.shape = last.output.shape
-                    last.operation, last.inputs = ops.Identity(), last.inputs[:1]
+        added, cut = (getattr(one.operation, "padding", None) or () for one in (first, last))
+        pairs = zip(chain(*added), chain(*cut), strict=False)
+        if window := dilated(first, conv, last, (more - less for more, less in pairs)):
+            conv.operation, conv.inputs = window, [first.inputs[0], *conv.inputs[1:]]
+            conv.output.shape = last.output.shape
+            last.operation, last.inputs = ops.Identity(), last.inputs[:1]
+
+
+def dilated(first: Node, conv: Node, last: Node, kept: Iterable[int | None]) -> ops.Conv | None:
+    """The one convolution that these three nodes are, if they are one.
+
+    `kept` has each margin that the first adds, less that which the last cuts off.
+    """
+    match first.operation, conv.operation, last.operation:
+        case (
+            ops.Blocks("space_to_batch", block_size=blocks),
+            ops.Conv(channels_first=False) as window,
+            ops.Blocks("batch_to_space") as back,
+        ) if back.block_size == blocks and _is_plain(window, len(blocks)):
+            sizes = [size for size in kept if size is not None and size >= 0]
+            if len(sizes) == 2 * len(blocks):
+                margins = tuple(zip(sizes[::2], sizes[1::2], strict=True))
+                return replace(window, dilation=blocks, padding=margins)
+    return None
 
 
 def _is_plain(window: ops.Window, rank: int) -> bool:

@@ -51,7 +51,8 @@ def written(module: Module, traced: Traced, stubs: Sequence[str], origin: str) -
             given.setdefault(token, name)
 
     classes = [_class(module, definition, attributes, {}) for definition in module.definitions]
-    classes.append(_class(module, module.model, attributes, given))
+    checks = list(_checks(traced.inputs, inputs))
+    classes.append(_class(module, module.model, attributes, given, checks))
     cast = ".double()" if module.trace.float_type == "float64" else ""
     parts = [*snippets.needed_by("\n".join(classes)), *stubs, *classes, _LOAD.format(cast=cast)]
     body = "\n\n\n".join(parts)
@@ -93,7 +94,11 @@ def _tensors(module: Module, attributes: Mapping[str, str]) -> Iterator[tuple[st
 
 
 def _class(
-    module: Module, definition: Definition, attributes: Mapping[str, str], given: Mapping[str, str]
+    module: Module,
+    definition: Definition,
+    attributes: Mapping[str, str],
+    given: Mapping[str, str],
+    checks: Sequence[str] = (),
 ) -> str:
     lines = [f"class {definition.name}(nn.Module):"]
     if definition.description:
@@ -108,7 +113,15 @@ def _class(
             head = f"self.{attributes[token]} = "
             lines += formatting.broken(head, _constructor(module, token, attributes), 2)
         lines.append("")
-    return "\n".join([*lines, *forward.method(module, definition, attributes, given)])
+    return "\n".join([*lines, *forward.method(module, definition, attributes, given, checks)])
+
+
+def _checks(inputs: Sequence[Boundary], spelt: Sequence[str]) -> Iterator[str]:
+    """A module's mode decides what a training flag did, so the flag must not say otherwise."""
+    for end, name in zip(inputs, spelt, strict=True):
+        if end.at_inference is not None:
+            yield f"if bool({name}) {'==' if end.at_inference else '!='} self.training:"
+            yield f'{INDENT}raise ValueError("{name} contradicts train() or eval()")'
 
 
 def _constructor(module: Module, token: str, attributes: Mapping[str, str]) -> str:

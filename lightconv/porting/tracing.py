@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -10,8 +11,9 @@ from typing import NamedTuple
 from lightconv.core.expression import Expr, Unfit
 from lightconv.graph import operations as ops
 from lightconv.graph import shapes
+from lightconv.graph.excerpt import End
 from lightconv.graph.model import Node, Value
-from lightconv.porting.network import End, Network
+from lightconv.porting.network import Network
 from lightconv.porting.stubs import Stubs, kind_of
 from lightconv.torch.call import CASTS, Call, Result, Trace, UnknownShape, plain_if_sorted
 from lightconv.torch.code import VARIABLE, Statement, Variable
@@ -33,6 +35,17 @@ _WORDS = (
     *("equation", "bias_dims", "in_training", "cell_name"),
 )
 """The settings that may be text. A twin looks each up in a table, or checks its form."""
+_REASONS = {
+    r"Lambda$|PyFunc": "it is Python code, which is never run or decoded",
+    r">": "it is of the author's own class",
+    r"^loop$": "it is no LSTM, GRU or simple cell that runs over a whole sequence",
+    r"^state$": "it changes a variable, so one call depends on the one before",
+    r"^variable$": "the checkpoint does not have it, or has it in another shape",
+    r"^gradient$": "it is part of the backward pass",
+    r"^constant$|String|Decode|Parse": "it needs strings, which PyTorch's tensors do not hold",
+    r"HashTable|Lookup": "it looks values up in a table",
+}
+"""Why there is no twin, by what the kind of a layer looks like."""
 _STEP = 1 / 255
 """Of its range, the least by which a quantized value can differ."""
 
@@ -44,6 +57,7 @@ class Problem(NamedTuple):
     kind: str
     reason: str
     is_consequence: bool = False
+    node: Node | None = None
 
 
 class Boundary(NamedTuple):
@@ -53,6 +67,8 @@ class Boundary(NamedTuple):
     variable: Variable
     shape: tuple[int | None, ...] | None
     bounds: tuple[float, float] | None = None
+    at_inference: bool | None = None
+    """Its value then, if it is a training flag."""
 
 
 @dataclass
@@ -85,16 +101,19 @@ def traced(
             result.problems.append(Problem(end.name, "input", f"PyTorch has no tensors of {dtype}"))
         variable = Variable(trace.variable(), dtype, _outer_axes(end, feature_maps))
         trace.record(end.value, variable)
-        result.inputs.append(_boundary(end, variable))
+        result.inputs.append(
+            _boundary(end, variable)._replace(at_inference=network.flags.get(end.value))
+        )
     trace.device = trace.variable("device")
-    first = result.inputs[0].variable if result.inputs else "torch.zeros(())"
+    tensors = [end for end in result.inputs if end.shape != () and end.at_inference is None]
+    first = (tensors or result.inputs)[0].variable if result.inputs else "torch.zeros(())"
     trace.assign(trace.device, f"{first}.device")
 
     for node in network.nodes:
         trace.node = node
         outputs, problem = _attempted(trace, node, lacking.get(node.name))
         if problem:
-            result.problems.append(problem)
+            result.problems.append(problem._replace(node=node))
             outputs = stubs.write(Call(trace, node), problem.reason)
         for value, output in zip(node.outputs, outputs, strict=False):
             trace.record(value, output)
@@ -173,12 +192,11 @@ def _has_stray_text(value: object) -> bool:
 def _why_no_row(node: Node) -> str:
     if isinstance(node.operation, ops.Control):
         return "it is part of a loop or a branch"
-    if isinstance(node.operation, ops.FakeQuantize):
-        return "it rounds as a quantized model would"
-    if kind_of(node).endswith("Lambda"):
-        return "it is Python code, which is never run or decoded"
-    if ">" in kind_of(node):
-        return "it is of the author's own class"
+    if isinstance(node.operation, ops.Random):
+        return "it draws at random, so no port gives the same outputs"
+    for kinds, reason in _REASONS.items():
+        if re.search(kinds, kind_of(node)):
+            return reason
     return "it has no twin, or none for these settings"
 
 

@@ -330,6 +330,7 @@ class Call:
         shape, dtype = self.shape(position), value.constant.dtype
         suffix = "_" + _CONSTANT_NAMES.get(self.node.operation.name, "constant")
         is_weight = value.stored is not None and prod(filter(None, shape)) > 1
+        is_weight &= not value.constant.is_fixed
         is_vector = sum(size != 1 for size in shape) <= 1
         if value.numbers and not is_weight and (is_vector or not axes):
             sizes = broadcast_shape(tuple(size or 0 for size in shape), axes)

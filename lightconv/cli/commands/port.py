@@ -16,7 +16,9 @@ def _declare(flags: Flags) -> None:
     flags.path("folder", "where to write model.py and model.safetensors")
     flags.add("--inputs", help="take the outputs of these layers as inputs", metavar="A,B")
     flags.add("--outputs", help="return the outputs of these layers", metavar="C,D")
-    flags.add("--signature", help="port this signature of a TFLite model", metavar="KEY")
+    flags.add(
+        "--signature", help="port this signature of a SavedModel or TFLite model", metavar="KEY"
+    )
     flags.switch("--channels-first", "take and return feature maps with their channels first")
     flags.add("--unknown", help="for layers with no twin (default: error)", metavar="error|stub")
     flags.ema()

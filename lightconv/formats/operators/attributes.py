@@ -6,6 +6,7 @@ import base64
 from collections.abc import Callable
 from typing import Any
 
+from lightconv.core.dtypes import BY_TENSORFLOW_NUMBER
 from lightconv.core.text import decode_name
 from lightconv.graph.model import Dims
 
@@ -28,6 +29,9 @@ def _dims(shape: Any) -> Dims | None:
 
 
 def _dtype(name: object) -> str:
+    """Old converters wrote its number."""
+    if isinstance(name, int) and name in BY_TENSORFLOW_NUMBER:
+        return BY_TENSORFLOW_NUMBER[name].name
     return _DTYPES.get(str(name)) or str(name).removeprefix("DT_").lower()
 
 
@@ -45,6 +49,6 @@ _KINDS: dict[str, Callable[[Any], object]] = {
 def from_json(value: Any) -> object:
     """The kinds of value that bear on an operation. Any other is None."""
     if "list" in value:
-        lists = {kind: value["list"].get(kind) or () for kind in ("s", "i", "shape")}
+        lists = {kind: value["list"].get(kind) or () for kind in ("s", "i", "type", "shape")}
         return [_KINDS[kind](item) for kind, items in lists.items() for item in items]
     return next((read(value[kind]) for kind, read in _KINDS.items() if kind in value), None)

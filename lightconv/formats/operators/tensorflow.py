@@ -145,6 +145,9 @@ def _window(call: Call, rank: int) -> dict[str, Any]:
 def _spatial(call: Call, sizes: Sequence[int] | None, rank: int) -> ops.Sizes:
     """TensorFlow lists a size for the batch and for the channels too."""
     if sizes and len(sizes) == rank + 2:
+        others = sizes[:2] if call.channels_first else sizes[:: rank + 1]
+        if max(others) > 1:
+            raise ValueError("it slides along the batch or the channels")
         sizes = sizes[2:] if call.channels_first else sizes[1:-1]
     return tuple(map(int, sizes or [1] * rank))
 
@@ -189,7 +192,7 @@ def depthwise(call: Call, *, outputs_first: bool = False) -> ops.Conv:
 def transposed(call: Call, rank: int = 2, *, outputs_first: bool = False) -> ops.ConvTranspose:
     window, channels = _kernel(call, rank, outputs_first)
     stated = call.operand(0).numbers
-    if stated and not any(call.recorded):
+    if stated and not any(shape and all(shape[1:]) for shape in call.recorded):
         call.recorded = [tuple(size if isinstance(size, int) else None for size in stated)]
     outputs = channels[outputs_first]
     return ops.ConvTranspose(kernel_size=window, out_channels=outputs, **_window(call, rank))
@@ -204,6 +207,12 @@ def _pool(kind: type[ops.Window], rank: int, call: Call) -> ops.Window:
         }
     sizes = call.attributes.get("ksize")
     return kind(kernel_size=_spatial(call, sizes, rank) if sizes else None, **_window(call, rank))
+
+
+def _patches(call: Call) -> ops.Window:
+    stated = call.attributes
+    call.attributes = {**stated, "ksize": stated["ksizes"], "dilations": stated["rates"]}
+    return _pool(ops.Unfold, 2, call)
 
 
 def _resize(mode: str, call: Call) -> ops.Interpolate:
@@ -237,7 +246,22 @@ def _matmul(call: Call) -> ops.Matmul:
 
 def _batch_norm(call: Call) -> ops.BatchNorm:
     dim = 1 if call.channels_first else -1
-    return ops.BatchNorm(eps=float(call.attributes.get("epsilon", 1e-4)), dims=(dim,))
+    return ops.BatchNorm(
+        eps=float(call.attributes.get("epsilon", 1e-4)),
+        dims=(dim,),
+        training=bool(call.attributes.get("is_training", True)),
+    )
+
+
+def _fake_quantize(call: Call) -> ops.FakeQuantize:
+    stated = {"min": -6.0, "max": 6.0, "num_bits": 8, **call.attributes}
+    has_operands = len(call.operands) > 1
+    return ops.FakeQuantize(
+        bits=range(2, 17)[stated["num_bits"] - 2],
+        narrow_range=call.flag("narrow_range"),
+        min_val=None if has_operands else float(stated["min"]),
+        max_val=None if has_operands else float(stated["max"]),
+    )
 
 
 def _local_response(call: Call) -> ops.LocalResponseNorm:
@@ -278,9 +302,9 @@ def _bounds(call: Call, position: int) -> Sequence[int | ops.Computed]:
     """The elements of an operand that is a setting, of which the graph may compute some."""
     vector = call.operand(position)
     before = sum(not _is_constant(call.operand(other)) for other in range(1, position))
-    numbers = vector.numbers or [None] * range(1, MOST_NUMBERS)[(vector.size(0) or 0) - 1]
-    if vector.node is None:
+    if _is_constant(vector):
         return call.integers(position)
+    numbers = vector.numbers or [None] * range(MOST_NUMBERS)[vector.size(0)]  # type: ignore[index]
     return [
         number if isinstance(number, int) else ops.Computed(1 + before, element)
         for element, number in enumerate(numbers)
@@ -340,10 +364,15 @@ def _select(call: Call) -> ops.Elementwise:
     return ops.Elementwise("where")
 
 
-def _cumsum(call: Call) -> ops.Accumulate:
+def _accumulate(call: Call) -> ops.Accumulate:
     (dim,) = call.integers(1)
     exclusive, reverse = call.flag("exclusive"), call.flag("reverse")
-    return ops.Accumulate("cumsum", dim=dim, exclusive=exclusive, reverse=reverse)
+    return ops.Accumulate(call.kind.lower(), dim=dim, exclusive=exclusive, reverse=reverse)
+
+
+def _flip_sequences(call: Call) -> ops.FlipSequences:
+    stated = {"batch_dim": 0, **call.attributes}
+    return ops.FlipSequences(dim=int(stated["seq_dim"]), batch_dim=int(stated["batch_dim"]))
 
 
 def _chunks(call: Call, attribute: str) -> int:
@@ -400,6 +429,12 @@ _ELEMENTWISE = {
     **{
         name: name.lower() for name in ("Maximum", "Minimum", "Reciprocal", "Atan2", "Real", "Imag")
     },
+    **{name: name.lower() for name in ("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Expm1")},
+    **{name: name.lower() for name in ("IsNan", "IsInf", "IsFinite")},
+    "Inv": "reciprocal",
+    "Rint": "round",
+    "Mod": "fmod",
+    "MulNoNan": "mul_no_nan",
     "AddV2": "add",
     "AddN": "add",
     "RealDiv": "div",
@@ -449,13 +484,13 @@ OPERATORS: dict[str, Row] = {
     "Prelu": Row(ops.Prelu(), {1: Slot("alpha", Use.SLOPE)}),
     "Cast": Row(lambda call: ops.Cast(dtype=call.attributes.get("DstT"))),
     "Dequantize": Row(ops.Cast(dtype="float32"), settings=(1, 2)),
-    **dict.fromkeys(
-        [
-            "QuantizeAndDequantizeV2",
-            *(f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel")),
-        ],
-        Row(ops.FakeQuantize()),
-    ),
+    "QuantizeAndDequantizeV2": Row(ops.FakeQuantize()),
+    **{
+        f"FakeQuantWithMinMax{kind}": Row(_fake_quantize)
+        for kind in ("Args", "Vars", "VarsPerChannel")
+    },
+    "RandomUniform": Row(ops.Random("rand")),
+    "RandomStandardNormal": Row(ops.Random("randn")),
     # Products.
     **dict.fromkeys(["MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"], Row(_matmul)),
     "_FusedMatMul": Row(_matmul, {2: BIAS}),
@@ -487,6 +522,9 @@ OPERATORS: dict[str, Row] = {
     "AvgPool3D": Row(partial(_pool, ops.AvgPool, 3)),
     "ResizeBilinear": Row(partial(_resize, "bilinear"), settings=(1,)),
     "ResizeNearestNeighbor": Row(partial(_resize, "nearest"), settings=(1,)),
+    "ResizeBicubic": Row(partial(_resize, "bicubic"), settings=(1,)),
+    "ResizeArea": Row(partial(_resize, "area"), settings=(1,)),
+    "ExtractImagePatches": Row(_patches),
     "DepthToSpace": Row(partial(_shuffle, "depth_to_space")),
     "SpaceToDepth": Row(partial(_shuffle, "space_to_depth")),
     "BatchToSpaceND": Row(partial(_batch_blocks, "batch_to_space"), settings=(1, 2)),
@@ -534,9 +572,18 @@ OPERATORS: dict[str, Row] = {
     "Range": Row(ops.Arange()),
     "ReverseV2": Row(lambda call: ops.Flip(dims=call.integers(1)), settings=(1,)),
     "GatherNd": Row(ops.GatherNd()),
-    "Cumsum": Row(_cumsum, settings=(1,)),
+    **dict.fromkeys(["Cumsum", "Cumprod"], Row(_accumulate, settings=(1,))),
+    "ReverseSequence": Row(_flip_sequences),
+    "MatrixBandPart": Row(
+        lambda call: ops.Band(below=call.integers(1)[0], above=call.integers(2)[0]), settings=(1, 2)
+    ),
+    "Roll": Row(
+        lambda call: ops.Roll(shifts=call.integers(1), dims=call.integers(2)), settings=(1, 2)
+    ),
     "TopKV2": Row(lambda call: ops.Topk(k=call.integers(1)[0]), settings=(1,)),
-    "RFFT2D": Row(lambda call: ops.Rfft(lengths=call.integers(1)), settings=(1,)),
+    **dict.fromkeys(
+        ["RFFT", "RFFT2D"], Row(lambda call: ops.Rfft(lengths=call.integers(1)), settings=(1,))
+    ),
     "OneHot": Row(
         lambda call: ops.OneHot(num_classes=call.integer(1), dim=call.attributes.get("axis", -1)),
         settings=(1,),

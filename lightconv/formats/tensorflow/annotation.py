@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.role import Layer
 from lightconv.core.tensor import Tensor
+from lightconv.errors import SourceError
 from lightconv.formats.keras import config
 from lightconv.formats.keras import graph as keras_graph
 from lightconv.formats.keras.config import Config
 from lightconv.formats.keras.layers import add_operations
 from lightconv.formats.roles import add_evidence
 from lightconv.formats.tensorflow import saved_model
-from lightconv.formats.tensorflow.graph import Captures, Translator
+from lightconv.formats.tensorflow.calls import Captures, Library, parsed
+from lightconv.formats.tensorflow.constants import ConstantReader
+from lightconv.formats.tensorflow.excerpt import excerpt
+from lightconv.formats.tensorflow.graph import Translator
+from lightconv.formats.tensorflow.graphdef import GraphFile, NodeDef, Signature
+from lightconv.formats.tensorflow.leaves import CONSTANT_SUFFIX, Constants, Leaves
 from lightconv.formats.tensorflow.object_graph import ROOT, Objects
 from lightconv.formats.tensorflow.object_state import copies
 from lightconv.formats.tensorflow.saved_model import SavedObjects
-from lightconv.formats.tensorflow.wire import Walker
+from lightconv.formats.tensorflow.wire import Field, Walker
 from lightconv.graph import operations as ops
-from lightconv.graph.model import Graph
+from lightconv.graph.excerpt import End, Excerpt, Request
+from lightconv.graph.model import Graph, Value
+from lightconv.graph.model import Signature as Ends
 from lightconv.locate.format import Source
 
 _WRAPPER = re.compile(
@@ -30,6 +38,7 @@ _WRAPPER = re.compile(
 )
 _INNER_LAYER = re.compile(r"cell|(?:forward_|backward_)?layer|_(?:query|key|value|output)_dense")
 _DEEPEST_WRAPPER = 3
+_WRAPPED_MODEL = re.compile(r"__inference__wrapped_model_\d+")
 _STATISTICS = ("moving_mean", "moving_variance")
 
 
@@ -52,6 +61,49 @@ class Companions:
         """Raises SourceError if a file does not parse."""
         return self._of_keras(self._keras_objects()) or next(self._of_operators(), None)
 
+    def networks(self, request: Request) -> Iterator[Graph | Excerpt]:
+        """The config, if the signature does no more than to call the model, and the operators."""
+        if not self._operators:
+            return
+        with self._files[self._operators].open() as handle:
+            walker = Walker(handle)
+            meta_graphs = self._meta_graphs(walker)
+            if not meta_graphs:
+                return
+            meta_graph, signature = saved_model.chosen(walker, meta_graphs, request)
+            graph = saved_model.graph_of(walker, meta_graph)
+            if graph is None:
+                return
+            if signature is None or _only_calls_the_model(graph, signature):
+                described = self._keras_objects()
+                layers = self._of_keras(described)
+                if layers and (signature is None or _take_ends(layers, described[ROOT], signature)):
+                    yield layers
+            saved = self._objects and SavedObjects(walker, meta_graph, self._objects)
+            if saved and not signature and not request.outputs:
+                raise SourceError(
+                    f"{self._catalog.label} has no signature, so it does not tell which of its "
+                    "functions is the network. Save it again with `signatures=`."
+                )
+            leaves = Leaves(graph, self._catalog.tensors, self._constants_of(graph))
+            yield excerpt(graph, leaves, request, signature, self._captures(saved))
+
+    def _constants_of(self, graph: GraphFile) -> Constants:
+        """A graph's constants are no part of its checkpoint, so each is listed when it is read."""
+        reader, tensors = ConstantReader(graph), self._catalog.tensors
+
+        def read(key: str, node: NodeDef) -> Tensor:
+            name = f"{key}{CONSTANT_SUFFIX}"
+            if name not in tensors:
+                tensors[name] = reader.tensor(name, node)._replace(is_operand=True)
+            return tensors[name]
+
+        return read
+
+    def _meta_graphs(self, walker: Walker) -> list[Field]:
+        is_meta = self._operators == "meta"
+        return [walker.whole_file()] if is_meta else list(saved_model.meta_graphs(walker))
+
     def describe(self) -> None:
         catalog = self._catalog
         if self._configs:
@@ -73,8 +125,7 @@ class Companions:
             return
         with self._files[self._operators].open() as handle:
             walker = Walker(handle)
-            is_meta = self._operators == "meta"
-            for meta_graph in [walker.whole_file()] if is_meta else saved_model.meta_graphs(walker):
+            for meta_graph in self._meta_graphs(walker):
                 if graph := saved_model.graph_of(walker, meta_graph):
                     saved = self._objects and SavedObjects(walker, meta_graph, self._objects)
                     translator = Translator(graph, self._catalog.tensors, self._captures(saved))
@@ -167,6 +218,37 @@ class Companions:
                     seen.add(child)
                     pending.append(("" if name == "layer" else f"{path}{name}/", child, depth - 1))
         return keys
+
+
+def _only_calls_the_model(graph: GraphFile, signature: Signature) -> bool:
+    """Whether it is the signature that Keras 2 makes when it is given none."""
+    library = Library(graph, lambda nodes: {node.name: node for node in nodes})
+    names = {parsed(value)[0] for value in signature.outputs.values()}
+    called = [
+        one for node in graph.nodes() if node.name in names for one in library.to_inline(node)
+    ]
+    nodes = [node for wrapper in called for node in library.nodes_of(wrapper).values()]
+    inner = [function.name for node in nodes for function in library.to_inline(node)]
+    return len(called) == len(inner) == 1 and bool(_WRAPPED_MODEL.fullmatch(inner[0]))
+
+
+def _take_ends(graph: Graph, model: Config, signature: Signature) -> bool:
+    """Give a config's graph the ends of that signature, if its keys tell which is which."""
+
+    def paired(keys: Collection[str], values: Sequence[Value], side: str) -> list[End]:
+        if len(keys) == len(values) == 1:
+            return [End(*keys, *values)]
+        by_name = {value.node.name: value for value in values if value.node}
+        has_own_keys = isinstance(model.layer.settings.get(f"{side}_layers"), dict)
+        if has_own_keys or len(by_name) < len(values) or by_name.keys() != set(keys):
+            return []
+        return [End(key, by_name[key]) for key in keys]
+
+    inputs = paired(signature.inputs, graph.inputs, "input")
+    outputs = paired(signature.outputs, graph.outputs, "output")
+    graph.inputs, graph.outputs = ([end.value for end in ends] for ends in (inputs, outputs))
+    graph.signatures = {signature.key: Ends(inputs, outputs)}
+    return bool(inputs and outputs)
 
 
 def _keras_metadata(file: Blob, kind: str, objects: Objects) -> Iterator[tuple[int, bytes]]:

@@ -32,6 +32,7 @@ from lightconv.formats.tensorflow.operands import QUANTIZED_OPS, Uses
 from lightconv.formats.tensorflow.starts import is_saved_model
 from lightconv.formats.tensorflow.values import Values
 from lightconv.formats.tensorflow.wire import Field, Walker, dtype_of, parse, shape_of
+from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
 from lightconv.locate.format import Source
 
@@ -55,7 +56,7 @@ def read(source: Source, file: Blob | None = None) -> Catalog:
     with file.open() as handle:
         reader = _Reader(_graph_in(Walker(handle))[0], catalog)
         reader.read_graph()
-    if reader.is_stripped and source.folder.has(_TFJS_MANIFEST):
+    if reader.constants.is_stripped and source.folder.has(_TFJS_MANIFEST):
         raise SourceError(
             f"{catalog.label} is the graph of a TensorFlow.js model, and its constants have no "
             f"values. Pass the {_TFJS_MANIFEST} beside it."
@@ -82,13 +83,17 @@ def read(source: Source, file: Blob | None = None) -> Catalog:
     return catalog
 
 
-def _graph_in(walker: Walker) -> tuple[GraphFile, Signature | None]:
+def _graph_in(walker: Walker, request: Request | None = None) -> tuple[GraphFile, Signature | None]:
     """The graph of a file, and its signature if it is a SavedModel."""
     if not is_saved_model(walker.read(0, min(walker.source.size, 64))):
         return GraphFile(walker, walker.whole_file()), None
-    for meta_graph in saved_model.meta_graphs(walker):
+    meta_graphs = list(saved_model.meta_graphs(walker))
+    for meta_graph in meta_graphs:
+        signature: Signature | None = saved_model.signature(walker, meta_graph)
+        if request:
+            meta_graph, signature = saved_model.chosen(walker, meta_graphs, request)
         if graph := saved_model.graph_of(walker, meta_graph):
-            return graph, saved_model.signature(walker, meta_graph)
+            return graph, signature
     raise walker.file.damaged("it begins like a SavedModel, but has no graph")
 
 
@@ -105,6 +110,15 @@ class _Annotator(Annotator):
             graph, signature = _graph_in(Walker(handle))
             return Translator(graph, self._catalog.tensors).translate(signature)
 
+    def networks(self, request: Request) -> Iterator[Excerpt]:
+        from lightconv.formats.tensorflow.excerpt import excerpt
+        from lightconv.formats.tensorflow.leaves import Leaves
+
+        with self._file.open() as handle:
+            graph, signature = _graph_in(Walker(handle), request)
+            leaves = Leaves(graph, {}, lambda key, node: self._catalog.tensors.get(key))
+            yield excerpt(graph, leaves, request, signature)
+
     def describe(self) -> None:
         from lightconv.formats.roles import add_evidence
 
@@ -115,19 +129,12 @@ class _Annotator(Annotator):
 class _Reader:
     def __init__(self, graph: GraphFile, catalog: Catalog) -> None:
         self._graph, self._catalog = graph, catalog
-        self._walker, self._file = graph.walker, graph.walker.file
+        self._file = graph.walker.file
+        self.constants = ConstantReader(graph)
         self.variables: list[str] = []
         self._vocabularies: set[str] = set()
-        self._filled_bytes = 0
-        self._has_content = False
-        self._has_empty_constant = False
         self.uses = Uses()
         self._quantized_ops: list[tuple[str, NodeDef]] = []
-
-    @property
-    def is_stripped(self) -> bool:
-        """Whether some constants have no values, which means zeros, and none has stored bytes."""
-        return self._has_empty_constant and not self._has_content
 
     def read_graph(self) -> None:
         for node in self._graph.nodes():
@@ -150,7 +157,7 @@ class _Reader:
             self._catalog.unread[name] = Unread(_UNREAD_OPS[node.op])
         elif node.op == "Const":
             add = self._catalog.add_nested if scope else self._catalog.add
-            add(self._constant(name, node), self._file)
+            add(self.constants.tensor(name, node), self._file)
         else:
             sources = [scope + source for source in node.sources]
             self.uses.add(name, node.op, sources)
@@ -159,7 +166,23 @@ class _Reader:
         if node.op.startswith(QUANTIZED_OPS):
             self._quantized_ops.append((scope, node))
 
-    def _constant(self, name: str, node: NodeDef) -> Tensor:
+
+class ConstantReader:
+    """Finds where the values of a graph's `Const` nodes lie."""
+
+    def __init__(self, graph: GraphFile) -> None:
+        self._graph = graph
+        self._walker, self._file = graph.walker, graph.walker.file
+        self._filled_bytes = 0
+        self._has_content = False
+        self._has_empty_constant = False
+
+    @property
+    def is_stripped(self) -> bool:
+        """Whether some constants have no values, which means zeros, and none has stored bytes."""
+        return self._has_empty_constant and not self._has_content
+
+    def tensor(self, name: str, node: NodeDef) -> Tensor:
         walker, file = self._walker, self._file
         message = self._graph.tensor(node)
         if message is None:

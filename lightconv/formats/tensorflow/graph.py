@@ -1,15 +1,19 @@
-"""The network of a GraphDef, with its functions spelt out and without what only trains it."""
+"""The whole network of a GraphDef, as far as it can be understood, for its roles and its listing.
+
+Its functions are spelt out, and what only trains it is left out. A port reads `excerpt` instead.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 from lightconv.core import limits
 from lightconv.core.tensor import Tensor
 from lightconv.formats.operators.tensorflow import OPERATORS, Call, add_call, unfused
+from lightconv.formats.tensorflow import calls
+from lightconv.formats.tensorflow.calls import ALIASES, Body, Captures, Library, shapes_in
 from lightconv.formats.tensorflow.graphdef import (
     GRADIENT,
     UPKEEP,
@@ -20,31 +24,9 @@ from lightconv.formats.tensorflow.graphdef import (
     Signature,
 )
 from lightconv.graph import operations as ops
-from lightconv.graph.builder import INPUTS_FOR_A_NODE, Builder, constant, in_running_order
+from lightconv.graph.builder import Builder, constant, in_running_order
 from lightconv.graph.lifting import lift
 from lightconv.graph.model import Graph, Node, Value
-
-Captures = Mapping[str, Sequence[str | None]]
-"""By function, the stored names of the variables that are its last arguments."""
-
-_ALIASES = {"Identity", "IdentityN", "ReadVariableOp", "DisableCopyOnRead", "Snapshot"}
-_ALIASES |= {"StopGradient", "PreventGradient", "RefIdentity", "EnsureShape", "CheckNumerics"}
-_INPUTS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "IteratorGetNext")
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_LOOPS, _CONDITIONS = ("While", "StatelessWhile"), ("If", "StatelessIf")
-_CALLED = {
-    **dict.fromkeys(_CALLS, ("f",)),
-    **dict.fromkeys(_LOOPS, ("body",)),
-    **dict.fromkeys(_CONDITIONS, ("then_branch", "else_branch")),
-}
-"""The attributes that name the functions which an operator runs for its results."""
-_IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
-_PARTITION = re.compile(r"/part_\d+$")
-_CALL_STEP = re.compile(r"(?:^|(?<=/))(?:(?:Stateful)?PartitionedCall|while|cond)(?:_\d+)?$")
-_DEEPEST_CALL = 64
-_LATER_RESULTS = {"output_true": 1, "value_index": 1, "indices": 1, "idx": 1, "backprop": 1}
-_LATER_RESULTS |= {"batch_mean": 1, "batch_variance": 2, "flow": 1, "output_h": 1, "output_c": 2}
-"""In a function, a result goes by its name. One that is not here counts as its node's first."""
 
 
 class Translator:
@@ -58,24 +40,16 @@ class Translator:
     ) -> None:
         self._graph, self._tensors, self._captures = graph, tensors, captures or {}
         self._builder = Builder(partial(limits.NODES.check, where=graph.label))
-        self._bodies: dict[str, dict[str, NodeDef]] = {}
-        self._sizes: dict[str, int] = {}
-        self._stack: list[str] = []
-        self._steps = self._inlined = self._scope_bytes = 0
+        self._library = Library(graph, self._linked)
         self._reached: set[str] = set()
         self.unsaved: list[str] = []
         """The variables of the graph that are not among the tensors."""
 
-    @cached_property
-    def _functions(self) -> dict[str, Function]:
-        functions = self._graph.functions()
-        return {one.name: one for one in functions if not _IGNORED_FUNCTION.search(one.name)}
-
     def translate(self, signature: Signature | None = None) -> Graph:
         """The graph. Without a signature, its outputs are the results that nothing reads."""
         nodes = self._linked(self._graph.nodes())
-        self._count(sum(map(self._size_of_call, nodes.values())))
-        body = _Body(self._builder, nodes, {})
+        self._library.expect(nodes.values())
+        body = Body(self._builder, nodes, {}, self._undefined)
         self._run(body, scope="", function="")
         if signature and signature.outputs:
             named = {key: body.value(value) for key, value in signature.outputs.items()}
@@ -89,7 +63,7 @@ class Translator:
         outputs = [self._named(name, value) for name, value in named.items()]
         return lift(self._builder.graph(outputs), is_zero=lambda name: False)
 
-    def _results(self, body: _Body) -> dict[str, Value]:
+    def _results(self, body: Body) -> dict[str, Value]:
         """What nothing reads, if it depends on an input or is computed by a layer."""
         read = {
             source
@@ -123,9 +97,9 @@ class Translator:
         for name in sorted(holders, key=lambda name: -len(holders[name])):
             keys = [key for key in holders[name] if key in self._tensors]
             is_needed = any(self._tensors[key].shape for key in set(keys) - self._reached)
-            if name in self._functions and is_needed:
-                function = self._functions[name]
-                self._count(self._size(name))
+            if name in self._library.functions and is_needed:
+                function = self._library.functions[name]
+                self._library.expect(self._library.nodes_of(function).values())
                 results = self._inline(function, [], scope="")
                 outputs = outputs or dict(zip(function.results, results, strict=True))
         return outputs
@@ -135,33 +109,8 @@ class Translator:
             return value
         return self._builder.add(name, ops.Identity(), [value]).output
 
-    def _count(self, steps: int) -> None:
-        """Calls within calls can stand for any number of nodes, so they are counted first."""
-        self._steps += steps
-        limits.NODES.check(self._steps, self._graph.label)
-
-    def _size(self, name: str, depth: int = 0) -> int:
-        if name not in self._sizes and depth < _DEEPEST_CALL:
-            self._sizes[name] = 0  # A function may call itself.
-            nodes = self._body_of(self._functions[name]).values()
-            self._sizes[name] = sum(self._size_of_call(node, depth + 1) for node in nodes)
-        return self._sizes.get(name, 0)
-
-    def _size_of_call(self, node: NodeDef, depth: int = 0) -> int:
-        within = [self._size(function.name, depth) for function in self._called_by(node)]
-        return _own_size(node) + sum(within)
-
-    def _called_by(self, node: NodeDef) -> list[Function]:
-        if node.op not in _CALLED:  # TF1 calls a function as if it were an operator.
-            return [self._functions[node.op]] if node.op in self._functions else []
-        attributes = self._graph.attributes(node)
-        names = [str(attributes.get(key)) for key in _CALLED[node.op]]
-        return [self._functions[name] for name in names if name in self._functions]
-
-    def _body_of(self, function: Function) -> dict[str, NodeDef]:
-        if function.name not in self._bodies:
-            self._bodies[function.name] = self._linked(self._graph.nodes(function))
-        return self._bodies[function.name]
+    def _undefined(self, name: str) -> Value:
+        return Value() if GRADIENT.search(name) else self._builder.input(name)
 
     def _linked(self, listed: Iterable[NodeDef]) -> dict[str, NodeDef]:
         """The nodes in running order, without gradients, and with each loop of TF1 opened."""
@@ -179,14 +128,15 @@ class Translator:
         for name in in_running_order(nodes, lambda name: nodes[name].sources):
             node = nodes[name]
             # A loop also takes the lists in which it keeps values for its gradient.
-            if of_gradients and node.op not in _LOOPS and not of_gradients.isdisjoint(node.sources):
+            reads_one = of_gradients and not of_gradients.isdisjoint(node.sources)
+            if reads_one and node.op not in calls.LOOPS:
                 of_gradients.add(name)
             # An optimizer's step stays, to show that what it reads is no result.
             if name not in of_gradients or UPKEEP.fullmatch(node.op):
                 ordered[name] = node
         return ordered
 
-    def _run(self, body: _Body, scope: str, function: str) -> None:
+    def _run(self, body: Body, scope: str, function: str) -> None:
         for name, node in body.nodes.items():
             if UPKEEP.fullmatch(node.op):
                 # TF1's assignments give their variable back.
@@ -194,30 +144,29 @@ class Translator:
                 body.results[name] = [body.value(node.inputs[0]) if is_defined else Value()]
             elif node.op == "Const" or node.op in VARIABLE_OPS:
                 body.results[name] = [self._stored(node, function)]
-            elif node.op in _INPUTS:
+            elif node.op in calls.INPUTS:
                 body.results[name] = self._input(node)
             else:
-                full_name = name if name.startswith(scope) else scope + name
                 operands = [body.value(source) for source in node.inputs if body.is_ready(source)]
-                body.results[name] = self._apply(node, full_name, operands)
+                body.results[name] = self._apply(node, calls.whole_name(node, scope), operands)
 
     def _stored(self, node: NodeDef, function: str) -> Value:
-        # TensorFlow.js puts a function's name before those of its nodes itself.
-        is_whole = not function or node.name.startswith(f"{function}/")
-        key = node.name if is_whole else f"{function}/{node.name}"
+        key = calls.key_of(node, function)
         tensor = self._tensors.get(key)
         if node.op == "Const":
             shape, numbers = self._graph.constant(node, tensor)
             self._reached.add(key)
             return constant(shape, numbers, key if tensor and not tensor.is_operand else "")
-        if tensor:
-            return self._variable(key)
-        if (whole := _PARTITION.sub("", key)) in self._tensors:
-            return replace(self._variable(whole), shape=None)
+        if variable := self._variable(key):
+            return variable
+        if whole := self._variable(calls.PARTITION.sub("", key)):
+            return replace(whole, shape=None)
         self.unsaved.append(key)
         return Value()
 
-    def _variable(self, key: str) -> Value:
+    def _variable(self, key: str) -> Value | None:
+        if key not in self._tensors:
+            return None
         self._reached.add(key)
         return constant(self._tensors[key].shape, None, key)
 
@@ -228,19 +177,17 @@ class Translator:
         shapes = stated or [attributes.get("shape") or None]
         dtype = attributes.get("dtype")
         operation = ops.Input(dtype=dtype if isinstance(dtype, str) else None)
-        return self._builder.add(node.name, operation, [], recorded=_shapes(shapes))
+        return self._builder.add(node.name, operation, [], recorded=shapes_in(shapes))
 
     def _apply(self, node: NodeDef, name: str, operands: list[Value]) -> Node | list[Value]:
         is_open_merge = node.op in ("Merge", "RefMerge") and len(operands) == 1
-        if operands and (node.op in _ALIASES or is_open_merge):
+        if operands and (node.op in ALIASES or is_open_merge):
             return operands
-        called = self._called_by(node)
-        may_inline = len(self._stack) < _DEEPEST_CALL
-        if called and may_inline and not any(one.name in self._stack for one in called):
+        if called := self._library.to_inline(node):
             return self._call(node.op, name, called, operands)
 
         attributes = self._graph.attributes(node)
-        recorded = _shapes(attributes.get("_output_shapes"))
+        recorded = shapes_in(attributes.get("_output_shapes"))
         first, later = unfused(Call(name, node.op, operands, attributes, recorded))
         result = add_call(self._builder, first, OPERATORS.get(node.op))
         for call in later:
@@ -250,75 +197,28 @@ class Translator:
 
     def _call(self, op: str, name: str, called: list[Function], given: list[Value]) -> list[Value]:
         control = partial(self._builder.control, name)
-        scope = _CALL_STEP.sub("", name) if _CALL_STEP.search(name) else f"{name}/"
-        if op in _LOOPS:
+        scope = calls.scope_within(name)
+        if op in calls.LOOPS:
             results = self._inline(called[0], [control("enter", value) for value in given], scope)
             return [control("exit", value) for value in results]
-        if op in _CONDITIONS:  # Its first input is its condition.
+        if op in calls.CONDITIONS:  # Its first input is its condition.
             branches = [self._inline(function, given[1:], scope) for function in called]
             return [control("merge", *values) for values in zip(*branches, strict=False)]
         return self._inline(called[0], given, scope)
 
     def _inline(self, function: Function, given: Sequence[Value], scope: str) -> list[Value]:
-        arguments = dict(zip(function.arguments, given, strict=False))
-        captured = self._captures.get(function.name, ())
-        for argument, key in zip(reversed(function.arguments), reversed(captured), strict=False):
-            if key and key in self._tensors:
-                arguments[argument] = self._variable(key)
-            arguments.setdefault(argument, Value())
-        body = _Body(self._builder, self._body_of(function), arguments)
-        # Functions that call each other escape `_size`, so the work is counted as well.
-        self._inlined += sum(map(_own_size, body.nodes.values()))
-        limits.NODES.check(self._inlined, self._graph.label)
-        self._scope_bytes += len(scope) * len(body.nodes)
-        limits.ALL_NAMES.check(self._scope_bytes, self._graph.label)
-        self._stack.append(function.name)
-        self._run(body, scope, function.name)
-        self._stack.pop()
+        arguments = calls.arguments_of(function, given, self._captures, self._variable)
+        with self._library.calling(function, scope) as nodes:
+            body = Body(self._builder, nodes, arguments, self._undefined)
+            self._run(body, scope, function.name)
         return [body.value(value) for value in function.results.values()]
-
-
-class _Body:
-    """The values of the main graph, or of one call of a function."""
-
-    def __init__(
-        self, builder: Builder, nodes: Mapping[str, NodeDef], arguments: Mapping[str, Value]
-    ) -> None:
-        self._builder = builder
-        self.nodes = nodes
-        self.results: dict[str, Node | list[Value]] = {
-            name: [value] for name, value in arguments.items()
-        }
-
-    def is_ready(self, reference: str) -> bool:
-        """Whether it is no edge back to an earlier node."""
-        name = reference.partition(":")[0]
-        return name in self.results or name not in self.nodes
-
-    def value(self, reference: str) -> Value:
-        """The value `node`, `node:2` or `node:result:2`. One that nothing defines is an input."""
-        name, *path = reference.split(":")
-        if name not in self.results:
-            self.results[name] = [Value() if GRADIENT.search(name) else self._builder.input(name)]
-        is_numbered = bool(path) and path[-1].isdecimal() and len(path[-1]) < 10
-        index = int(path[-1]) if is_numbered else 0
-        results = self.results[name]
-        if isinstance(results, list):
-            return results[index] if index < len(results) else Value()
-        if len(path) > 1:
-            index += _LATER_RESULTS.get(path[0], 0)
-        return self._builder.output(results, index)
-
-
-def _own_size(node: NodeDef) -> int:
-    return 1 + len(node.inputs) // INPUTS_FOR_A_NODE
 
 
 def _is_plumbing(value: Value, definition: NodeDef) -> bool:
     """Whether it is an input, a shape, or a part of a loop or branch that goes unused."""
     operation = value.node.operation if value.node else None
     if operation in (ops.Control("exit"), ops.Control("merge")):
-        return definition.op not in _ALIASES and not definition.op.endswith("Merge")
+        return definition.op not in ALIASES and not definition.op.endswith("Merge")
     return isinstance(operation, ops.Input | ops.Control | ops.Size) or "Iterator" in definition.op
 
 
@@ -336,8 +236,3 @@ def _open_loops(nodes: dict[str, NodeDef]) -> None:
         if end := source(node, "NextIteration"):
             kept = [value for value in node.inputs if value.partition(":")[0] != end.name]
             nodes[node.name] = replace(node, inputs=tuple(kept))
-
-
-def _shapes(attribute: object) -> list[tuple[int | None, ...] | None]:
-    listed = attribute if isinstance(attribute, list) else []
-    return [shape if isinstance(shape, tuple) else None for shape in listed]

@@ -25,7 +25,8 @@ from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES
 if TYPE_CHECKING:
     from lightconv.graph.model import Dims, Numbers
 
-_GRAPH_NODE, _GRAPH_LIBRARY = 1, 2
+_GRAPH_NODE, _GRAPH_LIBRARY, _GRAPH_VERSIONS = 1, 2, 4
+_VERSIONS_PRODUCER = 1
 _LIBRARY_FUNCTION = 1
 _FUNCTION_SIGNATURE, _FUNCTION_NODE, _FUNCTION_RESULT = 1, 3, 4
 _SIGNATURE_NAME, _SIGNATURE_INPUT, _SIGNATURE_OUTPUT = 1, 2, 3
@@ -59,6 +60,8 @@ class NodeDef:
     inputs: tuple[str, ...]
     """The values that it reads, such as `split:2`. In a function, that is `split:output:2`."""
     record: Any
+    controls: tuple[str, ...] = ()
+    """The nodes that run before it, though it reads nothing of theirs."""
 
     @property
     def sources(self) -> list[str]:
@@ -86,12 +89,15 @@ class Signature:
 
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
+    key: str = ""
 
 
 class GraphDef(ABC):
     """A graph in either of its encodings. Every method raises SourceError if it does not parse."""
 
     label: str
+    producer: int = 0
+    """The version of the format that wrote it, if it says. It is known once its nodes were read."""
 
     @abstractmethod
     def nodes(self, function: Function | None = None) -> Iterator[NodeDef]:
@@ -130,6 +136,9 @@ class GraphFile(GraphDef):
                 yield self._node(field)
             elif field.number == _GRAPH_LIBRARY:
                 libraries.append(field)
+            elif field.number == _GRAPH_VERSIONS:
+                stated = self.walker.last(field, _VERSIONS_PRODUCER)
+                self.producer = next(integers(self.walker, [stated]), 0)
         self._libraries = libraries
 
     def functions(self) -> Iterator[Function]:
@@ -190,9 +199,9 @@ class GraphFile(GraphDef):
             head = parse(proto.NodeHead, self.walker.read(record.start, length), self.walker.file)
         else:
             head = self._head_of_large_node(record)
-        # An input such as `^name` only orders the nodes.
-        inputs = tuple([decode_name(value) for value in head.input if not value.startswith(b"^")])
-        return NodeDef(decode_name(head.name), sys.intern(decode_name(head.op)), inputs, record)
+        return node_of(
+            decode_name(head.name), decode_name(head.op), map(decode_name, head.input), record
+        )
 
     def _head_of_large_node(self, record: Field) -> proto.NodeHead:
         head = proto.NodeHead()
@@ -206,23 +215,39 @@ class GraphFile(GraphDef):
         return head
 
 
+def node_of(name: str, op: str, listed: Iterable[str], record: Any) -> NodeDef:
+    """Among the `listed` inputs, one such as `^name` only orders the nodes."""
+    inputs, controls = [], []
+    for reference in listed:
+        if reference.startswith("^"):
+            controls.append(reference[1:])
+        else:
+            inputs.append(reference)
+    return NodeDef(name, sys.intern(op), tuple(inputs), record, tuple(controls))
+
+
 def _attribute_value(value: proto.AttributeValue) -> object:
     match value.WhichOneof("value"):
         case "text":
             return decode_name(value.text)
         case "dtype":
-            dtype = BY_TENSORFLOW_NUMBER.get(value.dtype)
-            return dtype and dtype.name
+            return _dtype_name(value.dtype)
         case "shape":
             return _dims(value.shape)
         case "function":
             return decode_name(value.function.name)
         case "list":
             items = value.list
-            return [*items.integers, *map(decode_name, items.texts), *map(_dims, items.shapes)]
+            texts = [*map(decode_name, items.texts), *map(_dtype_name, items.dtypes)]
+            return [*items.integers, *texts, *map(_dims, items.shapes)]
         case str(kind):
             return getattr(value, kind)
     return None
+
+
+def _dtype_name(number: int) -> str | None:
+    dtype = BY_TENSORFLOW_NUMBER.get(number)
+    return dtype.name if dtype else None
 
 
 def _dims(shape: checkpoint_pb2.Shape) -> Dims | None:

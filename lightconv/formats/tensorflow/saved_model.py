@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from lightconv.core.blob import Blob
-from lightconv.errors import SourceError
+from lightconv.core.spelling import flag, no_such_signature
+from lightconv.core.text import examples
+from lightconv.errors import PlanError, SourceError
 from lightconv.formats.tensorflow.graphdef import (
     GraphFile,
     Signature,
@@ -17,8 +19,11 @@ from lightconv.formats.tensorflow.graphdef import (
 )
 from lightconv.formats.tensorflow.object_graph import ROOT, Objects
 from lightconv.formats.tensorflow.wire import Field, Walker
+from lightconv.graph.excerpt import Request
 from lightconv.locate.folder import Folder
 from lightconv.locate.format import Source
+
+DEFAULT_KEY, _DEFAULT_KEY_OF_HUB = "serving_default", "default"
 
 _META_GRAPHS = 2
 _GRAPH, _SIGNATURES, _OBJECT_GRAPH = 2, 5, 7
@@ -66,23 +71,53 @@ def graph_of(walker: Walker, meta_graph: Field) -> GraphFile | None:
     return graph and GraphFile(walker, graph)
 
 
-def signature(walker: Walker, meta_graph: Field) -> Signature:
-    """The default signature, or else the first. It is empty if there is none."""
-    signatures = {
-        key: value
-        for key, value in map_entries(walker, meta_graph, _SIGNATURES)
-        if value and not key.startswith("__")
-    }
-    chosen = signatures.get("serving_default") or signatures.get(min(signatures, default=""))
+def signatures(walker: Walker, meta_graph: Field) -> dict[str, Signature]:
+    """By key. The ends of each are in the order of theirs."""
 
-    def values(number: int) -> dict[str, str]:
-        entries = map_entries(walker, chosen, number) if chosen else ()
+    def values(signature: Field, number: int) -> dict[str, str]:
+        entries = map_entries(walker, signature, number)
         named = {
             key: walker.text(info and walker.last(info, _TENSOR_NAME)) for key, info in entries
         }
         return {key: named[key] for key in sorted(named) if named[key]}
 
-    return Signature(inputs=values(_SIGNATURE_INPUTS), outputs=values(_SIGNATURE_OUTPUTS))
+    return {
+        key: Signature(values(entry, _SIGNATURE_INPUTS), values(entry, _SIGNATURE_OUTPUTS), key)
+        for key, entry in map_entries(walker, meta_graph, _SIGNATURES)
+        if entry and not key.startswith("__")
+    }
+
+
+def signature(walker: Walker, meta_graph: Field) -> Signature:
+    """The default signature, or else the first. It is empty if there is none."""
+    listed = signatures(walker, meta_graph)
+    return listed.get(DEFAULT_KEY) or listed.get(min(listed, default=""), Signature({}, {}))
+
+
+def chosen(
+    walker: Walker, meta_graphs: Sequence[Field], request: Request
+) -> tuple[Field, Signature | None]:
+    """The signature that a port is to have, if there is any, and the meta graph that has it.
+
+    Raises PlanError if the key names none, or there are several and none is the default.
+    """
+    listed = {
+        key: (meta_graph, one)
+        for meta_graph in reversed(meta_graphs)
+        for key, one in signatures(walker, meta_graph).items()
+    }
+    defaults = list(listed) if len(listed) == 1 else [DEFAULT_KEY, _DEFAULT_KEY_OF_HUB]
+    for key in [request.signature] if request.signature else defaults:
+        if key in listed:
+            return listed[key]
+    if request.signature:
+        raise PlanError(no_such_signature(request.signature, sorted(listed)))
+    if listed and not request.outputs:
+        raise PlanError(
+            f"{walker.file.label} has no default signature. Choose among "
+            f"{examples(sorted(listed), 20)} with {flag('signature')}."
+        )
+    return meta_graphs[0], None
 
 
 def keras_metadata(walker: Walker, checkpoint: Objects) -> Iterator[tuple[int, bytes]]:

@@ -6,7 +6,7 @@ A key cannot serve as a name: training a Keras 3 model moves every weight's key 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from lightconv.core import limits
@@ -15,6 +15,7 @@ from lightconv.core.dtypes import STRING
 from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.role import Layer, Origin, Role, Variable
 from lightconv.core.tensor import stored_bytes
+from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
 from lightconv.locate.format import Source
 
@@ -46,6 +47,12 @@ class CheckpointAnnotator(Annotator):
         from lightconv.formats.tensorflow.annotation import Companions
 
         return Companions(self._catalog, self._source).graph()
+
+    def networks(self, request: Request) -> Iterator[Graph | Excerpt]:
+        from lightconv.formats.tensorflow.annotation import Companions
+
+        self._catalog.name_layers()
+        return Companions(self._catalog, self._source).networks(request)
 
     def describe(self) -> None:
         from lightconv.formats.tensorflow.annotation import Companions

@@ -12,7 +12,8 @@ from lightconv.core.blob import Blob
 from lightconv.core.quantization import ScaleAndMinimum
 from lightconv.core.tensor import Tensor, stored_bytes
 from lightconv.formats.operators.attributes import from_json, text
-from lightconv.formats.tensorflow.graphdef import Function, GraphDef, NodeDef
+from lightconv.formats.tensorflow.calls import parsed
+from lightconv.formats.tensorflow.graphdef import Function, GraphDef, NodeDef, Signature, node_of
 from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Numbers
 
 _CODES = {**NUMBER_CODES, "uint8": "B", "uint16": "H", "float16": "e"}
@@ -30,8 +31,9 @@ class JsonGraph(GraphDef):
     def nodes(self, function: Function | None = None) -> Iterator[NodeDef]:
         with self._parsing():
             for node in function.record.get("nodeDef", []) if function else self._topology["node"]:
-                inputs = [name for name in map(text, node.get("input", [])) if name[:1] != "^"]
-                yield NodeDef(text(node["name"]), text(node["op"]), tuple(inputs), node)
+                inputs = map(text, node.get("input", []))
+                yield node_of(text(node["name"]), text(node["op"]), inputs, node)
+            self.producer = int((self._topology.get("versions") or {}).get("producer", 0))
 
     def functions(self) -> Iterator[Function]:
         with self._parsing():
@@ -43,6 +45,20 @@ class JsonGraph(GraphDef):
                 )
                 results = {name: text(function["ret"][name]) for name in outputs}
                 yield Function(text(signature["name"]), tuple(arguments), results, function)
+
+    def signature(self, stated: Any) -> Signature | None:
+        """The ends that the model's JSON states, in the order of their nodes."""
+        places = {node.name: at for at, node in enumerate(self.nodes())}
+
+        def ends(side: str) -> dict[str, str]:
+            listed = (stated or {}).get(side) or {}
+            named = [(text(key), text(end.get("name", key))) for key, end in listed.items()]
+            named.sort(key=lambda pair: places.get(parsed(pair[1])[0], 0))
+            # The converter also lists the variables that it has frozen.
+            return {key: value for key, value in named if parsed(value)[0] in places}
+
+        with self._parsing():
+            return Signature(ends("inputs"), ends("outputs"))
 
     def attributes(self, node: NodeDef) -> Mapping[str, Any]:
         with self._parsing():

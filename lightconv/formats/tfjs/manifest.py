@@ -40,6 +40,7 @@ class Manifest:
     groups: Sequence[Group]
     topology: object = None
     """A Keras config or a GraphDef, unchecked."""
+    signature: object = None
 
 
 def parse(file: Blob) -> Manifest:
@@ -57,7 +58,13 @@ def parse(file: Blob) -> Manifest:
         )
     checked = [_group(group, file) for group in groups]
     limits.SHARDS.check(sum(len(group.paths) for group in checked), file.label)
-    return Manifest(groups=checked, topology=model.get("modelTopology"))
+    metadata = model.get("userDefinedMetadata")
+    signature = metadata.get("signature") if isinstance(metadata, dict) else None
+    return Manifest(
+        groups=checked,
+        topology=model.get("modelTopology"),
+        signature=signature or model.get("signature"),
+    )
 
 
 def _group(value: object, file: Blob) -> Group:

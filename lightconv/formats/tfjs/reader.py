@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from lightconv.formats.keras import config, named, positional, recording
 from lightconv.formats.tensorflow.operands import Uses
 from lightconv.formats.tfjs import manifest, shards
 from lightconv.formats.tfjs.manifest import Manifest
+from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
 from lightconv.locate.format import Source
 
@@ -73,7 +75,7 @@ class _GraphModel(Annotator):
     def __init__(self, catalog: Catalog, model: Manifest, file: Blob, *, may_read: bool) -> None:
         from lightconv.formats.tfjs.graphdef import JsonGraph  # It loads protobuf.
 
-        self._catalog, self._file = catalog, file
+        self._catalog, self._file, self._signature = catalog, file, model.signature
         unquantized = {
             listed.tensor.name: listed.tensor._replace(dtype=listed.original_dtype)
             for group in model.groups
@@ -87,6 +89,13 @@ class _GraphModel(Annotator):
 
     def graph(self) -> Graph:
         return self._graph
+
+    def networks(self, request: Request) -> Iterator[Excerpt]:
+        from lightconv.formats.tensorflow.excerpt import excerpt
+        from lightconv.formats.tensorflow.leaves import Leaves
+
+        leaves = Leaves(self._topology, {}, lambda key, node: self._catalog.tensors.get(key))
+        yield excerpt(self._topology, leaves, request, self._topology.signature(self._signature))
 
     def name_layers(self) -> None:
         from lightconv.formats.operator_layers import name_layers

@@ -161,7 +161,7 @@ _WITHOUT_OPTIONS = {
     "TOPK_V2": "TopKV2",
     "BATCH_TO_SPACE_ND": "BatchToSpaceND",
     "SPACE_TO_BATCH_ND": "SpaceToBatchND",
-    "FAKE_QUANT": "FakeQuantWithMinMaxArgs",
+    "FAKE_QUANT": "QuantizeAndDequantizeV2",
 }
 INTEGER_DIVISION = builtin("TruncateDiv", activation=_fused(0))
 """What DIV is for whole numbers."""

@@ -10,8 +10,9 @@ from lightconv.core.expression import Expr, flip, permute, reshape
 from lightconv.core.role import Origin
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Use
+from lightconv.graph.shapes import spatial
 from lightconv.torch.call import Call
-from lightconv.torch.code import Variable, constructor, invoke, one_or_all
+from lightconv.torch.code import DEFAULTS, Variable, constructor, invoke, one_or_all
 from lightconv.torch.layers import padding
 from lightconv.torch.layers.products import linear_layer
 from lightconv.torch.layouts import (
@@ -35,7 +36,7 @@ _OF_SEQUENCES = (ops.LayerNorm, ops.Dropout, ops.Conv, ops.Linear, ops.Elementwi
 
 def conv(call: Call, window: ops.Conv) -> Variable:
     if call.count > 1:
-        raise NoTwin("the graph computes its kernel or its bias")
+        return _with_computed_kernel(call, window)
     is_depthwise = window.depth_multiplier is not None
     part = "depthwise_kernel" if "depthwise_kernel" in call.node.weights else "kernel"
     weight = weight_of(call, part, Use.DEPTHWISE if is_depthwise else Use.CONVOLUTION, window)
@@ -57,6 +58,26 @@ def conv(call: Call, window: ops.Conv) -> Variable:
     is_pointwise = set(weight.shape[2:]) == {1}
     variant = "grouped" if groups > 1 else "pointwise" if is_pointwise else ""
     return call.apply(replace(made_by, variant=variant), x, {"weight": weight, "bias": bias})
+
+
+def _with_computed_kernel(call: Call, window: ops.Conv) -> Variable:
+    """As with spectral normalisation, or a kernel that another network gives."""
+    rank = len(window.stride)
+    is_tensorflows = (
+        call.node.inputs[1].size(-2) and call.node.inputs[1].shape[:rank] == window.kernel_size
+    )
+    if call.count > 2 or "kernel" in call.node.weights or not is_tensorflows:
+        raise NoTwin("the graph computes its kernel or its bias")
+    if window.depth_multiplier:
+        kernel = call.let(f"{call.floats(1)}.flatten(2).movedim(2, 0).unsqueeze(1)")
+    else:
+        kernel = call.floats(1, kernel_axes(rank + 2))
+    bias = call.optional_weight("bias")
+    held = [call.parameter(reshape(bias, (bias.size,)), "_bias")] if bias else []
+    x, sides = padding.before_window(call, call.feature_map(rank, window.channels_first), window)
+    settings = {**settings_of(window, sides), "groups": window.groups}
+    stated = {key: value for key, value in settings.items() if str(value) != DEFAULTS[key]}
+    return call.let(invoke(f"F.conv{rank}d", x, kernel, *held, **stated), x)
 
 
 def separable_conv(call: Call, window: ops.SeparableConv) -> Variable:
@@ -88,6 +109,10 @@ def conv_transpose(call: Call, window: ops.ConvTranspose) -> Variable:
     weight = weight_of(call, "kernel", Use.TRANSPOSED_CONVOLUTION, window)
     inputs, outputs = weight.shape[:2]
     bias = _bias(call, outputs)
+    if window.is_sized:  # It gives as much as could be asked for.
+        spare = tuple(stride - 1 for stride in window.stride)
+        window = replace(window, padding=((0, 0),) * rank, output_padding=spare)
+    assert not isinstance(window.padding, str)
     pairs = zip(window.padding, window.output_padding or (0,) * rank, strict=True)
     given_back = [start - end + added for (start, end), added in pairs]
     axes = zip(given_back, window.stride, window.dilation, strict=True)
@@ -102,6 +127,9 @@ def conv_transpose(call: Call, window: ops.ConvTranspose) -> Variable:
     )
     x = call.feature_map(rank, window.channels_first)
     x = call.apply(made_by, x, {"weight": weight, "bias": bias})
+    if window.is_sized:
+        size = spatial(call.sizes(1), window.channels_first)  # type: ignore[arg-type]
+        return call.let(invoke("crop_transposed", x, size, window.stride), x)
     surplus = {dim: (0, -size) for dim, size in enumerate(given_back, start=2) if size < 0}
     return padding.cropped(call, x, surplus) if surplus else x
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lightconv.core.expression import reshape
 from lightconv.graph import operations as ops
 from lightconv.torch.call import Call, broadcast, broadcast_shape
 from lightconv.torch.code import Variable, constructor, invoke, literal, one_or_several
@@ -17,13 +18,23 @@ _GIVE_FLOATS = """
 div div_no_nan average exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan sinh cosh asin acos
 atan atan2 erf erfc reciprocal logaddexp real imag
 """.split()  # noqa: SIM905
-_GIVE_BOOLS = (*_COMPARISONS, "isnan", "logical_and", "logical_or", "logical_not", "logical_xor")
+_GIVE_BOOLS = (
+    *_COMPARISONS,
+    "isnan",
+    "isinf",
+    "isfinite",
+    "logical_and",
+    "logical_or",
+    "logical_not",
+    "logical_xor",
+)
 _TAKE_NUMBERS = (*OPERATORS, *_COMPARISONS, "squared_difference", "pow", "where", "trunc_divide")
 """The other functions need tensors."""
 _FORMULAS = {
     "squared_difference": "torch.square({0} - {1})",
     "trunc_divide": 'torch.div({0}, {1}, rounding_mode="trunc")',
     "div_no_nan": "torch.where({1} == 0, 0, {0} / {1})",
+    "mul_no_nan": "torch.where({1} == 0, 0, {0} * {1})",
     "detach": "{0}.detach()",
     "neg": "-{0}",
 }
@@ -93,10 +104,33 @@ def aligned(call: Call, position: int, axes: Axes) -> Variable:
 
 
 def add_bias(call: Call, operation: ops.AddBias) -> Variable:
-    x, bias = call.floats(axes=None), call.weight("bias")
-    if operation.channels_first:
-        raise NoTwin("it adds a bias to no layer, with the channels first")
+    x = call.floats(axes=None)
+    after_channels = call.rank() - 2 if operation.channels_first else 0
+    if call.count > 1:
+        index = f"[:{', None' * after_channels}]" * bool(after_channels)
+        x = call.floats() if after_channels else x
+        return call.let(f"{x} + {aligned(call, 1, x.axes)}{index}", x)
+    bias = call.weight("bias")
+    bias = reshape(bias, (bias.size, *[1] * after_channels))
     return call.let(f"{x} + {call.parameter(broadcast(bias, x.axes), '_bias')}", x)
+
+
+def branch(call: Call, operation: ops.Branch) -> Variable:
+    """Both sides have been computed, which is harmless since neither changes anything."""
+    axes = shared_axes(call, (1, 2))
+    if_true, if_false = call.input(1, axes), call.input(2, axes)
+    return call.let(f"{if_true} if {call.number(0) or call.input()} else {if_false}", if_true)
+
+
+def fake_quantize(call: Call, operation: ops.FakeQuantize) -> Variable:
+    if operation.bits is None:
+        raise NoTwin("it rounds as a quantized model would")
+    x = call.floats(axes=None)
+    bounds: list[object] = [operation.min_val, operation.max_val]
+    if call.count > 1:
+        bounds = [call.number(at) or aligned(call, at, x.axes) for at in (1, 2)]
+    levels = (1 << operation.bits) - 1 - operation.narrow_range
+    return call.let(invoke("fake_quantize", x, *bounds, steps=None if levels == 255 else levels), x)
 
 
 def rescale(call: Call, operation: ops.Rescale) -> Variable:
@@ -126,7 +160,7 @@ def cast(call: Call, operation: ops.Cast) -> Variable:
 
 def dropout(call: Call, operation: ops.Dropout) -> Variable:
     x = call.floats(axes=None)
-    if not operation.p:
+    if not operation.p and call.count == 1:
         return x
     shared = [dim for dim, size in enumerate(operation.noise_shape or ()) if size == 1]
     if operation.noise_shape:
@@ -136,11 +170,8 @@ def dropout(call: Call, operation: ops.Dropout) -> Variable:
         shared = list(
             range(2, call.rank()) if operation.channels_first else range(1, call.rank() - 1)
         )
-    if operation.training:
-        if shared:
-            raise NoTwin("it drops whole axes at inference too")
-        call.remark("drop values at inference too, so that the outputs are random, as they were")
-        return call.let(invoke("F.dropout", x, operation.p, training=True), x)
+    if operation.training or call.count > 1:
+        return _dropout_by_function(call, operation, x, shared)
     rate = {"p": operation.p}
     if not shared:
         made_by = constructor("nn.Dropout", rate)
@@ -149,6 +180,23 @@ def dropout(call: Call, operation: ops.Dropout) -> Variable:
     else:
         made_by = constructor("SharedDropout", rate, dims=x.dims(shared))
     return call.apply(made_by, x)
+
+
+def _dropout_by_function(
+    call: Call, operation: ops.Dropout, x: Variable, shared: Sequence[int]
+) -> Variable:
+    """It is on at inference too, or the caller gives its rate."""
+    rate: object = operation.p
+    if call.count > 1:
+        rate = f"{'1 - ' * operation.is_given_keep}float({call.input(1)})"
+    elif operation.training:
+        call.remark("drop values at inference too, so that the outputs are random, as they were")
+    training = operation.training or "self.training"
+    if not shared:
+        return call.let(invoke("F.dropout", x, rate, training=training), x)
+    index = ", ".join(":1" if dim in x.dims(shared) else ":" for dim in range(call.rank()))
+    ones = call.let(f"torch.ones_like({x}[{index}])", x)
+    return call.let(f"{x} * {invoke('F.dropout', ones, rate, training=training)}", x)
 
 
 def masking(call: Call, operation: ops.Masking) -> Variable:

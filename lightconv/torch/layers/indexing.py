@@ -74,6 +74,21 @@ def flip(call: Call, operation: ops.Flip) -> Variable:
     return call.let(invoke(f"{x}.flip", *x.dims(operation.dims)), x)
 
 
+def flip_sequences(call: Call, operation: ops.FlipSequences) -> Variable:
+    first = [range(call.rank())[dim] for dim in (operation.batch_dim, operation.dim)]
+    x = call.input(0, (*first, *(axis for axis in range(call.rank()) if axis not in first)))
+    return call.let(invoke("flip_sequences", x, call.input(1)), x)
+
+
+def band(call: Call, operation: ops.Band) -> Variable:
+    x = call.input()
+    if operation.above >= 0:
+        x = call.let(invoke(f"{x}.tril", *[operation.above] * bool(operation.above)), x)
+    if operation.below >= 0:
+        x = call.let(invoke(f"{x}.triu", *[-operation.below] * bool(operation.below)), x)
+    return x
+
+
 def roll(call: Call, operation: ops.Roll) -> Variable:
     x = call.held()
     dims = [x.dim(dim) for dim in operation.dims]

@@ -34,8 +34,14 @@ def batch_norm(call: Call, norm: ops.BatchNorm) -> Variable:
     if not 2 <= rank <= 5:
         raise NoTwin(f"its input has {rank} axes")
     call.ignore(*_OF_RENORMALISATION)
-    statistics = {part: call.weight(part) for part in ("moving_mean", "moving_variance")}
-    channels = statistics["moving_mean"].size
+    if call.count > 1:
+        return _batch_norm_of_inputs(call, norm, rank)
+    parts = ("moving_mean", "moving_variance")
+    if norm.training:
+        call.ignore(*parts)
+    statistics = {part: call.weight(part) for part in parts if not norm.training}
+    vector = call.optional_weight("gamma") or statistics.get("moving_mean")
+    channels = vector.size if vector else call.size(norm.dims[0])
     tensors = _scale_and_shift(call, (channels,), needs_both=True)
     made_by = constructor(
         f"nn.BatchNorm{max(rank - 2, 1)}d",
@@ -45,10 +51,27 @@ def batch_norm(call: Call, norm: ops.BatchNorm) -> Variable:
         affine=bool(tensors),
         track_running_stats=not norm.training,
     )
-    for part, statistic in () if norm.training else statistics.items():
+    for part, statistic in statistics.items():
         tensors[NORM_LEAVES[part]] = reshape(statistic, (channels,))
     x = _with_second(call, norm.dims[0], rank)
     return call.apply(made_by, x, tensors)
+
+
+def _batch_norm_of_inputs(call: Call, norm: ops.BatchNorm, rank: int) -> Variable:
+    """TensorFlow's operator also takes vectors that the graph computes."""
+    positions = iter(range(1, call.count))
+    vectors: dict[str, object] = {}
+    for part in ("gamma", "beta", "moving_mean", "moving_variance"):
+        weight = call.optional_weight(part)
+        position = 0 if weight else next(positions, call.count)
+        if not (norm.training and part.startswith("moving")):
+            is_trained = not part.startswith("moving")
+            held = weight and call.parameter(weight, f"_{part}", is_trained=is_trained)
+            vectors[part] = held or call.floats(position)
+    x = _with_second(call, norm.dims[0], rank)
+    given = map(vectors.get, ("moving_mean", "moving_variance", "gamma", "beta"))
+    code = invoke("F.batch_norm", x, *given, training=norm.training or None, eps=norm.eps)
+    return call.let(code, x)
 
 
 def layer_norm(call: Call, norm: ops.LayerNorm) -> Variable:

@@ -40,6 +40,19 @@ def pool(call: Call, window: ops.MaxPool | ops.AvgPool) -> Variable:
     return call.let(code, x)
 
 
+def unfold(call: Call, window: ops.Unfold) -> Variable:
+    """TensorFlow lists a window's positions first, and then their channels."""
+    x = call.feature_map(2, channels_first=False)
+    if window.padding != ((0, 0),) * 2:
+        x = padding.with_margins(call, x, window)
+    x = call.trace.moved(x, ())
+    for dim, (reach, stride) in enumerate(zip(window.reaches, window.stride, strict=True), start=1):
+        x = call.let(f"{x}.unfold({dim}, {reach}, {stride})")
+    if window.dilation != (1, 1):
+        x = call.let(f"{x}[..., ::{window.dilation[0]}, ::{window.dilation[1]}]")
+    return call.let(f"{x}.movedim(3, -1).flatten(3)")
+
+
 def adaptive_pool(call: Call, pool: ops.AdaptivePool) -> Variable:
     x = call.feature_map(len(pool.size), pool.channels_first)
     return call.let(invoke(f"F.{pool.function}{len(pool.size)}d", x, one_or_all(pool.size)), x)

@@ -73,7 +73,9 @@ def _resized(x: Variable, size: tuple[int | str, ...], resize: ops.Interpolate) 
             return invoke("F.interpolate", x, size, mode='"bilinear"', **settings)
         case "bilinear":
             return invoke("bilinear_from_corner", x, size)
-        case "area":
+        case "bicubic" if not centers:
+            return invoke("bicubic_from_corner", x, size, align_corners=corners or None)
+        case "area" if not corners:
             return invoke("resize_by_area", x, size)
         case "bicubic" if not antialias:
             return invoke("resample", x, size, "tabulated_cubic")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Value
 from lightconv.torch.call import Call
-from lightconv.torch.code import Sizes
+from lightconv.torch.code import Sizes, invoke
 from lightconv.torch.layers.elementwise import OPERATORS
 
 Items = tuple[int | str, ...]
@@ -40,7 +42,7 @@ def _items(call: Call, value: Value) -> Items | None:
     if isinstance(result, Sizes):
         return result.items
     is_whole = value.constant is not None and value.constant.dtype in ("int32", "int64")
-    if result is None and is_whole and value.numbers and value.rank in (0, 1):
+    if result is None and is_whole and value.numbers is not None and value.rank in (0, 1):
         return tuple(int(number or 0) for number in value.numbers)
     return None
 
@@ -64,10 +66,17 @@ def _result(call: Call, given: list[Items]) -> Items | None:
             return tuple(
                 -one if isinstance(one, int) else call.let_size(f"-{one}") for one in first
             )
-        case ops.Reduce(function="prod"):
+        case ops.Elementwise(function="maximum" | "minimum" as name):
+            return tuple(call.let_size(invoke(name[:3], *row)) for row in _rows(given))
+        case ops.Reduce(function="prod") if first:
             return (call.let_size(" * ".join(map(str, first))),)
         case ops.Elementwise(function=name) if name in OPERATORS and name != "div":
-            length = max(map(len, given))
-            rows = zip(*(items * (length // len(items)) for items in given), strict=True)
-            return tuple(call.let_size(f" {OPERATORS[name]} ".join(map(str, row))) for row in rows)
+            symbol = f" {OPERATORS[name]} "
+            return tuple(call.let_size(symbol.join(map(str, row))) for row in _rows(given))
     return None
+
+
+def _rows(given: list[Items]) -> Iterator[Items]:
+    """For each element of the result, those of the operands."""
+    length = max(map(len, given))
+    return zip(*(items * length if len(items) == 1 else items for items in given), strict=True)

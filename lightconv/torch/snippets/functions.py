@@ -48,3 +48,21 @@ def shifted(x: Tensor, dim: int, first: float) -> Tensor:
     """Each element one place later along `dim`."""
     start = torch.full_like(x.narrow(dim, 0, 1), first)
     return torch.cat([start, x.narrow(dim, 0, x.shape[dim] - 1)], dim)
+
+
+def flip_sequences(x: Tensor, lengths: Tensor) -> Tensor:
+    """Reverse the first `lengths` steps of each sample, and leave the rest."""
+    steps = torch.arange(x.shape[1], device=x.device)
+    mirrored = lengths[:, None] - 1 - steps
+    samples = torch.arange(len(x), device=x.device)[:, None]
+    return x[samples, mirrored.where(mirrored >= 0, steps)]
+
+
+def fake_quantize(
+    x: Tensor, low: Tensor | float, high: Tensor | float, steps: int = 255
+) -> Tensor:
+    """Round to so many steps, of which one ends at zero. Gradients pass through."""
+    step = torch.clamp(torch.as_tensor(high - low).to(x) / steps, min=1e-30)
+    zero = torch.clamp(torch.floor(0.5 - low / step), 0, steps)
+    codes = torch.clamp(x / step, -zero, steps - zero)
+    return (codes + (torch.floor(codes + 0.5) - codes).detach()) * step

@@ -111,6 +111,36 @@ def bilinear_from_corner(x: Tensor, size: tuple[int, int]) -> Tensor:
     return x
 
 
+def bicubic_from_corner(
+    x: Tensor, size: tuple[int, int], align_corners: bool = False
+) -> Tensor:
+    """Resize as TensorFlow 1 did, which looked its weights up in 1024 steps."""
+    for dim, length in enumerate(size, start=2):
+        ends = int(align_corners and length > 1)
+        step = (x.shape[dim] - ends) / (length - ends)
+        places = torch.arange(length, device=x.device) * step
+        shares = torch.round(places.frac() * 1024) / 1024
+        terms = []
+        for offset in range(-1, 3):
+            gap = torch.abs(shares - offset).to(x.dtype).view(-1, *[1] * (3 - dim))
+            near = (1.25 * gap - 2.25) * gap * gap + 1
+            far = ((3.75 - 0.75 * gap) * gap - 6) * gap + 3
+            pixels = torch.clamp(places.long() + offset, 0, x.shape[dim] - 1)
+            terms.append(x.index_select(dim, pixels) * near.where(gap <= 1, far))
+        x = torch.stack(terms).sum(0)
+    return x
+
+
+def crop_transposed(
+    x: Tensor, size: tuple[int, ...], stride: tuple[int, ...]
+) -> Tensor:
+    """Cut a transposed convolution's result to the size that TensorFlow was told."""
+    for dim, (length, step) in enumerate(zip(size, stride), start=2):
+        surplus = x.shape[dim] - (step - 1) - length
+        x = x.narrow(dim, max(surplus, 0) // 2, length)
+    return x
+
+
 def resize_by_area(x: Tensor, size: tuple[int, int]) -> Tensor:
     """Each new pixel is the mean of the area that it covers."""
     for dim, length in enumerate(size, start=2):

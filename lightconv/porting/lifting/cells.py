@@ -1,0 +1,234 @@
+"""Showing that one step of a loop is a recurrent cell, and gathering its weights as Keras has them.
+
+Each gate's input is read as a sum of products with constants, so it does not matter how the source
+joined or cut its kernels, or where it added a bias.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from lightconv.core import expression
+from lightconv.core.expression import Expr, Unfit, combine, concat, cut
+from lightconv.graph import operations as ops
+from lightconv.graph.model import Value
+from lightconv.porting.lifting.constants import Constants
+from lightconv.porting.lifting.formulas import number_of, operands_of
+
+_DEEPEST = 12
+_LINEAR = ops.Activation("identity")
+
+
+@dataclass(frozen=True)
+class Cell:
+    operation: ops.Recurrent
+    x: Value
+    """Its input at one step."""
+    states: tuple[Value, ...]
+    """At the start of a step. The first is its output at the step before."""
+    weights: Mapping[str, Expr]
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """Products of values with kernels, a bias, and perhaps a gate times another such sum."""
+
+    width: int
+    kernels: Mapping[Value, Expr] = field(default_factory=dict)
+    bias: Expr | None = None
+    gated: tuple[Value, _Sum] | None = None
+
+    def columns(self, start: int, stop: int) -> _Sum:
+        if self.gated:
+            raise Unfit("it is cut after a gate")
+        kernels = {x: cut(kernel, 1, start, stop) for x, kernel in self.kernels.items()}
+        return _Sum(stop - start, kernels, self.bias and cut(self.bias, 0, start, stop))
+
+    def __add__(self, other: _Sum) -> _Sum:
+        if self.width != other.width or self.kernels.keys() & other.kernels.keys():
+            raise Unfit("they do not add up to one product for each value")
+        if self.gated and other.gated:
+            raise Unfit("it has two gates")
+        both = self.bias and other.bias and combine("add", self.bias, other.bias)
+        kernels = {**self.kernels, **other.kernels}
+        return _Sum(self.width, kernels, both or self.bias or other.bias, self.gated or other.gated)
+
+
+class Cells:
+    def __init__(self, constants: Constants, news: Mapping[Value, Value]) -> None:
+        """`news` has each state of the loop at the start of a step, with its value at the end."""
+        self._constants, self._news = constants, news
+
+    def giving(self, h: Value) -> Cell | None:
+        """The cell that has this state for its output."""
+        for kind in (self._lstm, self._gru, self._rnn):
+            with suppress(Unfit):
+                if cell := next(kind(h), None):
+                    return cell
+        return None
+
+    def _lstm(self, h: Value) -> Iterator[Cell]:
+        for output, squashed in _pairs(self._news[h], "mul"):
+            activation, new = _activated(squashed)
+            clip, total = _unclipped(new)
+            for kept, added in _pairs(total, "add"):
+                for forget, c in _pairs(kept, "mul"):
+                    for taken, candidate in (
+                        _pairs(added, "mul") if self._news.get(c) is new else ()
+                    ):
+                        gate = _activated(forget)[0]
+                        gates = list(map(_activated, (taken, forget, candidate, output)))
+                        if [one for one, _ in gates] == [gate, gate, activation, gate]:
+                            lstm = ops.Recurrent(
+                                "lstm", activation=activation, gate_activation=gate, cell_clip=clip
+                            )
+                            yield _cell(lstm, [self._sum(one) for _, one in gates], (h, c))
+
+    def _gru(self, h: Value) -> Iterator[Cell]:
+        for kept, added in _pairs(self._news[h], "add"):
+            for update, old in _pairs(kept, "mul"):
+                for rest, candidate in _pairs(added, "mul") if old is h else ():
+                    operands = operands_of(rest, "sub")
+                    if operands[1:] == [update] and number_of(operands[0]) == 1:
+                        yield from self._with_reset(h, update, candidate)
+
+    def _with_reset(self, h: Value, update: Value, candidate: Value) -> Iterator[Cell]:
+        """The reset gate comes after the product with the state, or before it."""
+        gate, of_update = _activated(update)
+        activation, of_candidate = _activated(candidate)
+        total = self._sum(of_candidate)
+        gru = partial(ops.Recurrent, "gru", activation=activation, gate_activation=gate)
+
+        def gates(reset: Value) -> list[_Sum]:
+            function, of_reset = _activated(reset)
+            if function != gate:
+                raise Unfit("its gates differ")
+            return [self._sum(of_update), self._sum(of_reset)]
+
+        if total.gated:
+            reset, of_state = total.gated
+            if of_state.kernels.keys() == {h} and not of_state.gated:
+                joined = replace(total, gated=None) + replace(of_state, bias=None)
+                cell = _cell(gru(reset_after=True), [*gates(reset), joined], (h,))
+                yield _with_second_bias(cell, of_state)
+        for product, kernel in total.kernels.items():
+            for reset, old in _pairs(product, "mul"):
+                if old is h and h not in total.kernels:
+                    kernels = {x: one for x, one in total.kernels.items() if x is not product}
+                    joined = replace(total, kernels={**kernels, h: kernel})
+                    yield _cell(gru(reset_after=False), [*gates(reset), joined], (h,))
+
+    def _rnn(self, h: Value) -> Iterator[Cell]:
+        activation, total = _activated(self._news[h])
+        yield _cell(ops.Recurrent("rnn", activation=activation), [self._sum(total)], (h,))
+
+    def _sum(self, value: Value, depth: int = 0) -> _Sum:
+        """Raises Unfit if it is no such sum."""
+        node = value.node
+        if node is None or depth > _DEEPEST:
+            raise Unfit("it is no product")
+        inner = partial(self._sum, depth=depth + 1)
+        match node.operation, node.inputs:
+            case ops.Matmul(transposes_input=False, transposes_other=is_turned), [x, kernel]:
+                tensor = self._constants.of(kernel)
+                tensor = expression.permute(tensor, (1, 0) if is_turned else (0, 1))
+                return _Sum(tensor.shape[1], dict(_rows(x, tensor)))
+            case ops.AddBias(channels_first=False), [x] if "bias" in node.weights:
+                return _biased(inner(x), self._constants.tensor(node.weights["bias"].name))
+            case ops.Elementwise("add"), [left, right]:
+                for x, addend in _pairs(value, "add"):
+                    if addend.constant:
+                        return _biased(inner(x), self._constants.of(addend))
+                return inner(left) + inner(right)
+            case ops.Elementwise("mul"), _:
+                for gate, x in _pairs(value, "mul"):
+                    if _activated(gate)[0] != _LINEAR:
+                        total = inner(x)
+                        return _Sum(total.width, gated=(gate, total))
+            case ops.Split(dim=1 | -1), [x]:
+                widths = [one.size(-1) or 0 for one in node.outputs]
+                at = node.outputs.index(value)
+                return inner(x).columns(sum(widths[:at]), sum(widths[: at + 1]))
+            case ops.Slice(index=[rows, slice() as part]), [x] if rows in (slice(None), ...):
+                total = inner(x)
+                kept = range(total.width)[part]
+                if kept.step == 1:
+                    return total.columns(kept.start, kept.stop)
+        raise Unfit("it is no sum of products")
+
+
+def _pairs(value: Value, function: str) -> list[tuple[Value, Value]]:
+    """The operands of this commutative function in either order, if it gives `value`."""
+    match operands_of(value, function):
+        case [one, other]:
+            return [(one, other), (other, one)]
+    return []
+
+
+def _activated(value: Value) -> tuple[ops.Activation, Value]:
+    node = value.node
+    if node and isinstance(node.operation, ops.Activation) and len(node.inputs) == 1:
+        return node.operation, node.inputs[0]
+    return _LINEAR, value
+
+
+def _unclipped(state: Value) -> tuple[float | None, Value]:
+    match _activated(state):
+        case ops.Activation("hardtanh", min_val=low, max_val=float(high)), x if low == -high:
+            return high, x
+    return None, state
+
+
+def _rows(x: Value, kernel: Expr) -> Iterator[tuple[Value, Expr]]:
+    """Each value that `x` joins, with its rows of the kernel."""
+    joins = x.node is not None and x.node.operation in (ops.Cat(dim=1), ops.Cat(dim=-1))
+    parts = operands_of(x, "cat") if joins else [x]
+    widths = [part.size(-1) for part in parts]
+    rest = kernel.shape[0] - sum(filter(None, widths))
+    if widths.count(None) > 1 or len(set(parts)) < len(parts) or (rest and None not in widths):
+        raise Unfit("its parts do not fit the kernel")
+    start = 0
+    for part, width in zip(parts, widths, strict=True):
+        yield part, cut(kernel, 0, start, start + (width or rest))
+        start += width or rest
+
+
+def _biased(total: _Sum, addend: Expr) -> _Sum:
+    if addend.size == 1:
+        addend = combine("add", _zeros(addend, total.width), expression.reshape(addend, [1]))
+    if addend.shape[-1] != total.width:
+        raise Unfit("it is no bias")
+    return total + _Sum(total.width, bias=expression.reshape(addend, [total.width]))
+
+
+def _zeros(like: Expr, width: int) -> Expr:
+    return expression.fill(0, like.dtype, [width])
+
+
+def _cell(operation: ops.Recurrent, gates: Sequence[_Sum], states: tuple[Value, ...]) -> Cell:
+    """Raises Unfit unless each gate takes the state, one input and nothing else."""
+    h, units = states[0], gates[0].width
+    x = next((value for value in gates[0].kernels if value is not h), h)
+    for gate in gates:
+        if x is h or gate.kernels.keys() != {x, h} or gate.gated or gate.width != units:
+            raise Unfit("it is no usual cell")
+    weights = {
+        "kernel": concat([gate.kernels[x] for gate in gates], 1),
+        "recurrent_kernel": concat([gate.kernels[h] for gate in gates], 1),
+    }
+    if any(gate.bias for gate in gates):
+        zeros = _zeros(weights["kernel"], units)
+        weights["bias"] = concat([gate.bias or zeros for gate in gates], 0)
+    return Cell(replace(operation, hidden_size=units), x, states, weights)
+
+
+def _with_second_bias(cell: Cell, of_state: _Sum) -> Cell:
+    """That of a GRU's product with its state, of which only the candidate's part matters."""
+    if of_state.bias is None:
+        return cell
+    second = concat([_zeros(of_state.bias, 2 * of_state.width), of_state.bias], 0)
+    first = cell.weights.get("bias") or _zeros(second, second.size)
+    return replace(cell, weights={**cell.weights, "bias": expression.stack([first, second], 0)})

@@ -1,0 +1,109 @@
+"""Dropout, in each of the ways in which TensorFlow has spelt it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lightconv.graph import operations as ops
+from lightconv.graph.model import Node, Value
+from lightconv.porting.lifting.formulas import (
+    X,
+    after,
+    become,
+    before,
+    formula,
+    is_as_large,
+    number_of,
+    operands_of,
+)
+from lightconv.porting.lifting.polynomials import Polynomial, unknown
+
+_UNIFORM, _MASK, _KEEP = map(unknown, ("uniform", "mask", "keep"))
+_MOST_READERS = 8
+
+
+def lift_dropout(noise: Node) -> None:
+    """Lift the dropout that draws from this node, if one does. It is on at inference too."""
+    if noise.operation != ops.Random("rand"):
+        return
+    for mask, keep in _masks(noise.output):
+        for node in _readers(mask):
+            if node.operation.name == "where" and node.inputs[0] is mask:
+                if _is_zero(node.inputs[-1]):
+                    _lift(node, node.inputs[1], None, keep, noise)
+            elif isinstance(node.operation, ops.Cast):
+                for product in after(node.output)[:2]:
+                    _lift(product, product.output, node.output, keep, noise)
+        for product in after(mask)[:2]:
+            _lift(product, product.output, mask, keep, noise)
+
+
+def follow_training(branch: Node, untaken: Value) -> None:
+    """A branch that either drops values or leaves them alone is a dropout that follows `train()`."""
+    operands = operands_of(untaken, "dropout")
+    if untaken.node and operands == branch.inputs:
+        become(branch, replace(untaken.node.operation, training=False), *operands)  # type: ignore[call-arg]
+
+
+def _readers(value: Value) -> list[Node]:
+    return value.readers[:_MOST_READERS]
+
+
+def _is_zero(value: Value) -> bool:
+    return number_of(value) == 0 or (
+        value.node is not None and value.node.operation == ops.FullLike(value=0)
+    )
+
+
+def _masks(uniform: Value) -> Iterator[tuple[Value, Polynomial]]:
+    """Each value that tells which elements are kept, with the share of those."""
+    known = {uniform: _UNIFORM}
+    for value in [uniform, *(node.output for node in after(uniform))]:
+        rest = formula(value, known) - _UNIFORM
+        for node in _readers(value):
+            if node.operation.name == "floor":
+                yield node.output, rest
+            elif node.operation.name == "ge" and node.inputs[0] is value and rest == 0:
+                yield node.output, 1 - formula(node.inputs[-1], known)
+
+
+def _lift(node: Node, result: Value, mask: Value | None, keep: Polynomial, noise: Node) -> None:
+    """`node` is a dropout if `result` is some input, over `keep` and times any `mask`."""
+    known = {mask: _MASK} if mask else {}
+    expected = X * _MASK if mask else X
+    rate = _rate(keep)
+    if rate is None:
+        return
+    dropout, given = rate
+    if keep.number is None:
+        known |= {one: _KEEP for one in before(result) if formula(one, {}).is_close(keep)}
+        known |= dict.fromkeys(given * dropout.is_given_keep, _KEEP)
+        keep = _KEEP
+    for x in before(result):
+        is_scaled = x not in known and (formula(result, known | {x: X}) * keep).is_close(expected)
+        if is_scaled and is_as_large(x, node.output) and (shared := _shared(x, noise)) is not None:
+            become(node, replace(dropout, noise_shape=shared or None), x, *given)
+            node.output.shape = x.shape or node.output.shape
+            return
+
+
+def _rate(keep: Polynomial) -> tuple[ops.Dropout, list[Value]] | None:
+    """The dropout that keeps this share, and the value that tells it unless that is a number."""
+    if keep.number is not None:
+        is_sound = 0 < keep.number <= 1
+        return (ops.Dropout(p=round(1 - keep.number, 6), training=True), []) if is_sound else None
+    for value in keep.unknowns:
+        is_scalar = isinstance(value, Value) and not value.shape
+        if isinstance(value, Value) and is_scalar and keep in (unknown(value), 1 - unknown(value)):
+            return ops.Dropout(p=None, is_given_keep=keep == unknown(value), training=True), [value]
+    return None
+
+
+def _shared(x: Value, noise: Node) -> tuple[int | None, ...] | None:
+    """The shape of the noise if some axes share it, and else an empty one. None if unknown."""
+    if operands_of(noise.inputs[0], "size") == [x] or noise.output.shape == x.shape is not None:
+        return ()
+    if noise.output.shape is None or x.shape is None:
+        return None
+    return tuple(1 if size == 1 else None for size in noise.output.shape)

@@ -1,0 +1,128 @@
+"""The fixed order in which an excerpt's operators become layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from lightconv.core.expression import Expr, Unfit
+from lightconv.graph import operations as ops
+from lightconv.graph.builder import Builder, in_running_order
+from lightconv.graph.excerpt import End, Excerpt
+from lightconv.graph.lifting import lift
+from lightconv.graph.model import Graph, Node, Value
+from lightconv.graph.shapes import UNSOUND
+from lightconv.porting.lifting import activations, dropout, loops
+from lightconv.porting.lifting.constants import Constants
+from lightconv.porting.lifting.formulas import become, operands_of
+from lightconv.porting.lifting.layouts import Layouts
+from lightconv.porting.lifting.norms import Norms
+from lightconv.porting.lifting.sizes import Sizes
+
+
+class Lifter:
+    """It follows a graph while that is built, and then lifts the excerpt."""
+
+    def __init__(self, stored: Callable[[str], Expr]) -> None:
+        """`stored` gives the real values under a stored name, or raises Unfit."""
+        self.constants, self._sizes = Constants(stored), Sizes()
+        self.left_out: list[str] = []
+        """The inputs that only set a dropout's rate, and that the caller does not feed."""
+
+    def follow(self, node: Node) -> None:
+        self._sizes.follow(node)
+        self.constants.follow(node)
+
+    def lift(self, excerpt: Excerpt) -> None:
+        """Change it in place. It then has only the nodes that its outputs need."""
+        _each(excerpt, dropout.lift_dropout)
+        for branch, untaken in excerpt.untaken.items():
+            dropout.follow_training(branch, untaken)
+        self._leave_out_dropouts(excerpt)
+        self._tidy(excerpt)
+        _each(excerpt, Norms(self.constants, self._sizes).lift)
+        _each(excerpt, lambda node: activations.lift_activation(node, self.constants))
+        _each(excerpt, Layouts(self.constants, self._sizes).lift)
+        self._tidy(excerpt)
+        self._lift_loops(excerpt)
+        _detach_constants(excerpt)
+        self._tidy(excerpt)
+        graph = Graph(excerpt.nodes, [end.value for end in excerpt.outputs])
+        excerpt.nodes = lift(graph, is_zero=lambda name: False).nodes
+        self._tidy(excerpt)
+
+    def _leave_out_dropouts(self, excerpt: Excerpt) -> None:
+        fed = {end.value for end in excerpt.inputs}
+        for node in excerpt.nodes:
+            operands = operands_of(node.output, "dropout")
+            rate = operands[1].node if len(operands) > 1 else None
+            if rate and isinstance(rate.operation, ops.Input) and rate.output not in fed:
+                self.left_out.append(rate.name)
+                become(node, ops.Identity(), operands[0])
+            elif isinstance(node.operation, ops.Dropout) and node.operation.p == 0:
+                become(node, ops.Identity(), operands[0])
+
+    def _lift_loops(self, excerpt: Excerpt) -> None:
+        builder = Builder(lambda count: None, self.follow)
+        outputs = {end.value for end in excerpt.outputs}
+        results: dict[Value, Value] = {}
+        for node in excerpt.nodes:
+            if isinstance(node.operation, ops.Loop):
+                needed = [value for value in node.outputs if value.readers or value in outputs]
+                results |= loops.lift_loop(node, needed, builder, self.constants, self._sizes)
+        if results:
+            excerpt.nodes += builder.nodes
+            self._tidy(excerpt, results)
+
+    def _tidy(self, excerpt: Excerpt, replaced: Mapping[Value, Value] = {}) -> None:
+        """Bypass copies, drop what is not needed, and tell each value its readers anew."""
+        same = dict(replaced)
+
+        def needs(node: Node) -> list[Node | None]:
+            return [replaced.get(value, value).node for value in node.inputs]
+
+        ordered = [node for node in in_running_order(excerpt.nodes, needs) if node]  # type: ignore[arg-type]
+        for node in ordered:
+            node.inputs = [same.get(value, value) for value in node.inputs]
+            if node.operation == ops.Identity() and len(node.inputs) == 1:
+                same[node.output] = node.inputs[0]
+            elif replaced and not node.output.constant:
+                self.constants.follow(node)
+        excerpt.outputs = [End(name, same.get(value, value)) for name, value in excerpt.outputs]
+        for old, new in same.items():
+            new.shape = new.shape if new.shape is not None else old.shape
+            if old in excerpt.names:
+                excerpt.names.setdefault(new, excerpt.names[old])
+
+        outputs = [end.value for end in excerpt.outputs]
+        excerpt.nodes = Graph(ordered, outputs).needed()
+        for node in excerpt.nodes:
+            for value in (*node.inputs, *node.outputs):
+                value.readers = []
+        for node in excerpt.nodes:
+            for value in node.inputs:
+                value.readers.append(node)
+        kept = set(outputs)
+        for node in excerpt.nodes:
+            # A batch norm also gives its statistics, for the sake of its gradient.
+            while isinstance(node.operation, ops.BatchNorm) and _is_spare(node, kept):
+                node.outputs.pop()
+
+
+def _is_spare(node: Node, outputs: set[Value]) -> bool:
+    return len(node.outputs) > 1 and not (node.outputs[-1].readers or node.outputs[-1] in outputs)
+
+
+def _each(excerpt: Excerpt, step: Callable[[Node], None]) -> None:
+    for node in excerpt.nodes:
+        with suppress(
+            Unfit, *UNSOUND
+        ):  # A file may claim anything, and then the step does not apply.
+            step(node)
+
+
+def _detach_constants(excerpt: Excerpt) -> None:
+    for node in excerpt.nodes:
+        for value in node.outputs:
+            if value.constant:
+                value.node = None
