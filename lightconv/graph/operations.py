@@ -718,6 +718,18 @@ class Size(Operation):
     """Its input's shape, as a vector."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class SizeOf(Operation):
+    """One element of that."""
+
+    dim: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nonzero(Operation):
+    """A row of indexes for each element that is true."""
+
+
 @dataclass(frozen=True)
 class Control(Function):
     """A step of a loop or a branch: `enter`, `switch`, `merge`, `next_iteration` or `exit`.

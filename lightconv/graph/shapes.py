@@ -68,6 +68,12 @@ def of_outputs(node: Node, inputs: Sequence[Dims | None]) -> Sequence[Dims | Non
             return [_slid(operation, first or (None,) * (len(operation.stride) + 2))]
         case ops.Random() if stated := node.inputs[0].numbers:
             return [tuple(size if isinstance(size, int) else None for size in stated)]
+        case ops.Size():
+            return [(None if first is None else len(first),)]
+        case ops.Nonzero():
+            return [(None, None if first is None else len(first))]
+        case ops.Permute(dims=dims) if first is None:
+            return [(None,) * len(dims)]
         case ops.Branch():
             return [_either(*inputs[1:])]
         case ops.Control(function="merge"):
@@ -174,8 +180,6 @@ def _of_one_output(node: Node, inputs: Sequence[Dims]) -> Dims | None:
             return _with(first, -1, classes)
         case ops.OneHot(num_classes=classes, dim=dim):
             return _inserted(first, dim, classes)
-        case ops.Size():
-            return (len(first),)
     return None
 
 

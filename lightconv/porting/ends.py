@@ -48,7 +48,8 @@ def cutting_off(network: Network, unported: Collection[Node]) -> str | None:
     """
     nodes, inputs, outputs = network.nodes, network.inputs, network.outputs
     layers = [node for node in nodes if _has_weights(node) and node not in unported]
-    learned = _after(nodes, (value for node in layers for value in node.outputs))
+    computing = [node for node in nodes if not isinstance(node.operation, ops.Size | ops.SizeOf)]
+    learned = _after(computing, (value for node in layers for value in node.outputs))
     early = [node for node in unported if learned.isdisjoint(node.inputs)]
     before = _before(nodes, (value for node in early for value in node.outputs))
     late = _after(nodes, (one for node in unported if node not in early for one in node.outputs))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,7 +40,10 @@ class Reading:
     @property
     def float_type(self) -> str:
         read = {weight.name for node in self.network.nodes for weight in node.weights.values()}
-        is_double = any(self.tensor(name).dtype.name == "float64" for name in read)
+        is_double = False
+        for name in read:
+            with suppress(PlanError):  # Its layer may have no twin, which is worse.
+                is_double |= self.tensor(name).dtype.name == "float64"
         return "float64" if is_double else "float32"
 
 

@@ -27,7 +27,8 @@ _LOAD = '''def load(path: str | Path = WEIGHTS) -> Model:
     model.load_state_dict(load_file(path))
     return model.eval()'''
 _GENERIC_INPUT = re.compile(
-    r"(?i)(?:serving_default_)?(?:\w+_)?(?:inputs?|args|tensor)(?:_layer)?[_:\d]*"
+    r"(?i)(?:serving_default_)?(?:\w+[_/])?(?:inputs?|args|tensor|placeholder|iteratorgetnext)"
+    r"(?:_layer)?[_:\d]*"
 )
 _GENERIC_OUTPUT = re.compile(r"(?:(?:Stateful)?PartitionedCall|Identity)[_:\d]*")
 

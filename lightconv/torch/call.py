@@ -157,8 +157,9 @@ class Call:
             return self.constant(position)
         if isinstance(result, Variable):
             return result
-        items = result.items[0] if result.is_scalar else list(result.items)
-        return self.let(invoke("torch.tensor", items, device=self.trace.device), dtype="int64")
+        items = result.items[0] if result.shape == () else list(result.items)
+        code = invoke("torch.tensor", items, device=self.trace.device)
+        return self.let(invoke(f"{code}.view", *result.shape) if result.shape else code, dtype="int64")
 
     def input(self, position: int = 0, axes: Axes = ()) -> Variable:
         """An input with its axes in this order, by default the source's."""

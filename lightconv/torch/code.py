@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lightconv.core.expression import Expr
-from lightconv.graph.model import ModelCall, Node
+from lightconv.graph.model import Dims, ModelCall, Node
 from lightconv.torch.layouts import Axes
 
 VARIABLE = re.compile(r"\b_v\d+\b")
@@ -61,7 +61,8 @@ class Sizes:
     """Whole numbers that follow from shapes. Each is known, or is the name of a Python `int`."""
 
     items: tuple[int | str, ...]
-    is_scalar: bool = False
+    shape: Dims | None = None
+    """None for a vector."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,6 +50,7 @@ TWINS: dict[type[ops.Operation], Twin] = {
     ops.FlipSequences: indexing.flip_sequences,
     ops.GatherNd: indexing.gather_nd,
     ops.IndexSelect: indexing.index_select,
+    ops.Nonzero: indexing.nonzero,
     ops.OneHot: indexing.one_hot,
     ops.RepeatInterleave: indexing.repeat_interleave,
     ops.RepeatVector: indexing.repeat_vector,
@@ -99,4 +100,5 @@ TWINS: dict[type[ops.Operation], Twin] = {
     ops.Rfft: signals.rfft,
     ops.Spectrogram: signals.spectrogram,
     ops.Size: sizes.size,
+    ops.SizeOf: sizes.size_of,
 }

@@ -160,6 +160,12 @@ def _broadcast_shapes(steps: _Steps) -> Results:
     return steps.last("Maximum", *padded)
 
 
+def _list_difference(steps: _Steps) -> Results:
+    removed = steps.call.integers(1)
+    kept = {at: one for at, one in enumerate(steps.call.integers(0)) if one not in removed}
+    return [_integers(*kept.values()), _integers(*kept)]
+
+
 def _ensure_shape(steps: _Steps) -> Results:
     steps.builder.learn(steps.operands[0], steps.attributes["shape"])
     return steps.operands
@@ -245,6 +251,7 @@ COMPOUND: dict[str, Callable[[_Steps], Results]] = {
     "Rank": _rank,
     "ShapeN": _shapes,
     "BroadcastArgs": _broadcast_shapes,
+    "ListDiff": _list_difference,
     "EnsureShape": _ensure_shape,
     "TensorArrayV3": partial(_empty_list, 0),
     "TensorArrayScatterV3": _scatter,

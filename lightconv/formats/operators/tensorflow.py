@@ -572,6 +572,7 @@ OPERATORS: dict[str, Row] = {
     "Range": Row(ops.Arange()),
     "ReverseV2": Row(lambda call: ops.Flip(dims=call.integers(1)), settings=(1,)),
     "GatherNd": Row(ops.GatherNd()),
+    "Where": Row(ops.Nonzero()),
     **dict.fromkeys(["Cumsum", "Cumprod"], Row(_accumulate, settings=(1,))),
     "ReverseSequence": Row(_flip_sequences),
     "MatrixBandPart": Row(

@@ -198,7 +198,7 @@ class _Translator:
         placeholders = [End(*pair) for pair in self._placeholders.items()]
         names = {end.value: end.name for end in (*placeholders, *inputs)}
         for name, results in self._results.items():
-            for index, value in enumerate(_values(results)):
+            for index, value in enumerate(() if control.LOOP in name else _values(results)):
                 names.setdefault(value, _spelt(name, index))
         return Excerpt(
             nodes=self._builder.nodes,

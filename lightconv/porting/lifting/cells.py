@@ -16,7 +16,7 @@ from lightconv.core.expression import Expr, Unfit, combine, concat, cut
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Value
 from lightconv.porting.lifting.constants import Constants
-from lightconv.porting.lifting.formulas import number_of, operands_of
+from lightconv.porting.lifting.formulas import is_filled, number_of, operands_of
 
 _DEEPEST = 12
 _LINEAR = ops.Activation("identity")
@@ -74,39 +74,30 @@ class Cells:
         for output, squashed in _pairs(self._news[h], "mul"):
             activation, new = _activated(squashed)
             clip, total = _unclipped(new)
-            for kept, added in _pairs(total, "add"):
-                for forget, c in _pairs(kept, "mul"):
-                    for taken, candidate in (
-                        _pairs(added, "mul") if self._news.get(c) is new else ()
-                    ):
-                        gate = _activated(forget)[0]
-                        gates = list(map(_activated, (taken, forget, candidate, output)))
-                        if [one for one, _ in gates] == [gate, gate, activation, gate]:
-                            lstm = ops.Recurrent(
-                                "lstm", activation=activation, gate_activation=gate, cell_clip=clip
-                            )
-                            yield _cell(lstm, [self._sum(one) for _, one in gates], (h, c))
+            gate = _function(output)
+            lstm = ops.Recurrent("lstm", activation=activation, gate_activation=gate, cell_clip=clip)
+            for forget, c, added in _kept_and_added(total):
+                for taken, candidate in _pairs(added, "mul") if self._news.get(c) is new else ():
+                    gates = (taken, forget, candidate, output)
+                    if list(map(_function, gates)) == [gate, gate, activation, gate]:
+                        yield _cell(lstm, list(map(self._argument, gates)), (h, c))
 
     def _gru(self, h: Value) -> Iterator[Cell]:
-        for kept, added in _pairs(self._news[h], "add"):
-            for update, old in _pairs(kept, "mul"):
-                for rest, candidate in _pairs(added, "mul") if old is h else ():
-                    operands = operands_of(rest, "sub")
-                    if operands[1:] == [update] and number_of(operands[0]) == 1:
-                        yield from self._with_reset(h, update, candidate)
+        for update, old, added in _kept_and_added(self._news[h]):
+            for rest, candidate in _pairs(added, "mul") if old is h else ():
+                operands = operands_of(rest, "sub")
+                if operands[1:] == [update] and number_of(operands[0]) == 1:
+                    yield from self._with_reset(h, update, candidate)
 
     def _with_reset(self, h: Value, update: Value, candidate: Value) -> Iterator[Cell]:
         """The reset gate comes after the product with the state, or before it."""
-        gate, of_update = _activated(update)
-        activation, of_candidate = _activated(candidate)
-        total = self._sum(of_candidate)
-        gru = partial(ops.Recurrent, "gru", activation=activation, gate_activation=gate)
+        gate, total = _function(update), self._argument(candidate)
+        gru = partial(ops.Recurrent, "gru", activation=_function(candidate), gate_activation=gate)
 
         def gates(reset: Value) -> list[_Sum]:
-            function, of_reset = _activated(reset)
-            if function != gate:
+            if _function(reset) != gate:
                 raise Unfit("its gates differ")
-            return [self._sum(of_update), self._sum(of_reset)]
+            return [self._argument(update), self._argument(reset)]
 
         if total.gated:
             reset, of_state = total.gated
@@ -116,14 +107,20 @@ class Cells:
                 yield _with_second_bias(cell, of_state)
         for product, kernel in total.kernels.items():
             for reset, old in _pairs(product, "mul"):
-                if old is h and h not in total.kernels:
+                if _plain(old) is h and h not in total.kernels:
                     kernels = {x: one for x, one in total.kernels.items() if x is not product}
                     joined = replace(total, kernels={**kernels, h: kernel})
                     yield _cell(gru(reset_after=False), [*gates(reset), joined], (h,))
 
     def _rnn(self, h: Value) -> Iterator[Cell]:
-        activation, total = _activated(self._news[h])
-        yield _cell(ops.Recurrent("rnn", activation=activation), [self._sum(total)], (h,))
+        rnn = ops.Recurrent("rnn", activation=_function(self._news[h]))
+        yield _cell(rnn, [self._argument(self._news[h])], (h,))
+
+    def _argument(self, gate: Value) -> _Sum:
+        """What its `_function` is applied to."""
+        whole = _uncut(gate)
+        total = self._sum(_activated(whole)[1])
+        return total if whole is gate else _part(total, gate)
 
     def _sum(self, value: Value, depth: int = 0) -> _Sum:
         """Raises Unfit if it is no such sum."""
@@ -145,19 +142,32 @@ class Cells:
                 return inner(left) + inner(right)
             case ops.Elementwise("mul"), _:
                 for gate, x in _pairs(value, "mul"):
-                    if _activated(gate)[0] != _LINEAR:
+                    if _function(gate) != _LINEAR:
                         total = inner(x)
                         return _Sum(total.width, gated=(gate, total))
-            case ops.Split(dim=1 | -1), [x]:
-                widths = [one.size(-1) or 0 for one in node.outputs]
-                at = node.outputs.index(value)
-                return inner(x).columns(sum(widths[:at]), sum(widths[: at + 1]))
-            case ops.Slice(index=[rows, slice() as part]), [x] if rows in (slice(None), ...):
-                total = inner(x)
-                kept = range(total.width)[part]
-                if kept.step == 1:
-                    return total.columns(kept.start, kept.stop)
+            case ops.Split() | ops.Slice(), [x]:
+                return _part(inner(x), value)
         raise Unfit("it is no sum of products")
+
+
+def _part(total: _Sum, value: Value) -> _Sum:
+    """The columns that a split or a slice takes for this result."""
+    match value.node and value.node.operation:
+        case ops.Split(dim=1 | -1) if value.node:
+            widths = [one.size(-1) or 0 for one in value.node.outputs]
+            at = value.node.outputs.index(value)
+            return total.columns(sum(widths[:at]), sum(widths[: at + 1]))
+        case ops.Slice(index=[rows, slice(step=None) as part]) if rows in (slice(None), ...):
+            kept = range(total.width)[part]
+            return total.columns(kept.start, kept.stop)
+    raise Unfit("it takes more than columns")
+
+
+def _kept_and_added(total: Value) -> Iterator[tuple[Value, Value, Value]]:
+    """Each way to read it as a gate times a state, plus something else."""
+    for kept, added in _pairs(total, "add"):
+        for gate, state in _pairs(kept, "mul"):
+            yield gate, state, added
 
 
 def _pairs(value: Value, function: str) -> list[tuple[Value, Value]]:
@@ -175,6 +185,22 @@ def _activated(value: Value) -> tuple[ops.Activation, Value]:
     return _LINEAR, value
 
 
+def _uncut(gate: Value) -> Value:
+    """TF1's GRU applies one function to both its gates, and then splits them."""
+    whole = next(iter(operands_of(gate, "split")), gate)
+    activation, _ = _activated(whole)
+    return gate if activation == _LINEAR or activation.dim is not None else whole
+
+
+def _function(gate: Value) -> ops.Activation:
+    return _activated(_uncut(gate))[0]
+
+
+def _plain(value: Value) -> Value:
+    """Early Keras multiplied by ones where it had no dropout."""
+    return next((x for x, other in _pairs(value, "mul") if is_filled(other, 1)), value)
+
+
 def _unclipped(state: Value) -> tuple[float | None, Value]:
     match _activated(state):
         case ops.Activation("hardtanh", min_val=low, max_val=float(high)), x if low == -high:
@@ -185,7 +211,7 @@ def _unclipped(state: Value) -> tuple[float | None, Value]:
 def _rows(x: Value, kernel: Expr) -> Iterator[tuple[Value, Expr]]:
     """Each value that `x` joins, with its rows of the kernel."""
     joins = x.node is not None and x.node.operation in (ops.Cat(dim=1), ops.Cat(dim=-1))
-    parts = operands_of(x, "cat") if joins else [x]
+    parts = operands_of(x, "cat") if joins else [_plain(x)]
     widths = [part.size(-1) for part in parts]
     rest = kernel.shape[0] - sum(filter(None, widths))
     if widths.count(None) > 1 or len(set(parts)) < len(parts) or (rest and None not in widths):

@@ -269,16 +269,18 @@ def _sliced(tensor: Expr, index: ops.Index) -> Expr:
 def _rounded(tensor: Expr, rounding: ops.FakeQuantize, bounds: Sequence[Expr]) -> Expr:
     """The steps of the snippet `fake_quantize`."""
     low, high = bounds or [stated([one or 0], ()) for one in (rounding.min_val, rounding.max_val)]
-    levels = (1 << (rounding.bits or 0)) - 1 - rounding.narrow_range
-
-    def floor(value: Expr) -> Expr:
-        return combine("floor_divide", combine("add", value, 0.5), 1)
-
-    def clamp(value: Expr) -> Expr:
-        return combine("minimum", combine("maximum", value, 0), levels)
+    steps = (1 << (rounding.bits or 0)) - 1 - rounding.narrow_range
 
     span = combine("maximum", combine("subtract", high, low), 1e-30)
-    step = combine("divide", span, levels)
-    zero = clamp(floor(combine("multiply", combine("divide", low, step), -1)))
-    codes = clamp(combine("add", floor(combine("divide", tensor, step)), zero))
-    return combine("multiply", combine("subtract", codes, zero), step)
+    step = combine("divide", span, steps)
+    zero = _nearest(combine("multiply", combine("divide", low, step), -1))
+    zero = combine("minimum", combine("maximum", zero, 0), steps)
+    shifted = combine("add", tensor, combine("multiply", zero, step))
+    inverse = combine("divide", expression.fill(steps, span.dtype, span.shape), span)
+    codes = combine("maximum", combine("multiply", shifted, inverse), 0)
+    codes = _nearest(combine("subtract", combine("minimum", codes, steps), zero))
+    return combine("multiply", codes, step)
+
+
+def _nearest(tensor: Expr) -> Expr:
+    return combine("floor_divide", combine("add", tensor, 0.5), 1)

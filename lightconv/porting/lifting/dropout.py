@@ -14,7 +14,7 @@ from lightconv.porting.lifting.formulas import (
     before,
     formula,
     is_as_large,
-    number_of,
+    is_filled,
     operands_of,
 )
 from lightconv.porting.lifting.polynomials import Polynomial, unknown
@@ -30,7 +30,7 @@ def lift_dropout(noise: Node) -> None:
     for mask, keep in _masks(noise.output):
         for node in _readers(mask):
             if node.operation.name == "where" and node.inputs[0] is mask:
-                if _is_zero(node.inputs[-1]):
+                if is_filled(node.inputs[-1], 0):
                     _lift(node, node.inputs[1], None, keep, noise)
             elif isinstance(node.operation, ops.Cast):
                 for product in after(node.output)[:2]:
@@ -48,12 +48,6 @@ def follow_training(branch: Node, untaken: Value) -> None:
 
 def _readers(value: Value) -> list[Node]:
     return value.readers[:_MOST_READERS]
-
-
-def _is_zero(value: Value) -> bool:
-    return number_of(value) == 0 or (
-        value.node is not None and value.node.operation == ops.FullLike(value=0)
-    )
 
 
 def _masks(uniform: Value) -> Iterator[tuple[Value, Polynomial]]:

@@ -15,6 +15,9 @@ Known = Mapping[Value, Polynomial]
 X = unknown("x")
 """The input of the layer that is looked for."""
 
+SPREAD = ("tile", "expand", "reshape", "unsqueeze")
+"""These give a value's elements another shape, or repeat them."""
+
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "square", "pow", "squared_difference")
 _MOST_NODES = 24
 _MOST_NEIGHBOURS = 10
@@ -36,6 +39,15 @@ def number_of(value: Value) -> float | None:
     if value.constant and value.numbers and len(value.numbers) == 1 and not is_trained:
         return value.numbers[0]
     return None
+
+
+def is_filled(value: Value, number: float) -> bool:
+    """Whether each of its elements is known to be this number."""
+    for _ in range(_MOST_NODES):
+        value = next(iter(operands_of(value, *SPREAD, *["sum"] * (number == 0))), value)
+    if value.node and value.node.operation == ops.FullLike(value=number):
+        return True
+    return bool(value.constant) and set(value.numbers or ()) == {number}
 
 
 def is_weight(value: Value) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lightconv.core.expression import reshape
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Node, Use, Value
 from lightconv.graph.shapes import cropping, spatial
@@ -16,6 +17,7 @@ from lightconv.porting.rewrites import dilated
 class Layouts:
     def __init__(self, constants: Constants, sizes: Sizes) -> None:
         self._constants, self._sizes = constants, sizes
+        self.added: list[Node] = []
 
     def lift(self, node: Node) -> None:
         """Lift what ends in this node. It raises one of `UNSOUND` if the graph is."""
@@ -23,6 +25,9 @@ class Layouts:
             case ops.Reshape():
                 self._lift_tensordot(node)
                 self._lift_repeat(node)
+                _skip_reshape(node)
+            case ops.Slice(index=[int(dim)]):
+                _lift_size(node, dim)
             case ops.Squeeze():
                 _lift_one_axis(node)
             case ops.Blocks("batch_to_space"):
@@ -33,6 +38,7 @@ class Layouts:
                 self._lift_factors(node, resize)
             case ops.Elementwise("add"):
                 self._lift_einsum_bias(node)
+                self._lift_shaped_bias(node)
         if self._changes_nothing(node):
             become(node, ops.Identity(), node.inputs[0])
 
@@ -128,6 +134,35 @@ class Layouts:
             weight = self._constants.weight(self._constants.of(bias))._replace(use=Use.BIAS)
             become(addition, einsum.operation, *einsum.inputs)
             addition.name, addition.weights = einsum.name, {**einsum.weights, "bias": weight}
+
+    def _lift_shaped_bias(self, addition: Node) -> None:
+        """Keras 3 adds an attention's biases only after it has divided the heads."""
+        shaped, bias = addition.inputs
+        (rows, *sizes), division = operands_of(shaped, "reshape"), shaped.node
+        product, heads = rows.node, bias.shape or ()
+        if not (division and product and isinstance(product.operation, ops.Matmul)):
+            return
+        fits = len(heads) > 1 and (shaped.shape or ())[-len(heads) :] == heads
+        if fits and is_weight(bias) and len(shaped.readers) == 1:
+            flat = reshape(self._constants.of(bias), [rows.size(-1) or 0])
+            biased = Node(addition.name, ops.AddBias(), [rows], [], {})
+            biased.weights = {"bias": self._constants.weight(flat)._replace(use=Use.BIAS)}
+            biased.outputs = [Value(rows.shape, biased)]
+            self.added.append(biased)
+            become(addition, division.operation, biased.output, *sizes)
+
+
+def _skip_reshape(node: Node) -> None:
+    """Of two in a row, only the second matters."""
+    if isinstance(node.operation, ops.Reshape) and (first := operands_of(node.inputs[0], "reshape")):
+        become(node, node.operation, first[0], *node.inputs[1:])
+
+
+def _lift_size(node: Node, index: int) -> None:
+    """One size of a value of unknown rank."""
+    for x in operands_of(node.inputs[0], "size"):
+        if x.shape is None:
+            become(node, ops.SizeOf(dim=index), x)
 
 
 def _lift_one_axis(last: Node) -> None:

@@ -11,14 +11,14 @@ from lightconv.graph import operations as ops
 from lightconv.graph.builder import Builder, literal
 from lightconv.graph.model import Node, Use, Value
 from lightconv.graph.shapes import UNSOUND
-from lightconv.porting.lifting.cells import Cells
+from lightconv.porting.lifting.cells import Cell, Cells
 from lightconv.porting.lifting.constants import Constants
-from lightconv.porting.lifting.formulas import become, beside_number, number_of, operands_of
+from lightconv.porting.lifting.formulas import SPREAD, become, beside_number, is_filled, number_of, operands_of
 from lightconv.porting.lifting.sizes import Size, Sizes, number_in
 
 _SWAP = ops.Permute(dims=(1, 0, 2))
-_SPREAD = ("tile", "expand", "reshape", "unsqueeze")
-"""These give a value's elements another shape, or repeat them."""
+_OF_ONE_STEP = (ops.Dropout, ops.Matmul, ops.AddBias, ops.Activation)
+"""What TF1's wrappers add before and after a cell. Each can take all steps at once."""
 _DEEPEST = 16
 
 
@@ -37,6 +37,7 @@ def lift_loop(
     try:
         return lifter.results([value for value in loop.outputs if value in needed])
     except (Unfit, *UNSOUND):
+        import os, traceback; os.environ.get("DBG") and traceback.print_exc(limit=-3)
         become(loop, ops.Unknown("loop"), *lifter.taken())
         return {}
 
@@ -125,12 +126,12 @@ class _Lifter:
             raise Unfit("it masks its outputs and its states differently")
         if mask is None or old is None:
             return steps
-        if _is_zeros(old):
+        if is_filled(old, 0):
             return self._add(
                 ops.Elementwise("mul"), steps, self._add(ops.Unsqueeze(dim=2), self._truths(steps))
             )
         is_layers = new in self._layers and self._news.get(old) is new
-        if is_layers and self._masks[old] == mask and _is_zeros(self._starts[old]):
+        if is_layers and self._masks[old] == mask and is_filled(self._starts[old], 0):
             return steps
         raise Unfit("a masked step gives something else")
 
@@ -143,24 +144,26 @@ class _Lifter:
         if sequence := self._sequence(value):
             self._length, *_ = self._sizes.shape(sequence) or ()
             return self._add(_SWAP, sequence)
-        if value.node and (operands := operands_of(value, "dropout")):
-            x, *rate = operands
-            if self._within.keys().isdisjoint(rate) and not getattr(
-                value.node.operation, "noise_shape", None
-            ):
-                return self._add(value.node.operation, self._steps(x, depth + 1), *rate)
         states = (state for state, new in self._news.items() if new is value)
-        cell = next(filter(None, map(self._cells.giving, states)), None)
-        if cell is None:
+        if cell := next(filter(None, map(self._cells.giving, states)), None):
+            return self._layer(value, cell, depth)
+        node = value.node
+        if not (node and isinstance(node.operation, _OF_ONE_STEP) and _is_of_rows(node)):
             raise Unfit("it is no cell's output")
+        x, *others = node.inputs
+        if not self._within.keys().isdisjoint(others):
+            raise Unfit("it joins two values of a step")
+        inputs = [self._steps(x, depth + 1), *others]
+        return self._builder.add(node.name, node.operation, inputs, weights=node.weights).output
 
+    def _layer(self, value: Value, cell: Cell, depth: int) -> Value:
         x = self._steps(cell.x, depth + 1)
         masks = {self._masks[state] for state in cell.states} | (
             {self._mask} if self._layers else set()
         )
         (self._mask,) = masks
         starts = [self._starts[state] for state in cell.states]
-        given = [] if all(map(_is_zeros, starts)) else starts
+        given = [] if all(is_filled(start, 0) for start in starts) else starts
         truths = [self._truths(x)] if self._mask else []
         layer = self._layers[value] = self._builder.add(
             self._loop.name,
@@ -190,7 +193,7 @@ class _Lifter:
         match operands_of(value, "where"):
             case [condition, if_true, if_false]:
                 for _ in range(_DEEPEST):
-                    condition = next(iter(operands_of(condition, *_SPREAD)), condition)
+                    condition = next(iter(operands_of(condition, *SPREAD)), condition)
                 truths = self._sequence(condition)
                 if truths and truths.size(-1) == 1:
                     return _Mask(truths, is_lengths=False), if_true, if_false
@@ -237,6 +240,13 @@ class _Lifter:
         return all(are_enough) if operands_of(bound, "minimum") else any(are_enough)
 
 
+def _is_of_rows(node: Node) -> bool:
+    """Whether it does the same with a further axis before its last."""
+    settings = ("noise_shape", "transposes_input", "channels_first")
+    is_last = getattr(node.operation, "dim", None) in (None, -1)
+    return is_last and not any(getattr(node.operation, name, None) for name in settings)
+
+
 def _depending_on(currents: list[Value], loop: Node) -> dict[Value, None]:
     """The values that may differ from step to step."""
     found = dict.fromkeys(currents)
@@ -247,11 +257,3 @@ def _depending_on(currents: list[Value], loop: Node) -> dict[Value, None]:
             found |= dict.fromkeys(new)
             pending += new
     return found
-
-
-def _is_zeros(value: Value) -> bool:
-    for _ in range(_DEEPEST):
-        value = next(iter(operands_of(value, *_SPREAD, "sum")), value)
-    if value.node and value.node.operation == ops.FullLike(value=0):
-        return True
-    return bool(value.constant and value.numbers and not any(value.numbers))

@@ -42,7 +42,9 @@ class Lifter:
         self._tidy(excerpt)
         _each(excerpt, Norms(self.constants, self._sizes).lift)
         _each(excerpt, lambda node: activations.lift_activation(node, self.constants))
-        _each(excerpt, Layouts(self.constants, self._sizes).lift)
+        layouts = Layouts(self.constants, self._sizes)
+        _each(excerpt, layouts.lift)
+        excerpt.nodes += layouts.added
         self._tidy(excerpt)
         self._lift_loops(excerpt)
         _detach_constants(excerpt)

@@ -12,6 +12,8 @@ from lightconv.torch.layers.reductions import without
 from lightconv.torch.model import NoTwin
 
 _MOST_UNPACKED = 4
+_FILLED_TYPES = {"float32": "float32", "int32": "int64", "int64": "int64", "bool": "bool"}
+"""The type that PyTorch gives a tensor which it fills with such a number."""
 
 
 def cat(call: Call, operation: ops.Cat) -> Variable:
@@ -103,6 +105,14 @@ def tile(call: Call, operation: ops.Tile) -> Variable:
 
 
 def expand(call: Call, operation: ops.Expand) -> Variable:
+    filler = call.node.inputs[0].constant
+    if filler and filler.dtype in _FILLED_TYPES and (number := call.number(0)):
+        sizes, dtype = tuple(call.filled_in(operation.shape)), _FILLED_TYPES[filler.dtype]
+        function = {"0.0": "zeros", "1.0": "ones"}.get(number, "full")
+        code = invoke(
+            f"torch.{function}", sizes, *[number] * (function == "full"), device=call.trace.device
+        )
+        return call.let(code, dtype=dtype)
     x = call.input()
     return call.let(invoke(f"{x}.expand", *call.filled_in(operation.shape) or ["()"]), x)
 
@@ -136,6 +146,10 @@ def take_along_dim(call: Call, operation: ops.TakeAlongDim) -> Variable:
     if lacking := call.rank() - call.rank(1):
         indices = call.let(f"{indices}[...{', None' * lacking}]", indices)
     return call.let(invoke(f"{x}.take_along_dim", indices, operation.dim), x)
+
+
+def nonzero(call: Call, operation: ops.Nonzero) -> Variable:
+    return call.let(f"{call.input()}.nonzero()", dtype="int64")
 
 
 def one_hot(call: Call, operation: ops.OneHot) -> Variable:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from lightconv.graph import operations as ops
 from lightconv.torch.call import Call, second
-from lightconv.torch.code import Variable, invoke
+from lightconv.torch.code import Sizes, Variable, invoke
 from lightconv.torch.model import NoTwin
 
 Margin = tuple[int, int]
@@ -86,6 +86,13 @@ def _value(call: Call, position: int) -> str | None:
 def _computed(call: Call, operation: ops.Pad) -> Variable:
     if operation.mode != "constant":
         raise NoTwin("it mirrors by margins that the graph computes")
+    if isinstance(sizes := call.trace.results.get(call.node.inputs[1]), Sizes):
+        x, pairs = call.held(), list(zip(sizes.items[::2], sizes.items[1::2], strict=True))
+        pairs = [pairs[axis] for axis in x.axes] or pairs
+        listed = tuple(size for pair in reversed(pairs) for size in pair)
+        while listed[-2:] == (0, 0):
+            listed = listed[:-2]
+        return call.let(invoke("F.pad", x, listed, value=_value(call, 2)), x)
     x = call.input()
     margins = call.let(f"{call.input(1)}.flip(0).flatten().tolist()", hint="margins")
     return call.let(invoke("F.pad", x, margins, value=_value(call, 2)), x)

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Value
-from lightconv.torch.call import Call
+from lightconv.torch.call import Call, Result
 from lightconv.torch.code import Sizes, invoke
 from lightconv.torch.layers.elementwise import OPERATORS
 
 Items = tuple[int | str, ...]
 
 
-def size(call: Call, operation: ops.Size) -> Sizes:
+def size(call: Call, operation: ops.Size) -> Result:
+    if call.node.inputs[0].shape is None:
+        code = invoke("torch.tensor", f"{call.input()}.shape", device=call.trace.device)
+        return call.let(code, dtype="int64")
     x = call.held()
     return Sizes(
         tuple(
@@ -23,18 +26,32 @@ def size(call: Call, operation: ops.Size) -> Sizes:
     )
 
 
+def size_of(call: Call, operation: ops.SizeOf) -> Sizes:
+    return Sizes((call.let_size(f"{call.input()}.shape[{operation.dim}]"),), shape=())
+
+
 def computed(call: Call) -> Sizes | None:
     """The node's result if it only computes sizes from sizes, or else None."""
     node = call.node
     given = [_items(call, value) for value in node.inputs]
     has_sizes = any(value in call.trace.results for value in node.inputs)
-    if not has_sizes or None in given or node.activation or node.output.rank not in (0, 1):
+    shape = node.output.shape
+    if not has_sizes or None in given or node.activation or shape is None or len(shape) > 2:
+        return None
+    has_matrix = any((value.rank or 0) > 1 for value in (node.output, *node.inputs))
+    if has_matrix and not (_keeps_order(node.operation) and all(shape)):
         return None
     known = node.output.numbers or (None,)
     items = _result(call, [items for items in given if items is not None])
     if items is not None and all(isinstance(number, int) for number in known):
         items = tuple(int(number or 0) for number in known)
-    return None if items is None else Sizes(items, is_scalar=node.output.rank == 0)
+    return None if items is None else Sizes(items, shape=None if len(shape) == 1 else shape)
+
+
+def _keeps_order(operation: ops.Operation) -> bool:
+    """Whether it lists its inputs' elements one after the other, as for a matrix of margins."""
+    joins_rows = isinstance(operation, ops.Stack | ops.Cat) and operation.dim == 0
+    return joins_rows or isinstance(operation, ops.Reshape)
 
 
 def _items(call: Call, value: Value) -> Items | None:
@@ -42,7 +59,7 @@ def _items(call: Call, value: Value) -> Items | None:
     if isinstance(result, Sizes):
         return result.items
     is_whole = value.constant is not None and value.constant.dtype in ("int32", "int64")
-    if result is None and is_whole and value.numbers is not None and value.rank in (0, 1):
+    if result is None and is_whole and value.numbers is not None:
         return tuple(int(number or 0) for number in value.numbers)
     return None
 

@@ -62,7 +62,10 @@ def fake_quantize(
     x: Tensor, low: Tensor | float, high: Tensor | float, steps: int = 255
 ) -> Tensor:
     """Round to so many steps, of which one ends at zero. Gradients pass through."""
-    step = torch.clamp(torch.as_tensor(high - low).to(x) / steps, min=1e-30)
+    low, high = torch.as_tensor(low).to(x), torch.as_tensor(high).to(x)
+    span = torch.clamp(high - low, min=1e-30)
+    step = span / steps
     zero = torch.clamp(torch.floor(0.5 - low / step), 0, steps)
-    codes = torch.clamp(x / step, -zero, steps - zero)
-    return (codes + (torch.floor(codes + 0.5) - codes).detach()) * step
+    x = torch.clamp(x, -zero * step, (steps - zero) * step)
+    codes = torch.floor((x + zero * step) * (span.new_tensor(steps) / span) - zero + 0.5)
+    return (codes * step).detach() + (x - x.detach())
