@@ -127,6 +127,14 @@ class Cast(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Bitcast(Operation):
+    """It reads the bits of the `given` type as another of the same width."""
+
+    given: str
+    dtype: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Bucketize(Operation):
     """It counts the boundaries that are no greater than each element."""
 

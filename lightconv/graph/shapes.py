@@ -21,7 +21,7 @@ UNSOUND = (ArithmeticError, LookupError, TypeError, ValueError)
 KEEP_SHAPE = (
     *(ops.Activation, ops.AddBias, ops.Rescale, ops.Identity, ops.Dropout, ops.Cast),
     *(ops.FakeQuantize, ops.Masking, ops.Prelu, ops.Norm, ops.Normalize, ops.LocalResponseNorm),
-    *(ops.Bucketize, ops.FullLike, ops.AutoContrast),
+    *(ops.Bitcast, ops.Bucketize, ops.FullLike, ops.AutoContrast),
 )
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,

@@ -32,7 +32,7 @@ _KEEP_RANGE = (
 )
 _WORDS = (
     *("function", "padding", "mode", "fit", "merge", "score", "window", "dtype", "approximate"),
-    *("equation", "bias_dims", "in_training", "cell_name"),
+    *("equation", "bias_dims", "in_training", "cell_name", "given"),
 )
 """The settings that may be text. A twin looks each up in a table, or checks its form."""
 _REASONS = {

@@ -32,6 +32,7 @@ TWINS: dict[type[ops.Operation], Twin] = {
     ops.SeparableConv: conv.separable_conv,
     ops.AddBias: elementwise.add_bias,
     ops.Bucketize: elementwise.bucketize,
+    ops.Bitcast: elementwise.bitcast,
     ops.Branch: elementwise.branch,
     ops.Cast: elementwise.cast,
     ops.Dropout: elementwise.dropout,

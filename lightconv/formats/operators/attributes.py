@@ -49,6 +49,6 @@ _KINDS: dict[str, Callable[[Any], object]] = {
 def from_json(value: Any) -> object:
     """The kinds of value that bear on an operation. Any other is None."""
     if "list" in value:
-        lists = {kind: value["list"].get(kind) or () for kind in ("s", "i", "type", "shape")}
+        lists = {kind: value["list"].get(kind) or () for kind in ("s", "i", "f", "type", "shape")}
         return [_KINDS[kind](item) for kind, items in lists.items() for item in items]
     return next((read(value[kind]) for kind, read in _KINDS.items() if kind in value), None)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import prod
+from math import isclose, prod
 
 from lightconv.formats.operators.tensorflow import OPERATORS, Call, add_call
 from lightconv.graph import operations as ops
@@ -27,6 +27,8 @@ _FUSED = {
 }
 _FURTHER_OPERANDS = {"BiasAdd": 1, "Add": 1, "AddV2": 1, "Mul": 1, "Prelu": 1, "FusedBatchNorm": 4}
 """Of the steps that can be fused into a product."""
+_KERNELS = {name: name for name in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")}
+_KERNELS |= {"triangle": "bilinear", "keyscubic": "bicubic"}
 
 
 def add_operator(builder: Builder, call: Call) -> Results:
@@ -160,6 +162,52 @@ def _broadcast_shapes(steps: _Steps) -> Results:
     return steps.last("Maximum", *padded)
 
 
+def _scale_and_translate(steps: _Steps) -> Results:
+    """As `tf.image.resize` calls it: by the ratio of the sizes, and with no shift."""
+    x, size, scale, shift = steps.operands
+    if any(shift.numbers or [True]) or not _is_ratio(scale, size, x):
+        raise ValueError("it does more than to resize")
+    resize = ops.Interpolate(
+        mode=_KERNELS[steps.attributes.get("kernel_type", "lanczos3")],
+        size=steps.call.integers(1) if size.constant else None,
+        antialias=bool(steps.attributes.get("antialias", True)),
+    )
+    if resize.mode == "bicubic" and not resize.antialias:
+        raise ValueError("no resize calls it so")
+    inputs = [x] if size.constant else [x, size]
+    return steps.builder.add(steps.call.name, resize, inputs, recorded=steps.call.recorded)
+
+
+def _is_ratio(scale: Value, size: Value, x: Value) -> bool:
+    """Whether it is the new size over the image's."""
+    if scale.constant:
+        pairs = zip(scale.numbers or (), size.numbers or (), (x.size(1), x.size(2)), strict=True)
+        return all(isclose(ratio * old, new, rel_tol=1e-6) for ratio, new, old in pairs)  # type: ignore[operator, arg-type]
+    new, old = _inputs(scale, ops.Elementwise("div"))
+    (sizes,) = _inputs(old, ops.Cast(dtype="float32"))
+    (shape,) = _inputs(sizes, ops.Slice(index=(slice(1, 3),)))
+    return _inputs(new, ops.Cast(dtype="float32")) == [size] and _inputs(shape, ops.Size()) == [x]
+
+
+def _inputs(value: Value, operation: ops.Operation) -> list[Value]:
+    """Those of its node if that does this, and else none."""
+    return value.node.inputs if value.node and value.node.operation == operation else []
+
+
+def _bincount(steps: _Steps) -> Results:
+    """Its length is mostly computed, and then bounded from both sides by one number."""
+    x, length, weights = steps.operands
+    classes = steps.call.integer(1)
+    if classes is None:
+        most, at_least = _inputs(length, ops.Elementwise("minimum"))
+        least, _ = _inputs(at_least, ops.Elementwise("maximum"))
+        (classes,) = most.numbers if most.numbers == least.numbers else ()  # type: ignore[misc, assignment]
+    if weights.shape != (0,) or not isinstance(classes, int):
+        raise ValueError("it has weights")
+    count = ops.CountTokens(num_classes=classes, is_binary=steps.call.flag("binary_output"))
+    return steps.builder.add(steps.call.name, count, [x])
+
+
 def _list_difference(steps: _Steps) -> Results:
     removed = steps.call.integers(1)
     kept = {at: one for at, one in enumerate(steps.call.integers(0)) if one not in removed}
@@ -251,6 +299,8 @@ COMPOUND: dict[str, Callable[[_Steps], Results]] = {
     "Rank": _rank,
     "ShapeN": _shapes,
     "BroadcastArgs": _broadcast_shapes,
+    "ScaleAndTranslate": _scale_and_translate,
+    "DenseBincount": _bincount,
     "ListDiff": _list_difference,
     "EnsureShape": _ensure_shape,
     "TensorArrayV3": partial(_empty_list, 0),

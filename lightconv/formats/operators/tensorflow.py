@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from lightconv.core.dtypes import BY_NAME
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import Builder
 from lightconv.graph.lifting import weight_of
@@ -253,6 +254,13 @@ def _batch_norm(call: Call) -> ops.BatchNorm:
     )
 
 
+def _bitcast(call: Call) -> ops.Bitcast:
+    given, result = call.attributes["T"], call.attributes["type"]
+    if BY_NAME[given].size != BY_NAME[result].size:
+        raise ValueError("it adds or takes away an axis")
+    return ops.Bitcast(given=given, dtype=result)
+
+
 def _fake_quantize(call: Call) -> ops.FakeQuantize:
     stated = {"min": -6.0, "max": 6.0, "num_bits": 8, **call.attributes}
     has_operands = len(call.operands) > 1
@@ -433,7 +441,8 @@ _ELEMENTWISE = {
     **{name: name.lower() for name in ("IsNan", "IsInf", "IsFinite")},
     "Inv": "reciprocal",
     "Rint": "round",
-    "Mod": "fmod",
+    **dict.fromkeys(["Mod", "TruncateMod"], "fmod"),
+    **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
     "MulNoNan": "mul_no_nan",
     "AddV2": "add",
     "AddN": "add",
@@ -483,6 +492,8 @@ OPERATORS: dict[str, Row] = {
     "LogSoftmax": Row(partial(_softmax, "log_softmax")),
     "Prelu": Row(ops.Prelu(), {1: Slot("alpha", Use.SLOPE)}),
     "Cast": Row(lambda call: ops.Cast(dtype=call.attributes.get("DstT"))),
+    "Bitcast": Row(_bitcast),
+    "Bucketize": Row(lambda call: ops.Bucketize(boundaries=tuple(call.attributes["boundaries"]))),
     "Dequantize": Row(ops.Cast(dtype="float32"), settings=(1, 2)),
     "QuantizeAndDequantizeV2": Row(ops.FakeQuantize()),
     **{

@@ -16,6 +16,7 @@ LOOP, CARRIED = "<loop>", "<carried>"
 """The operators that stand for a loop of TF1, and for one of its variables within it."""
 FLAG_NAME = re.compile(r"(?:^|/)[^/]*(?:train|learning_phase)[^/]*$", re.IGNORECASE)
 
+_COPIES = {*ALIASES, "NextIteration"}
 _KEEP_TRUTH = (ops.Cast, ops.Identity, ops.Reshape, ops.Squeeze)
 _MOST_STEPS = 8
 
@@ -31,40 +32,46 @@ def join_loops(nodes: dict[str, NodeDef]) -> None:
         return next((one for one in sources if one.op.removeprefix("Ref") == op), None)
 
     loops: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
-    places: dict[str, tuple[str, int]] = {}
+    lasts: dict[str, str] = {}
+    """By its `Switch`, the reference to a variable's last value."""
     for switch in [node for node in nodes.values() if node.op in ("Switch", "RefSwitch")]:
         merge, condition = source(switch, "Merge"), source(switch, "LoopCond")
         if not (merge and condition):
             continue
         start, following = source(merge, "Enter"), source(merge, "NextIteration")
-        if start and following:
-            places[switch.name] = f"{condition.name}{LOOP}", len(loops[condition.name])
+        if not (start and following):
+            continue
+        # A loop of TF2 that was frozen hands its weights on from step to step.
+        is_changed = _origin(following.name, nodes) != (switch.name, 1)
+        nodes[merge.name] = replace(merge, op=CARRIED if is_changed else "Identity", inputs=(start.name,))
+        lasts[switch.name] = start.name
+        if is_changed:
+            lasts[switch.name] = f"{condition.name}{LOOP}:{len(loops[condition.name])}"
             loops[condition.name].append((start.name, merge.name, following.name))
-            nodes[merge.name] = replace(merge, op=CARRIED, inputs=(start.name,))
-            nodes[switch.name] = replace(switch, op="IdentityN", inputs=(merge.name,) * 2)
 
     for name, variables in loops.items():
         inputs = [one for column in zip(*variables, strict=True) for one in column]
         nodes[name + LOOP] = NodeDef(name + LOOP, LOOP, (*inputs, name), None)
-    for node in [node for node in nodes.values() if node.op in ("Exit", "RefExit")]:
-        if node.source(0) in places:
-            loop, index = places[node.source(0)]
-            nodes[node.name] = replace(node, op="Identity", inputs=(f"{loop}:{index}",))
+    for node in list(nodes.values()):
+        if node.name in lasts:
+            nodes[node.name] = replace(node, op="IdentityN", inputs=node.inputs[:1] * 2)
+        elif node.op in ("Exit", "RefExit") and node.source(0) in lasts:
+            nodes[node.name] = replace(node, op="Identity", inputs=(lasts[node.source(0)],))
 
 
 def changed_by(body: Function, nodes: Mapping[str, NodeDef]) -> list[int]:
     """The places of the variables that a loop of TF2 changes. It hands the others on as they are."""
+    pairs = enumerate(zip(body.arguments, body.results.values(), strict=False))
+    return [at for at, (argument, result) in pairs if _origin(result, nodes) != (argument, 0)]
 
-    def origin(reference: str) -> str:
-        for _ in range(_MOST_STEPS):
-            name, index = parsed(reference)
-            if name not in nodes or nodes[name].op not in ALIASES:
-                break
-            reference = "".join(nodes[name].inputs[index : index + 1])
-        return reference
 
-    pairs = zip(body.arguments, body.results.values(), strict=False)
-    return [at for at, (argument, result) in enumerate(pairs) if origin(result) != argument]
+def _origin(reference: str, nodes: Mapping[str, NodeDef]) -> tuple[str, int]:
+    """The node and the output that a value is only a copy of."""
+    name, index = parsed(reference)
+    for _ in range(_MOST_STEPS):
+        if name in nodes and nodes[name].op in _COPIES and index < len(nodes[name].inputs):
+            name, index = parsed(nodes[name].inputs[index])
+    return name, index
 
 
 @dataclass(frozen=True, eq=False, slots=True)

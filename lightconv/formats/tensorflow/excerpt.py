@@ -188,6 +188,7 @@ class _Translator:
 
     def run(self, nodes: dict[str, NodeDef]) -> None:
         self._library.expect(nodes.values())
+        self._calls.update(nodes.keys())  # The main graph's names are its own.
         self._run(_Frame(Body(self._builder, nodes, {}, self._undefined)))
 
     def excerpt(self, is_for_training: bool) -> Excerpt:
@@ -297,9 +298,9 @@ class _Translator:
     def _run(self, frame: _Frame) -> None:
         for node in frame.body.nodes.values():
             name = calls.whole_name(node, frame.scope)
-            self._calls[name] += 1
-            if self._calls[name] > 1:
-                name = f"{name}@{self._calls[name]}"
+            if frame.function:
+                self._calls[name] += 1
+                name = f"{name}@{self._calls[name]}" if self._calls[name] > 1 else name
             side = frame.side_of_node(node)
             if side:
                 frame.sides[node.name] = side
@@ -340,7 +341,7 @@ class _Translator:
         if node.op == control.CARRIED:
             return [self._carried(name, operands[0])]
         if node.op == control.LOOP:
-            return self._loop(name.removesuffix(f"/LoopCond{control.LOOP}"), operands)
+            return self._loop(name.rpartition("/LoopCond")[0] or name, operands)
         if called := self._library.to_inline(node):
             return self._call(node.op, name, called, operands, side)
         return self._operator(node, name, operands, side)

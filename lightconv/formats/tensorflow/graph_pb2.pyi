@@ -82,12 +82,15 @@ class AttributeValue(google.protobuf.message.Message):
 
         TEXTS_FIELD_NUMBER: builtins.int
         INTEGERS_FIELD_NUMBER: builtins.int
+        NUMBERS_FIELD_NUMBER: builtins.int
         DTYPES_FIELD_NUMBER: builtins.int
         SHAPES_FIELD_NUMBER: builtins.int
         @property
         def texts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
         @property
         def integers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+        @property
+        def numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
         @property
         def dtypes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
         @property
@@ -97,10 +100,11 @@ class AttributeValue(google.protobuf.message.Message):
             *,
             texts: collections.abc.Iterable[builtins.bytes] | None = ...,
             integers: collections.abc.Iterable[builtins.int] | None = ...,
+            numbers: collections.abc.Iterable[builtins.float] | None = ...,
             dtypes: collections.abc.Iterable[builtins.int] | None = ...,
             shapes: collections.abc.Iterable[lightconv.formats.tensorflow.checkpoint_pb2.Shape] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["dtypes", b"dtypes", "integers", b"integers", "shapes", b"shapes", "texts", b"texts"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["dtypes", b"dtypes", "integers", b"integers", "numbers", b"numbers", "shapes", b"shapes", "texts", b"texts"]) -> None: ...
 
     class Tensor(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor

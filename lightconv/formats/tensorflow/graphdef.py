@@ -239,7 +239,7 @@ def _attribute_value(value: proto.AttributeValue) -> object:
         case "list":
             items = value.list
             texts = [*map(decode_name, items.texts), *map(_dtype_name, items.dtypes)]
-            return [*items.integers, *texts, *map(_dims, items.shapes)]
+            return [*items.integers, *items.numbers, *texts, *map(_dims, items.shapes)]
         case str(kind):
             return getattr(value, kind)
     return None

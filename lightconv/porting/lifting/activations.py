@@ -128,7 +128,7 @@ def _lift_slope(kink: Node, constants: Constants) -> None:
             tensor = constants.of(weight)
             tensor = tensor if factor == 1 else combine("multiply", tensor, factor)
             become(node, ops.Prelu(), x)
-            node.weights = {"alpha": constants.weight(tensor)._replace(use=Use.SLOPE)}
+            node.weights = {"alpha": constants.weight(tensor, Use.SLOPE)}
             return
 
 

@@ -15,6 +15,7 @@ from lightconv.core import expression
 from lightconv.core.expression import Expr, Unfit, combine, concat, cut
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Value
+from lightconv.graph.shapes import UNSOUND
 from lightconv.porting.lifting.constants import Constants
 from lightconv.porting.lifting.formulas import is_filled, number_of, operands_of
 
@@ -40,10 +41,12 @@ class _Sum:
     kernels: Mapping[Value, Expr] = field(default_factory=dict)
     bias: Expr | None = None
     gated: tuple[Value, _Sum] | None = None
+    windows: Mapping[Value, ops.Conv] = field(default_factory=dict)
+    """For the products that are convolutions."""
 
     def columns(self, start: int, stop: int) -> _Sum:
-        if self.gated:
-            raise Unfit("it is cut after a gate")
+        if self.gated or self.windows:
+            raise Unfit("it is cut after a gate or a convolution")
         kernels = {x: cut(kernel, 1, start, stop) for x, kernel in self.kernels.items()}
         return _Sum(stop - start, kernels, self.bias and cut(self.bias, 0, start, stop))
 
@@ -53,8 +56,13 @@ class _Sum:
         if self.gated and other.gated:
             raise Unfit("it has two gates")
         both = self.bias and other.bias and combine("add", self.bias, other.bias)
-        kernels = {**self.kernels, **other.kernels}
-        return _Sum(self.width, kernels, both or self.bias or other.bias, self.gated or other.gated)
+        return _Sum(
+            self.width,
+            kernels={**self.kernels, **other.kernels},
+            bias=both or self.bias or other.bias,
+            gated=self.gated or other.gated,
+            windows={**self.windows, **other.windows},
+        )
 
 
 class Cells:
@@ -65,7 +73,7 @@ class Cells:
     def giving(self, h: Value) -> Cell | None:
         """The cell that has this state for its output."""
         for kind in (self._lstm, self._gru, self._rnn):
-            with suppress(Unfit):
+            with suppress(Unfit, *UNSOUND):
                 if cell := next(kind(h), None):
                     return cell
         return None
@@ -133,12 +141,18 @@ class Cells:
                 tensor = self._constants.of(kernel)
                 tensor = expression.permute(tensor, (1, 0) if is_turned else (0, 1))
                 return _Sum(tensor.shape[1], dict(_rows(x, tensor)))
-            case ops.AddBias(channels_first=False), [x] if "bias" in node.weights:
-                return _biased(inner(x), self._constants.tensor(node.weights["bias"].name))
+            case ops.Conv(groups=1, depth_multiplier=None) as window, [x]:
+                tensor = self._constants.tensor(node.weights["kernel"].name)
+                tensor = expression.reshape(tensor, (*window.kernel_size, *tensor.shape[-2:]))  # type: ignore[misc]
+                return _Sum(tensor.shape[-1], {_plain(x): tensor}, windows={_plain(x): window})
+            case ops.AddBias(channels_first=channels_first), [x] if "bias" in node.weights:
+                total = inner(x)
+                if channels_first == _has_channels_first(total):
+                    return _biased(total, self._constants.tensor(node.weights["bias"].name))
             case ops.Elementwise("add"), [left, right]:
                 for x, addend in _pairs(value, "add"):
-                    if addend.constant:
-                        return _biased(inner(x), self._constants.of(addend))
+                    if addend.constant and not _has_channels_first(total := inner(x)):
+                        return _biased(total, self._constants.of(addend))
                 return inner(left) + inner(right)
             case ops.Elementwise("mul"), _:
                 for gate, x in _pairs(value, "mul"):
@@ -222,6 +236,10 @@ def _rows(x: Value, kernel: Expr) -> Iterator[tuple[Value, Expr]]:
         start += width or rest
 
 
+def _has_channels_first(total: _Sum) -> bool:
+    return any(window.channels_first for window in total.windows.values())
+
+
 def _biased(total: _Sum, addend: Expr) -> _Sum:
     if addend.size == 1:
         addend = combine("add", _zeros(addend, total.width), expression.reshape(addend, [1]))
@@ -242,13 +260,26 @@ def _cell(operation: ops.Recurrent, gates: Sequence[_Sum], states: tuple[Value, 
         if x is h or gate.kernels.keys() != {x, h} or gate.gated or gate.width != units:
             raise Unfit("it is no usual cell")
     weights = {
-        "kernel": concat([gate.kernels[x] for gate in gates], 1),
-        "recurrent_kernel": concat([gate.kernels[h] for gate in gates], 1),
+        "kernel": concat([gate.kernels[x] for gate in gates], -1),
+        "recurrent_kernel": concat([gate.kernels[h] for gate in gates], -1),
     }
     if any(gate.bias for gate in gates):
         zeros = _zeros(weights["kernel"], units)
         weights["bias"] = concat([gate.bias or zeros for gate in gates], 0)
+    if any(gate.windows for gate in gates):
+        operation = _convolutional(operation, gates, x, h)
     return Cell(replace(operation, hidden_size=units), x, states, weights)
+
+
+def _convolutional(cell: ops.Recurrent, gates: Sequence[_Sum], x: Value, h: Value) -> ops.Recurrent:
+    """Raises Unfit unless it is an LSTM whose state keeps its size, in windows as its input's."""
+    ((window, of_state),) = {(gate.windows[x], gate.windows[h]) for gate in gates}
+    ones = (1,) * len(window.stride)
+    margins = tuple(ops.split_margin(size - 1) for size in window.kernel_size or ())
+    usual = [replace(window, stride=ones, dilation=ones, padding=one) for one in ("same", margins)]  # type: ignore[arg-type]
+    if cell.function != "lstm" or cell.cell_clip or of_state not in usual:
+        raise Unfit("it is no usual convolutional cell")
+    return replace(cell, function="conv_lstm", conv=window)
 
 
 def _with_second_bias(cell: Cell, of_state: _Sum) -> Cell:

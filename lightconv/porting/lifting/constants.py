@@ -19,7 +19,7 @@ from lightconv.core.dtypes import FLOAT32
 from lightconv.core.expression import Arithmetic, Expr, Unfit, combine
 from lightconv.graph import operations as ops
 from lightconv.graph import shapes
-from lightconv.graph.model import MOST_NUMBERS, Constant, Node, Stored, Value, Weight
+from lightconv.graph.model import MOST_NUMBERS, Constant, Node, Stored, Use, Value, Weight
 from lightconv.torch.call import stated
 
 _MOST_STEPS = 400
@@ -75,12 +75,12 @@ class Constants:
             return self.tensor(value.constant.name)
         return stated([number or 0 for number in value.numbers or ()], _shape(value))
 
-    def weight(self, tensor: Expr) -> Weight:
+    def weight(self, tensor: Expr, use: Use | None = None) -> Weight:
         """A name under which a node can have this tensor."""
         origin = next((source.name for source in expression.sources(tensor)), "")
         name = f"{origin}#{len(self._folded)}"
         self._folded[name] = tensor
-        return Weight(name, tensor.shape)
+        return Weight(name, tensor.shape, use)
 
     def follow(self, node: Node) -> None:
         """Make a new node's outputs constants, if they can be."""

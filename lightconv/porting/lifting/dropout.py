@@ -16,11 +16,11 @@ from lightconv.porting.lifting.formulas import (
     is_as_large,
     is_filled,
     operands_of,
+    readers_of,
 )
 from lightconv.porting.lifting.polynomials import Polynomial, unknown
 
 _UNIFORM, _MASK, _KEEP = map(unknown, ("uniform", "mask", "keep"))
-_MOST_READERS = 8
 
 
 def lift_dropout(noise: Node) -> None:
@@ -28,7 +28,7 @@ def lift_dropout(noise: Node) -> None:
     if noise.operation != ops.Random("rand"):
         return
     for mask, keep in _masks(noise.output):
-        for node in _readers(mask):
+        for node in readers_of(mask):
             if node.operation.name == "where" and node.inputs[0] is mask:
                 if is_filled(node.inputs[-1], 0):
                     _lift(node, node.inputs[1], None, keep, noise)
@@ -46,16 +46,12 @@ def follow_training(branch: Node, untaken: Value) -> None:
         become(branch, replace(untaken.node.operation, training=False), *operands)  # type: ignore[call-arg]
 
 
-def _readers(value: Value) -> list[Node]:
-    return value.readers[:_MOST_READERS]
-
-
 def _masks(uniform: Value) -> Iterator[tuple[Value, Polynomial]]:
     """Each value that tells which elements are kept, with the share of those."""
     known = {uniform: _UNIFORM}
     for value in [uniform, *(node.output for node in after(uniform))]:
         rest = formula(value, known) - _UNIFORM
-        for node in _readers(value):
+        for node in readers_of(value):
             if node.operation.name == "floor":
                 yield node.output, rest
             elif node.operation.name == "ge" and node.inputs[0] is value and rest == 0:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
 
 from lightconv.graph import operations as ops
@@ -11,6 +11,8 @@ from lightconv.porting.lifting.polynomials import Polynomial, as_polynomial, unk
 
 Known = Mapping[Value, Polynomial]
 """What some values stand for. A formula does not look behind these."""
+Behind = Callable[[Value, Callable[[Value], Polynomial]], Polynomial | None]
+"""The formula of a value that is no arithmetic, if there is one, given how to get any other's."""
 
 X = unknown("x")
 """The input of the layer that is looked for."""
@@ -18,8 +20,8 @@ X = unknown("x")
 SPREAD = ("tile", "expand", "reshape", "unsqueeze")
 """These give a value's elements another shape, or repeat them."""
 
-_ARITHMETIC = ("add", "sub", "mul", "div", "neg", "square", "pow", "squared_difference")
-_MOST_NODES = 24
+ARITHMETIC = ("add", "sub", "mul", "div", "neg", "square", "pow", "squared_difference")
+_MOST_VISITS, _MOST_NODES = 96, 24
 _MOST_NEIGHBOURS = 10
 
 
@@ -33,6 +35,11 @@ def operands_of(value: Value, *functions: str) -> list[Value]:
     return value.node.inputs if value.node and function_of(value) in functions else []
 
 
+def readers_of(value: Value) -> list[Node]:
+    """Only the first few, so that no step takes longer in a larger graph."""
+    return value.readers[:_MOST_NEIGHBOURS]
+
+
 def number_of(value: Value) -> float | None:
     """None unless it is a constant of one element, and no weight that happens to be so small."""
     is_trained = value.stored and value.shape and not (value.constant and value.constant.is_fixed)
@@ -43,8 +50,9 @@ def number_of(value: Value) -> float | None:
 
 def is_filled(value: Value, number: float) -> bool:
     """Whether each of its elements is known to be this number."""
-    for _ in range(_MOST_NODES):
-        value = next(iter(operands_of(value, *SPREAD, *["sum"] * (number == 0))), value)
+    functions = (*SPREAD, "sum", "conv") if number == 0 else SPREAD
+    for _ in range(_MOST_NEIGHBOURS):
+        value = next(iter(operands_of(value, *functions)), value)
     if value.node and value.node.operation == ops.FullLike(value=number):
         return True
     return bool(value.constant) and set(value.numbers or ()) == {number}
@@ -64,19 +72,21 @@ def beside_number(value: Value, function: str) -> tuple[Value, float] | None:
     return None
 
 
-def formula(value: Value, known: Known) -> Polynomial:
+def formula(value: Value, known: Known, behind: Behind | None = None) -> Polynomial:
     """Its unknowns are those of `known`, and the values that are no arithmetic."""
-    visits = iter(range(_MOST_NODES))
+    visits = iter(range(1, _MOST_VISITS))
 
     def of(value: Value) -> Polynomial:
         if value in known:
             return known[value]
         if (number := number_of(value)) is not None:
             return as_polynomial(number)
-        operands = operands_of(value, *_ARITHMETIC)
-        if not operands or next(visits, None) is None:
-            return unknown(value)
-        result = _applied(function_of(value), list(map(of, operands)), operands[-1])
+        operands = operands_of(value, *ARITHMETIC)
+        result = None
+        if operands and next(visits, None):
+            result = _applied(function_of(value), list(map(of, operands)), operands[-1])
+        elif behind and next(visits, None):
+            result = behind(value, of)
         return unknown(value) if result is None else result
 
     return of(value)
@@ -109,8 +119,8 @@ def after(value: Value) -> list[Node]:
     nodes: dict[Node, None] = {}
     values = [value]
     for result in values:  # It grows meanwhile.
-        for reader in result.readers[:_MOST_NEIGHBOURS]:
-            if reader.operation.name in _ARITHMETIC and len(values) <= _MOST_NEIGHBOURS:
+        for reader in readers_of(result):
+            if reader.operation.name in ARITHMETIC and len(values) <= _MOST_NEIGHBOURS:
                 nodes.pop(reader, None)  # It comes after all of them that it reads.
                 nodes[reader] = None
                 values.append(reader.output)
@@ -123,7 +133,7 @@ def before(value: Value) -> Iterator[Value]:
     for result in values:  # It grows meanwhile.
         if not result.constant:
             yield result
-            operands = operands_of(result, *_ARITHMETIC)[:_MOST_NEIGHBOURS]
+            operands = operands_of(result, *ARITHMETIC)[:_MOST_NEIGHBOURS]
             values += [one for one in operands if one not in values and len(values) < _MOST_NODES]
 
 

@@ -27,7 +27,11 @@ class Layouts:
                 self._lift_repeat(node)
                 _skip_reshape(node)
             case ops.Slice(index=[int(dim)]):
-                _lift_size(node, dim)
+                _lift_item(node, dim)
+            case ops.IndexSelect(dim=0) if node.inputs[1].shape == () and node.inputs[1].numbers:
+                _lift_item(node, int(node.inputs[1].numbers[0]))  # type: ignore[arg-type]
+            case ops.Cat(dim=int(dim)):
+                _lift_doubled_parts(node, dim)
             case ops.Squeeze():
                 _lift_one_axis(node)
             case ops.Blocks("batch_to_space"):
@@ -131,7 +135,7 @@ class Layouts:
         kernel = einsum.weights.get("kernel")
         fits = kernel and bias.shape and kernel.shape[-len(bias.shape) :] == bias.shape
         if fits and len(einsum.weights) == len(einsum.inputs) == 1:
-            weight = self._constants.weight(self._constants.of(bias))._replace(use=Use.BIAS)
+            weight = self._constants.weight(self._constants.of(bias), Use.BIAS)
             become(addition, einsum.operation, *einsum.inputs)
             addition.name, addition.weights = einsum.name, {**einsum.weights, "bias": weight}
 
@@ -146,7 +150,7 @@ class Layouts:
         if fits and is_weight(bias) and len(shaped.readers) == 1:
             flat = reshape(self._constants.of(bias), [rows.size(-1) or 0])
             biased = Node(addition.name, ops.AddBias(), [rows], [], {})
-            biased.weights = {"bias": self._constants.weight(flat)._replace(use=Use.BIAS)}
+            biased.weights = {"bias": self._constants.weight(flat, Use.BIAS)}
             biased.outputs = [Value(rows.shape, biased)]
             self.added.append(biased)
             become(addition, division.operation, biased.output, *sizes)
@@ -158,8 +162,23 @@ def _skip_reshape(node: Node) -> None:
         become(node, node.operation, first[0], *node.inputs[1:])
 
 
-def _lift_size(node: Node, index: int) -> None:
-    """One size of a value of unknown rank."""
+def _lift_doubled_parts(joined: Node, dim: int) -> None:
+    """Keras 2 repeats each element by joining each single slice several times."""
+    split = joined.inputs[0].node
+    if not (split and isinstance(split.operation, ops.Split) and split.operation.dim == dim):
+        return
+    x, times = split.inputs[0], len(joined.inputs) // len(split.outputs)
+    are_single = x.size(dim) == len(split.outputs) and split.operation.sizes is None
+    if are_single and joined.inputs == [part for part in split.outputs for _ in range(times)]:
+        become(joined, ops.RepeatInterleave(repeats=times, dim=dim), x)
+
+
+def _lift_item(node: Node, index: int) -> None:
+    """One of the values that were just stacked, or one size of a value of unknown rank."""
+    source = node.inputs[0].node
+    if source and source.operation == ops.Stack(dim=0):
+        become(node, ops.Identity(), source.inputs[index])
+        return
     for x in operands_of(node.inputs[0], "size"):
         if x.shape is None:
             become(node, ops.SizeOf(dim=index), x)

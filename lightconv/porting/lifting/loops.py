@@ -16,7 +16,6 @@ from lightconv.porting.lifting.constants import Constants
 from lightconv.porting.lifting.formulas import SPREAD, become, beside_number, is_filled, number_of, operands_of
 from lightconv.porting.lifting.sizes import Size, Sizes, number_in
 
-_SWAP = ops.Permute(dims=(1, 0, 2))
 _OF_ONE_STEP = (ops.Dropout, ops.Matmul, ops.AddBias, ops.Activation)
 """What TF1's wrappers add before and after a cell. Each can take all steps at once."""
 _DEEPEST = 16
@@ -91,6 +90,10 @@ class _Lifter:
     def _add(self, operation: ops.Operation, *inputs: Value) -> Value:
         return self._builder.add(self._loop.name, operation, inputs).output
 
+    def _swapped(self, sequence: Value) -> Value:
+        """With its steps first, if its batch was, and the other way round."""
+        return self._add(ops.Permute(dims=(1, 0, *range(2, sequence.rank or 0))), sequence)
+
     def _last(self, current: Value) -> Value:
         """What a variable holds in the end."""
         if current in self._counters:
@@ -109,13 +112,13 @@ class _Lifter:
 
     def _listed(self, current: Value, listed: Value, place: Value, item: Value) -> Value:
         """A list gets each step's output in its place, or has one place that each overwrites."""
-        steps = self._add(_SWAP, self._outputs(item))
+        steps = self._swapped(self._outputs(item))
         (length,) = operands_of(self._starts[current], "empty_list")
         stated = self._sizes.elements(length)
         if listed is current and place in self._counters and stated == (self._length,):
             return steps
         if listed is current and number_of(place) == 0 and stated == (1,):
-            return self._add(ops.Slice(index=(slice(-1, None),)), steps)
+            return self._add(ops.Stack(dim=0), self._add(ops.Slice(index=(-1,)), steps))
         raise Unfit("it fills the list in another way")
 
     def _outputs(self, item: Value) -> Value:
@@ -143,7 +146,7 @@ class _Lifter:
             raise Unfit("it has too many cells")
         if sequence := self._sequence(value):
             self._length, *_ = self._sizes.shape(sequence) or ()
-            return self._add(_SWAP, sequence)
+            return self._swapped(sequence)
         states = (state for state, new in self._news.items() if new is value)
         if cell := next(filter(None, map(self._cells.giving, states)), None):
             return self._layer(value, cell, depth)
@@ -154,6 +157,8 @@ class _Lifter:
         if not self._within.keys().isdisjoint(others):
             raise Unfit("it joins two values of a step")
         inputs = [self._steps(x, depth + 1), *others]
+        if inputs[0].rank != 3:
+            raise Unfit("it is of a feature map")
         return self._builder.add(node.name, node.operation, inputs, weights=node.weights).output
 
     def _layer(self, value: Value, cell: Cell, depth: int) -> Value:
@@ -170,7 +175,7 @@ class _Lifter:
             replace(cell.operation, return_sequences=True, return_state=True),
             [x, *given, *truths],
             weights={
-                part: self._constants.weight(tensor)._replace(use=Use.LSTM)
+                part: self._constants.weight(tensor, Use.LSTM)
                 for part, tensor in cell.weights.items()
             },
             keywords=("mask",) * len(truths),
@@ -179,10 +184,10 @@ class _Lifter:
         return layer.output
 
     def _sequence(self, item: Value) -> Value | None:
-        """The value of three axes from which each step takes this item, if there is one."""
+        """The value from which each step takes this item, if there is one."""
         match operands_of(item, "index_select"):
             case [whole, place] if item.node and item.node.operation == ops.IndexSelect(dim=0):
-                if place in self._counters and whole not in self._within and whole.rank == 3:
+                if place in self._counters and whole not in self._within and (whole.rank or 0) >= 3:
                     return whole
         return None
 
@@ -195,7 +200,7 @@ class _Lifter:
                 for _ in range(_DEEPEST):
                     condition = next(iter(operands_of(condition, *SPREAD)), condition)
                 truths = self._sequence(condition)
-                if truths and truths.size(-1) == 1:
+                if truths and truths.rank == 3 and truths.size(-1) == 1:
                     return _Mask(truths, is_lengths=False), if_true, if_false
                 match operands_of(condition, "ge"):
                     case [time, lengths] if time in self._counters and lengths not in self._within:

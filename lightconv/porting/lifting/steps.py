@@ -42,11 +42,9 @@ class Lifter:
         self._tidy(excerpt)
         _each(excerpt, Norms(self.constants, self._sizes).lift)
         _each(excerpt, lambda node: activations.lift_activation(node, self.constants))
-        layouts = Layouts(self.constants, self._sizes)
-        _each(excerpt, layouts.lift)
-        excerpt.nodes += layouts.added
-        self._tidy(excerpt)
-        self._lift_loops(excerpt)
+        self._lift_layouts(excerpt)
+        if self._lift_loops(excerpt):
+            self._lift_layouts(excerpt)
         _detach_constants(excerpt)
         self._tidy(excerpt)
         graph = Graph(excerpt.nodes, [end.value for end in excerpt.outputs])
@@ -64,7 +62,14 @@ class Lifter:
             elif isinstance(node.operation, ops.Dropout) and node.operation.p == 0:
                 become(node, ops.Identity(), operands[0])
 
-    def _lift_loops(self, excerpt: Excerpt) -> None:
+    def _lift_layouts(self, excerpt: Excerpt) -> None:
+        layouts = Layouts(self.constants, self._sizes)
+        _each(excerpt, layouts.lift)
+        excerpt.nodes += layouts.added
+        self._tidy(excerpt)
+
+    def _lift_loops(self, excerpt: Excerpt) -> bool:
+        """Returns whether any has become a layer."""
         builder = Builder(lambda count: None, self.follow)
         outputs = {end.value for end in excerpt.outputs}
         results: dict[Value, Value] = {}
@@ -75,6 +80,7 @@ class Lifter:
         if results:
             excerpt.nodes += builder.nodes
             self._tidy(excerpt, results)
+        return bool(results)
 
     def _tidy(self, excerpt: Excerpt, replaced: Mapping[Value, Value] = {}) -> None:
         """Bypass copies, drop what is not needed, and tell each value its readers anew."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lightconv.core.expression import reshape
 from lightconv.graph import operations as ops
-from lightconv.torch.call import Call, broadcast, broadcast_shape
+from lightconv.torch.call import CASTS, Call, broadcast, broadcast_shape
 from lightconv.torch.code import Variable, constructor, invoke, literal, one_or_several
 from lightconv.torch.layouts import Axes
 from lightconv.torch.model import NoTwin
@@ -156,6 +156,13 @@ def identity(call: Call, operation: ops.Identity) -> Variable:
 
 def cast(call: Call, operation: ops.Cast) -> Variable:
     return call.cast(call.held(), str(operation.dtype))
+
+
+def bitcast(call: Call, operation: ops.Bitcast) -> Variable:
+    x = call.cast(call.held(), operation.given)
+    if operation.dtype not in CASTS:
+        raise NoTwin(f"PyTorch cannot compute with {operation.dtype}")
+    return call.let(f"{x}.view(torch.{operation.dtype})", x, dtype=operation.dtype)
 
 
 def dropout(call: Call, operation: ops.Dropout) -> Variable:

@@ -24,8 +24,14 @@ def cat(call: Call, operation: ops.Cat) -> Variable:
 
 
 def stack(call: Call, operation: ops.Stack) -> Variable:
-    parts = _of_one_type(call, [call.input(at) for at in range(call.count)])
-    return call.let(invoke("torch.stack", parts, dim=operation.dim), parts[0])
+    axes = shared_axes(call, range(call.count))
+    dim = range(len(axes) + 1)[operation.dim] if axes else operation.dim
+    if axes[:dim] != tuple(range(len(axes)))[:dim]:
+        axes = ()
+    parts = _of_one_type(call, [call.input(at, axes) for at in range(call.count)])
+    order = (*axes[:dim], dim, *(axis + 1 for axis in axes[dim:])) if axes else ()
+    code = invoke("torch.stack", parts, dim=dim if axes else operation.dim)
+    return call.let(code, parts[0], axes=order)
 
 
 def split(call: Call, operation: ops.Split) -> list[Variable]:
@@ -129,7 +135,9 @@ def repeat_vector(call: Call, operation: ops.RepeatVector) -> Variable:
 
 def index_select(call: Call, operation: ops.IndexSelect) -> Variable:
     call.ignore("embeddings")  # It is the first input too.
-    x, dim = call.input(), range(call.rank())[_stated(operation.dim)]
+    keeps_axes = call.node.inputs[1].rank == 1 and call.node.inputs[0] in call.trace.results
+    x = call.held() if keeps_axes else call.input()
+    dim = x.dim(range(call.rank())[_stated(operation.dim)])
     is_number = call.node.inputs[1].shape == () and call.number(1)
     indices = is_number or call.cast(call.input(1), "int64").name
     return call.let(f"{x}[{', '.join([':'] * dim + [indices])}]", x)

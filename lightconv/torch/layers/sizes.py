@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Value
 from lightconv.torch.call import Call, Result
-from lightconv.torch.code import Sizes, invoke
+from lightconv.torch.code import Sizes, Variable, invoke
 from lightconv.torch.layers.elementwise import OPERATORS
 
 Items = tuple[int | str, ...]
@@ -36,6 +36,8 @@ def computed(call: Call) -> Sizes | None:
     given = [_items(call, value) for value in node.inputs]
     has_sizes = any(value in call.trace.results for value in node.inputs)
     shape = node.output.shape
+    if isinstance(node.operation, ops.Stack) and node.output.rank == 1 and any(given):
+        given = [items or _whole_number(call, at) for at, items in enumerate(given)]
     if not has_sizes or None in given or node.activation or shape is None or len(shape) > 2:
         return None
     has_matrix = any((value.rank or 0) > 1 for value in (node.output, *node.inputs))
@@ -46,6 +48,12 @@ def computed(call: Call) -> Sizes | None:
     if items is not None and all(isinstance(number, int) for number in known):
         items = tuple(int(number or 0) for number in known)
     return None if items is None else Sizes(items, shape=None if len(shape) == 1 else shape)
+
+
+def _whole_number(call: Call, position: int) -> Items | None:
+    """A scalar tensor that stands among sizes is one too."""
+    x = call.trace.results.get(call.node.inputs[position])
+    return call.sizes(position) if isinstance(x, Variable) and "int" in x.dtype else None
 
 
 def _keeps_order(operation: ops.Operation) -> bool:
