@@ -342,7 +342,7 @@ def _broadcast(shapes: Sequence[Dims]) -> Dims:
     sizes = []
     for aligned in zip_longest(*map(reversed, shapes), fillvalue=1):
         longer = [size for size in aligned if size != 1]
-        sizes.append(next(filter(None, longer), None) if longer else 1)
+        sizes.append(next((size for size in longer if size is not None), None) if longer else 1)
     return tuple(reversed(sizes))
 
 

@@ -159,7 +159,9 @@ class Call:
             return result
         items = result.items[0] if result.shape == () else list(result.items)
         code = invoke("torch.tensor", items, device=self.trace.device)
-        return self.let(invoke(f"{code}.view", *result.shape) if result.shape else code, dtype="int64")
+        return self.let(
+            invoke(f"{code}.view", *result.shape) if result.shape else code, dtype="int64"
+        )
 
     def input(self, position: int = 0, axes: Axes = ()) -> Variable:
         """An input with its axes in this order, by default the source's."""

@@ -30,7 +30,9 @@ _CALLED = {
 }
 """The attributes that name the functions which an operator runs."""
 _IGNORED_FUNCTION = re.compile(r"__traced_(?:save|restore)_|__backward_|_grad_\d+")
-_CALL_STEP = re.compile(r"(?:^|(?<=/))(?:(?:Stateful)?PartitionedCall|while|cond)(?:_\d+)?(?:@\d+)?$")
+_CALL_STEP = re.compile(
+    r"(?:^|(?<=/))(?:(?:Stateful)?PartitionedCall|while|cond)(?:_\d+)?(?:@\d+)?$"
+)
 _DEEPEST_CALL = 64
 _LATER_RESULTS = {"output_true": 1, "value_index": 1, "indices": 1, "idx": 1, "backprop": 1}
 _LATER_RESULTS |= {"batch_mean": 1, "batch_variance": 2, "flow": 1, "output_h": 1, "output_c": 2}

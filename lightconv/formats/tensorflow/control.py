@@ -43,7 +43,9 @@ def join_loops(nodes: dict[str, NodeDef]) -> None:
             continue
         # A loop of TF2 that was frozen hands its weights on from step to step.
         is_changed = _origin(following.name, nodes) != (switch.name, 1)
-        nodes[merge.name] = replace(merge, op=CARRIED if is_changed else "Identity", inputs=(start.name,))
+        nodes[merge.name] = replace(
+            merge, op=CARRIED if is_changed else "Identity", inputs=(start.name,)
+        )
         lasts[switch.name] = start.name
         if is_changed:
             lasts[switch.name] = f"{condition.name}{LOOP}:{len(loops[condition.name])}"

@@ -83,7 +83,9 @@ class Cells:
             activation, new = _activated(squashed)
             clip, total = _unclipped(new)
             gate = _function(output)
-            lstm = ops.Recurrent("lstm", activation=activation, gate_activation=gate, cell_clip=clip)
+            lstm = ops.Recurrent(
+                "lstm", activation=activation, gate_activation=gate, cell_clip=clip
+            )
             for forget, c, added in _kept_and_added(total):
                 for taken, candidate in _pairs(added, "mul") if self._news.get(c) is new else ():
                     gates = (taken, forget, candidate, output)

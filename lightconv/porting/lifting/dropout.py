@@ -62,14 +62,19 @@ def _lift(node: Node, result: Value, mask: Value | None, keep: Polynomial, noise
     """`node` is a dropout if `result` is some input, over `keep` and times any `mask`."""
     known = {mask: _MASK} if mask else {}
     expected = X * _MASK if mask else X
-    rate = _rate(keep)
-    if rate is None:
-        return
-    dropout, given = rate
     if keep.number is None:
-        known |= {one: _KEEP for one in before(result) if formula(one, {}).is_close(keep)}
-        known |= dict.fromkeys(given * dropout.is_given_keep, _KEEP)
+        shares = [
+            one for one in before(result) if not one.shape and formula(one, {}).is_close(keep)
+        ]
+        if not shares:
+            return
+        dropout, given = _given_rate(keep, shares[0])
+        known |= dict.fromkeys(shares, _KEEP)
         keep = _KEEP
+    elif 0 < keep.number <= 1:
+        dropout, given = ops.Dropout(p=round(1 - keep.number, 6), training=True), []
+    else:
+        return
     for x in before(result):
         is_scaled = x not in known and (formula(result, known | {x: X}) * keep).is_close(expected)
         if is_scaled and is_as_large(x, node.output) and (shared := _shared(x, noise)) is not None:
@@ -78,16 +83,13 @@ def _lift(node: Node, result: Value, mask: Value | None, keep: Polynomial, noise
             return
 
 
-def _rate(keep: Polynomial) -> tuple[ops.Dropout, list[Value]] | None:
-    """The dropout that keeps this share, and the value that tells it unless that is a number."""
-    if keep.number is not None:
-        is_sound = 0 < keep.number <= 1
-        return (ops.Dropout(p=round(1 - keep.number, 6), training=True), []) if is_sound else None
+def _given_rate(keep: Polynomial, share: Value) -> tuple[ops.Dropout, list[Value]]:
+    """The dropout that keeps this `share`, and the earliest value that tells it as much."""
+    dropout = ops.Dropout(p=None, is_given_keep=True, training=True)
     for value in keep.unknowns:
-        is_scalar = isinstance(value, Value) and not value.shape
-        if isinstance(value, Value) and is_scalar and keep in (unknown(value), 1 - unknown(value)):
-            return ops.Dropout(p=None, is_given_keep=keep == unknown(value), training=True), [value]
-    return None
+        if isinstance(value, Value) and keep in (unknown(value), 1 - unknown(value)):
+            return replace(dropout, is_given_keep=keep == unknown(value)), [value]
+    return dropout, [share]
 
 
 def _shared(x: Value, noise: Node) -> tuple[int | None, ...] | None:

@@ -158,7 +158,9 @@ class Layouts:
 
 def _skip_reshape(node: Node) -> None:
     """Of two in a row, only the second matters."""
-    if isinstance(node.operation, ops.Reshape) and (first := operands_of(node.inputs[0], "reshape")):
+    if isinstance(node.operation, ops.Reshape) and (
+        first := operands_of(node.inputs[0], "reshape")
+    ):
         become(node, node.operation, first[0], *node.inputs[1:])
 
 

@@ -13,7 +13,14 @@ from lightconv.graph.model import Node, Use, Value
 from lightconv.graph.shapes import UNSOUND
 from lightconv.porting.lifting.cells import Cell, Cells
 from lightconv.porting.lifting.constants import Constants
-from lightconv.porting.lifting.formulas import SPREAD, become, beside_number, is_filled, number_of, operands_of
+from lightconv.porting.lifting.formulas import (
+    SPREAD,
+    become,
+    beside_number,
+    is_filled,
+    number_of,
+    operands_of,
+)
 from lightconv.porting.lifting.sizes import Size, Sizes, number_in
 
 _OF_ONE_STEP = (ops.Dropout, ops.Matmul, ops.AddBias, ops.Activation)
@@ -36,7 +43,9 @@ def lift_loop(
     try:
         return lifter.results([value for value in loop.outputs if value in needed])
     except (Unfit, *UNSOUND):
-        import os, traceback; os.environ.get("DBG") and traceback.print_exc(limit=-3)
+        import os, traceback
+
+        os.environ.get("DBG") and traceback.print_exc(limit=-3)
         become(loop, ops.Unknown("loop"), *lifter.taken())
         return {}
 

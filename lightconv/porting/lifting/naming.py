@@ -47,7 +47,9 @@ def name_layers(graph: Graph, tensors: Mapping[str, Tensor]) -> None:
     for node, name in zip(layers, names, strict=True):
         default = _DEFAULTS.get(node.operation.name, node.operation.name)
         origins = tuple(_origin(weight.name, tensors) for weight in node.weights.values())
-        node.name = by_weights.setdefault(origins, name or default) if all(origins) else name or default
+        node.name = (
+            by_weights.setdefault(origins, name or default) if all(origins) else name or default
+        )
     for node in graph.nodes:
         steps = without_plumbing(node.name).split("/")
         if isinstance(node.operation, ops.Dropout):

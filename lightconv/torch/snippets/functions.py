@@ -67,5 +67,7 @@ def fake_quantize(
     step = span / steps
     zero = torch.clamp(torch.floor(0.5 - low / step), 0, steps)
     x = torch.clamp(x, -zero * step, (steps - zero) * step)
-    codes = torch.floor((x + zero * step) * (span.new_tensor(steps) / span) - zero + 0.5)
+    codes = torch.floor(
+        (x + zero * step) * (span.new_tensor(steps) / span) - zero + 0.5
+    )
     return (codes * step).detach() + (x - x.detach())
