@@ -23,9 +23,6 @@ def settle(excerpt: Excerpt, label: str) -> None:
     fed = [end.value for end in excerpt.inputs]
     live = _after(excerpt.nodes, [value for value in fed if value not in excerpt.flags])
     results = [end for end in excerpt.outputs if end.value in live and not _is_plumbing(end.value)]
-    learned = _after(excerpt.nodes, (node.output for node in excerpt.nodes if _has_weights(node)))
-    if any(end.value in learned for end in results):
-        results = [end for end in results if end.value in learned]
     has_loss = any(end.value.shape == () for end in results) and len(results) > 1
     if results and not (excerpt.is_for_training or has_loss):
         excerpt.outputs = list({end.value: end for end in reversed(results)}.values())[::-1]

@@ -11,7 +11,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.expression import Expr, Unfit, sources
 from lightconv.core.spelling import flag, verb
 from lightconv.core.text import examples, listing, quote
-from lightconv.errors import PlanError, SourceError
+from lightconv.errors import LightconvError, PlanError, SourceError
 from lightconv.graph import operations as ops
 from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
@@ -60,18 +60,25 @@ def readings(catalog: Catalog, selection: Selection, options: Options) -> Iterat
         signature="".join(options.get("signature", ())),
         follow=lifter.follow,
     )
-    failure: Exception | None = _no_network(catalog)
-    for source in catalog.networks(request):
+    networks = catalog.networks(request)
+    failures: list[LightconvError] = []
+    has_one = False
+    while True:
         try:
+            source = next(networks, None)
+            if source is None:
+                break
             if isinstance(source, Graph):
-                yield _of_layers(catalog, source, request, tensor)
+                reading = _of_layers(catalog, source, request, tensor)
             else:
-                yield _of_operators(catalog, source, lifter, tensor)
-            failure = None
-        except PlanError as error:  # The next one may have those ends.
-            failure = error
-    if failure:
-        raise failure
+                reading = _of_operators(catalog, source, lifter, tensor)
+        except PlanError as error:  # Another may have those ends.
+            failures.append(error)
+        else:
+            has_one = True
+            yield reading
+    if not has_one:
+        raise failures[0] if failures else _no_network(catalog)
 
 
 def _of_layers(

@@ -271,8 +271,8 @@ class Call:
 
     def is_theano(self, part: str) -> bool:
         """Whether Theano used this kernel, which convolves where the others correlate."""
-        role = expression.sources(self.weight(part))[0].role
-        return bool(role and role.layer and role.layer.is_theano)
+        roles = (tensor.role for tensor in expression.sources(self.weight(part)))
+        return any(role and role.layer and role.layer.is_theano for role in roles)
 
     def ignore(self, *parts: str) -> None:
         """Do without these weights, which change no result."""

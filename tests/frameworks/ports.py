@@ -9,6 +9,7 @@ import tensorflow as tf
 import tf_keras
 import torch
 from ruff.__main__ import find_ruff_bin
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import lightconv
 
@@ -107,6 +108,24 @@ def judged_by_keras(model, path, tolerance=TOLERANCE, inputs=None):
         given = inputs or inputs_for(model, free)
         assert_equal(module, given, predicted(model, given), tolerance)
     return module
+
+
+def traced(function, specs):
+    """With a shape and a type for each input. The keys of its ends sort in their order."""
+
+    def keyed(*inputs):
+        outputs = tf.nest.flatten(function(*inputs))
+        return {f"y{at:03}": output for at, output in enumerate(outputs)}
+
+    named = [tf.TensorSpec(*spec, name=f"x{at}") for at, spec in enumerate(specs)]
+    return tf.function(keyed, autograph=False).get_concrete_function(*named)
+
+
+def frozen(function, path):
+    """Write it with constants for its variables, and return the settings that name its ends."""
+    result = convert_variables_to_constants_v2(function)
+    path.write_bytes(result.graph.as_graph_def().SerializeToString())
+    return {side: [one.name for one in getattr(result, side)] for side in ("inputs", "outputs")}
 
 
 def interpreted(path, inputs):

@@ -242,11 +242,18 @@ def _scatter(steps: _Steps) -> Results:
 
 def _gather(steps: _Steps) -> Results:
     _, places, listed = steps.operands
-    whole = places.node.inputs[1].node if places.node and _are_all(places) else None
-    is_counted = whole is not None and whole.inputs[-1:] == [listed]
-    if not (is_counted or places.numbers == tuple(range(listed.size(0) or 0))):
+    (_, stop, _) = _inputs(places, ops.Arange()) or [None] * 3
+    is_counted = stop and (_inputs(stop, ops.Length()) == [listed] or stop is _length_of(listed))
+    if not (_are_all(places) and (is_counted or places.size(0) == listed.size(0) is not None)):
         raise ValueError("it takes only some of the list")
     return _stacked(steps, listed)
+
+
+def _length_of(listed: Value) -> Value | None:
+    """That with which a list was made, if a loop has filled it."""
+    starts = _inputs(listed, ops.Loop())
+    empty = starts[listed.node.outputs.index(listed)] if listed.node and starts else listed
+    return next(iter(_inputs(empty, ops.EmptyList())), None)
 
 
 def _stack(steps: _Steps) -> Results:

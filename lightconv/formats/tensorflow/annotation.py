@@ -10,7 +10,7 @@ from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.role import Layer
 from lightconv.core.tensor import Tensor
-from lightconv.errors import SourceError
+from lightconv.errors import PlanError
 from lightconv.formats.keras import config
 from lightconv.formats.keras import graph as keras_graph
 from lightconv.formats.keras.config import Config
@@ -81,7 +81,7 @@ class Companions:
                     yield layers
             saved = self._objects and SavedObjects(walker, meta_graph, self._objects)
             if saved and not signature and not request.outputs:
-                raise SourceError(
+                raise PlanError(
                     f"{self._catalog.label} has no signature, so it does not tell which of its "
                     "functions is the network. Save it again with `signatures=`."
                 )
@@ -237,7 +237,7 @@ def _take_ends(graph: Graph, model: Config, signature: Signature) -> bool:
 
     def paired(keys: Collection[str], values: Sequence[Value], side: str) -> list[End]:
         if len(keys) == len(values) == 1:
-            return [End(*keys, *values)]
+            return [End(key, values[0]) for key in keys]
         by_name = {value.node.name: value for value in values if value.node}
         has_own_keys = isinstance(model.layer.settings.get(f"{side}_layers"), dict)
         if has_own_keys or len(by_name) < len(values) or by_name.keys() != set(keys):

@@ -315,7 +315,7 @@ class _Translator:
             value = self._leaves.constant(calls.key_of(node, frame.function), node)
             return [value or self._unknown(name, "constant")]
         if node.op in VARIABLE_OPS:
-            value = self._leaves.variable_of(self._builder, node.name, node, body.nodes)
+            value = self._leaves.variable_of(self._builder, node, body.nodes)
             return [self._settled(name, value) if value else self._unsaved(node, name)]
         if _FEEDS.fullmatch(node.op):
             return self._inputs(node, name)
@@ -342,6 +342,8 @@ class _Translator:
             return [self._carried(name, operands[0])]
         if node.op == control.LOOP:
             return self._loop(name.rpartition("/LoopCond")[0] or name, operands)
+        if node.op in ("Select", "SelectV2") and _is_decided_choice(operands):
+            return [self._decided_branch(name, *operands)]
         if called := self._library.to_inline(node):
             return self._call(node.op, name, called, operands, side)
         return self._operator(node, name, operands, side)
@@ -431,13 +433,15 @@ class _Translator:
         self, name: str, if_true: tuple[Side, Value], if_false: tuple[Side, Value]
     ) -> Value:
         condition = if_true[0].condition
-        truth = control.truth_of(condition)
-        if truth is None:
-            self.flags.note_branch(if_true, if_false)
-            return self._builder.add(
-                name, ops.Branch(), [condition, if_true[1], if_false[1]]
-            ).output
-        (_, taken), (_, other) = (if_true, if_false) if truth else (if_false, if_true)
+        if control.truth_of(condition) is not None:
+            return self._decided_branch(name, condition, if_true[1], if_false[1])
+        self.flags.note_branch(if_true, if_false)
+        return self._builder.add(name, ops.Branch(), [condition, if_true[1], if_false[1]]).output
+
+    def _decided_branch(
+        self, name: str, condition: Value, if_true: Value, if_false: Value
+    ) -> Value:
+        taken, other = (if_true, if_false) if control.truth_of(condition) else (if_false, if_true)
         if taken.constant or taken is other:
             return taken
         node = self._builder.add(name, ops.Identity(), [taken])
@@ -451,6 +455,14 @@ class _Translator:
         count = len(inputs) // 3
         shapes = [value.shape for value in inputs[2 * count : -1]]
         return self._builder.add(name, ops.Loop(), inputs, recorded=shapes)
+
+
+def _is_decided_choice(operands: Sequence[Value]) -> bool:
+    """Whether a `where` has one constant for its condition, and broadcasts nothing."""
+    match operands:
+        case [condition, one, other] if condition.shape == () and one.shape == other.shape:
+            return control.truth_of(condition) is not None
+    return False
 
 
 def _spelt(name: str, index: int) -> str:

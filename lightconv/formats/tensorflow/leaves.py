@@ -43,6 +43,7 @@ class Leaves:
 
     def __init__(self, graph: GraphDef, variables: Mapping[str, Tensor], read: Constants) -> None:
         self._graph, self._variables, self._read = graph, variables, read
+        self._ends_of_parts: dict[str, list[int]] = {}
 
     def constant(self, key: str, node: NodeDef) -> Value | None:
         """None unless it holds numbers."""
@@ -72,10 +73,10 @@ class Leaves:
         return value
 
     def variable_of(
-        self, builder: Builder, key: str, node: NodeDef, nodes: Mapping[str, NodeDef]
+        self, builder: Builder, node: NodeDef, nodes: Mapping[str, NodeDef]
     ) -> Value | None:
         """That of a node, which may be one part of a stored tensor. None if none has its shape."""
-        shape = self._graph.attributes(node).get("shape") or None
+        key, (shape,) = node.name, shapes_in([self._graph.attributes(node).get("shape") or None])
         if value := self.variable(key):
             fits = shape is None or None in shape or shape == value.shape
             return value if fits else None
@@ -83,14 +84,15 @@ class Leaves:
         if not (part and whole and shape and len(shape) == whole.rank):
             return None
         dim = next((dim for dim, size in enumerate(shape) if size != whole.size(dim)), 0)
-        start = 0
-        for number in range(int(part[1])):
-            earlier = nodes.get(PARTITION.sub(f"/part_{number}", node.name))
-            sizes = earlier and self._graph.attributes(earlier).get("shape")
+        number = int(part[1])
+        ends = self._ends_of_parts.setdefault(PARTITION.sub("", key), [0])
+        while len(ends) <= number + 1:
+            sibling = nodes.get(PARTITION.sub(f"/part_{len(ends) - 1}", key))
+            sizes = sibling and self._graph.attributes(sibling).get("shape")
             if not (sizes and len(sizes) == len(shape) and sizes[dim]):
                 return None
-            start += sizes[dim]
-        index = (*[slice(None)] * dim, slice(start, start + (shape[dim] or 0)))
+            ends.append(ends[-1] + sizes[dim])
+        index = (*[slice(None)] * dim, slice(ends[number], ends[number + 1]))
         return builder.add(key, ops.Slice(index=index), [whole]).output
 
     def stated(self, node: NodeDef, index: int) -> tuple[Dims | None, str]:

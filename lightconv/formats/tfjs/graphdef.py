@@ -48,17 +48,17 @@ class JsonGraph(GraphDef):
 
     def signature(self, stated: Any) -> Signature | None:
         """The ends that the model's JSON states, in the order of their nodes."""
-        places = {node.name: at for at, node in enumerate(self.nodes())}
+        places = {node.name: at for at, node in enumerate(self.nodes()) if node.op != "Const"}
 
         def ends(side: str) -> dict[str, str]:
             listed = (stated or {}).get(side) or {}
             named = [(text(key), text(end.get("name", key))) for key, end in listed.items()]
-            named.sort(key=lambda pair: places.get(parsed(pair[1])[0], 0))
-            # The converter also lists the variables that it has frozen.
-            return {key: value for key, value in named if parsed(value)[0] in places}
+            return dict(sorted(named, key=lambda pair: places.get(parsed(pair[1])[0], 0)))
 
         with self._parsing():
-            return Signature(ends("inputs"), ends("outputs"))
+            # Among the inputs, the converter also lists the variables that it has frozen.
+            inputs = {key: one for key, one in ends("inputs").items() if parsed(one)[0] in places}
+            return Signature(inputs, ends("outputs"))
 
     def attributes(self, node: NodeDef) -> Mapping[str, Any]:
         with self._parsing():

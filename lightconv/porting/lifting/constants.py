@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from lightconv.torch.call import stated
 
 _MOST_STEPS = 400
 """In an expression, which repeats whatever it uses twice. The module computes a longer one."""
+_LONGEST_FILL = 1 << 16
+"""Beyond this, no result is stored that is larger than all it is made from."""
 _SAME_ELEMENTS = (ops.Identity, ops.Reshape, ops.Squeeze, ops.Unsqueeze)
 _NUMPY_NAMES = {
     **{name: name for name in ("add", "maximum", "minimum", "floor_divide", "remainder", "where")},
@@ -99,7 +102,7 @@ class Constants:
             output.constant = Constant("float32" if is_float else "int32", is_fixed=True)
 
     def _fold_numbers(self, node: Node) -> None:
-        counts = [shapes.product(_shape(value)) or 0 for value in node.outputs]
+        counts = [prod(_shape(value)) for value in node.outputs]
         if max(counts) > MOST_NUMBERS or any(value.numbers is None for value in node.inputs):
             return
         with np.errstate(all="ignore"):
@@ -113,12 +116,14 @@ class Constants:
         is_fixed = all(map(_is_fixed, node.inputs))
         if node.output.constant and (is_fixed or not node.output.shape):
             arrays = [value for value in node.outputs if value.shape]
-            tensors = list(map(self.of, arrays))
+            tensors: Sequence[Expr] = list(map(self.of, arrays))
         else:
             arrays = node.outputs
             tensors = _expressed(node, list(map(self.of, node.inputs)))
+        most = max(sum(prod(_shape(value)) for value in node.inputs), _LONGEST_FILL)
         for value, tensor in zip(arrays, tensors, strict=True):
-            if tensor.shape == value.shape and _count(tensor, _MOST_STEPS) <= _MOST_STEPS:
+            is_modest = tensor.size <= most and _count(tensor, _MOST_STEPS) <= _MOST_STEPS
+            if tensor.shape == value.shape and is_modest:
                 name = self.weight(tensor).name
                 value.stored = Stored(name, tensor.shape)
                 value.constant = Constant(tensor.dtype.name, name, is_fixed)
@@ -238,11 +243,11 @@ def _expressed(node: Node, given: Sequence[Expr]) -> Sequence[Expr]:
             return [
                 expression.cut(first, dim, *span) for span in zip([0, *ends], ends, strict=False)
             ]
-        case ops.Expand(shape=[int(length)]) if number := node.inputs[0].numbers:
-            (element,) = number
+        case ops.Expand(shape=[int(length)]) if numbers := node.inputs[0].numbers:
+            (element,) = numbers
             return [expression.fill(element or 0, first.dtype, [length])]
-        case ops.FullLike(value=element) if len(first.shape) == 1:
-            return [expression.fill(element, first.dtype, first.shape)]
+        case ops.FullLike(value=number) if len(first.shape) == 1:
+            return [expression.fill(number, first.dtype, first.shape)]
     raise LookupError(node.operation.name)
 
 

@@ -120,7 +120,11 @@ class Layouts:
 
     def _lift_factors(self, node: Node, resize: ops.Interpolate) -> None:
         given, result = self._sizes.shape(node.inputs[0]), self._sizes.shape(node.output)
-        if not (given and result) or resize.align_corners:
+        if (
+            not (given and result)
+            or resize.align_corners
+            or resize.mode not in ("nearest", "bilinear")
+        ):
             return
         pairs = list(zip(given[1:-1], result[1:-1], strict=True))
         factors = tuple(number_in(new // old) or 0 for old, new in pairs)

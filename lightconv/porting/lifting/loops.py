@@ -43,9 +43,6 @@ def lift_loop(
     try:
         return lifter.results([value for value in loop.outputs if value in needed])
     except (Unfit, *UNSOUND):
-        import os, traceback
-
-        os.environ.get("DBG") and traceback.print_exc(limit=-3)
         become(loop, ops.Unknown("loop"), *lifter.taken())
         return {}
 

@@ -43,6 +43,8 @@ class Moments(NamedTuple):
         if (floored := beside_number(value, "maximum")) and floored[1] == 0:
             variance = formula_of(floored[0])  # Only rounding could make it negative.
             return variance if variance == MEAN_SQUARE - MEAN * MEAN else None
+        for whole in operands_of(value, "squeeze"):
+            return formula_of(whole) if _drops_first_axes(value) else None
         dims, operand = _mean(value)
         return _expected(formula_of(operand)) if operand and dims == self.dims else None
 
@@ -55,22 +57,26 @@ def candidates(variance: Value) -> Iterator[Moments]:
         for x in before(operand) if operand else ():
             if x.shape == (operand or x).shape:
                 yield Moments(x, dims)
-        operands = [operand] if operand else operands_of(value, *ARITHMETIC, "maximum")
+        operands = [operand] if operand else operands_of(value, *ARITHMETIC, "maximum", "squeeze")
         values += [one for one in operands if one not in values and len(values) < _MOST_VALUES]
 
 
 def reduced(value: Value, function: str) -> tuple[Axes, Value | None]:
     """The axes and the input of this reduction, if it gives `value` in a shape that lines up."""
-    whole = next(iter(operands_of(value, "squeeze")), value)
-    reduction = whole.node.operation if whole.node else None
-    if not (whole.node and isinstance(reduction, ops.Reduce) and reduction.function == function):
+    reduction = value.node.operation if value.node else None
+    if not (value.node and isinstance(reduction, ops.Reduce) and reduction.function == function):
         return (), None
-    x = whole.node.inputs[0]
-    rank = x.rank or 0
-    dims = tuple(sorted({range(rank)[dim] for dim in reduction.dims or ()}))
-    are_first = dims == tuple(range(len(dims)))
-    lines_up = value.rank == rank or (are_first and value.rank == rank - len(dims))
+    x = value.node.inputs[0]
+    dims = tuple(sorted({range(x.rank or 0)[dim] for dim in reduction.dims or ()}))
+    lines_up = reduction.keepdim or dims == tuple(range(len(dims)))
     return (dims, x) if dims and lines_up else ((), None)
+
+
+def _drops_first_axes(squeezed: Value) -> bool:
+    """Broadcasting adds those again."""
+    squeeze = squeezed.node.operation if squeezed.node else None
+    dims = squeeze.dims if isinstance(squeeze, ops.Squeeze) else None
+    return dims is not None and sorted(dims) == list(range(len(dims)))
 
 
 def _mean(value: Value) -> tuple[Axes, Value | None]:

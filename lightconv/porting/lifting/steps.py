@@ -47,8 +47,7 @@ class Lifter:
             self._lift_layouts(excerpt)
         _detach_constants(excerpt)
         self._tidy(excerpt)
-        graph = Graph(excerpt.nodes, [end.value for end in excerpt.outputs])
-        excerpt.nodes = lift(graph, is_zero=lambda name: False).nodes
+        _lift_products(excerpt)
         self._tidy(excerpt)
 
     def _leave_out_dropouts(self, excerpt: Excerpt) -> None:
@@ -127,6 +126,21 @@ def _each(excerpt: Excerpt, step: Callable[[Node], None]) -> None:
             Unfit, *UNSOUND
         ):  # A file may claim anything, and then the step does not apply.
             step(node)
+
+
+def _lift_products(excerpt: Excerpt) -> None:
+    """A layer that takes its bias also takes the name of the sum."""
+    additions = [node for node in excerpt.nodes if node.operation.name in ("add", "add_bias")]
+    graph = Graph(excerpt.nodes, [end.value for end in excerpt.outputs])
+    excerpt.nodes = lift(graph, is_zero=lambda name: False).nodes
+    for addition in additions:
+        if addition.operation == ops.Identity():
+            value = addition.output
+            while value.node and not value.node.weights:
+                value = value.node.inputs[0]
+                excerpt.names.pop(value, None)
+            if addition.output in excerpt.names:
+                excerpt.names[addition.inputs[0]] = excerpt.names[addition.output]
 
 
 def _detach_constants(excerpt: Excerpt) -> None:
