@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from lightconv.core.spelling import flag, graph_listing, together
-from lightconv.core.text import examples, printable
+from lightconv.core.text import printable
 from lightconv.errors import PlanError
 from lightconv.graph import operations as ops
 from lightconv.graph.excerpt import Excerpt
 from lightconv.graph.model import Node, Value
 from lightconv.porting.network import Network
 
-_MOST_ENDS = 16
-_OF_LOSSES = ("reshape", "size", "cast", "slice", "log", "clamp", "hardtanh", "neg", "identity")
-"""What a loss does to a network's result before it looks at the labels."""
+_OF_LOSSES = ("size", "reshape", "cast", "log", "hardtanh", "neg", "sub", "abs", "square")
+"""What a loss does with a network's result."""
 _KINDS_OF_RESULT = ("softmax", "sigmoid", "argmax")
 
 
@@ -65,47 +64,41 @@ def cutting_off(network: Network, unported: Collection[Node]) -> str | None:
 
 
 def _likely(excerpt: Excerpt) -> tuple[list[str], list[str]]:
-    """The inputs that lead to layers, and the last results that need no others, such as labels."""
+    """The results of the last layers, and the inputs that they need, dropout's rates aside."""
     layers = [node for node in excerpt.nodes if node.weights]
     feeding = _before(excerpt.nodes, (value for node in layers for value in node.inputs))
-    others = [end.value for end in excerpt.inputs if end.value not in feeding]
-    labelled = _after(excerpt.nodes, others)
-    data = _after(excerpt.nodes, (end.value for end in excerpt.inputs if end.value in feeding))
+    fed = [end.value for end in excerpt.inputs]
+    from_data = _after(excerpt.nodes, (value for value in fed if value in feeding))
+    from_labels = _after(excerpt.nodes, (value for value in fed if value not in feeding))
+    first_calls: dict[object, Value] = {}
+    for layer in layers:
+        if layer.output in from_data and not (
+            layer.output in feeding or layer.output in from_labels
+        ):
+            first_calls.setdefault(tuple(layer.weights.values()), layer.output)
+    results = dict.fromkeys(_result_of(value, from_labels) for value in first_calls.values())
 
-    def is_result(value: Value) -> bool:
-        node = value.node
-        is_ported = node is not None and not isinstance(node.operation, ops.Unknown)
-        return is_ported and value not in labelled and value.shape != () and value in excerpt.names
-
-    lasts = [
-        node.output
-        for node in layers
-        if node.output in data and node.output not in feeding and node.output not in labelled
-    ]
-    results = []
-    for value in lasts:
-        while readers := [one for one in value.readers if one.operation.name not in _OF_LOSSES]:
-            following = [one.output for one in readers if is_result(one.output)]
-            is_final = value.node is not None and value.node.operation.name in _KINDS_OF_RESULT
-            if is_final or not following or any(one.output in labelled for one in readers):
-                break
-            value = following[0]
-        results.append(value)
-    results = list(dict.fromkeys(results))
     needed = _before(excerpt.nodes, results)
-    rates = {
-        one
-        for node in excerpt.nodes
-        if isinstance(node.operation, ops.Dropout)
-        for one in node.inputs[1:]
-    }
-    first = [end.name for end in excerpt.inputs if end.value in needed and end.value not in rates]
-    return first, [excerpt.names[value] for value in results if value in excerpt.names]
+    for node in excerpt.nodes:
+        if isinstance(node.operation, ops.Dropout):
+            needed.difference_update(node.inputs[1:])
+    inputs = [end.name for end in excerpt.inputs if end.value in needed]
+    return inputs, [excerpt.names[value] for value in results if value in excerpt.names]
+
+
+def _result_of(value: Value, from_labels: Collection[Value]) -> Value:
+    """The last value after a layer's that is not yet part of a loss."""
+    while value.node and value.node.operation.name not in _KINDS_OF_RESULT:
+        readers = [node for node in value.readers if node.operation.name not in _OF_LOSSES]
+        if not readers or any(node.output in from_labels for node in readers):
+            break
+        if isinstance(readers[0].operation, ops.Unknown) or readers[0].output.shape == ():
+            break
+        value = readers[0].output
+    return value
 
 
 def _as_flags(inputs: Sequence[str], outputs: Sequence[str]) -> str:
-    if max(len(inputs), len(outputs)) > _MOST_ENDS:
-        return f"{flag('inputs')} among {examples(inputs)}, and {flag('outputs')} among {examples(outputs)}"
     ends = {"inputs": inputs, "outputs": outputs}
     return printable(together(*(flag(key, ",".join(names)) for key, names in ends.items())))
 

@@ -52,7 +52,9 @@ def is_filled(value: Value, number: float) -> bool:
     """Whether each of its elements is known to be this number."""
     functions = (*SPREAD, "sum", "conv") if number == 0 else SPREAD
     for _ in range(_MOST_NEIGHBOURS):
-        value = next(iter(operands_of(value, *functions)), value)
+        if not (operands := operands_of(value, *functions)):
+            break
+        value = operands[0]
     if value.node and value.node.operation == ops.FullLike(value=number):
         return True
     return bool(value.constant) and set(value.numbers or ()) == {number}
@@ -73,7 +75,10 @@ def beside_number(value: Value, function: str) -> tuple[Value, float] | None:
 
 
 def formula(value: Value, known: Known, behind: Behind | None = None) -> Polynomial:
-    """Its unknowns are those of `known`, and the values that are no arithmetic."""
+    """Its unknowns are those of `known`, and constants and scalars that are no arithmetic.
+
+    If it depends on anything else, or is long, it is a new unknown that equals nothing.
+    """
     visits = iter(range(1, _MOST_VISITS))
 
     def of(value: Value) -> Polynomial:
@@ -81,15 +86,25 @@ def formula(value: Value, known: Known, behind: Behind | None = None) -> Polynom
             return known[value]
         if (number := number_of(value)) is not None:
             return as_polynomial(number)
-        operands = operands_of(value, *ARITHMETIC)
+        if not next(visits, None):
+            raise _NoFormula
         result = None
-        if operands and next(visits, None):
+        if operands := operands_of(value, *ARITHMETIC):
             result = _applied(function_of(value), list(map(of, operands)), operands[-1])
-        elif behind and next(visits, None):
+        elif behind:
             result = behind(value, of)
+        if result is None and value.shape and not value.constant:
+            raise _NoFormula
         return unknown(value) if result is None else result
 
-    return of(value)
+    try:
+        return of(value)
+    except _NoFormula:
+        return unknown()
+
+
+class _NoFormula(Exception):
+    """To go on would only search the rest of the network."""
 
 
 def _applied(function: str, given: list[Polynomial], last: Value) -> Polynomial | None:

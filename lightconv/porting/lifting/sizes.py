@@ -77,7 +77,7 @@ class Sizes:
         for value, shape in zip(node.outputs, derived, strict=False):
             if shape and value.shape and len(shape) == len(value.shape):
                 self._shapes[value] = shape
-                value.shape = _numbers(self.shape(value) or ())
+                self._learn(value)
 
     def _follow_transposed(self, node: Node, window: ops.ConvTranspose) -> None:
         """Its result has the size that it is told, and not always the usual one."""
@@ -85,7 +85,11 @@ class Sizes:
         others = (0, 1 if window.channels_first else len(usual) - 1)
         node.output.shape = tuple(size if at in others else None for at, size in enumerate(usual))
         self._shapes[node.output] = told or ()
-        node.output.shape = _numbers(self.shape(node.output) or ())
+        self._learn(node.output)
+
+    def _learn(self, value: Value) -> None:
+        sizes = _numbers(self.shape(value) or ())
+        value.shape = tuple(None if size is None or size < 0 else size for size in sizes)
 
     def _follow_elements(self, node: Node) -> None:
         if isinstance(node.operation, ops.Cast) and "int" not in str(node.operation.dtype):
