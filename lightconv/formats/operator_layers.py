@@ -124,7 +124,7 @@ def name_layers(
 
 
 def without_model(names: Sequence[str], graph: Graph) -> list[str]:
-    """The names of a model's layers, without its own and without numbers that only tracing added."""
+    """The names of a model's layers, without its own, or numbers that only tracing added."""
     model = _model_scope(names)
     names = [name.removeprefix(model) or name for name in names]
     is_traced = _has_traced_numbers(names, model, graph)

@@ -43,7 +43,7 @@ class Excerpt:
     decided: Collection[str]
     """The names of all its training flags."""
     flags: Mapping[Value, bool]
-    """The inputs among those, which tell whether the network is training, with their values at inference.
+    """The inputs among those, with their values at inference.
 
     No node reads them, since each branch has been decided.
     """

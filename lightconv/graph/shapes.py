@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from lightconv.graph import operations as ops
 from lightconv.graph.model import MOST_NUMBERS, Dims, Node, Numbers, Value
+
+Size = TypeVar("Size")
 
 UNSOUND = (ArithmeticError, LookupError, TypeError, ValueError)
 
@@ -386,7 +388,7 @@ def _einsum(equation: str, operands: Sequence[Dims]) -> Dims:
     return tuple(size for letter in result for size in sizes[letter])
 
 
-def spatial(shape: Dims, channels_first: bool) -> Dims:
+def spatial(shape: tuple[Size, ...], channels_first: bool) -> tuple[Size, ...]:
     """The sizes of a feature map without its batch and its channels."""
     return shape[2:] if channels_first else shape[1:-1]
 

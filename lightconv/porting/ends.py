@@ -124,7 +124,7 @@ def _after(nodes: Sequence[Node], values: Iterable[Value]) -> set[Value]:
 def _before(
     nodes: Sequence[Node], values: Iterable[Value], stop: Callable[[Value], bool] = lambda _: False
 ) -> set[Value]:
-    """These, and all that they depend on. Nothing is looked for behind a value at which to `stop`."""
+    """These, and all that they depend on, as far as the values at which to `stop`."""
     reached = set(values)
     for node in reversed(nodes):
         if any(value in reached and not stop(value) for value in node.outputs):

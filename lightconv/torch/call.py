@@ -196,8 +196,11 @@ class Call:
             return None
         return literal(_numbers(value)[0])
 
-    def sizes(self, position: int) -> tuple[int | str, ...]:
-        """The elements of an input that is a short vector of whole numbers, or one alone."""
+    def sizes(self, position: int, length: int = 0) -> tuple[int | str, ...]:
+        """The elements of an input that is a short vector of whole numbers, or one alone.
+
+        With a `length`, the file need not tell how many they are.
+        """
         value = self.node.inputs[position]
         result = self.trace.results.get(value)
         if isinstance(result, Sizes):
@@ -207,7 +210,8 @@ class Call:
         tensor = self.input(position)
         if value.shape == ():
             return (self.let_size(f"int({tensor})"),)
-        return tuple(self.let_size(f"int({tensor}[{at}])") for at in range(self.size(0, position)))
+        places = range(length or self.size(0, position))
+        return tuple(self.let_size(f"int({tensor}[{at}])") for at in places)
 
     def filled_in(self, sizes: Sequence[int | None], position: int = 1) -> list[int | str]:
         """`sizes`, with the element of that input for each that is None."""
@@ -332,8 +336,8 @@ class Call:
             raise NoTwin("one of its inputs is a state, or is not in the file")
         shape, dtype = self.shape(position), value.constant.dtype
         suffix = "_" + _CONSTANT_NAMES.get(self.node.operation.name, "constant")
-        is_weight = value.stored is not None and prod(filter(None, shape)) > 1
-        is_weight &= not value.constant.is_fixed
+        is_number = prod(filter(None, shape)) == 1 and value.numbers is not None
+        is_weight = value.stored is not None and not (is_number or value.constant.is_fixed)
         is_vector = sum(size != 1 for size in shape) <= 1
         if value.numbers and not is_weight and (is_vector or not axes):
             sizes = broadcast_shape(tuple(size or 0 for size in shape), axes)

@@ -9,15 +9,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import isclose, prod
+from math import isclose
+from typing import TypeVar
 
 from lightconv.formats.operators.tensorflow import OPERATORS, Call, add_call
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import Builder, literal
-from lightconv.graph.model import Node, Value
+from lightconv.graph.model import MOST_NUMBERS, Node, Value
 from lightconv.graph.shapes import UNSOUND
 
 Results = Node | list[Value]
+Number = TypeVar("Number", bound=float)
 
 _FUSED = {
     "_FusedConv2D": "Conv2D",
@@ -60,6 +62,12 @@ class _Steps:
 
 def _integers(*numbers: int) -> Value:
     return literal((len(numbers),), numbers, "int32")
+
+
+def _known(number: Number | None) -> Number:
+    if number is None:
+        raise ValueError("the file does not tell it")
+    return number
 
 
 def _unfused(steps: _Steps) -> Results:
@@ -139,13 +147,33 @@ def _slice(steps: _Steps) -> Results:
     )
 
 
+def _gather_for_each(steps: _Steps) -> Results:
+    """Where each sample picks one row, that is a list of one."""
+    x, places, *axis = steps.operands
+    batch_dims = steps.attributes.get("batch_dims")
+    if not batch_dims or places.rank != batch_dims:
+        return steps.last(steps.call.kind, *steps.operands)
+    listed = steps.step("ExpandDims", places, literal((), (-1,), "int32"))
+    rows = steps.step(steps.call.kind, x, listed, *axis, batch_dims=batch_dims)
+    return steps.last("Squeeze", rows, squeeze_dims=[batch_dims])
+
+
+def _sparse_to_dense(steps: _Steps) -> Results:
+    """Only of constants, as graphs that came from ONNX make their shapes with it."""
+    places, (length,), given, (default,) = map(steps.call.integers, range(4))
+    if length > MOST_NUMBERS:
+        raise ValueError("it is no shape")
+    elements = dict(zip(places, given, strict=True))
+    return [_integers(*(elements.get(place, default) for place in range(length)))]
+
+
 def _count(steps: _Steps) -> Results:
     shape = steps.step("Shape", *steps.operands)
     return steps.last("Prod", shape, _integers(0))
 
 
 def _rank(steps: _Steps) -> Results:
-    return [literal((), (len(steps.operands[0].shape),), "int32")]  # type: ignore[arg-type]
+    return [literal((), (_known(steps.operands[0].rank),), "int32")]
 
 
 def _shapes(steps: _Steps) -> Results:
@@ -153,7 +181,7 @@ def _shapes(steps: _Steps) -> Results:
 
 
 def _broadcast_shapes(steps: _Steps) -> Results:
-    lengths = [prod(value.shape) for value in steps.operands]  # type: ignore[arg-type]
+    lengths = [_known(value.size(0)) for value in steps.operands]
     axis = literal((), (0,), "int32")
     padded = [
         steps.step("ConcatV2", _integers(*[1] * (max(lengths) - length)), value, axis)
@@ -181,11 +209,12 @@ def _scale_and_translate(steps: _Steps) -> Results:
 def _is_ratio(scale: Value, size: Value, x: Value) -> bool:
     """Whether it is the new size over the image's."""
     if scale.constant:
-        pairs = zip(scale.numbers or (), size.numbers or (), (x.size(1), x.size(2)), strict=True)
-        return all(isclose(ratio * old, new, rel_tol=1e-6) for ratio, new, old in pairs)  # type: ignore[operator, arg-type]
+        axes = zip(scale.numbers or (), (x.size(1), x.size(2)), size.numbers or (), strict=True)
+        sizes = ((_known(ratio) * _known(old), _known(new)) for ratio, old, new in axes)
+        return all(isclose(scaled, wanted, rel_tol=1e-6) for scaled, wanted in sizes)
     new, old = _inputs(scale, ops.Elementwise("div"))
-    (sizes,) = _inputs(old, ops.Cast(dtype="float32"))
-    (shape,) = _inputs(sizes, ops.Slice(index=(slice(1, 3),)))
+    (space,) = _inputs(old, ops.Cast(dtype="float32"))
+    (shape,) = _inputs(space, ops.Slice(index=(slice(1, 3),)))
     return _inputs(new, ops.Cast(dtype="float32")) == [size] and _inputs(shape, ops.Size()) == [x]
 
 
@@ -197,13 +226,13 @@ def _inputs(value: Value, operation: ops.Operation) -> list[Value]:
 def _bincount(steps: _Steps) -> Results:
     """Its length is mostly computed, and then bounded from both sides by one number."""
     x, length, weights = steps.operands
-    classes = steps.call.integer(1)
-    if classes is None:
+    if not length.constant:
         most, at_least = _inputs(length, ops.Elementwise("minimum"))
         least, _ = _inputs(at_least, ops.Elementwise("maximum"))
-        (classes,) = most.numbers if most.numbers == least.numbers else ()  # type: ignore[misc, assignment]
+        length = most if most.numbers == least.numbers else length
+    (classes,) = length.numbers or ()
     if weights.shape != (0,) or not isinstance(classes, int):
-        raise ValueError("it has weights")
+        raise ValueError("it has weights, or no fixed length")
     count = ops.CountTokens(num_classes=classes, is_binary=steps.call.flag("binary_output"))
     return steps.builder.add(steps.call.name, count, [x])
 
@@ -219,7 +248,7 @@ def _ensure_shape(steps: _Steps) -> Results:
     return steps.operands
 
 
-# A list of tensors is one tensor with a further axis in front. In TF1, a list's `flow` stands for it.
+# A list is one tensor with a further axis in front. In TF1, its `flow` stands for it.
 
 
 def _empty_list(length_at: int, steps: _Steps) -> Results:
@@ -242,8 +271,8 @@ def _scatter(steps: _Steps) -> Results:
 
 def _gather(steps: _Steps) -> Results:
     _, places, listed = steps.operands
-    (_, stop, _) = _inputs(places, ops.Arange()) or [None] * 3
-    is_counted = stop and (_inputs(stop, ops.Length()) == [listed] or stop is _length_of(listed))
+    stop = next(iter(_inputs(places, ops.Arange())[1:]), Value())
+    is_counted = _inputs(stop, ops.Length()) == [listed] or stop is _length_of(listed)
     if not (_are_all(places) and (is_counted or places.size(0) == listed.size(0) is not None)):
         raise ValueError("it takes only some of the list")
     return _stacked(steps, listed)
@@ -302,6 +331,8 @@ COMPOUND: dict[str, Callable[[_Steps], Results]] = {
     "Div": _divide,
     "Select": _select,
     "Slice": _slice,
+    "GatherV2": _gather_for_each,
+    "SparseToDense": _sparse_to_dense,
     "Size": _count,
     "Rank": _rank,
     "ShapeN": _shapes,

@@ -192,6 +192,8 @@ def depthwise(call: Call, *, outputs_first: bool = False) -> ops.Conv:
 
 def transposed(call: Call, rank: int = 2, *, outputs_first: bool = False) -> ops.ConvTranspose:
     window, channels = _kernel(call, rank, outputs_first)
+    if call.attributes.get("padding") == "EXPLICIT":
+        raise ValueError("what it cuts off does not follow from its size")
     stated = call.operand(0).numbers
     if stated and not any(shape and all(shape[1:]) for shape in call.recorded):
         call.recorded = [tuple(size if isinstance(size, int) else None for size in stated)]
@@ -312,7 +314,10 @@ def _bounds(call: Call, position: int) -> Sequence[int | ops.Computed]:
     before = sum(not _is_constant(call.operand(other)) for other in range(1, position))
     if _is_constant(vector):
         return call.integers(position)
-    numbers = vector.numbers or [None] * range(MOST_NUMBERS)[vector.size(0)]  # type: ignore[index]
+    length = vector.size(0)
+    if length is None or length > MOST_NUMBERS:
+        raise ValueError("it is no short vector")
+    numbers = vector.numbers or [None] * length
     return [
         number if isinstance(number, int) else ops.Computed(1 + before, element)
         for element, number in enumerate(numbers)

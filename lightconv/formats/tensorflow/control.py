@@ -1,4 +1,4 @@
-"""Control flow as TensorFlow stores it: the loops of TF1, branches, and the flags that steer those."""
+"""Control flow as TensorFlow stores it: loops, branches, and the flags that steer those."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def join_loops(nodes: dict[str, NodeDef]) -> None:
 
 
 def changed_by(body: Function, nodes: Mapping[str, NodeDef]) -> list[int]:
-    """The places of the variables that a loop of TF2 changes. It hands the others on as they are."""
+    """The places of the variables that a loop of TF2 changes. It only hands the others on."""
     pairs = enumerate(zip(body.arguments, body.results.values(), strict=False))
     return [at for at, (argument, result) in pairs if _origin(result, nodes) != (argument, 0)]
 

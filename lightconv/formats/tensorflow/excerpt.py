@@ -283,7 +283,7 @@ class _Translator:
         return literal((), (self._decided[name],), dtype)
 
     def _settled(self, name: str, value: Value) -> Value:
-        """A variable or a default. If it is a training flag, it does not matter how it was saved."""
+        """A variable or a default. It does not matter how a training flag was saved."""
         dtype = value.constant.dtype if value.constant else ""
         is_whole = "int" in dtype and control.FLAG_NAME.search(name) and value.numbers
         if value.shape or not (dtype == "bool" or is_whole):

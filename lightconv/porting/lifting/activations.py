@@ -105,7 +105,7 @@ def _lift_maximum(node: Node) -> None:
 
 
 def _lift_slope(kink: Node, constants: Constants) -> None:
-    """A leaky ReLU or a PReLU is any formula that gives x above zero, and a multiple of it below."""
+    """A leaky ReLU or a PReLU gives x above zero, and a multiple of it below."""
     x = _argument(kink.output)
     if x is None:
         return

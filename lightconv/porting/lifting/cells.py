@@ -145,7 +145,8 @@ class Cells:
                 return _Sum(tensor.shape[1], dict(_rows(x, tensor)))
             case ops.Conv(groups=1, depth_multiplier=None) as window, [x]:
                 tensor = self._constants.tensor(node.weights["kernel"].name)
-                tensor = expression.reshape(tensor, (*window.kernel_size, *tensor.shape[-2:]))  # type: ignore[misc]
+                sizes = window.kernel_size or ()
+                tensor = expression.reshape(tensor, (*sizes, *tensor.shape[-2:]))
                 return _Sum(tensor.shape[-1], {_plain(x): tensor}, windows={_plain(x): window})
             case ops.AddBias(channels_first=channels_first), [x] if "bias" in node.weights:
                 total = inner(x)
@@ -278,7 +279,8 @@ def _convolutional(cell: ops.Recurrent, gates: Sequence[_Sum], x: Value, h: Valu
     ((window, of_state),) = {(gate.windows[x], gate.windows[h]) for gate in gates}
     ones = (1,) * len(window.stride)
     margins = tuple(ops.split_margin(size - 1) for size in window.kernel_size or ())
-    usual = [replace(window, stride=ones, dilation=ones, padding=one) for one in ("same", margins)]  # type: ignore[arg-type]
+    same = replace(window, stride=ones, dilation=ones, padding="same")
+    usual = (same, replace(same, padding=margins))
     if cell.function != "lstm" or cell.cell_clip or of_state not in usual:
         raise Unfit("it is no usual convolutional cell")
     return replace(cell, function="conv_lstm", conv=window)

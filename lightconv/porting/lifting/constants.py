@@ -21,7 +21,7 @@ from lightconv.core.expression import Arithmetic, Expr, Unfit, combine
 from lightconv.graph import operations as ops
 from lightconv.graph import shapes
 from lightconv.graph.model import MOST_NUMBERS, Constant, Node, Stored, Use, Value, Weight
-from lightconv.torch.call import stated
+from lightconv.torch.call import CASTS, stated
 
 _MOST_STEPS = 400
 """In an expression, which repeats whatever it uses twice. The module computes a longer one."""
@@ -102,8 +102,11 @@ class Constants:
             output.constant = Constant("float32" if is_float else "int32", is_fixed=True)
 
     def _fold_numbers(self, node: Node) -> None:
-        counts = [prod(_shape(value)) for value in node.outputs]
-        if max(counts) > MOST_NUMBERS or any(value.numbers is None for value in node.inputs):
+        if any(value.numbers is None for value in node.inputs):
+            return
+        if isinstance(node.operation, ops.Nonzero):  # Only its numbers tell its shape.
+            node.output.shape = np.argwhere(_array(node.inputs[0])).shape
+        if any(prod(_shape(value)) > MOST_NUMBERS for value in node.outputs):
             return
         with np.errstate(all="ignore"):
             results = _computed(node, list(map(_array, node.inputs)))
@@ -161,7 +164,7 @@ def _computed(node: Node, given: Sequence[Any]) -> Sequence[Any]:
     match node.operation:
         case operation if isinstance(operation, _SAME_ELEMENTS):
             return [first.reshape(_shape(node.output))]
-        case ops.Cast(dtype=dtype):
+        case ops.Cast(dtype=dtype) if dtype in CASTS:
             return [first.astype(dtype)]
         case ops.Elementwise(function="rsqrt"):
             return [1 / np.sqrt(first)]
@@ -187,13 +190,15 @@ def _computed(node: Node, given: Sequence[Any]) -> Sequence[Any]:
             return list(np.moveaxis(first, dim, 0))
         case ops.Split(dim=int(dim)):
             return np.split(first, _ends(node, dim)[:-1], dim)
-        case ops.Tile(repeats=repeats):
+        case ops.Tile(repeats=repeats) if (shapes.product(repeats) or 0) <= MOST_NUMBERS:
             return [np.tile(first, [times or 0 for times in repeats])]
         case ops.Expand():
             return [np.broadcast_to(first, _shape(node.output))]
         case ops.FullLike(value=number):
             return [np.full_like(first, number)]
-        case ops.Arange():
+        case ops.Nonzero():
+            return [np.argwhere(first)]
+        case ops.Arange() if abs(given[1] / given[2] - first / given[2]) <= MOST_NUMBERS:
             return [np.arange(*given, dtype=first.dtype)]
     raise LookupError(node.operation.name)
 

@@ -40,10 +40,10 @@ def lift_dropout(noise: Node) -> None:
 
 
 def follow_training(branch: Node, untaken: Value) -> None:
-    """A branch that either drops values or leaves them alone is a dropout that follows `train()`."""
-    operands = operands_of(untaken, "dropout")
-    if untaken.node and operands == branch.inputs:
-        become(branch, replace(untaken.node.operation, training=False), *operands)  # type: ignore[call-arg]
+    """A branch that drops values on its other side is a dropout that follows `train()`."""
+    other = untaken.node
+    if other and isinstance(other.operation, ops.Dropout) and other.inputs == branch.inputs:
+        become(branch, replace(other.operation, training=False), *other.inputs)
 
 
 def _masks(uniform: Value) -> Iterator[tuple[Value, Polynomial]]:

@@ -1,9 +1,10 @@
-"""Loops that run recurrent cells over a sequence. Any other loop stays one node that has no twin."""
+"""Loops that run recurrent cells over a sequence. Any other becomes one node that has no twin."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from lightconv.core.expression import Unfit
@@ -58,19 +59,15 @@ class _Lifter:
         self._followings = dict(zip(currents, followings, strict=True))
         self._currents = dict(zip(loop.outputs, currents, strict=False))
         self._within = _depending_on(currents, loop)
-        self._counters = {
-            current
-            for current, following in self._followings.items()
-            if number_of(self._starts[current]) == 0
-            and beside_number(following, "add") == (current, 1)
-        }
-        self._masks: dict[Value, _Mask | None] = {}
-        self._news: dict[Value, Value] = {}
+        self._counters = set(filter(self._counts_from_zero, currents))
+        self._news = dict(self._followings)
+        """Each variable's value after a step that counts."""
+        self._masks: dict[Value, _Mask] = {}
+        """Those of the variables that stay as they are at any other step."""
         for current, following in self._followings.items():
             mask, new, old = self._unmasked(following)
-            self._masks[current], self._news[current] = (
-                (mask, new) if old is current else (None, following)
-            )
+            if mask and old is current:
+                self._masks[current], self._news[current] = mask, new
         self._cells = Cells(constants, self._news)
         self._layers: dict[Value, Node] = {}
         """By the new value of its first state."""
@@ -92,6 +89,10 @@ class _Lifter:
         if not (self._layers and self._goes_to_the_end(self._loop.inputs[-1])):
             raise Unfit("it may stop early")
         return {output: results[self._currents[output]] for output in outputs}
+
+    def _counts_from_zero(self, current: Value) -> bool:
+        is_incremented = beside_number(self._followings[current], "add") == (current, 1)
+        return is_incremented and number_of(self._starts[current]) == 0
 
     def _add(self, operation: ops.Operation, *inputs: Value) -> Value:
         return self._builder.add(self._loop.name, operation, inputs).output
@@ -136,11 +137,10 @@ class _Lifter:
         if mask is None or old is None:
             return steps
         if is_filled(old, 0):
-            return self._add(
-                ops.Elementwise("mul"), steps, self._add(ops.Unsqueeze(dim=2), self._truths(steps))
-            )
+            counts = self._add(ops.Unsqueeze(dim=2), self._truths(steps))
+            return self._add(ops.Elementwise("mul"), steps, counts)
         is_layers = new in self._layers and self._news.get(old) is new
-        if is_layers and self._masks[old] == mask and is_filled(self._starts[old], 0):
+        if is_layers and self._masks.get(old) == mask and is_filled(self._starts[old], 0):
             return steps
         raise Unfit("a masked step gives something else")
 
@@ -151,7 +151,10 @@ class _Lifter:
         if depth > _DEEPEST:
             raise Unfit("it has too many cells")
         if sequence := self._sequence(value):
-            self._length, *_ = self._sizes.shape(sequence) or ()
+            length, *_ = self._sizes.shape(sequence) or ()
+            if self._length not in (None, length):
+                raise Unfit("its sequences may differ in length")
+            self._length = length
             return self._swapped(sequence)
         states = (state for state, new in self._news.items() if new is value)
         if cell := next(filter(None, map(self._cells.giving, states)), None):
@@ -169,10 +172,10 @@ class _Lifter:
 
     def _layer(self, value: Value, cell: Cell, depth: int) -> Value:
         x = self._steps(cell.x, depth + 1)
-        masks = {self._masks[state] for state in cell.states} | (
-            {self._mask} if self._layers else set()
-        )
-        (self._mask,) = masks
+        masks = set(map(self._masks.get, cell.states))
+        if len(masks) > 1 or (self._layers and masks != {self._mask}):
+            raise Unfit("its states are not masked alike")
+        self._mask = masks.pop()
         starts = [self._starts[state] for state in cell.states]
         given = [] if all(is_filled(start, 0) for start in starts) else starts
         truths = [self._truths(x)] if self._mask else []
@@ -217,9 +220,7 @@ class _Lifter:
         """The mask, with a row for each sample."""
         assert self._mask is not None
         if not self._mask.is_lengths:
-            return self._add(
-                ops.Permute(dims=(1, 0)), self._add(ops.Squeeze(dims=(2,)), self._mask.value)
-            )
+            return self._swapped(self._add(ops.Squeeze(dims=(2,)), self._mask.value))
         zero, one = (literal((), (number,), "int32") for number in (0, 1))
         times = self._add(ops.Arange(), zero, self._count(steps), one)
         lengths = self._add(ops.Reshape(shape=(-1, 1)), self._mask.value)
@@ -237,18 +238,15 @@ class _Lifter:
         """Whether so many steps leave out none that counts. More than there are would fail."""
         if bound in self._within or depth > _DEEPEST:
             return False
-        (stated,) = self._sizes.elements(bound) or [None]
-        surplus = (
-            None if stated is None or self._length is None else number_in(stated - self._length)
-        )
-        if surplus is not None:
-            return surplus >= 0
+        for stated in self._sizes.elements(bound) or ():
+            if (surplus := number_in(stated - (self._length or 0))) is not None:
+                return surplus >= 0
         if self._mask and operands_of(bound, "amax") == [self._mask.value]:
             return self._mask.is_lengths
-        are_enough = (
-            self._is_enough(one, depth + 1) for one in operands_of(bound, "minimum", "maximum")
-        )
-        return all(are_enough) if operands_of(bound, "minimum") else any(are_enough)
+        is_enough = partial(self._is_enough, depth=depth + 1)
+        if lesser := operands_of(bound, "minimum"):
+            return all(map(is_enough, lesser))
+        return any(map(is_enough, operands_of(bound, "maximum")))
 
 
 def _is_of_rows(node: Node) -> bool:

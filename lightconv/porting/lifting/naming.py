@@ -29,7 +29,7 @@ _AFTER_AN_OPERATOR = re.compile(
 _WITHIN_A_LAYER = re.compile(
     r"""(?:/(?:
         Tensordot | batchnorm | instancenorm | moments | einsum | embedding_lookup | while | cond
-        | Conv1D | gates | candidate | (?:basic_)?(?:lstm|gru|rnn)_cell | (?:Stateful)?PartitionedCall
+        | Conv1D | gates | candidate | (?:basic_)?(?:lstm|gru|rnn)_cell
     )(?:_\d+)?)+$""",
     re.VERBOSE,
 )
@@ -38,7 +38,7 @@ _DEFAULTS = {"linear": "dense", "batch_norm": "bn"}
 
 
 def name_layers(graph: Graph, tensors: Mapping[str, Tensor]) -> None:
-    """Rename the nodes that a module will hold something for. A shared layer keeps its first name."""
+    """Rename the nodes that a module will hold something for. A shared layer has one name."""
     layers = [node for node in graph.nodes if node.weights]
     names = [_layer_name(node, tensors) for node in layers]
     for _ in range(_DEEPEST_MODEL):

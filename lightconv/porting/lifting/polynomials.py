@@ -10,19 +10,20 @@ Monomial = frozenset[tuple[Hashable, int]]
 """Unknowns, each with its exponent."""
 
 _ONE: Monomial = frozenset()
-_MOST_TERMS = 16
+_MOST_TERMS, _LARGEST = 16, 1e30
 _TOLERANCE = 4e-7
 """As much as a few roundings to float32 make a coefficient differ."""
 
 
 class Polynomial:
-    """It takes part in arithmetic as a number does. A result that is too long is a new unknown."""
+    """It takes part in arithmetic as a number does. A result that is too large is a new unknown."""
 
     __slots__ = ("terms",)
 
     def __init__(self, terms: Mapping[Monomial, float]) -> None:
         kept = {monomial: factor for monomial, factor in terms.items() if factor}
-        self.terms: Mapping[Monomial, float] = kept if len(kept) <= _MOST_TERMS else unknown().terms
+        is_modest = len(kept) <= _MOST_TERMS and all(abs(one) < _LARGEST for one in kept.values())
+        self.terms: Mapping[Monomial, float] = kept if is_modest else unknown().terms
 
     @property
     def number(self) -> float | None:

@@ -108,8 +108,11 @@ def _merged(
     """Each number that is known, or else what was derived, or else an unknown of its own."""
     if derived is None or len(derived) != len(known):
         derived = [None] * len(known)
-    sizes = (derived[at] if size is None else size for at, size in enumerate(known))
-    return tuple(unknown((name, at)) if size is None else size for at, size in enumerate(sizes))
+    sizes: list[Any] = [derived[at] if size is None else size for at, size in enumerate(known)]
+    return tuple(
+        size if isinstance(size, Polynomial) or number_in(size) is not None else unknown((name, at))
+        for at, size in enumerate(sizes)
+    )
 
 
 def number_in(size: Size | None) -> int | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from lightconv.core.expression import Expr, Unfit
@@ -12,11 +12,11 @@ from lightconv.graph.excerpt import End, Excerpt
 from lightconv.graph.lifting import lift
 from lightconv.graph.model import Graph, Node, Value
 from lightconv.graph.shapes import UNSOUND
-from lightconv.porting.lifting import activations, dropout, loops
+from lightconv.porting.lifting import activations, dropout, loops, windows
 from lightconv.porting.lifting.constants import Constants
 from lightconv.porting.lifting.formulas import become, operands_of
-from lightconv.porting.lifting.layouts import Layouts
 from lightconv.porting.lifting.norms import Norms
+from lightconv.porting.lifting.reshapes import Reshapes
 from lightconv.porting.lifting.sizes import Sizes
 
 
@@ -39,16 +39,17 @@ class Lifter:
         for branch, untaken in excerpt.untaken.items():
             dropout.follow_training(branch, untaken)
         self._leave_out_dropouts(excerpt)
-        self._tidy(excerpt)
+        _tidy(excerpt)
         _each(excerpt, Norms(self.constants, self._sizes).lift)
         _each(excerpt, lambda node: activations.lift_activation(node, self.constants))
-        self._lift_layouts(excerpt)
+        _each(excerpt, lambda node: windows.lift_window(node, self._sizes))
+        self._lift_reshapes(excerpt)
         if self._lift_loops(excerpt):
-            self._lift_layouts(excerpt)
+            self._lift_reshapes(excerpt)
         _detach_constants(excerpt)
-        self._tidy(excerpt)
+        _tidy(excerpt)
         _lift_products(excerpt)
-        self._tidy(excerpt)
+        _tidy(excerpt)
 
     def _leave_out_dropouts(self, excerpt: Excerpt) -> None:
         fed = {end.value for end in excerpt.inputs}
@@ -61,11 +62,11 @@ class Lifter:
             elif isinstance(node.operation, ops.Dropout) and node.operation.p == 0:
                 become(node, ops.Identity(), operands[0])
 
-    def _lift_layouts(self, excerpt: Excerpt) -> None:
-        layouts = Layouts(self.constants, self._sizes)
-        _each(excerpt, layouts.lift)
-        excerpt.nodes += layouts.added
-        self._tidy(excerpt)
+    def _lift_reshapes(self, excerpt: Excerpt) -> None:
+        reshapes = Reshapes(self.constants, self._sizes)
+        _each(excerpt, reshapes.lift)
+        excerpt.nodes += reshapes.added
+        _tidy(excerpt)
 
     def _lift_loops(self, excerpt: Excerpt) -> bool:
         """Returns whether any has become a layer."""
@@ -78,42 +79,60 @@ class Lifter:
                 results |= loops.lift_loop(node, needed, builder, self.constants, self._sizes)
         if results:
             excerpt.nodes += builder.nodes
-            self._tidy(excerpt, results)
+            self._replace(excerpt, results)
         return bool(results)
 
-    def _tidy(self, excerpt: Excerpt, replaced: Mapping[Value, Value] = {}) -> None:
-        """Bypass copies, drop what is not needed, and tell each value its readers anew."""
-        same = dict(replaced)
-
-        def needs(node: Node) -> list[Node | None]:
-            return [replaced.get(value, value).node for value in node.inputs]
-
-        ordered = [node for node in in_running_order(excerpt.nodes, needs) if node]  # type: ignore[arg-type]
-        for node in ordered:
-            node.inputs = [same.get(value, value) for value in node.inputs]
-            if node.operation == ops.Identity() and len(node.inputs) == 1:
-                same[node.output] = node.inputs[0]
-            elif replaced and not node.output.constant:
+    def _replace(self, excerpt: Excerpt, replaced: Mapping[Value, Value]) -> None:
+        """Let other values stand for these. What then reads only constants is folded."""
+        for node in excerpt.nodes:
+            node.inputs = [replaced.get(value, value) for value in node.inputs]
+        _stand_in(excerpt, replaced)
+        _tidy(excerpt)
+        for node in excerpt.nodes:
+            if not node.output.constant:
                 self.constants.follow(node)
-        excerpt.outputs = [End(name, same.get(value, value)) for name, value in excerpt.outputs]
-        for old, new in same.items():
-            new.shape = new.shape if new.shape is not None else old.shape
-            if old in excerpt.names:
-                excerpt.names.setdefault(new, excerpt.names[old])
 
-        outputs = [end.value for end in excerpt.outputs]
-        excerpt.nodes = Graph(ordered, outputs).needed()
-        for node in excerpt.nodes:
-            for value in (*node.inputs, *node.outputs):
-                value.readers = []
-        for node in excerpt.nodes:
-            for value in node.inputs:
-                value.readers.append(node)
-        kept = set(outputs)
-        for node in excerpt.nodes:
-            # A batch norm also gives its statistics, for the sake of its gradient.
-            while isinstance(node.operation, ops.BatchNorm) and _is_spare(node, kept):
-                node.outputs.pop()
+
+def _tidy(excerpt: Excerpt) -> None:
+    """Put the nodes in order, bypass copies, and drop what the outputs do not need."""
+
+    def needs(node: Node) -> list[Node]:
+        return [value.node for value in node.inputs if value.node]
+
+    ordered = list(in_running_order(excerpt.nodes, needs))
+    originals: dict[Value, Value] = {}
+    for node in ordered:
+        node.inputs = [originals.get(value, value) for value in node.inputs]
+        if node.operation == ops.Identity() and len(node.inputs) == 1:
+            originals[node.output] = node.inputs[0]
+    _stand_in(excerpt, originals)
+
+    outputs = {end.value for end in excerpt.outputs}
+    excerpt.nodes = Graph(ordered, list(outputs)).needed()
+    _link_readers(excerpt.nodes)
+    for node in excerpt.nodes:
+        # A batch norm also gives its statistics, for the sake of its gradient.
+        while isinstance(node.operation, ops.BatchNorm) and _is_spare(node, outputs):
+            node.outputs.pop()
+
+
+def _stand_in(excerpt: Excerpt, replaced: Mapping[Value, Value]) -> None:
+    """Hand each value's name, shape and place among the outputs to the one that replaces it."""
+    excerpt.outputs = [End(name, replaced.get(value, value)) for name, value in excerpt.outputs]
+    for old, new in replaced.items():
+        if new.shape is None:
+            new.shape = old.shape
+        if old in excerpt.names:
+            excerpt.names.setdefault(new, excerpt.names[old])
+
+
+def _link_readers(nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        for value in (*node.inputs, *node.outputs):
+            value.readers = []
+    for node in nodes:
+        for value in node.inputs:
+            value.readers.append(node)
 
 
 def _is_spare(node: Node, outputs: set[Value]) -> bool:
@@ -122,9 +141,8 @@ def _is_spare(node: Node, outputs: set[Value]) -> bool:
 
 def _each(excerpt: Excerpt, step: Callable[[Node], None]) -> None:
     for node in excerpt.nodes:
-        with suppress(
-            Unfit, *UNSOUND
-        ):  # A file may claim anything, and then the step does not apply.
+        # A file may claim anything, and then the step does not apply.
+        with suppress(Unfit, *UNSOUND):
             step(node)
 
 

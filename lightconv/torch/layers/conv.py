@@ -63,10 +63,8 @@ def conv(call: Call, window: ops.Conv) -> Variable:
 def _with_computed_kernel(call: Call, window: ops.Conv) -> Variable:
     """As with spectral normalisation, or a kernel that another network gives."""
     rank = len(window.stride)
-    is_tensorflows = (
-        call.node.inputs[1].size(-2) and call.node.inputs[1].shape[:rank] == window.kernel_size
-    )
-    if call.count > 2 or "kernel" in call.node.weights or not is_tensorflows:
+    is_as_in_tensorflow = call.shape(1)[:rank] == window.kernel_size
+    if call.count > 2 or "kernel" in call.node.weights or not is_as_in_tensorflow:
         raise NoTwin("the graph computes its kernel or its bias")
     if window.depth_multiplier:
         kernel = call.let(f"{call.floats(1)}.flatten(2).movedim(2, 0).unsqueeze(1)")
@@ -104,7 +102,7 @@ def conv_transpose(call: Call, window: ops.ConvTranspose) -> Variable:
     rank = len(window.stride)
     if isinstance(window.padding, str) or len(call.node.inputs[0].shape or ()) not in (0, rank + 2):
         raise NoTwin("the file does not tell the size of its result")
-    if call.count > 1 and not _only_takes_sizes(call):
+    if call.count > 1 and not (window.is_sized or _only_takes_sizes(call)):
         raise NoTwin("the graph computes its kernel or its bias")
     weight = weight_of(call, "kernel", Use.TRANSPOSED_CONVOLUTION, window)
     inputs, outputs = weight.shape[:2]
@@ -128,7 +126,7 @@ def conv_transpose(call: Call, window: ops.ConvTranspose) -> Variable:
     x = call.feature_map(rank, window.channels_first)
     x = call.apply(made_by, x, {"weight": weight, "bias": bias})
     if window.is_sized:
-        size = spatial(call.sizes(1), window.channels_first)  # type: ignore[arg-type]
+        size = spatial(call.sizes(1, rank + 2), window.channels_first)
         return call.let(invoke("crop_transposed", x, size, window.stride), x)
     surplus = {dim: (0, -size) for dim, size in enumerate(given_back, start=2) if size < 0}
     return padding.cropped(call, x, surplus) if surplus else x

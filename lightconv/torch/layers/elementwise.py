@@ -74,7 +74,10 @@ def elementwise(call: Call, operation: ops.Elementwise) -> Variable:
 
 
 def shared_axes(call: Call, positions: Sequence[int]) -> Axes:
-    """The order of axes in which these inputs meet: that of the largest, and then the latest."""
+    """The order of axes in which these inputs meet.
+
+    It is that of the largest, then of one that would have to move, and then of the latest.
+    """
     values = [call.node.inputs[at] for at in positions]
     if any(value.shape is None for value in values):
         return ()
@@ -84,8 +87,9 @@ def shared_axes(call: Call, positions: Sequence[int]) -> Axes:
         held = call.trace.results.get(value)
         if isinstance(held, Variable) and value.rank == rank:
             long_axes = sum(size != 1 for size in value.shape or ())
-            candidates.append((long_axes, call.trace.times[value], held.axes))
-    return max(candidates)[2] if candidates else ()
+            is_free = long_axes <= 2 and held.remake is not None
+            candidates.append((long_axes, not is_free, call.trace.times[value], held.axes))
+    return max(candidates)[-1] if candidates else ()
 
 
 def aligned(call: Call, position: int, axes: Axes) -> Variable:
@@ -117,7 +121,7 @@ def add_bias(call: Call, operation: ops.AddBias) -> Variable:
 
 def branch(call: Call, operation: ops.Branch) -> Variable:
     """Both sides have been computed, which is harmless since neither changes anything."""
-    axes = shared_axes(call, (1, 2))
+    axes = () if call.node.output.shape is None else shared_axes(call, (1, 2))
     if_true, if_false = call.input(1, axes), call.input(2, axes)
     return call.let(f"{if_true} if {call.number(0) or call.input()} else {if_false}", if_true)
 

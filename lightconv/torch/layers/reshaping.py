@@ -54,9 +54,11 @@ def flatten(call: Call, operation: ops.Flatten) -> Variable:
 
 
 def squeeze(call: Call, operation: ops.Squeeze) -> Variable:
+    if operation.dims and call.node.inputs[0].shape is None:
+        return call.let(invoke(f"{call.input()}.squeeze", *operation.dims), call.input())
     if operation.dims is None:
         # A free batch that happens to be 1 would go too, as it did in the source.
-        if None in call.shape():
+        if call.node.inputs[0].shape is None or None in call.shape():
             return call.let(f"{call.input()}.squeeze()", call.input())
         dims = [dim for dim, size in enumerate(call.shape()) if size == 1]
     else:
@@ -72,7 +74,9 @@ def unsqueeze(call: Call, operation: ops.Unsqueeze) -> Variable:
     if rank is None:
         return call.let(f"{call.input()}.unsqueeze({operation.dim})", call.input())
     new = range(rank + 1)[operation.dim]
-    places = {axis: axis + (axis >= new) for axis in range(rank)}
+    # Axes that were just added can be made anew, along with this one.
+    kept = _long_axes(call.shape()) if call.held().remake else range(rank)
+    places = {axis: axis + (axis >= new) for axis in kept}
     return _with_other_unit_axes(call, places, rank + 1)
 
 

@@ -34,7 +34,7 @@ def interpolate(call: Call, resize: ops.Interpolate) -> Variable:
         listed = enumerate(factors, start=2)
         size = tuple(call.let_size(f"{x}.shape[{dim}] * {factor}") for dim, factor in listed)
     else:
-        size = resize.size or call.sizes(1)
+        size = resize.size or call.sizes(1, rank)
     if resize.fit:
         fill = resize.fill_value or None
         x = call.let(invoke(f"{resize.fit}_to_aspect", x, size, value=fill), x)
