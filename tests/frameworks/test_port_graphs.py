@@ -1,10 +1,13 @@
 """TensorFlow's own graphs: each operator, each step of lifting, branches, and loops."""
 
+import base64
+
 import numpy as np
 import pytest
 import tensorflow as tf
 import torch
 from ports import assert_equal, code_of, frozen, outputs_of, ported, random, traced
+from support import formats, graphs, tfjs_files
 from test_port_operators import CASES, IMAGE, constant, moved
 from tf_keras.src.layers.rnn import legacy_cells as cells
 from tf_keras.src.legacy_tf_layers import core as core_layers
@@ -114,6 +117,17 @@ def others(x):
         tf.nn.conv2d(x, variable(3, 2, 4, 5), 1, [[0, 0], [1, 2], [0, 1], [0, 0]]),
         tf.tensordot(x, variable(4, 2, 3), 1),
         tf.abs(tf.signal.rfft(x, [8])),
+        tf.gather(x, lengths, batch_dims=1),
+        tf.reshape(
+            x,
+            raw.SparseToDense(
+                sparse_indices=tf.where([True, False])[:, 0],
+                output_shape=np.int64([2]),
+                sparse_values=[-1],
+                default_value=2,
+            ),
+        ),
+        *[x / 1, 1 / (unit + 1), 0 - x, x * tf.ones((1, 1, 1, 1, 1)), tf.where(True, x, -x)],
         tf.cond(tf.reduce_mean(x) > 0, lambda: x[:, 1:], lambda: -x),
         *(
             resize(x, [12, 5], align_corners=corners)
@@ -145,7 +159,9 @@ def test_the_other_operators(shape, first, tmp_path):
 def test_an_input_of_unknown_rank(tmp_path):
     def build(x):
         y = tf.nn.conv2d(x / 255 - constant(4), variable(3, 3, 4, 2), 2, "SAME")
-        return tf.reshape(y, [tf.shape(x)[0], -1]), tf.shape(x)[1:3]
+        back = tf.nn.conv2d_transpose(y, variable(3, 3, 4, 2), tf.shape(x), 2)
+        resized = tf1.image.resize_bilinear(y, tf.shape(x)[1:3])
+        return tf.reshape(y, [tf.shape(x)[0], -1]), back, resized, tf.squeeze(x[:, :1], 1)
 
     judged(tmp_path, build, shape=None)
 
@@ -277,6 +293,18 @@ def test_what_only_looks_like_a_layer_stays_as_it_is(text, tmp_path):
     assert all(text in code for code in judged(tmp_path, lambda x: NOT_LIFTED[text](3 * x)))
 
 
+def test_a_scale_for_each_sample_moves_no_axes(tmp_path):
+    def build(x):
+        y = moved(x)
+        style = tf.reduce_mean(y, [1, 2]) @ variable(4, 4)
+        scale = tf.expand_dims(tf.expand_dims(style, 1), 1)
+        return tf.nn.batch_normalization(
+            y, *tf.nn.moments(y, [1, 2], keepdims=True), scale, scale, 1e-3
+        )
+
+    assert all(code.count("permute(") == 2 for code in judged(tmp_path, build))
+
+
 def test_a_dilation_of_any_size_is_lifted(tmp_path):
     for code in judged(tmp_path, LIFTED["dilation=2"][0], FREE):
         assert "nn.Conv2d(4, 2, 3, padding=2, dilation=2)" in code and "batch" not in code
@@ -335,6 +363,77 @@ def test_a_share_to_keep_is_an_argument_or_is_left_out(dropout, tmp_path):
     assert 0.15 < (dropped == 0).mean() < 0.35
     assert (dropped == 0).all((1, 2)).any() == (dropout is dropout_of_channels)
     np.testing.assert_allclose(dropped[dropped != 0], whole[dropped != 0] / 0.75, atol=1e-5)
+
+
+def test_the_fused_operators_of_tensorflow_js(tmp_path):
+    arrays = {"kernel": (3, 3, 4, 4), "depthwise": (3, 3, 4, 1), "bias": (4,), "slope": (1, 1, 4)}
+    arrays = {
+        name: random(shape, len(name)) / 3 for name, shape in {**arrays, "matrix": (4, 4)}.items()
+    }
+    kernel, depthwise, bias, slope, matrix = arrays.values()
+
+    def fused(name, op, *inputs, steps, **more):
+        def encoded(text):
+            return base64.b64encode(text.encode()).decode()
+
+        attributes = {"fused_ops": {"list": {"s": list(map(encoded, ["BiasAdd", steps]))}}, **more}
+        return {**tfjs_files.node(name, op, *inputs), "attr": attributes}
+
+    topology = tfjs_files.graph_topology(
+        [*arrays, "rows"],
+        tfjs_files.node("x", "Placeholder"),
+        fused("a", "_FusedConv2D", "x", "kernel", "bias", "slope", steps="Prelu"),
+        fused("b", "FusedDepthwiseConv2dNative", "a", "depthwise", "bias", steps="Relu6"),
+        tfjs_files.node("c", "Reshape", "b", "rows"),
+        fused(
+            "d",
+            "_FusedMatMul",
+            "c",
+            "matrix",
+            "bias",
+            steps="LeakyRelu",
+            leakyrelu_alpha={"f": 0.1},
+        ),
+    )
+    entries = tfjs_files.entries({**arrays, "rows": np.int32([-1, 4])})
+    module, x = ported(tfjs_files.model(tmp_path, entries, topology=topology)), random(IMAGE)
+    y = tf.nn.conv2d(x, kernel, 1, "VALID") + bias
+    y = tf.nn.depthwise_conv2d(tf.where(y < 0, slope * y, y), depthwise, [1] * 4, "VALID") + bias
+    assert_equal(
+        module, [x], [tf.nn.leaky_relu(tf.reshape(tf.nn.relu6(y), (-1, 4)) @ matrix + bias, 0.1)]
+    )
+    assert [type(one).__name__ for one in module.children()] == [
+        "Conv2d",
+        "PReLU",
+        "Conv2d",
+        "Linear",
+    ]
+
+
+def test_an_operator_that_tensorflow_no_longer_runs(tmp_path):
+    vectors = {name: np.abs(random((4,), len(name))) for name in ("mean", "variance", "b", "gamma")}
+    settings = {"variance_epsilon": 0.01, "scale_after_normalization": False}
+    nodes = [
+        graphs.operation("x", "Placeholder", _output_shapes=IMAGE),
+        *(formats.constant(*pair) for pair in vectors.items()),
+        graphs.operation("y", "BatchNormWithGlobalNormalization", "x", *vectors, **settings),
+    ]
+    (tmp_path / "old.pb").write_bytes(graphs.graph_def(nodes))
+    x, (mean, variance, beta, _) = random(IMAGE), vectors.values()
+    expected = tf.nn.batch_normalization(x, mean, variance, beta, None, 0.01)
+    assert_equal(ported(tmp_path / "old.pb"), [x], [expected])
+
+
+def test_weights_that_a_graph_dequantizes(tmp_path):
+    def build(x):
+        codes, low, high = (one.numpy() for one in quantized)
+        kernel = tf.quantization.dequantize(tf.constant(codes, tf.quint8), low, high, "MIN_FIRST")
+        return tf.nn.conv2d(x, kernel, 1, "SAME")
+
+    quantized = tf.quantization.quantize(constant(3, 3, 4, 2), -0.6, 0.7, tf.quint8, "MIN_FIRST")
+    graph = Graph(tmp_path, build, ("float32", FREE))
+    del graph.sources[0]  # Only a frozen graph is quantized so.
+    assert "nn.Conv2d(4, 2" in graph.judged([random(IMAGE)])[0]
 
 
 # Branches.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -51,12 +51,15 @@ def read(source: Source) -> Catalog:
             may_read = not catalog.faults and (file.seeks_cheaply or not source.listing_only)
             catalog.annotator = _GraphModel(catalog, model, file, may_read=may_read)
         case {"model_config": keras_model, **others} | ({"class_name": _, **others} as keras_model):
-            _describe_layers(catalog, keras_model, str(others.get("keras_version", "")))
+            _describe_layers(catalog, keras_model, others)
     return catalog
 
 
-def _describe_layers(catalog: Catalog, keras_model: object, version: str) -> None:
-    model = config.parse(keras_model)
+def _describe_layers(catalog: Catalog, keras_model: object, saved_by: Mapping[str, object]) -> None:
+    version = str(saved_by.get("keras_version", ""))
+    # TensorFlow.js computes as that backend did, whichever one saved the model.
+    backend = "tensorflow" if saved_by.get("backend") else ""
+    model = config.parse(keras_model, keras_version=version, backend=backend)
     catalog.annotator = recording.KerasAnnotator(catalog, model)
     weights = [name for name, tensor in catalog.tensors.items() if not tensor.state]
     places = list(map(positional.place_of, weights))

@@ -87,7 +87,7 @@ def shared_axes(call: Call, positions: Sequence[int]) -> Axes:
         held = call.trace.results.get(value)
         if isinstance(held, Variable) and value.rank == rank:
             long_axes = sum(size != 1 for size in value.shape or ())
-            is_free = long_axes <= 2 and held.remake is not None
+            is_free = long_axes <= rank - 2 and held.remake is not None
             candidates.append((long_axes, not is_free, call.trace.times[value], held.axes))
     return max(candidates)[-1] if candidates else ()
 
