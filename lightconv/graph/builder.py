@@ -207,6 +207,8 @@ def _pass_on(node: Node) -> None:
 def _change_of_form(node: Node) -> Form | None:
     """The form in which a node gives its first input back, or None if it computes with it."""
     match node.operation:
+        case ops.Cast(dtype=str(dtype)) if "float" not in dtype:
+            return None
         case ops.Identity() | ops.Cast() | ops.FakeQuantize() | ops.Control("enter" | "switch"):
             return Form.SAME
         case ops.Unsqueeze(dim=None | 0 | 1):  # A Conv1D is run as a Conv2D of height 1.

@@ -72,9 +72,8 @@ def _likely(excerpt: Excerpt) -> tuple[list[str], list[str]]:
     from_labels = _after(excerpt.nodes, (value for value in fed if value not in feeding))
     first_calls: dict[object, Value] = {}
     for layer in layers:
-        if layer.output in from_data and not (
-            layer.output in feeding or layer.output in from_labels
-        ):
+        is_last = feeding.isdisjoint(layer.outputs)
+        if is_last and layer.output in from_data and layer.output not in from_labels:
             first_calls.setdefault(tuple(layer.weights.values()), layer.output)
     results = dict.fromkeys(_result_of(value, from_labels) for value in first_calls.values())
 

@@ -136,6 +136,7 @@ def _dropped(
     reasons = {
         tensor.name: "no layer on the way to the outputs needs it"
         for tensor in selection.tensors.values()
+        if not tensor.is_operand
     }
     inputs = (value for node in chosen.nodes for value in node.inputs)
     in_code = [value.constant.name for value in inputs if value.constant and value.constant.name]

@@ -50,7 +50,7 @@ def forget_bias_questions(written: Converted) -> Iterator[Question]:
 
 def port_remedy() -> str:
     return (
-        f"From a whole Keras or TFLite model, {verb('port')} writes the PyTorch module too, with a "
+        f"From a file with the network, {verb('port')} writes the PyTorch module too, with a "
         "class for each of Keras's layers that torch.nn lacks."
     )
 

@@ -137,6 +137,16 @@ def test_a_dict_of_outputs_goes_by_its_own_keys(tmp_path):
     assert_signature(tmp_path / "saved")
 
 
+def test_a_functional_model_with_a_call_of_its_own_is_ported_from_its_operators(tmp_path):
+    class Doubled(tf_keras.Model):
+        def call(self, x, training=None, mask=None):
+            return 2 * super().call(x, training, mask)
+
+    x = tf_keras.Input((5,))
+    Doubled(x, tf_keras.layers.Dense(3)(x)).save(tmp_path / "saved")
+    assert_signature(tmp_path / "saved")
+
+
 def test_a_lambda_or_a_custom_layer_is_ported_from_its_operators(tmp_path):
     class Attention(tf_keras.layers.Layer):
         def call(self, x):

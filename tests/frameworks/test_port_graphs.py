@@ -1,6 +1,7 @@
 """TensorFlow's own graphs: each operator, each step of lifting, branches, and loops."""
 
 import base64
+import random as chance
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 import torch
 from ports import assert_equal, code_of, frozen, outputs_of, ported, random, traced
 from support import formats, graphs, tfjs_files
+from test_port_networks import SEEDS
 from test_port_operators import CASES, IMAGE, constant, moved
 from tf_keras.src.layers.rnn import legacy_cells as cells
 from tf_keras.src.legacy_tf_layers import core as core_layers
@@ -117,6 +119,7 @@ def others(x):
         tf.nn.conv2d(x, variable(3, 2, 4, 5), 1, [[0, 0], [1, 2], [0, 1], [0, 0]]),
         tf.tensordot(x, variable(4, 2, 3), 1),
         tf.abs(tf.signal.rfft(x, [8])),
+        tf.nn.conv2d(x, tf.cast(tf.cast(9 * variable(3, 3, 4, 2), "int32"), "float32"), 1, "SAME"),
         tf.gather(x, lengths, batch_dims=1),
         tf.reshape(
             x,
@@ -164,6 +167,31 @@ def test_an_input_of_unknown_rank(tmp_path):
         return tf.reshape(y, [tf.shape(x)[0], -1]), back, resized, tf.squeeze(x[:, :1], 1)
 
     judged(tmp_path, build, shape=None)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        lambda x: tf1.nn.fused_batch_norm(x, variable(4), variable(4))[0],
+        lambda x: tf.pad(x, [[0, 0], [1, 2], [0, 1], [0, 0]], "REFLECT"),
+        lambda x: tf1.image.resize_bilinear(x, [5, 4]),
+        lambda x: tf.nn.depth_to_space(x, 2),
+        lambda x: tf.nn.max_pool2d(x, 2, 2, "SAME"),
+        lambda x: tf.nn.lrn(x, 1),
+        lambda x: tf.transpose(x, [0, 3, 1, 2]),
+        lambda x: tf.concat(tf.split(x, 2, 3)[::-1], 3),
+        lambda x: tf.stack(tf.unstack(x, 4, axis=3), 1),
+        lambda x: x[..., ::-1],
+        lambda x: x[:, ::-1, 1:],
+        lambda x: tf.gather(x, [2, 0], axis=3),
+        lambda x: tf.nn.bias_add(x, variable(4)),
+        lambda x: stored(x) - tf.reduce_mean(x, [1, 2], keepdims=True),
+        lambda x: tf.expand_dims(tf.nn.softmax(x), 0),
+        lambda x: tf.tile(x, [1, 2, 1, 1]),
+    ],
+)
+def test_an_operator_that_reads_an_input_of_unknown_rank(first, tmp_path):
+    judged(tmp_path, lambda x: tf.tanh(first(x)), shape=None)
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
@@ -291,6 +319,54 @@ def test_a_layer_that_is_spelt_out_is_lifted(text, at, tmp_path):
 @pytest.mark.parametrize("text", NOT_LIFTED)
 def test_what_only_looks_like_a_layer_stays_as_it_is(text, tmp_path):
     assert all(text in code for code in judged(tmp_path, lambda x: NOT_LIFTED[text](3 * x)))
+
+
+def random_kinks(draw, x, depth=2):
+    """Arithmetic that is often an activation, or nearly one."""
+
+    def factor():
+        return draw.choice([0.5, 0.5, 1.0, -1.0, 0.2, 3.0, 1 / 6, variable(4), variable(6, 1)])
+
+    if not depth:
+        y = draw.choice([x, x, -x, x + 3])
+        kinks = [tf.nn.relu(y), tf.abs(y), tf.maximum(y, 0), tf.minimum(0.0, y), tf.nn.relu6(y)]
+        return draw.choice([*kinks, y, tf.sigmoid(y), tf.clip_by_value(y / 6 + 0.5, 0, 1)])
+    one, other = (random_kinks(draw, x, draw.randrange(depth)) for _ in range(2))
+    join = draw.choice([tf.add, tf.add, tf.subtract, tf.multiply, tf.maximum])
+    return join(draw.choice([one, one * factor()]), draw.choice([other, factor() * other]))
+
+
+def random_norm(draw, x):
+    """Arithmetic that is often a norm, or nearly one."""
+    usual = draw.choice([[3], [1, 2], [1, 2, 3], [0, 1, 2], [1], [2, 3]])
+    shape = draw.choice([(4,), (6, 4), (9, 1, 1), (1,), (1, 1, 1, 4), (6, 1)])
+
+    def mean(y):
+        return tf.reduce_mean(y, usual if draw.random() < 0.9 else [2], keepdims=True)
+
+    def weight(**settings):
+        return variable(*(shape if draw.random() < 0.9 else (4,)), **settings)
+
+    centre = draw.choice([mean(x), mean(x), mean(x), weight(), 0.0])
+    squares = [mean(tf.square(x - centre)), tf.abs(mean(x * x) - centre**2), mean(x * x)]
+    variance = draw.choice([*squares, squares[0], weight(positive=True)]) + 0.1
+    inverse = draw.choice([tf.math.rsqrt(variance), 1 / tf.sqrt(variance), variance**-0.5])
+    gamma, beta = draw.choice([weight(), weight(), 1.0]), draw.choice([weight(), weight(), 0.0])
+    folded = x * (inverse * gamma) + (beta - centre * inverse * gamma)
+    return draw.choice(
+        [folded, (x - centre) * inverse * gamma + beta, (x - centre + beta) * inverse]
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_arithmetic_keeps_its_values_whether_or_not_it_is_lifted(seed, tmp_path):
+    draw = chance.Random(seed)
+
+    def build(x):
+        y = 2 * moved(x)
+        return [formula(draw, y) for formula in (random_kinks, random_norm) for _ in range(12)]
+
+    judged(tmp_path, build, tolerance=1e-4)
 
 
 def test_a_scale_for_each_sample_moves_no_axes(tmp_path):
@@ -608,9 +684,24 @@ def test_a_graph_for_training_lists_its_likely_ends(tmp_path):
     assert_equal(ported(graph.sources[1]), [x, np.float32(1)], expected)
 
 
+def test_an_update_that_no_output_needs_is_no_state(tmp_path):
+    def build(x):
+        kernel = variable(4, 3)
+        kernel.assign(variable(4, 3)).read_value()
+        return x @ kernel
+
+    graph, x = Graph(tmp_path, build, ("float32", (None, 4)), freezes=False), random((2, 4))
+    assert_equal(ported(graph.sources[0]), [x], graph.expected(x))
+
+
 def test_a_frozen_function_needs_no_flags_and_can_be_cut_within_a_call(tmp_path):
     inner = tf.function(lambda x: tf.tanh(tf.nn.relu(moved(x), name="middle")))
-    function = traced(lambda a, b: [inner(a), a - b], [(FREE, "float32")] * 2)
+
+    def outer(a, b):
+        tf.debugging.assert_less(a, 100.0)
+        return inner(a), a - b
+
+    function = traced(outer, [(FREE, "float32")] * 2)
     a, b = random(IMAGE), random(IMAGE, seed=1)
     expected = [result for _, result in sorted(function(a, b).items())]
     frozen(function, tmp_path / "frozen.pb")

@@ -12,13 +12,11 @@ from lightconv.core.text import byte_size, count
 
 
 def _declare(flags: Flags) -> None:
-    flags.path("source", "a Keras or TFLite model's file, folder, archive or URL")
+    flags.path("source", "a model's file, folder, archive or URL")
     flags.path("folder", "where to write model.py and model.safetensors")
     flags.add("--inputs", help="take the outputs of these layers as inputs", metavar="A,B")
     flags.add("--outputs", help="return the outputs of these layers", metavar="C,D")
-    flags.add(
-        "--signature", help="port this signature of a SavedModel or TFLite model", metavar="KEY"
-    )
+    flags.add("--signature", help="port this signature of the model", metavar="KEY")
     flags.switch("--channels-first", "take and return feature maps with their channels first")
     flags.add("--unknown", help="for layers with no twin (default: error)", metavar="error|stub")
     flags.ema()
@@ -44,7 +42,7 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
 
 COMMAND = Command(
     name="port",
-    summary="write a Keras or TFLite model as a PyTorch module, with its weights",
+    summary="write the network as a PyTorch module, with its weights",
     examples=[
         ("port model.h5 mymodel/", "then `from mymodel.model import load`"),
         ("port model.tflite mymodel/ --channels-first", "it takes images as PyTorch has them"),

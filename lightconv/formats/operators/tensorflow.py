@@ -58,6 +58,11 @@ class Call:
         numbers = self.integers(position)
         return tuple(zip(numbers[::2], numbers[1::2], strict=True))
 
+    def require_rank(self, rank: int) -> None:
+        """The operator takes no other, which tells that of a first operand of unknown shape."""
+        if self.operand(0).shape is None:
+            self.operand(0).shape = (None,) * rank
+
     def flag(self, *names: str) -> bool:
         return any(self.attributes.get(name) for name in names)
 
@@ -219,6 +224,7 @@ def _patches(call: Call) -> ops.Window:
 
 
 def _resize(mode: str, call: Call) -> ops.Interpolate:
+    call.require_rank(4)
     is_constant = _is_constant(call.operand(1))
     return ops.Interpolate(
         mode=mode,
@@ -229,6 +235,7 @@ def _resize(mode: str, call: Call) -> ops.Interpolate:
 
 
 def _shuffle(function: str, call: Call) -> ops.Blocks:
+    call.require_rank(4)
     size = int(call.attributes["block_size"])
     return ops.Blocks(function, block_size=(size, size), channels_first=call.channels_first)
 
@@ -239,8 +246,8 @@ def _batch_blocks(function: str, call: Call) -> ops.Blocks:
 
 
 def _matmul(call: Call) -> ops.Matmul:
-    if call.kind in ("MatMul", "_FusedMatMul") and call.operand(0).shape is None:
-        call.operand(0).shape = (None, None)  # It takes nothing but matrices.
+    if call.kind in ("MatMul", "_FusedMatMul"):
+        call.require_rank(2)
     return ops.Matmul(
         transposes_input=call.flag("transpose_a", "adj_x"),
         transposes_other=call.flag("transpose_b", "adj_y"),
@@ -249,6 +256,7 @@ def _matmul(call: Call) -> ops.Matmul:
 
 def _batch_norm(call: Call) -> ops.BatchNorm:
     dim = 1 if call.channels_first else -1
+    call.require_rank(5 if "D" in call.attributes.get("data_format", "") else 4)
     return ops.BatchNorm(
         eps=float(call.attributes.get("epsilon", 1e-4)),
         dims=(dim,),
@@ -411,6 +419,8 @@ def _gather(call: Call) -> ops.IndexSelect | ops.TakeAlongDim:
 
 def _pad(call: Call) -> ops.Pad:
     margins = call.margins(1) if _is_constant(call.operand(1)) else None
+    if margins:
+        call.require_rank(len(margins))
     return ops.Pad(padding=margins, mode=call.attributes.get("mode", "constant").lower())
 
 

@@ -38,6 +38,7 @@ _WRAPPER = re.compile(
 )
 _INNER_LAYER = re.compile(r"cell|(?:forward_|backward_)?layer|_(?:query|key|value|output)_dense")
 _DEEPEST_WRAPPER = 3
+_PLAIN_MODELS = ("Functional", "Model", "Sequential")
 _WRAPPED_MODEL = re.compile(r"__inference__wrapped_model_\d+")
 _STATISTICS = ("moving_mean", "moving_variance")
 
@@ -74,11 +75,8 @@ class Companions:
             graph = saved_model.graph_of(walker, meta_graph)
             if graph is None:
                 return
-            if signature is None or _only_calls_the_model(graph, signature):
-                described = self._keras_objects()
-                layers = self._of_keras(described)
-                if layers and (signature is None or _take_ends(layers, described[ROOT], signature)):
-                    yield layers
+            if layers := self._layers_of(graph, signature):
+                yield layers
             saved = self._objects and SavedObjects(walker, meta_graph, self._objects)
             if saved and not signature and not request.outputs:
                 raise PlanError(
@@ -87,6 +85,21 @@ class Companions:
                 )
             leaves = Leaves(graph, self._catalog.tensors, self._constants_of(graph))
             yield excerpt(graph, leaves, request, signature, self._captures(saved))
+
+    def _layers_of(self, graph: GraphFile, signature: Signature | None) -> Graph | None:
+        """The graph of the Keras config, unless the signature may compute something else."""
+        described = self._keras_objects()
+        if ROOT not in described or (signature and not _only_calls_the_model(graph, signature)):
+            return None
+        model = described[ROOT]
+        # A subclass lists its layers as well, and may have a `call` of its own.
+        models = [one for one in (model, *model.descendants()) if one.children]
+        if any(one.layer.kind not in _PLAIN_MODELS for one in models):
+            return None
+        layers = self._of_keras(described)
+        return (
+            layers if layers and (not signature or _take_ends(layers, model, signature)) else None
+        )
 
     def _constants_of(self, graph: GraphFile) -> Constants:
         """A graph's constants are no part of its checkpoint, so each is listed when it is read."""

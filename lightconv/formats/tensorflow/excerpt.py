@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,15 +15,13 @@ from lightconv.core import limits
 from lightconv.core.spelling import flag, graph_listing, no_such_signature
 from lightconv.core.text import did_you_mean, quote
 from lightconv.errors import PlanError
-from lightconv.formats.operators.compound import Results, add_operator
+from lightconv.formats.operators.compound import COMPOUND, Results, add_operator
 from lightconv.formats.operators.tensorflow import Call
 from lightconv.formats.tensorflow import calls, control
 from lightconv.formats.tensorflow.calls import Body, Captures, Library, parsed
 from lightconv.formats.tensorflow.control import Flags, Side
 from lightconv.formats.tensorflow.graphdef import (
     GRADIENT,
-    OPTIMIZER_STEP,
-    UPKEEP,
     VARIABLE_OPS,
     Function,
     GraphDef,
@@ -31,16 +29,15 @@ from lightconv.formats.tensorflow.graphdef import (
     Signature,
 )
 from lightconv.formats.tensorflow.leaves import Leaves
+from lightconv.formats.tensorflow.pruning import FEEDS, Ends, leading_to, without_gradients
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import Builder, in_running_order, literal
 from lightconv.graph.excerpt import End, Excerpt, Request
 from lightconv.graph.model import Node, Value
 
 _PASS_ON = {*calls.ALIASES, "Enter", "RefEnter", "NextIteration", "RefNextIteration", "LoopCond"}
-_PASS_ON |= {"Print", "DebugIdentity", "DebugIdentityV2"}
-_PASS_ON -= {"EnsureShape"}
 """Each result is the operand in its place."""
-_FEEDS = re.compile(r"Placeholder(?:V2)?|IteratorGetNext(?:Sync)?|QueueDequeue\w*")
+_PASS_ON |= {"Print", "DebugIdentity", "DebugIdentityV2"}
 _ASSIGNS = re.compile(r"Assign\w*|(?:Resource)?Scatter(?:Nd)?(?:Update|Add|Sub)|CountUpTo")
 
 
@@ -54,9 +51,9 @@ def excerpt(
     """Raises PlanError if the request names no node, and SourceError if the graph is damaged."""
     if request.signature and not (signature and signature.key):
         raise PlanError(no_such_signature(request.signature, []))
-    nodes, is_for_training = _without_gradients(graph)
-    ends = _Ends(nodes, request, signature)
-    nodes = _linked(_leading_to(ends.roots, nodes).values())
+    nodes, is_for_training = without_gradients(graph)
+    ends = Ends(nodes, request, signature)
+    nodes = _linked(leading_to(ends.roots, nodes).values())
     translator = partial(_Translator, graph, leaves, request, ends, captures or {})
     result = translator(flags=None)
     result.run(nodes)
@@ -67,70 +64,11 @@ def excerpt(
     return result.excerpt(is_for_training)
 
 
-def _without_gradients(graph: GraphDef) -> tuple[dict[str, NodeDef], bool]:
-    """The nodes of the main graph, and whether any of the file's trains it."""
-    nodes: dict[str, NodeDef] = {}
-    is_for_training = False
-    for node in graph.nodes():
-        if ("gradient" in node.name and GRADIENT.search(node.name)) or (
-            "Apply" in node.op and OPTIMIZER_STEP.fullmatch(node.op)
-        ):
-            is_for_training = True
-        else:
-            limits.NODES.check(len(nodes), graph.label)
-            nodes[node.name] = node
-    return nodes, is_for_training
-
-
-def _leading_to(roots: Iterable[str], nodes: Mapping[str, NodeDef]) -> dict[str, NodeDef]:
-    """The nodes that run for the sake of these, in their stored order."""
-    reached: set[str] = set()
-    pending = list(roots)
-    while pending:
-        name = pending.pop()
-        if name in nodes and name not in reached:
-            reached.add(name)
-            pending += [*nodes[name].sources, *nodes[name].controls]
-    return {name: node for name, node in nodes.items() if name in reached}
-
-
 def _linked(listed: Iterable[NodeDef]) -> dict[str, NodeDef]:
     nodes = {node.name: node for node in listed}
     control.join_loops(nodes)
     ordered = in_running_order(nodes, lambda name: [*nodes[name].sources, *nodes[name].controls])
     return {name: nodes[name] for name in ordered}
-
-
-class _Ends:
-    """What each end is called, with the reference to its value."""
-
-    def __init__(
-        self, nodes: Mapping[str, NodeDef], request: Request, signature: Signature | None
-    ) -> None:
-        self.signature = signature = signature or Signature({}, {})
-        self.inputs = [(name, signature.inputs.get(name, name)) for name in request.inputs]
-        self.outputs = [(name, signature.outputs.get(name, name)) for name in request.outputs]
-        self.inputs = self.inputs or list(signature.inputs.items())
-        self.are_outputs_stated = bool(self.outputs or signature.outputs)
-        self.roots = [parsed(value)[0] for _, value in (*self.inputs, *self.outputs)]
-        """The nodes of the main graph that have to run."""
-        # An output within a function is found on the way to the graph's own.
-        if not self.outputs or any(root not in nodes for root in self.roots):
-            own = list(signature.outputs.items()) or [(name, name) for name in _unread(nodes)]
-            self.roots += [parsed(value)[0] for _, value in own]
-            self.outputs = self.outputs or own
-
-
-def _unread(nodes: Mapping[str, NodeDef]) -> Iterator[str]:
-    """The nodes that nothing reads, unless they only keep up variables."""
-    read: set[str] = set()
-    for node in nodes.values():
-        if "Summary" not in node.op and node.op != "NoOp":
-            read.update(node.sources, node.controls)
-    for name, node in nodes.items():
-        is_upkeep = UPKEEP.fullmatch(node.op) or name.startswith("save/")
-        if not (name in read or is_upkeep or node.op in ("Exit", "Switch")):
-            yield name
 
 
 @dataclass
@@ -163,7 +101,7 @@ class _Translator:
         graph: GraphDef,
         leaves: Leaves,
         request: Request,
-        ends: _Ends,
+        ends: Ends,
         captures: Captures,
         flags: Mapping[str, bool] | None,
     ) -> None:
@@ -239,7 +177,7 @@ class _Translator:
 
     def _with_inputs(self, node: NodeDef, name: str, results: Results) -> Results:
         """A node's results, with an input in place of each that the caller feeds."""
-        is_placeholder = bool(_FEEDS.fullmatch(node.op))
+        is_placeholder = bool(FEEDS.fullmatch(node.op))
         values = list(_values(results))
         for index in self._fed[name]:
             if index > len(values) + limits.RANK.most:
@@ -317,7 +255,7 @@ class _Translator:
         if node.op in VARIABLE_OPS:
             value = self._leaves.variable_of(self._builder, node, body.nodes)
             return [self._settled(name, value) if value else self._unsaved(node, name)]
-        if _FEEDS.fullmatch(node.op):
+        if FEEDS.fullmatch(node.op):
             return self._inputs(node, name)
         if not all(map(body.is_ready, node.inputs)):
             return [self._unknown(name, "loop")]
@@ -325,7 +263,7 @@ class _Translator:
         operands = [body.value(reference) for reference in node.inputs]
         if node.op == "PlaceholderWithDefault" and operands:
             return [self._settled(name, operands[0])]
-        if node.op in _PASS_ON:
+        if node.op in _PASS_ON and node.op not in COMPOUND:
             return operands
         if _ASSIGNS.fullmatch(node.op):
             return self._assign(name, operands, side)
@@ -417,10 +355,8 @@ class _Translator:
     def _merge(self, frame: _Frame, node: NodeDef, name: str, operands: list[Value]) -> Results:
         if len(operands) == 1:
             return operands
-        sides = filter(None, map(frame.side_of, node.inputs))
-        by_truth = {
-            side.is_true: (side, value) for side, value in zip(sides, operands, strict=False)
-        }
+        pairs = zip(map(frame.side_of, node.inputs), operands, strict=True)
+        by_truth = {side.is_true: (side, value) for side, value in pairs if side}
         conditions = {side.condition for side, _ in by_truth.values()}
         if not (len(operands) == len(by_truth) == 2 and len(conditions) == 1):
             return self._builder.add(name, ops.Unknown(node.op), operands)

@@ -55,7 +55,9 @@ def read(source: Source) -> Catalog:
     return catalog
 
 
-def _describe_layers(catalog: Catalog, keras_model: object, saved_by: Mapping[str, object]) -> None:
+def _describe_layers(
+    catalog: Catalog, keras_model: object, saved_by: Mapping[object, object]
+) -> None:
     version = str(saved_by.get("keras_version", ""))
     # TensorFlow.js computes as that backend did, whichever one saved the model.
     backend = "tensorflow" if saved_by.get("backend") else ""

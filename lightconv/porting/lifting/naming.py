@@ -45,11 +45,10 @@ def name_layers(graph: Graph, tensors: Mapping[str, Tensor]) -> None:
         names = without_model(names, graph)
     by_weights: dict[object, str] = {}
     for node, name in zip(layers, names, strict=True):
-        default = _DEFAULTS.get(node.operation.name, node.operation.name)
+        node.name = name or _DEFAULTS.get(node.operation.name, node.operation.name)
         origins = tuple(_origin(weight.name, tensors) for weight in node.weights.values())
-        node.name = (
-            by_weights.setdefault(origins, name or default) if all(origins) else name or default
-        )
+        if all(origins):
+            node.name = by_weights.setdefault(origins, node.name)
     for node in graph.nodes:
         steps = without_plumbing(node.name).split("/")
         if isinstance(node.operation, ops.Dropout):
@@ -72,8 +71,9 @@ def _layer_name(node: Node, tensors: Mapping[str, Tensor]) -> str:
     """Empty if nothing tells it."""
     origins = (_origin(weight.name, tensors) for weight in node.weights.values())
     key = next((one for one in origins if one and not one.endswith(CONSTANT_SUFFIX)), "")
-    if key and tensors[key].aliases:
-        key = tensors[key].aliases[0]
+    if key:
+        scheme = tensors[key].quantization
+        key = next(iter(tensors[key].aliases), "") or (scheme and scheme.name) or key
     if _AFTER_AN_OPERATOR.search(key):
         return _scope(_AFTER_AN_OPERATOR.sub("", key)) or _scope(node.name)
     name = _of_variable(key)

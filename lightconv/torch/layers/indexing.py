@@ -58,13 +58,11 @@ def unbind(call: Call, operation: ops.Unbind) -> list[Variable]:
 def sliced(call: Call, operation: ops.Slice) -> Variable:
     index: list[object] = list(operation.index)
     x = call.input() if None in index else call.held()
-    if x.axes or any(map(_runs_backwards, index)):
+    if x.axes:
         index = _for_each_axis(index, call.rank())
-    axes = iter(range(len(index)))
     for at, entry in enumerate(index):
-        axis = -1 if entry is None else next(axes)
         if isinstance(entry, slice) and _runs_backwards(entry):
-            x = call.let(f"{x}.flip({x.dim(axis)})", x)
+            x = call.let(f"{x}.flip({x.dim(_axis_of(index, at))})", x)
             index[at] = _from_the_other_end(entry)
     index = [index[axis] for axis in x.axes] or index
 
@@ -137,7 +135,8 @@ def index_select(call: Call, operation: ops.IndexSelect) -> Variable:
     call.ignore("embeddings")  # It is the first input too.
     keeps_axes = call.node.inputs[1].rank == 1 and call.node.inputs[0] in call.trace.results
     x = call.held() if keeps_axes else call.input()
-    dim = x.dim(range(call.rank())[_stated(operation.dim)])
+    dim = _stated(operation.dim)
+    dim = x.dim(dim if dim >= 0 else range(call.rank())[dim])
     is_number = call.node.inputs[1].shape == () and call.number(1)
     indices = is_number or call.cast(call.input(1), "int64").name
     return call.let(f"{x}[{', '.join([':'] * dim + [indices])}]", x)
@@ -234,6 +233,13 @@ def _from_the_other_end(entry: slice) -> slice:
         raise NoTwin("it runs backwards between bounds that the graph computes")
     start, stop = (None if bound is None else -1 - bound for bound in (entry.start, entry.stop))
     return slice(start, stop, -entry.step)
+
+
+def _axis_of(index: list[object], at: int) -> int:
+    """The one that this entry indexes. After an ellipsis it counts from the end."""
+    if ... in index[:at]:
+        return -sum(entry is not None for entry in index[at:])
+    return sum(entry is not None for entry in index[:at])
 
 
 def _for_each_axis(index: list[object], rank: int) -> list[object]:
