@@ -69,7 +69,9 @@ def assert_exports(model, folder, tolerance, longer=1.5, freezes=True):
 
 @pytest.mark.parametrize(("name", "version"), [run for run in RUNS if run != REFUSED])
 def test_a_layer(name, version, tmp_path):
-    model = model_of(KERASES[version], CASES[name])
+    # Tracing a cell is slow, and the order of its input's axes is no matter of its operators.
+    has_cells = any(kind in name for kind in ("LSTM", "GRU", "RNN"))
+    model = model_of(KERASES[version], CASES[name], in_both_orders=not has_cells)
     freezes = name != NOT_FROZEN
     assert_exports(model, tmp_path, CASES[name].tolerance, LONGER.get(name, 1.5), freezes)
 

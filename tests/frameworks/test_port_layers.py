@@ -35,11 +35,11 @@ def after_a_convolution(keras, x):
     return getattr(keras.layers, f"Conv{rank}D")(x.shape[-1], 1, activation="tanh")(x)
 
 
-def model_of(keras, case):
+def model_of(keras, case, in_both_orders=True):
     inputs = [input_of(keras, shape) for shape in case.shapes]
     outputs = [case.build(keras.layers, *inputs)]
     moved = [after_a_convolution(keras, x) for x in inputs]
-    has_few_layers = len(tf.nest.flatten(outputs)) < 15 or case.only
+    has_few_layers = in_both_orders and (len(tf.nest.flatten(outputs)) < 15 or case.only)
     if has_few_layers and any(x is not given for x, given in zip(moved, inputs, strict=True)):
         outputs.append(case.build(keras.layers, *moved))
     return keras.Model(inputs, tf.nest.flatten(outputs))

@@ -1,10 +1,9 @@
 """A graph is built only on demand, and at a cost that grows with its nodes."""
 
-import sys
-
 import pytest
 from support import graphs, keras_files, tfjs_files
 from support.arrays import values
+from support.cost import calls_made_by
 from support.formats import constant, node
 from support.keras_files import called, functional, layer
 from support.roles import graph_of
@@ -79,18 +78,11 @@ def test_ten_times_the_nodes_take_ten_times_the_calls(tmp_path, write):
     def calls(count):
         (tmp_path / str(count)).mkdir()
         source = write(tmp_path / str(count), count)
-        made = 0
 
-        def note(frame, event, argument):
-            nonlocal made
-            made += 1
-
-        sys.setprofile(note)
-        try:
+        def build():
             assert len(graph_of(source).nodes) >= 2 * count - 1
-        finally:
-            sys.setprofile(None)
-        return made
+
+        return calls_made_by(build)
 
     calls(2)  # It imports.
     assert calls(1000) < 11 * calls(100)

@@ -3,12 +3,12 @@
 import json
 import random
 import shlex
-import sys
 
 import numpy as np
 import pytest
 from support import formats, graphs, tfjs_files
 from support.arrays import assert_same, load, values
+from support.cost import calls_made_by
 from support.formats import constant, node
 from support.graphs import operation
 
@@ -279,27 +279,13 @@ def block(number):
     return [operation(at + name, *step, keep_dims=True) for name, step in steps.items()]
 
 
-def calls_for(source, folder, last):
-    made = 0
-
-    def note(frame, event, argument):
-        nonlocal made
-        made += 1
-
-    sys.setprofile(note)
-    try:
-        lightconv.port(source, folder, outputs=last, force=True, threads=1)
-    finally:
-        sys.setprofile(None)
-    return made
-
-
 def test_the_cost_follows_the_nodes_and_not_the_gradients(checkpoint, folder):
     def calls(blocks, gradients=0):
         nodes = [ROWS, constant("axis", np.int32(-1)), constant("eps", np.float32(1e-3))]
         nodes += [one for number in range(blocks) for one in block(number)]
         nodes += [node(f"gradients/n{at}", "Mul", "x", "x") for at in range(gradients)]
-        return calls_for(checkpoint(*nodes), folder, f"b{blocks - 1}/out")
+        source, settings = checkpoint(*nodes), {"outputs": f"b{blocks - 1}/out", "threads": 1}
+        return calls_made_by(lambda: lightconv.port(source, folder, force=True, **settings))
 
     calls(2)  # It imports.
     assert "nn.LayerNorm(4" in (folder / "model.py").read_text()
