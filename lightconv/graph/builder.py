@@ -27,7 +27,7 @@ Key = TypeVar("Key", bound=Hashable)
 INPUTS_FOR_A_NODE = 16
 """In a graph's size, so many inputs count as a further node."""
 
-_LARGEST_SIZE = 1 << 48
+LARGEST_SIZE = 1 << 48
 _NOT_REPEATABLE = (ops.Einsum, ops.Slice, ops.Arange)
 """They cannot be hashed, or their results depend on more than their inputs' shapes."""
 _NO_WEIGHTS: Mapping[str, Weight] = {}
@@ -159,7 +159,7 @@ def in_running_order(keys: Iterable[Key], needs: Callable[[Key], Iterable[Key]])
 
 
 def _is_size(size: object) -> bool:
-    return isinstance(size, int) and 0 <= size < _LARGEST_SIZE
+    return isinstance(size, int) and 0 <= size < LARGEST_SIZE
 
 
 def _infer(node: Node, recorded: Dims | None) -> Sequence[Dims | None]:
@@ -187,7 +187,7 @@ def _pass_on(node: Node) -> None:
     if isinstance(node.operation, ops.Size) or any(value.numbers for value in node.inputs):
         with suppress(*shapes.UNSOUND):
             numbers = shapes.numbers(node.operation, node.inputs) or ()
-            is_small = all(abs(number or 0) < _LARGEST_SIZE for number in numbers)
+            is_small = all(abs(number or 0) < LARGEST_SIZE for number in numbers)
             node.output.numbers = numbers if is_small and 0 < len(numbers) <= MOST_NUMBERS else None
     stored = node.inputs[0].stored
     change = stored and _change_of_form(node)

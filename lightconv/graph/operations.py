@@ -159,6 +159,11 @@ class FakeQuantize(Operation):
     min_val: float | None = None
     max_val: float | None = None
 
+    @property
+    def steps(self) -> int:
+        """From the least of its values to the greatest."""
+        return (1 << (self.bits or 0)) - 1 - self.narrow_range
+
 
 @dataclass(frozen=True)
 class Random(Function):

@@ -25,7 +25,6 @@ from lightconv.recipes.mapper import Options, Output
 class _Attempt:
     """What the twins made of one reading of the network."""
 
-    reading: Reading
     traced: tracing.Traced
     stubs: Stubs
     class_names: names.Names
@@ -79,7 +78,7 @@ def _attempt(reading: Reading, options: Options) -> _Attempt:
         lacking=reading.lacking,
         stubs=stubs,
     )
-    return _Attempt(reading, traced, stubs, class_names)
+    return _Attempt(traced, stubs, class_names)
 
 
 def _concern_ends(problems: Sequence[Problem]) -> bool:

@@ -19,7 +19,6 @@ from lightconv.formats.roles import add_evidence
 from lightconv.formats.tensorflow import saved_model
 from lightconv.formats.tensorflow.calls import Captures, Library, parsed
 from lightconv.formats.tensorflow.constants import ConstantReader
-from lightconv.formats.tensorflow.excerpt import excerpt
 from lightconv.formats.tensorflow.graph import Translator
 from lightconv.formats.tensorflow.graphdef import GraphFile, NodeDef, Signature
 from lightconv.formats.tensorflow.leaves import CONSTANT_SUFFIX, Constants, Leaves
@@ -64,6 +63,8 @@ class Companions:
 
     def networks(self, request: Request) -> Iterator[Graph | Excerpt]:
         """The config, if the signature does no more than to call the model, and the operators."""
+        from lightconv.formats.tensorflow.excerpt import excerpt  # Only a port needs it.
+
         if not self._operators:
             return
         with self._files[self._operators].open() as handle:

@@ -19,7 +19,6 @@ Link = Callable[[Iterable[NodeDef]], dict[str, NodeDef]]
 
 ALIASES = {"Identity", "IdentityN", "ReadVariableOp", "DisableCopyOnRead", "Snapshot"}
 ALIASES |= {"StopGradient", "PreventGradient", "RefIdentity", "EnsureShape", "CheckNumerics"}
-INPUTS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "IteratorGetNext")
 LOOPS, CONDITIONS = ("While", "StatelessWhile"), ("If", "StatelessIf")
 PARTITION = re.compile(r"/part_(\d{1,6})$")
 

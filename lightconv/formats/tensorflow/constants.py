@@ -6,9 +6,10 @@ import re
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
+from typing import TYPE_CHECKING
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob
@@ -32,9 +33,11 @@ from lightconv.formats.tensorflow.operands import QUANTIZED_OPS, Uses
 from lightconv.formats.tensorflow.starts import is_saved_model
 from lightconv.formats.tensorflow.values import Values
 from lightconv.formats.tensorflow.wire import Field, Walker, dtype_of, parse, shape_of
-from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
 from lightconv.locate.format import Source
+
+if TYPE_CHECKING:
+    from lightconv.graph.excerpt import Excerpt, Request
 
 _MODES = {"": Mode.MIN_COMBINED, **{mode.value: mode for mode in Mode}}
 _TAKES_INDEXES = re.compile(r"Reshape|Resize|Concat")
@@ -88,10 +91,12 @@ def _graph_in(walker: Walker, request: Request | None = None) -> tuple[GraphFile
     if not is_saved_model(walker.read(0, min(walker.source.size, 64))):
         return GraphFile(walker, walker.whole_file()), None
     meta_graphs = list(saved_model.meta_graphs(walker))
-    for meta_graph in meta_graphs:
-        signature: Signature | None = saved_model.signature(walker, meta_graph)
-        if request:
-            meta_graph, signature = saved_model.chosen(walker, meta_graphs, request)
+    candidates: Iterable[tuple[Field, Signature | None]]
+    if request and meta_graphs:
+        candidates = [saved_model.chosen(walker, meta_graphs, request)]
+    else:
+        candidates = ((one, saved_model.signature(walker, one)) for one in meta_graphs)
+    for meta_graph, signature in candidates:
         if graph := saved_model.graph_of(walker, meta_graph):
             return graph, signature
     raise walker.file.damaged("it begins like a SavedModel, but has no graph")

@@ -6,9 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lightconv.formats.tensorflow.calls import ALIASES, parsed
-from lightconv.formats.tensorflow.graphdef import Function, NodeDef
+from lightconv.formats.tensorflow.graphdef import Function, NodeDef, source_with_op
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Node, Value
 
@@ -26,11 +27,7 @@ def join_loops(nodes: dict[str, NodeDef]) -> None:
 
     That node has the inputs of an `ops.Loop`.
     """
-
-    def source(node: NodeDef, op: str) -> NodeDef | None:
-        sources = filter(None, map(nodes.get, node.sources))
-        return next((one for one in sources if one.op.removeprefix("Ref") == op), None)
-
+    source = partial(source_with_op, nodes)
     loops: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     lasts: dict[str, str] = {}
     """By its `Switch`, the reference to a variable's last value."""

@@ -21,12 +21,12 @@ from lightconv.formats.tensorflow import calls, control
 from lightconv.formats.tensorflow.calls import Body, Captures, Library, parsed
 from lightconv.formats.tensorflow.control import Flags, Side
 from lightconv.formats.tensorflow.graphdef import (
-    GRADIENT,
     VARIABLE_OPS,
     Function,
     GraphDef,
     NodeDef,
     Signature,
+    is_gradient,
 )
 from lightconv.formats.tensorflow.leaves import Leaves
 from lightconv.formats.tensorflow.pruning import FEEDS, Ends, leading_to, without_gradients
@@ -307,7 +307,7 @@ class _Translator:
         return self._builder.add(name, ops.Unknown(kind), []).output
 
     def _undefined(self, name: str) -> Value:
-        return self._unknown(name, "gradient" if GRADIENT.search(name) else "absent")
+        return self._unknown(name, "gradient" if is_gradient(name) else "absent")
 
     def _unsaved(self, node: NodeDef, name: str) -> Value:
         shape, dtype = self._leaves.stated(node, 0)

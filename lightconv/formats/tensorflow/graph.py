@@ -15,18 +15,21 @@ from lightconv.formats.operators.tensorflow import OPERATORS, Call, add_call, un
 from lightconv.formats.tensorflow import calls
 from lightconv.formats.tensorflow.calls import ALIASES, Body, Captures, Library, shapes_in
 from lightconv.formats.tensorflow.graphdef import (
-    GRADIENT,
     UPKEEP,
     VARIABLE_OPS,
     Function,
     GraphDef,
     NodeDef,
     Signature,
+    is_gradient,
+    source_with_op,
 )
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import Builder, constant, in_running_order
 from lightconv.graph.lifting import lift
 from lightconv.graph.model import Graph, Node, Value
+
+_INPUTS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "IteratorGetNext")
 
 
 class Translator:
@@ -110,7 +113,7 @@ class Translator:
         return self._builder.add(name, ops.Identity(), [value]).output
 
     def _undefined(self, name: str) -> Value:
-        return Value() if GRADIENT.search(name) else self._builder.input(name)
+        return Value() if is_gradient(name) else self._builder.input(name)
 
     def _linked(self, listed: Iterable[NodeDef]) -> dict[str, NodeDef]:
         """The nodes in running order, without gradients, and with each loop of TF1 opened."""
@@ -118,7 +121,7 @@ class Translator:
         of_gradients: set[str] = set()
         for node in listed:
             limits.NODES.check(len(nodes), self._graph.label)
-            if "gradient" in node.name and GRADIENT.search(node.name):
+            if is_gradient(node.name):
                 of_gradients.add(node.name)
             else:
                 nodes[node.name] = node
@@ -144,7 +147,7 @@ class Translator:
                 body.results[name] = [body.value(node.inputs[0]) if is_defined else Value()]
             elif node.op == "Const" or node.op in VARIABLE_OPS:
                 body.results[name] = [self._stored(node, function)]
-            elif node.op in calls.INPUTS:
+            elif node.op in _INPUTS:
                 body.results[name] = self._input(node)
             else:
                 operands = [body.value(source) for source in node.inputs if body.is_ready(source)]
@@ -224,11 +227,7 @@ def _is_plumbing(value: Value, definition: NodeDef) -> bool:
 
 def _open_loops(nodes: dict[str, NodeDef]) -> None:
     """Let each `Exit` read the end of its loop's body, and take away the edge back from there."""
-
-    def source(node: NodeDef | None, op: str) -> NodeDef | None:
-        sources = map(nodes.get, node.sources if node else ())
-        return next((one for one in sources if one and one.op.removeprefix("Ref") == op), None)
-
+    source = partial(source_with_op, nodes)
     for node in [node for node in nodes.values() if node.op in ("Exit", "RefExit")]:
         if end := source(source(source(node, "Switch"), "Merge"), "NextIteration"):
             nodes[node.name] = replace(node, inputs=(end.name,))

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from lightconv.core import limits
 from lightconv.core.dtypes import BY_TENSORFLOW_NUMBER
-from lightconv.core.tensor import Tensor
+from lightconv.core.quantization import HalfPrecision, ScaleAndMinimum
+from lightconv.core.tensor import Tensor, stored_bytes
 from lightconv.core.text import decode_name
 from lightconv.formats.decoding.protobuf import DELIMITED, VARINT
 from lightconv.formats.tensorflow import checkpoint_pb2
@@ -36,9 +37,11 @@ _MAP_KEY, _MAP_VALUE = 1, 2
 _VALUE_TYPE, _VALUE_TENSOR = 6, 8
 TENSOR_DTYPE, TENSOR_SHAPE, TENSOR_CONTENT = 1, 2, 4
 _RESOURCE = 20
+_CODES = {**NUMBER_CODES, "float16": "e", "bool": "?"}
+_CODES |= {"int8": "b", "uint8": "B", "int16": "h", "uint16": "H"}
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
-GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
+_GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 OPTIMIZER_STEP = re.compile(r"(?:Resource)?(?:Sparse)?Apply\w+")
 """Each takes the variable that it trains first, then its slots, settings and gradient."""
 UPKEEP = re.compile(
@@ -213,6 +216,28 @@ class GraphFile(GraphDef):
             elif member.number == head.INPUT_FIELD_NUMBER:
                 head.input.append(self.walker.name(member))
         return head
+
+
+def is_gradient(name: str) -> bool:
+    """Whether a node of this name belongs to the backward pass."""
+    return "gradient" in name and bool(_GRADIENT.search(name))  # The first test is the faster.
+
+
+def source_with_op(nodes: Mapping[str, NodeDef], node: NodeDef | None, op: str) -> NodeDef | None:
+    """The first node that it reads whose operator is `op`, or that one's `Ref` variant."""
+    sources = map(nodes.get, node.sources if node else ())
+    return next((one for one in sources if one and one.op.removeprefix("Ref") == op), None)
+
+
+def few_numbers(tensor: Tensor) -> tuple[float, ...] | None:
+    """The real values of a constant. None unless they are few."""
+    code, count, scheme = _CODES.get(tensor.dtype.name), prod(tensor.shape), tensor.quantization
+    if code is None or count > MOST_NUMBERS:
+        return None
+    numbers = struct.unpack(f"<{count}{code}", b"".join(stored_bytes(tensor)))
+    if isinstance(scheme, ScaleAndMinimum):
+        return tuple(number * scheme.scale + scheme.minimum for number in numbers)
+    return numbers if scheme is None or isinstance(scheme, HalfPrecision) else None
 
 
 def node_of(name: str, op: str, listed: Iterable[str], record: Any) -> NodeDef:

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Callable, Mapping
-from math import prod
 from typing import Any
 
-from lightconv.core.quantization import HalfPrecision, ScaleAndMinimum
-from lightconv.core.tensor import Tensor, stored_bytes
+from lightconv.core.quantization import ScaleAndMinimum
+from lightconv.core.tensor import Tensor
 from lightconv.formats.tensorflow.calls import PARTITION, shapes_in
-from lightconv.formats.tensorflow.graphdef import GraphDef, NodeDef
+from lightconv.formats.tensorflow.graphdef import GraphDef, NodeDef, few_numbers
 from lightconv.graph import operations as ops
 from lightconv.graph.builder import Builder, constant
-from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Constant, Dims, Numbers, Value
+from lightconv.graph.model import Constant, Dims, Value
 
 Constants = Callable[[str, NodeDef], Tensor | None]
 """The tensor of a `Const` node, given its stored name."""
 CONSTANT_SUFFIX = ":0"
 """It keeps the constants of a checkpoint's graph apart from its variables."""
 
-_CODES = {**NUMBER_CODES, "float16": "e", "bool": "?"}
-_CODES |= {"int8": "b", "uint8": "B", "int16": "h", "uint16": "H"}
 _LITERAL = re.compile(r".*/[xy]")
 """What TensorFlow calls a number or an array that the code handed to an operator."""
 _FIRST_WITH_SCALARS = 22
@@ -51,7 +47,7 @@ class Leaves:
         if tensor is None or not tensor.dtype.is_numeric:
             return None
         dtype = "float32" if tensor.quantization else tensor.dtype.name
-        numbers = _numbers(tensor)
+        numbers = few_numbers(tensor)
         is_rounded = isinstance(tensor.quantization, ScaleAndMinimum)
         if is_rounded and "int" in str(self._graph.attributes(node).get("dtype")):
             if numbers is None:
@@ -117,14 +113,3 @@ def _dtype(op: str, attributes: Mapping[str, Any], index: int) -> str:
     stated = [types[index] for types in lists if isinstance(types, list) and index < len(types)]
     stated += map(attributes.get, _TYPES)
     return next((dtype for dtype in stated if isinstance(dtype, str)), "float32")
-
-
-def _numbers(tensor: Tensor) -> Numbers | None:
-    """Its real values, if they are few."""
-    code, count, scheme = _CODES.get(tensor.dtype.name), prod(tensor.shape), tensor.quantization
-    if code is None or count > MOST_NUMBERS:
-        return None
-    numbers = struct.unpack(f"<{count}{code}", b"".join(stored_bytes(tensor)))
-    if isinstance(scheme, ScaleAndMinimum):
-        return tuple(number * scheme.scale + scheme.minimum for number in numbers)
-    return numbers if scheme is None or isinstance(scheme, HalfPrecision) else None

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping
 from lightconv.core import limits
 from lightconv.formats.tensorflow.calls import parsed
 from lightconv.formats.tensorflow.graphdef import (
-    GRADIENT,
     OPTIMIZER_STEP,
     UPKEEP,
     GraphDef,
     NodeDef,
     Signature,
+    is_gradient,
 )
 from lightconv.graph.excerpt import Request
 
@@ -50,8 +50,8 @@ def without_gradients(graph: GraphDef) -> tuple[dict[str, NodeDef], bool]:
     nodes: dict[str, NodeDef] = {}
     is_for_training = False
     for node in graph.nodes():
-        is_gradient = "gradient" in node.name and GRADIENT.search(node.name)
-        if is_gradient or ("Apply" in node.op and OPTIMIZER_STEP.fullmatch(node.op)):
+        is_step = "Apply" in node.op and OPTIMIZER_STEP.fullmatch(node.op)
+        if is_step or is_gradient(node.name):
             is_for_training = True
         else:
             limits.NODES.check(len(nodes), graph.label)

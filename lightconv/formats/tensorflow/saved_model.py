@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from lightconv.core.blob import Blob
 from lightconv.core.spelling import flag, no_such_signature
@@ -19,11 +20,13 @@ from lightconv.formats.tensorflow.graphdef import (
 )
 from lightconv.formats.tensorflow.object_graph import ROOT, Objects
 from lightconv.formats.tensorflow.wire import Field, Walker
-from lightconv.graph.excerpt import Request
 from lightconv.locate.folder import Folder
 from lightconv.locate.format import Source
 
-DEFAULT_KEY, _DEFAULT_KEY_OF_HUB = "serving_default", "default"
+if TYPE_CHECKING:
+    from lightconv.graph.excerpt import Request
+
+_DEFAULT_KEY, _DEFAULT_KEY_OF_HUB = "serving_default", "default"
 
 _META_GRAPHS = 2
 _GRAPH, _SIGNATURES, _OBJECT_GRAPH = 2, 5, 7
@@ -71,7 +74,7 @@ def graph_of(walker: Walker, meta_graph: Field) -> GraphFile | None:
     return graph and GraphFile(walker, graph)
 
 
-def signatures(walker: Walker, meta_graph: Field) -> dict[str, Signature]:
+def _signatures(walker: Walker, meta_graph: Field) -> dict[str, Signature]:
     """By key. The ends of each are in the order of theirs."""
 
     def values(signature: Field, number: int) -> dict[str, str]:
@@ -90,8 +93,8 @@ def signatures(walker: Walker, meta_graph: Field) -> dict[str, Signature]:
 
 def signature(walker: Walker, meta_graph: Field) -> Signature:
     """The default signature, or else the first. It is empty if there is none."""
-    listed = signatures(walker, meta_graph)
-    return listed.get(DEFAULT_KEY) or listed.get(min(listed, default=""), Signature({}, {}))
+    listed = _signatures(walker, meta_graph)
+    return listed.get(_DEFAULT_KEY) or listed.get(min(listed, default=""), Signature({}, {}))
 
 
 def chosen(
@@ -104,9 +107,9 @@ def chosen(
     listed = {
         key: (meta_graph, one)
         for meta_graph in reversed(meta_graphs)
-        for key, one in signatures(walker, meta_graph).items()
+        for key, one in _signatures(walker, meta_graph).items()
     }
-    defaults = list(listed) if len(listed) == 1 else [DEFAULT_KEY, _DEFAULT_KEY_OF_HUB]
+    defaults = list(listed) if len(listed) == 1 else [_DEFAULT_KEY, _DEFAULT_KEY_OF_HUB]
     for key in [request.signature] if request.signature else defaults:
         if key in listed:
             return listed[key]

@@ -13,11 +13,11 @@ from lightconv.formats.operators.tensorflow import OPERATORS
 from lightconv.formats.tensorflow import object_graph_pb2 as proto
 from lightconv.formats.tensorflow import saved_model
 from lightconv.formats.tensorflow.graphdef import (
-    GRADIENT,
     OPTIMIZER_STEP,
     UPKEEP,
     VARIABLE_OPS,
     NodeDef,
+    is_gradient,
 )
 from lightconv.formats.tensorflow.object_graph import Objects
 from lightconv.formats.tensorflow.object_state import RECURRENT_STATE, UNNAMED, recurrent_layers
@@ -98,7 +98,7 @@ def _of_recurrent_layers(body: Body, tensors: Mapping[str, Tensor]) -> Iterator[
 def _is_result(body: Body, node: NodeDef, read: set[str]) -> bool:
     """Whether it is a layer, a gradient, or a value that was computed for the user to fetch."""
     row = OPERATORS.get(node.op)
-    if (row and row.weights) or "MatMul" in node.op or GRADIENT.search(node.name):
+    if (row and row.weights) or "MatMul" in node.op or is_gradient(node.name):
         return True
     if node.name in read or UPKEEP.fullmatch(node.op):
         return False

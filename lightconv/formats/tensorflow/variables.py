@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from lightconv.core import limits
 from lightconv.core.catalog import Annotator, Catalog, ObjectGraph
@@ -15,9 +16,11 @@ from lightconv.core.dtypes import STRING
 from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.role import Layer, Origin, Role, Variable
 from lightconv.core.tensor import stored_bytes
-from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
 from lightconv.locate.format import Source
+
+if TYPE_CHECKING:
+    from lightconv.graph.excerpt import Excerpt, Request
 
 _POSITIONAL = re.compile(
     r"(?:^|/)(?:layer(?:_with_weights)?-|_operations/|\w*variables/)\d+(?:/|$)"

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from math import prod
 from typing import Any
 
 from lightconv.core.blob import Blob
-from lightconv.core.quantization import ScaleAndMinimum
-from lightconv.core.tensor import Tensor, stored_bytes
+from lightconv.core.tensor import Tensor
 from lightconv.formats.operators.attributes import from_json, text
-from lightconv.formats.tensorflow.calls import parsed
-from lightconv.formats.tensorflow.graphdef import Function, GraphDef, NodeDef, Signature, node_of
-from lightconv.graph.model import MOST_NUMBERS, NUMBER_CODES, Numbers
-
-_CODES = {**NUMBER_CODES, "uint8": "B", "uint16": "H", "float16": "e"}
+from lightconv.formats.tensorflow.graphdef import (
+    Function,
+    GraphDef,
+    NodeDef,
+    Signature,
+    few_numbers,
+    node_of,
+)
+from lightconv.graph.model import Numbers
 
 
 class JsonGraph(GraphDef):
@@ -46,18 +47,21 @@ class JsonGraph(GraphDef):
                 results = {name: text(function["ret"][name]) for name in outputs}
                 yield Function(text(signature["name"]), tuple(arguments), results, function)
 
-    def signature(self, stated: Any) -> Signature | None:
+    def signature(self, stated: Any) -> Signature:
         """The ends that the model's JSON states, in the order of their nodes."""
         places = {node.name: at for at, node in enumerate(self.nodes()) if node.op != "Const"}
+
+        def node_name(reference: str) -> str:
+            return reference.partition(":")[0]
 
         def ends(side: str) -> dict[str, str]:
             listed = (stated or {}).get(side) or {}
             named = [(text(key), text(end.get("name", key))) for key, end in listed.items()]
-            return dict(sorted(named, key=lambda pair: places.get(parsed(pair[1])[0], 0)))
+            return dict(sorted(named, key=lambda pair: places.get(node_name(pair[1]), 0)))
 
         with self._parsing():
             # Among the inputs, the converter also lists the variables that it has frozen.
-            inputs = {key: one for key, one in ends("inputs").items() if parsed(one)[0] in places}
+            inputs = {key: one for key, one in ends("inputs").items() if node_name(one) in places}
             return Signature(inputs, ends("outputs"))
 
     def attributes(self, node: NodeDef) -> Mapping[str, Any]:
@@ -69,12 +73,10 @@ class JsonGraph(GraphDef):
     ) -> tuple[tuple[int, ...] | None, Numbers | None]:
         if tensor is None:
             return None, None
-        code, count = _CODES.get(tensor.dtype.name), prod(tensor.shape)
-        if not (self._may_read and tensor.is_operand and code and 0 < count <= MOST_NUMBERS):
+        is_wanted = tensor.is_operand and tensor.dtype.name != "bool" and 0 not in tensor.shape
+        numbers = few_numbers(tensor) if self._may_read and is_wanted else None
+        if numbers is None:
             return tensor.shape, None
-        numbers = struct.unpack(f"<{count}{code}", b"".join(stored_bytes(tensor)))
-        if isinstance(scheme := tensor.quantization, ScaleAndMinimum):
-            numbers = tuple(number * scheme.scale + scheme.minimum for number in numbers)
         is_whole = tensor.name in self._integers and all(abs(number) < 2**63 for number in numbers)
         return tensor.shape, tuple(map(round, numbers)) if is_whole else numbers
 

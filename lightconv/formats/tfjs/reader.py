@@ -16,12 +16,12 @@ from lightconv.formats.keras import config, named, positional, recording
 from lightconv.formats.tensorflow.operands import Uses
 from lightconv.formats.tfjs import manifest, shards
 from lightconv.formats.tfjs.manifest import Manifest
-from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
 from lightconv.locate.format import Source
 
 if TYPE_CHECKING:
     from lightconv.formats.tfjs.graphdef import JsonGraph
+    from lightconv.graph.excerpt import Excerpt, Request
 
 
 def read(source: Source) -> Catalog:

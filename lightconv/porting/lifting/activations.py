@@ -15,6 +15,7 @@ from lightconv.porting.lifting.formulas import (
     become,
     before,
     beside_number,
+    both_ways,
     formula,
     is_as_large,
     is_weight,
@@ -97,8 +98,7 @@ def _lift_clamp(node: Node) -> None:
 
 def _lift_maximum(node: Node) -> None:
     """The greater of a value and a share of it."""
-    operands = operands_of(node.output, "maximum")
-    for x, other in (operands, operands[::-1]) if len(operands) == 2 else ():
+    for x, other in both_ways(node.output, "maximum"):
         share = beside_number(other, "mul")
         if share and share[0] is x and 0 < share[1] < 1 and is_as_large(x, node.output):
             become(node, ops.Activation("leaky_relu", negative_slope=share[1]), x)

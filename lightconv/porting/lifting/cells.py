@@ -17,7 +17,7 @@ from lightconv.graph import operations as ops
 from lightconv.graph.model import Value
 from lightconv.graph.shapes import UNSOUND
 from lightconv.porting.lifting.constants import Constants
-from lightconv.porting.lifting.formulas import is_filled, number_of, operands_of
+from lightconv.porting.lifting.formulas import both_ways, is_filled, number_of, operands_of
 
 _DEEPEST = 12
 _LINEAR = ops.Activation("identity")
@@ -79,7 +79,7 @@ class Cells:
         return None
 
     def _lstm(self, h: Value) -> Iterator[Cell]:
-        for output, squashed in _pairs(self._news[h], "mul"):
+        for output, squashed in both_ways(self._news[h], "mul"):
             activation, new = _activated(squashed)
             clip, total = _unclipped(new)
             gate = _function(output)
@@ -87,14 +87,14 @@ class Cells:
                 "lstm", activation=activation, gate_activation=gate, cell_clip=clip
             )
             for forget, c, added in _kept_and_added(total):
-                for taken, candidate in _pairs(added, "mul") if self._news.get(c) is new else ():
+                for taken, candidate in both_ways(added, "mul") if self._news.get(c) is new else ():
                     gates = (taken, forget, candidate, output)
                     if list(map(_function, gates)) == [gate, gate, activation, gate]:
                         yield _cell(lstm, list(map(self._argument, gates)), (h, c))
 
     def _gru(self, h: Value) -> Iterator[Cell]:
         for update, old, added in _kept_and_added(self._news[h]):
-            for rest, candidate in _pairs(added, "mul") if old is h else ():
+            for rest, candidate in both_ways(added, "mul") if old is h else ():
                 operands = operands_of(rest, "sub")
                 if operands[1:] == [update] and number_of(operands[0]) == 1:
                     yield from self._with_reset(h, update, candidate)
@@ -116,7 +116,7 @@ class Cells:
                 cell = _cell(gru(reset_after=True), [*gates(reset), joined], (h,))
                 yield _with_second_bias(cell, of_state)
         for product, kernel in total.kernels.items():
-            for reset, old in _pairs(product, "mul"):
+            for reset, old in both_ways(product, "mul"):
                 if _plain(old) is h and h not in total.kernels:
                     kernels = {x: one for x, one in total.kernels.items() if x is not product}
                     joined = replace(total, kernels={**kernels, h: kernel})
@@ -153,12 +153,12 @@ class Cells:
                 if channels_first == _has_channels_first(total):
                     return _biased(total, self._constants.tensor(node.weights["bias"].name))
             case ops.Elementwise("add"), [left, right]:
-                for x, addend in _pairs(value, "add"):
+                for x, addend in both_ways(value, "add"):
                     if addend.constant and not _has_channels_first(total := inner(x)):
                         return _biased(total, self._constants.of(addend))
                 return inner(left) + inner(right)
             case ops.Elementwise("mul"), _:
-                for gate, x in _pairs(value, "mul"):
+                for gate, x in both_ways(value, "mul"):
                     if _function(gate) != _LINEAR:
                         total = inner(x)
                         return _Sum(total.width, gated=(gate, total))
@@ -182,17 +182,9 @@ def _part(total: _Sum, value: Value) -> _Sum:
 
 def _kept_and_added(total: Value) -> Iterator[tuple[Value, Value, Value]]:
     """Each way to read it as a gate times a state, plus something else."""
-    for kept, added in _pairs(total, "add"):
-        for gate, state in _pairs(kept, "mul"):
+    for kept, added in both_ways(total, "add"):
+        for gate, state in both_ways(kept, "mul"):
             yield gate, state, added
-
-
-def _pairs(value: Value, function: str) -> list[tuple[Value, Value]]:
-    """The operands of this commutative function in either order, if it gives `value`."""
-    match operands_of(value, function):
-        case [one, other]:
-            return [(one, other), (other, one)]
-    return []
 
 
 def _activated(value: Value) -> tuple[ops.Activation, Value]:
@@ -215,7 +207,7 @@ def _function(gate: Value) -> ops.Activation:
 
 def _plain(value: Value) -> Value:
     """Early Keras multiplied by ones where it had no dropout."""
-    return next((x for x, other in _pairs(value, "mul") if is_filled(other, 1)), value)
+    return next((x for x, other in both_ways(value, "mul") if is_filled(other, 1)), value)
 
 
 def _unclipped(state: Value) -> tuple[float | None, Value]:

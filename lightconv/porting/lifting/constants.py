@@ -21,6 +21,7 @@ from lightconv.core.expression import Arithmetic, Expr, Unfit, combine
 from lightconv.graph import operations as ops
 from lightconv.graph import shapes
 from lightconv.graph.model import MOST_NUMBERS, Constant, Node, Stored, Use, Value, Weight
+from lightconv.porting.lifting.formulas import is_fixed
 from lightconv.torch.call import CASTS, stated
 
 _MOST_STEPS = 400
@@ -116,8 +117,8 @@ class Constants:
                 value.constant = Constant(result.dtype.name, is_fixed=True)
 
     def _fold_tensors(self, node: Node) -> None:
-        is_fixed = all(map(_is_fixed, node.inputs))
-        if node.output.constant and (is_fixed or not node.output.shape):
+        are_fixed = all(map(is_fixed, node.inputs))
+        if node.output.constant and (are_fixed or not node.output.shape):
             arrays = [value for value in node.outputs if value.shape]
             tensors: Sequence[Expr] = list(map(self.of, arrays))
         else:
@@ -129,11 +130,7 @@ class Constants:
             if tensor.shape == value.shape and is_modest:
                 name = self.weight(tensor).name
                 value.stored = Stored(name, tensor.shape)
-                value.constant = Constant(tensor.dtype.name, name, is_fixed)
-
-
-def _is_fixed(value: Value) -> bool:
-    return not value.stored or bool(value.constant and value.constant.is_fixed)
+                value.constant = Constant(tensor.dtype.name, name, are_fixed)
 
 
 def _count(tensor: Expr, most: int) -> int:
@@ -279,7 +276,7 @@ def _sliced(tensor: Expr, index: ops.Index) -> Expr:
 def _rounded(tensor: Expr, rounding: ops.FakeQuantize, bounds: Sequence[Expr]) -> Expr:
     """The steps of the snippet `fake_quantize`."""
     low, high = bounds or [stated([one or 0], ()) for one in (rounding.min_val, rounding.max_val)]
-    steps = (1 << (rounding.bits or 0)) - 1 - rounding.narrow_range
+    steps = rounding.steps
 
     span = combine("maximum", combine("subtract", high, low), 1e-30)
     step = combine("divide", span, steps)

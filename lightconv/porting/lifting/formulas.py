@@ -35,14 +35,27 @@ def operands_of(value: Value, *functions: str) -> list[Value]:
     return value.node.inputs if value.node and function_of(value) in functions else []
 
 
+def both_ways(value: Value, function: str) -> list[tuple[Value, Value]]:
+    """The operands of this commutative function in either order, if it gives `value`."""
+    match operands_of(value, function):
+        case [one, other]:
+            return [(one, other), (other, one)]
+    return []
+
+
 def readers_of(value: Value) -> list[Node]:
     """Only the first few, so that no step takes longer in a larger graph."""
     return value.readers[:_MOST_NEIGHBOURS]
 
 
+def is_fixed(value: Value) -> bool:
+    """Whether it is no weight that training may have changed."""
+    return not value.stored or bool(value.constant and value.constant.is_fixed)
+
+
 def number_of(value: Value) -> float | None:
     """None unless it is a constant of one element, and no weight that happens to be so small."""
-    is_trained = value.stored and value.shape and not (value.constant and value.constant.is_fixed)
+    is_trained = value.shape and not is_fixed(value)
     if value.constant and value.numbers and len(value.numbers) == 1 and not is_trained:
         return value.numbers[0]
     return None
@@ -67,8 +80,7 @@ def is_weight(value: Value) -> bool:
 
 def beside_number(value: Value, function: str) -> tuple[Value, float] | None:
     """The two operands of this commutative function, if it gives `value` and one is a number."""
-    operands = operands_of(value, function)
-    for one, other in (operands, operands[::-1]) if len(operands) == 2 else ():
+    for one, other in both_ways(value, function):
         if (number := number_of(other)) is not None:
             return one, number
     return None

@@ -12,6 +12,7 @@ from typing import Any
 
 from lightconv.graph import operations as ops
 from lightconv.graph import shapes
+from lightconv.graph.builder import LARGEST_SIZE
 from lightconv.graph.model import MOST_NUMBERS, Node, Value
 from lightconv.porting.lifting.polynomials import Polynomial, unknown
 
@@ -24,7 +25,6 @@ _GIVEN_SIZES = {
     ops.Interpolate: "size",
 }
 """The setting that a second input fills in."""
-_LARGEST = 1 << 48
 
 
 class Sizes:
@@ -117,7 +117,7 @@ def _merged(
 
 def number_in(size: Size | None) -> int | None:
     number = size.number if isinstance(size, Polynomial) else size
-    return None if number is None or abs(number) >= _LARGEST else int(number)
+    return None if number is None or abs(number) >= LARGEST_SIZE else int(number)
 
 
 def _numbers(sizes: Iterable[Size | None]) -> tuple[int | None, ...]:

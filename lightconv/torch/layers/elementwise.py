@@ -133,8 +133,8 @@ def fake_quantize(call: Call, operation: ops.FakeQuantize) -> Variable:
     bounds: list[object] = [operation.min_val, operation.max_val]
     if call.count > 1:
         bounds = [call.number(at) or aligned(call, at, x.axes) for at in (1, 2)]
-    levels = (1 << operation.bits) - 1 - operation.narrow_range
-    return call.let(invoke("fake_quantize", x, *bounds, steps=None if levels == 255 else levels), x)
+    steps = None if operation.steps == 255 else operation.steps
+    return call.let(invoke("fake_quantize", x, *bounds, steps=steps), x)
 
 
 def rescale(call: Call, operation: ops.Rescale) -> Variable:
