@@ -23,6 +23,7 @@ from lightconv.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from lightconv.api.checkpoint import Checkpoint, Tensor, open
+    from lightconv.api.comparing import compare
     from lightconv.api.conversion import convert
     from lightconv.api.differences import diff
     from lightconv.api.drafting import Draft, Pairing, draft
@@ -42,15 +43,19 @@ if TYPE_CHECKING:
         Written,
     )
     from lightconv.api.verification import verify
+    from lightconv.comparing.result import ComparedLayer, Comparison, Divergence
     from lightconv.graph.listing import ListedGraph, ListedNode
 
 __all__ = [
     "CastError",
     "Changed",
     "Checkpoint",
+    "ComparedLayer",
+    "Comparison",
     "DamagedError",
     "Diff",
     "Difference",
+    "Divergence",
     "Draft",
     "Dropped",
     "Input",
@@ -73,6 +78,7 @@ __all__ = [
     "Verification",
     "Written",
     "__version__",
+    "compare",
     "convert",
     "describe_recipe",
     "diff",
@@ -87,6 +93,7 @@ __all__ = [
 # Loaded on first use, so that `--help` and `inspect` do not wait for NumPy.
 _HOMES = {
     "api.checkpoint": ("Checkpoint", "Tensor", "open"),
+    "api.comparing": ("compare",),
     "api.conversion": ("convert",),
     "api.drafting": ("Draft", "Pairing", "draft"),
     "api.porting": ("port",),
@@ -106,6 +113,7 @@ _HOMES = {
     "api.differences": ("diff",),
     "api.loading": ("load",),
     "api.verification": ("verify",),
+    "comparing.result": ("ComparedLayer", "Comparison", "Divergence"),
     "graph.listing": ("ListedGraph", "ListedNode"),
 }
 

@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from numbers import Real
 from pathlib import Path
+from types import ModuleType
 
 from lightconv.core.spelling import flag
 from lightconv.core.text import printable, quote
@@ -60,6 +62,14 @@ def tolerance(value: float, what: str) -> float:
     if not isinstance(value, Real) or not float(value) >= 0:
         raise UsageError(f"{what} must be a number that is not negative, not {quote(value)}.")
     return float(value)
+
+
+def pytorch(user: str, otherwise: str = "") -> ModuleType:
+    """The package `torch`, which `user` needs."""
+    try:
+        return import_module("torch")
+    except ImportError:
+        raise UsageError(f"{user} needs PyTorch. Install it{otherwise}.") from None
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from lightconv.core.folding import natural_key
 from lightconv.core.spelling import flag
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import count, examples, quote
-from lightconv.engine.comparison import Comparison, Tolerance
+from lightconv.engine.comparison import TensorComparison, Tolerance
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import SourceError
@@ -219,19 +219,19 @@ class _TensorPair:
         self._is_exact = tolerance == Tolerance()
         self.doubt = ""
         """Why the two may differ even if no comparison says so."""
-        self.scales: dict[str, Comparison | None] = {}
+        self.scales: dict[str, TensorComparison | None] = {}
         """Where one side keeps scales as tensors, each by its name. None if it does not fit."""
-        self._values: Comparison | None = None
-        self._integers: Comparison | None = None
+        self._values: TensorComparison | None = None
+        self._integers: TensorComparison | None = None
         if first.shape != second.shape:
             return
 
-        as_stored = Comparison(stored(first), stored(second), tolerance)
+        as_stored = TensorComparison(stored(first), stored(second), tolerance)
         self._values = as_stored
         if not (_is_scaled(first) or _is_scaled(second)):
             return
         try:
-            real_values = Comparison(_real_values(first), _real_values(second), tolerance)
+            real_values = TensorComparison(_real_values(first), _real_values(second), tolerance)
         except Unfit as problem:
             schemes = filter(None, [first.quantization, second.quantization])
             if not all(scheme.inputs for scheme in schemes):  # Those are compared as tensors.
@@ -246,7 +246,7 @@ class _TensorPair:
             self._integers = as_stored
 
     @property
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[TensorComparison]:
         return list(filter(None, [self._values, self._integers, *self.scales.values()]))
 
     def change(self) -> Changed | None:
@@ -294,13 +294,15 @@ def _real_values(tensor: Tensor) -> Expr:
     return stored(tensor)
 
 
-def _compare_scales(scaled: Tensor, beside: Catalog) -> dict[str, Comparison | None]:
+def _compare_scales(scaled: Tensor, beside: Catalog) -> dict[str, TensorComparison | None]:
     """The scales that a conversion writes for `scaled`, against their namesakes in `beside`."""
     written = Output(scaled.name, stored(scaled), "")
-    comparisons: dict[str, Comparison | None] = {}
+    comparisons: dict[str, TensorComparison | None] = {}
     for scale in Quantized({scaled.name: scaled}, wanted=False).scales([written]):
         namesake = beside.tensors.get(scale.name)
         comparisons[scale.name] = None
         if namesake and is_readable(namesake) and namesake.shape == scale.shape:
-            comparisons[scale.name] = Comparison(scale.expression, stored(namesake), Tolerance())
+            comparisons[scale.name] = TensorComparison(
+                scale.expression, stored(namesake), Tolerance()
+            )
     return comparisons

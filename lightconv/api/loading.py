@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -59,7 +58,11 @@ def load(
     )
     budget = Budget.of(*arguments.resources(max_memory, threads))
     require_choice(framework, _FRAMEWORKS, flag("framework"))
-    torch = _torch() if framework == "pt" else None
+    torch = (
+        arguments.pytorch('framework="pt"', ", or leave that out to get NumPy arrays")
+        if framework == "pt"
+        else None
+    )
     with arguments.system_errors(), Workspace() as workspace:
         planned = plan_source(source, load_recipe(recipe), settings, workspace.folder, like=like)
         outputs = planned.plan.outputs
@@ -85,15 +88,6 @@ def _in_order_of(target: Target, loaded: dict[str, Any]) -> dict[str, Any]:
         for name in group if filled else ():
             loaded.setdefault(name, filled[0])
     return {name: loaded[name] for name in target.shapes if name in loaded}
-
-
-def _torch() -> ModuleType:
-    try:
-        return import_module("torch")
-    except ImportError:
-        raise UsageError(
-            'framework="pt" needs PyTorch. Install it, or leave that out to get NumPy arrays.'
-        ) from None
 
 
 def _as_tensor(torch: ModuleType, array: Array, dtype: DType) -> object:

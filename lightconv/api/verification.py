@@ -14,7 +14,7 @@ from lightconv.core import expression
 from lightconv.core.catalog import Catalog
 from lightconv.core.folding import abridged
 from lightconv.core.text import count, listing, printable, quote
-from lightconv.engine.comparison import Comparison
+from lightconv.engine.comparison import TensorComparison
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.errors import Difference, MismatchError, PlanError, UsageError
@@ -154,7 +154,9 @@ def _how_it_was_made(
     return chosen, settings.overridden(**overrides, options={**kept, **given})
 
 
-def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]], list[Difference]]:
+def _pair(
+    plan: Plan, stored: Catalog
+) -> tuple[list[tuple[Output, TensorComparison]], list[Difference]]:
     """The tensors whose values can be compared, and what is wrong with the others."""
     pairs, differences = [], []
     outputs = plan.outputs
@@ -171,13 +173,13 @@ def _pair(plan: Plan, stored: Catalog) -> tuple[list[tuple[Output, Comparison]],
             )
             differences.append(Difference(output.name, problem))
         else:
-            pairs.append((output, Comparison(output.expression, expression.stored(found))))
+            pairs.append((output, TensorComparison(output.expression, expression.stored(found))))
     planned = {output.name for output in outputs}
     extra = [name for name in stored.tensors if name not in planned]
     return pairs, differences + [Difference(name, "extra in the output") for name in extra]
 
 
-def _value_differences(pairs: list[tuple[Output, Comparison]]) -> Iterator[Difference]:
+def _value_differences(pairs: list[tuple[Output, TensorComparison]]) -> Iterator[Difference]:
     for output, found in pairs:
         if found.differing:
             values = count(found.differing, "differing value")

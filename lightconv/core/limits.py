@@ -32,6 +32,7 @@ class Limit:
 
 TENSORS = Limit("the number of tensors and slices", 1_000_000)
 NODES = Limit("the number of a graph's nodes, with every call spelt out", 1_000_000)
+SAMPLE = Limit("the number of elements of an input that is to be made up", 1 << 28)
 RANK = Limit("a tensor's rank", 32)
 ELEMENTS = Limit("a tensor's number of elements", 1 << 48)
 NAME = Limit("a name's length in bytes", 4 * KiB)

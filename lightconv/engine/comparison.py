@@ -26,7 +26,7 @@ class Tolerance:
     rtol: float = 0
 
 
-class Comparison:
+class TensorComparison:
     """Run its `job`, and it holds how far two expressions differ. A NaN always equals a NaN.
 
     Without a tolerance the two have one dtype and must agree bit for bit, so 0.0 differs from -0.0.

@@ -22,9 +22,10 @@ from lightconv.recipes.mapper import Options, Output
 
 
 @dataclass
-class _Attempt:
+class Attempt:
     """What the twins made of one reading of the network."""
 
+    reading: Reading
     traced: tracing.Traced
     stubs: Stubs
     class_names: names.Names
@@ -34,14 +35,8 @@ def plan_port(catalog: Catalog, settings: Settings) -> Plan:
     """Raises PlanError with every layer that has no twin, unless stubs are asked for."""
     options = RECIPE.resolve_options(settings.options)
     selection = Selection(catalog, RECIPE, settings.overridden(dequantize=False))
-    for reading in readings(catalog, selection, options):
-        attempt = _attempt(reading, options)
-        if not attempt.traced.problems:
-            break
-    traced = attempt.traced
-    if traced.problems and (options["unknown"] != ["stub"] or _concern_ends(traced.problems)):
-        raise _refusal(catalog.label, reading.network, traced.problems)
-
+    attempt = best_attempt(catalog, selection, options)
+    reading, traced = attempt.reading, attempt.traced
     module = _module(traced, attempt.class_names)
     written = text.written(module, traced, attempt.stubs.texts(), reading.origin)
     outputs = [Output(key, tensor, RECIPE.name) for key, tensor in written.tensors.items()]
@@ -63,7 +58,19 @@ def plan_port(catalog: Catalog, settings: Settings) -> Plan:
     )
 
 
-def _attempt(reading: Reading, options: Options) -> _Attempt:
+def best_attempt(catalog: Catalog, selection: Selection, options: Options) -> Attempt:
+    """The first that has a twin for every layer, or else the last. Raises as `plan_port` does."""
+    for reading in readings(catalog, selection, options):
+        attempt = _attempt(reading, options)
+        if not attempt.traced.problems:
+            break
+    problems = attempt.traced.problems
+    if problems and (options["unknown"] != ["stub"] or _concern_ends(problems)):
+        raise _refusal(catalog.label, reading.network, problems)
+    return attempt
+
+
+def _attempt(reading: Reading, options: Options) -> Attempt:
     chosen = reading.network
     is_moved = options["channels_first"] == ["true"]
     feature_maps = network.feature_maps(chosen) if is_moved else {}
@@ -78,7 +85,7 @@ def _attempt(reading: Reading, options: Options) -> _Attempt:
         lacking=reading.lacking,
         stubs=stubs,
     )
-    return _Attempt(traced, stubs, class_names)
+    return Attempt(reading, traced, stubs, class_names)
 
 
 def _concern_ends(problems: Sequence[Problem]) -> bool:
@@ -101,12 +108,12 @@ def _refusal(label: str, chosen: network.Network, problems: Sequence[Problem]) -
         remedies.insert(0, f"Pass {flag('unknown', 'stub')} to get a class to finish for each.")
     return PlanError(
         f"{label} has {count(len(layers), 'layer')} that cannot be ported exactly:"
-        f"{listing(list(_by_reason(causes)))}\n{' '.join(remedies)}",
+        f"{listing(list(by_reason(causes)))}\n{' '.join(remedies)}",
         {"unported": layers},
     )
 
 
-def _by_reason(problems: Sequence[Problem]) -> Iterator[str]:
+def by_reason(problems: Sequence[Problem]) -> Iterator[str]:
     grouped: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for problem in problems:
         grouped[problem.kind, problem.reason][problem.name] = None
@@ -145,7 +152,7 @@ def _dropped(
 
 def _notices(traced: tracing.Traced, options: Options) -> Iterator[str]:
     if traced.problems:
-        lines = "".join(f"\n  {printable(line)}" for line in _by_reason(traced.problems))
+        lines = "".join(f"\n  {printable(line)}" for line in by_reason(traced.problems))
         yield f"These are stubs in {MODULE_NAME}, which raise until you have written them:{lines}"
     for remark, layers in traced.trace.remarks.items():
         yield f"These layers {remark}: {examples(list(dict.fromkeys(layers)))}."

@@ -26,6 +26,10 @@ _MAY_HAVE_NO_WEIGHTS = (ops.LayerNorm, ops.GroupNorm, ops.Attention)
 """So their twins would not notice that those were taken for another layer's."""
 
 
+class NoNetwork(SourceError):
+    """The source holds only weights."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     network: Network
@@ -50,7 +54,7 @@ class Reading:
 def readings(catalog: Catalog, selection: Selection, options: Options) -> Iterator[Reading]:
     """At least one, and the most readable first. A SavedModel may have a config and operators.
 
-    Raises SourceError if there is no network, and PlanError if none has the ends that are named.
+    Raises NoNetwork if there is none, and PlanError if none has the ends that are named.
     """
     lifter = Lifter(partial(_stored, catalog, selection))
     tensor = partial(_real_values, lifter.constants.tensor, catalog.label)
@@ -136,13 +140,13 @@ def _with_state(
                 yield node.name, f"it reads state, which {quote(assigned[source.name])} changes"
 
 
-def _no_network(catalog: Catalog) -> SourceError:
+def _no_network(catalog: Catalog) -> NoNetwork:
     remedy = "Pass the whole model, or put the JSON of its to_json() beside it."
     if catalog.format in ("bundle", "v1"):
         remedy = "Pass a SavedModel, or put the checkpoint's .meta file beside it."
     elif catalog.format not in ("hdf5", "keras", "tfjs"):
         remedy = "Only the files of TensorFlow, Keras and TFLite are ported."
-    return SourceError(
+    return NoNetwork(
         f"{catalog.label} holds weights, and no network. {remedy} For a PyTorch model that you "
         f"write yourself, {verb('draft')} works out its weights."
     )

@@ -28,6 +28,9 @@ class Stubs:
         self._classes = classes
         self._names: dict[tuple[str, str], str] = {}
 
+    def __contains__(self, class_name: str) -> bool:
+        return class_name in self._names.values()
+
     def texts(self) -> list[str]:
         return [f"class {name}(nn.Module):\n{body}" for (_, body), name in self._names.items()]
 

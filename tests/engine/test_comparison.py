@@ -6,7 +6,7 @@ from support.arrays import DTYPES, values
 from support.engines import AMPLE, TINY, Model
 
 from lightconv.core.expression import stored
-from lightconv.engine.comparison import Comparison, Tolerance
+from lightconv.engine.comparison import TensorComparison, Tolerance
 
 EXACT = Tolerance()
 
@@ -15,7 +15,7 @@ EXACT = Tolerance()
 def compare(request, tmp_path):
     def compare(first, second, tolerance=EXACT, **how):
         model = Model(tmp_path)
-        comparison = Comparison(
+        comparison = TensorComparison(
             stored(model.add(first, **how)), stored(model.add(second)), tolerance
         )
         engine = model.engine(request.param)

@@ -1,0 +1,143 @@
+"""A second run, in which each pair gets the source's inputs, and each difference gets its cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from lightconv.comparing.between import Between
+from lightconv.comparing.differences import (
+    NO_FIT,
+    Allowance,
+    Gap,
+    is_rounding,
+    jittered,
+    layouts,
+    worst,
+)
+from lightconv.comparing.lockstep import Moment, in_lockstep
+from lightconv.comparing.pairing import LayerPair
+from lightconv.comparing.result import ComparedLayer, Divergence
+from lightconv.comparing.survey import compared
+from lightconv.comparing.tape import Op, Slot, evaluate
+from lightconv.comparing.trial import Cause, Trial
+from lightconv.comparing.within import remedies_within, unexplained_within, with_remedies
+
+
+class Diagnosis:
+    """Its `divergences` are in the module's order, and none follows from an earlier one."""
+
+    def __init__(self, pairs: Sequence[LayerPair], allowance: Allowance) -> None:
+        self._allowance = allowance
+        self._ends: dict[Slot, tuple[LayerPair, bool]] = {}
+        self._blamed: set[Op] = set()
+        self.divergences: list[Divergence] = []
+        self.layers: list[ComparedLayer] = []
+        for moment in in_lockstep(pairs, keeps_starts=True):
+            if moment.is_comparable:
+                self._examine(moment)
+            for layer in (moment.pair.module, moment.pair.source):
+                for slot in layer.inputs:
+                    self._ends.setdefault(slot, (moment.pair, False))
+                for slot in layer.outputs:
+                    self._ends.setdefault(slot, (moment.pair, True))
+
+    def _examine(self, moment: Moment) -> None:
+        module, source, pair = moment.module, moment.source, moment.pair
+        before = self._allowance.gap(module.inputs[0], source.inputs[0])
+        gaps = self._allowance.gaps(module.outputs, source.outputs)
+        layer = compared(pair, before, worst(gaps))
+        if not (worst(gaps).agrees or self._is_rounding(moment, gaps)):
+            own = Trial(
+                moment, self._allowance, dict(zip(module.layer.inputs, module.inputs, strict=True))
+            )
+            fed, after = self._fed(own)
+            found = list(self._causes(own, fed, before, after))
+            self.divergences += found
+            layer = replace(
+                layer,
+                input_difference=before.largest,
+                output_difference=after.largest,
+                agrees=not found,
+            )
+            if any(divergence.place == "before" for divergence in found):
+                module.put(module.layer.inputs[0], before.expected)  # A shortcut may read it too.
+            if module.outputs[0] is None or gaps[0].expected is None:
+                gaps = self._allowance.gaps(fed.outputs(), source.outputs)
+        moment.feed_outputs(gaps)
+        if not pair.is_output:
+            self.layers.append(layer)
+
+    def _is_rounding(self, moment: Moment, gaps: Sequence[Gap]) -> bool:
+        """Terms that cancel, or values that are quantized, make much of little."""
+        source = moment.source
+        disturbed = evaluate(source.layer.outputs, source.starts, disturb=jittered)
+        each = zip(moment.module.outputs, gaps, source.outputs, disturbed, strict=False)
+        return all(values[1].agrees or is_rounding(*values) for values in each)
+
+    def _fed(self, own: Trial) -> tuple[Trial, Gap]:
+        """The trial with the source's inputs, in the layout with which it comes closest."""
+        moment = own.moment
+        slots, theirs = moment.module.layer.inputs, moment.source.inputs
+        given = dict(own.given)
+        for slot, gap in zip(
+            slots, self._allowance.gaps(moment.module.inputs, theirs), strict=False
+        ):
+            if gap.expected is not None:
+                given[slot] = gap.expected.to(given[slot])
+        best = replace(own, given=given), NO_FIT
+        first, wanted = moment.module.inputs[0], theirs[0]
+        assert first is not None
+        assert wanted is not None
+        closest = self._allowance.gap(first, wanted).expected
+        fitting = [*([] if closest is None else [closest]), *layouts(wanted, first.shape)]
+        for value in fitting or [wanted]:
+            trial = replace(own, given={**given, slots[0]: value.to(first)})
+            gap = trial.gap()
+            if gap.agrees:
+                return trial, gap
+            if best[1] is NO_FIT:
+                best = trial, gap
+        return best
+
+    def _causes(self, own: Trial, fed: Trial, before: Gap, after: Gap) -> Iterator[Divergence]:
+        """`after` is the gap of the outputs when the inputs are the same."""
+        pair = own.moment.pair
+        if pair.is_output:
+            yield from self._between(own, before, "output")
+            return
+        if after.agrees:
+            yield from () if before.agrees else self._between(own, before, "before")
+            return
+        if remedies := remedies_within(own):
+            causes, after = [remedy.cause for remedy in remedies], own.gap()
+        elif not before.agrees and (cause := Between(own, self._ends).shown()):
+            # The layer takes its inputs in a form of its own, as after another Flatten.
+            yield from self._new(pair, "before", before, cause)
+            return
+        else:
+            remedies = () if before.agrees else remedies_within(fed)
+            causes = [remedy.cause for remedy in remedies] or [unexplained_within(pair)]
+            if remedies:
+                yield from self._between(with_remedies(own, remedies), before, "before")
+            elif not before.agrees and not fed.gap().largest > own.gap().largest:
+                yield from self._between(own, before, "before")
+        for cause in causes:
+            yield from self._new(pair, "in", after, cause)
+
+    def _between(self, trial: Trial, gap: Gap, place: str) -> Iterator[Divergence]:
+        between = Between(trial, self._ends)
+        return self._new(trial.moment.pair, place, gap, between.shown() or between.unexplained())
+
+    def _new(self, pair: LayerPair, place: str, gap: Gap, cause: Cause) -> Iterator[Divergence]:
+        """Nothing if the same steps were to blame for an earlier pair, which they also feed."""
+        if cause.ops and self._blamed.issuperset(cause.ops):
+            return
+        self._blamed.update(cause.ops)
+        yield Divergence(
+            layer=cause.layer or pair.layer,
+            module=cause.module or ("" if pair.is_output else pair.module.name),
+            place=place,
+            difference=gap.largest,
+            cause=cause.sentence,
+        )

@@ -1,0 +1,203 @@
+"""Inputs for both networks: seeded ones, and the layouts in which the module might take them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, product
+
+import torch
+from torch import Tensor
+
+from lightconv.comparing.source import distinct
+from lightconv.core import limits
+from lightconv.core.spelling import flag
+from lightconv.core.text import count, examples
+from lightconv.errors import UsageError
+from lightconv.graph import operations as ops
+from lightconv.graph.model import Dims, Node, Value
+from lightconv.porting.plan import Attempt
+from lightconv.porting.tracing import Boundary
+
+Inputs = dict[str, Tensor]
+"""By the source's names, in its order."""
+
+_BATCH, _BATCH_OF_FEW, _FEW_FEATURES = 2, 23, 256
+_FREE_SIZES = (64, 128, 256, 16)
+"""Each can be halved again and again, and an even size shows uneven padding."""
+_FREE_CHANNELS = (None, 3, 1)
+"""None stands for the other free sizes."""
+_MOST_LAYOUTS = 8
+_KEEP_TOKENS = (
+    *(ops.Cast, ops.Identity, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Slice),
+    *(ops.Split, ops.Unbind, ops.Cat, ops.Pad, ops.Permute, ops.MergeTime, ops.Masking),
+)
+
+
+class Samples:
+    """What the source's graph tells of its inputs."""
+
+    def __init__(self, attempt: Attempt, label: str) -> None:
+        network, self._label = attempt.reading.network, label
+        boundaries = attempt.traced.inputs
+        self._ends = dict(zip(distinct([end.name for end in boundaries]), boundaries, strict=True))
+        self._has_windows = any(isinstance(node.operation, ops.Window) for node in network.nodes)
+        readers = network.readers()
+        self._shapes: dict[str, Dims | None] = {}
+        self._tokens: dict[str, int] = {}
+        """For each input that indexes a table, the rows of that."""
+        self._at_inference: dict[str, float] = {}
+        """For training flags and rates of dropout, their values then."""
+        for (name, end), (_, value) in zip(self._ends.items(), network.inputs, strict=True):
+            if rows := min(_tables_after(value, readers), default=0):
+                self._tokens[name] = rows
+            if end.at_inference is not None:
+                self._at_inference[name] = end.at_inference
+            for node in readers[value]:
+                if node and isinstance(node.operation, ops.Dropout) and value in node.inputs[1:]:
+                    self._at_inference[name] = node.operation.is_given_keep
+            self._shapes[name] = (
+                () if name in self._at_inference else _shape_of(end, readers[value])
+            )
+
+    def seeded(self) -> Iterator[Inputs]:
+        """Each to be tried if the source does not run on those before. Raises UsageError."""
+        if shapeless := [name for name, shape in self._shapes.items() if shape is None]:
+            raise UsageError(
+                f"{self._label} does not tell the shape of {examples(shapeless)}. Give values for "
+                f"it with {flag('inputs')}."
+            )
+        tried = []
+        for size, channels in product(_FREE_SIZES, _FREE_CHANNELS):
+            shapes = self._filled_in(size, channels)
+            for is_signed in (True, False) if shapes not in tried else ():
+                generator = torch.Generator().manual_seed(0)
+                yield {
+                    name: self._drawn(name, shape, is_signed, generator)
+                    for name, shape in shapes.items()
+                }
+            tried.append(shapes)
+
+    def _filled_in(self, size: int, channels: int | None) -> dict[str, list[int]]:
+        """A model of a few features gets many samples, so that more of its units are awake."""
+        samples = {}
+        for name, shape in self._shapes.items():
+            stated = list(shape or ())[1:]
+            if len(stated) > 1:
+                stated[-1] = stated[-1] or channels
+            samples[name] = [one or size for one in stated]
+        is_small = sum(map(math.prod, samples.values())) < _FEW_FEATURES
+        batch = _BATCH_OF_FEW if is_small else _BATCH
+        batches = {name: (shape or ())[:1] for name, shape in self._shapes.items()}
+        batch = next((stated[0] for stated in batches.values() if any(stated)), None) or batch
+        return {
+            name: [*(one or batch for one in batches[name]), *samples[name]] for name in samples
+        }
+
+    def _drawn(
+        self, name: str, shape: list[int], is_signed: bool, generator: torch.Generator
+    ) -> Tensor:
+        end = self._ends[name]
+        limits.SAMPLE.check(math.prod(shape), self._label)
+        dtype = getattr(torch, end.variable.dtype)
+        if name in self._at_inference:
+            return torch.full(shape, self._at_inference[name], dtype=dtype)
+        if name in self._tokens:
+            tokens = torch.randint(self._tokens[name], shape, generator=generator)
+            if tokens.ndim > 1 and shape[-1] > 2:
+                tokens[0, ..., -1] = 0  # It may stand for padding, which a mask hides.
+            return tokens.to(dtype)
+        if not dtype.is_floating_point:
+            least, count = (
+                (0, 256) if dtype == torch.uint8 else (0, 2) if len(shape) > 1 else (1, 2)
+            )
+            return torch.randint(least, count, shape, generator=generator).to(dtype)
+        if is_signed and not end.bounds:
+            return torch.randn(shape, generator=generator).to(dtype)
+        low, high = end.bounds or (0, 1)
+        return (low + (high - low) * torch.rand(shape, generator=generator)).to(dtype)
+
+    def fitted(self, values: Sequence[Tensor]) -> list[Inputs]:
+        """The user's values in each layout that the source's shapes allow. Raises UsageError."""
+        names = list(self._ends)
+        if len(values) != len(names):
+            names = [name for name in names if name not in self._at_inference]
+        if len(values) != len(names):
+            raise UsageError(
+                f"{self._label} takes {count(len(names), 'input')} ({examples(names, 9)}), and was "
+                f"given {len(values)}."
+            )
+        choices = {name: [torch.tensor(value)] for name, value in self._at_inference.items()} | {
+            name: self._fitting(name, value) for name, value in zip(names, values, strict=True)
+        }
+        every = product(*(choices[name] for name in self._ends))
+        return [dict(zip(self._ends, one, strict=True)) for one in islice(every, _MOST_LAYOUTS)]
+
+    def _fitting(self, name: str, value: Tensor) -> list[Tensor]:
+        end = self._ends[name]
+        value = value.to("cpu", getattr(torch, end.variable.dtype))
+        moves = [(1, -1), (0, 1), *[(2, -1)] * (value.ndim > 4)] if value.ndim > 2 else []
+        layouts = [value, *(value.movedim(*move).contiguous() for move in moves)]
+        if fitting := [layout for layout in layouts if _fits(layout, end)]:
+            return fitting
+        stated = [size or "any" for size in end.shape or ()]
+        raise UsageError(
+            f"{self._label} takes {examples([name])} as [{', '.join(map(str, stated))}], and was "
+            f"given {list(value.shape)}."
+        )
+
+    def for_module(self, inputs: Inputs) -> Iterator[Inputs]:
+        """The same values in each way that the module might take them, the likeliest first."""
+        steering = self._at_inference.keys()
+        for names in [
+            [name for name in inputs if name not in steering],
+            *[inputs] * bool(steering),
+        ]:
+            every = product(*(self._layouts(name, inputs[name]) for name in names))
+            # Mostly all the inputs are laid out alike.
+            alike = zip(*(self._layouts(name, inputs[name]) * 3 for name in names), strict=False)
+            seen = set()
+            for values in [*islice(alike, 2), *islice(every, _MOST_LAYOUTS)]:
+                forms = tuple((value.shape, value.stride(), value.dtype) for value in values)
+                if forms not in seen:
+                    seen.add(forms)
+                    yield {
+                        name: value.contiguous() for name, value in zip(names, values, strict=True)
+                    }
+
+    def _layouts(self, name: str, value: Tensor) -> list[Tensor]:
+        if name in self._tokens:
+            return [value.long(), value]
+        if value.ndim < 3:
+            return [value]
+        moved = [value.movedim(-1, place) for place in (1, 2)[: 1 + (value.ndim > 4)]]
+        return [*moved, value] if self._has_windows else [value, *moved]
+
+
+def _shape_of(end: Boundary, readers: Sequence[Node | None]) -> Dims | None:
+    """As it is stated, or else as it is reshaped."""
+    reshapes = (node for node in readers if node and isinstance(node.operation, ops.Reshape))
+    return next((node.output.shape for node in reshapes), None) if end.shape is None else end.shape
+
+
+def _fits(value: Tensor, end: Boundary) -> bool:
+    """A file may state a batch of one and run with any."""
+    if end.shape is None:
+        return True
+    pairs = zip(value.shape[1:], end.shape[1:], strict=False)
+    return value.ndim == len(end.shape) and all(stated in (None, size) for size, stated in pairs)
+
+
+def _tables_after(value: Value, readers: Mapping[Value, Sequence[Node | None]]) -> Iterator[int]:
+    """The rows of each table that it indexes."""
+    pending, seen = [value], set()
+    while pending:
+        for node in filter(None, readers.get(pending.pop(), ())):
+            operation = node.operation
+            if isinstance(operation, ops.Embedding) and "embeddings" in node.weights:
+                yield node.weights["embeddings"].shape[0]
+            elif isinstance(operation, ops.OneHot | ops.CountTokens) and operation.num_classes:
+                yield operation.num_classes
+            elif isinstance(operation, _KEEP_TOKENS) and node not in seen:
+                seen.add(node)
+                pending += node.outputs

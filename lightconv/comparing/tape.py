@@ -1,0 +1,238 @@
+"""A run of a network as the PyTorch functions that it called, which can be run again in part.
+
+A tape holds weights and inputs, and no activation.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+_Leaf = TypeVar("_Leaf")
+Arguments = Mapping[str, Any]
+Changes = Mapping[Any, Any]
+"""Other values for some of an op's `arguments`."""
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    """The memory that a tensor shares with its views."""
+
+    writer: Op | None = None
+    """The last one that changed it in place."""
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A tensor at one moment of a run. An op that changes it in place gives a new one."""
+
+    shape: tuple[int, ...]
+    op: Op | None = None
+    tensor: Tensor | None = None
+    """If no op gives it."""
+    name: str = ""
+    """That of the input which it is, or of the weight from which it is computed alone."""
+    varies: bool = False
+    """Whether it depends on the inputs."""
+    storage: Storage = field(default_factory=Storage)
+
+    @property
+    def is_weight(self) -> bool:
+        return bool(self.name) and not self.varies
+
+    @property
+    def is_overwritten(self) -> bool:
+        writer = self.storage.writer
+        return writer is not None and (self.op is None or writer.place > self.op.place)
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """One call of a function. Among its arguments, a `Slot` stands for each tensor."""
+
+    name: str
+    function: Callable[..., Any] | None
+    """None for a layer of the source that has no twin."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    place: float
+    """Its turn in the run."""
+    layer: str = ""
+    """The source's layer that it is part of."""
+    results: list[Slot] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> dict[str | int, Any]:
+        """By their positions or keywords."""
+        return dict([*enumerate(self.args), *self.kwargs.items()])
+
+    @property
+    def reads(self) -> list[Slot]:
+        return list(leaves((self.args, self.kwargs), Slot))
+
+    @property
+    def operands(self) -> list[Slot]:
+        """What it reads of the flow, as against weights and constants."""
+        return [slot for slot in self.reads if slot.varies]
+
+    @property
+    def weights(self) -> list[Slot]:
+        return [slot for slot in self.reads if slot.is_weight]
+
+
+@dataclass
+class Tape:
+    ops: list[Op]
+    outputs: dict[str, Slot]
+    """By their places in what was returned, or by their keys."""
+    results: list[Tensor]
+    """The values of those."""
+    failure: Exception | None = None
+    """What ended the run early. The op that raised it is the last."""
+
+
+def leaves(tree: object, kind: type[_Leaf]) -> Iterator[_Leaf]:
+    """The things of one kind within nested tuples, lists and dicts."""
+    if isinstance(tree, kind):
+        yield tree
+    elif isinstance(tree, tuple | list):
+        for item in tree:
+            if not isinstance(item, int | float | str):
+                yield from leaves(item, kind)
+    elif isinstance(tree, dict):
+        yield from leaves(list(tree.values()), kind)
+
+
+def mapped(tree: Any, kind: type[_Leaf], function: Callable[[_Leaf], object]) -> Any:
+    """The same tree, with what `function` gives for each thing of one kind."""
+    if isinstance(tree, kind):
+        return function(tree)
+    if type(tree) in (tuple, list):
+        return type(tree)([mapped(item, kind, function) for item in tree])
+    if type(tree) is dict:
+        return {key: mapped(item, kind, function) for key, item in tree.items()}
+    return tree
+
+
+def ancestors(slots: Iterable[Slot], given: Container[Slot] = ()) -> list[Op]:
+    """The ops that compute these slots from those that are `given`, in running order."""
+    found: set[Op] = set()
+    pending = list(slots)
+    while pending:
+        slot = pending.pop()
+        if slot.op and slot.op not in found and slot not in given:
+            found.add(slot.op)
+            pending += slot.op.reads
+    return sorted(found, key=lambda op: op.place)
+
+
+def called(op: Op, args: Sequence[Any], kwargs: Arguments) -> Any:
+    """What an op gives for these arguments. Dropout always drops the same values."""
+    assert op.function
+    if "dropout" in op.name:
+        torch.default_generator.manual_seed(0)
+    return op.function(*args, **kwargs)
+
+
+class Replay:
+    """Runs ops in their order as far as it is asked to, and holds only what is still to be read.
+
+    A value is None if its op fails or has no function, or if one that it depends on is None.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        wanted: Iterable[Slot],
+        given: Mapping[Slot, Tensor | None] = {},
+        changes: Mapping[Op, Changes] = {},
+        disturb: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        """Each of `wanted` may be taken once. `changes` has other arguments for some ops.
+
+        `disturb` is applied to all that an op reads of the flow.
+        """
+        self._pending = iter(ops)
+        self._given, self._changes, self._disturb = given, changes, disturb
+        self._values: dict[Slot, Tensor | None] = {}
+        self._readers = Counter([*wanted, *(slot for op in ops for slot in op.reads)])
+
+    def take(self, slot: Slot) -> Tensor | None:
+        while slot.op and slot not in self._values and slot not in self._given:
+            self._run(next(self._pending))
+        value = self._value(slot)
+        self._release(slot)
+        return value
+
+    def put(self, slot: Slot, value: Tensor) -> Tensor:
+        """Let the ops that are still to run read this for a slot. Returns what they read."""
+        if not self._readers[slot]:
+            return value
+        held = self._value(slot)
+        if held is None or held.shape != value.shape:
+            self._values[slot] = value.clone()
+        elif slot.op and slot.storage.writer:
+            held.copy_(value)  # Its views must see it too.
+        else:
+            self._values[slot] = torch.empty_like(held).copy_(value)  # Code may rely on strides.
+        return self._values[slot]
+
+    def _value(self, slot: Slot) -> Tensor | None:
+        if slot not in self._values:
+            outer = self._given.get(slot, slot.tensor)
+            self._values[slot] = (
+                outer.clone() if outer is not None and slot.is_overwritten else outer
+            )
+        return self._values[slot]
+
+    def _release(self, slot: Slot) -> None:
+        self._readers[slot] -= 1
+        if not self._readers[slot]:
+            del self._values[slot]
+
+    def _run(self, op: Op) -> None:
+        reads = op.reads
+        results: Sequence[Tensor | None] = ()
+        if op.function and all(self._value(slot) is not None for slot in reads):
+            args, kwargs = mapped((op.args, op.kwargs), Slot, self._argument)
+            if changes := self._changes.get(op):
+                args = [changes.get(at, value) for at, value in enumerate(args)]
+                kwargs = {key: changes.get(key, value) for key, value in kwargs.items()}
+            try:
+                results = list(leaves(called(op, args, kwargs), Tensor))
+            except (RuntimeError, ValueError, IndexError):
+                results = ()  # Sizes that were right in the recorded run need not be now.
+        for slot in reads:
+            self._release(slot)
+        for at, slot in enumerate(op.results):
+            if self._readers[slot] and slot not in self._given:
+                self._values[slot] = results[at] if at < len(results) else None
+
+    def _argument(self, slot: Slot) -> Tensor | None:
+        value = self._values[slot]
+        return self._disturb(value) if self._disturb and slot.varies else value
+
+
+def evaluate(
+    slots: Sequence[Slot],
+    given: Mapping[Slot, Tensor | None] = {},
+    changes: Mapping[Op, Changes] = {},
+    disturb: Callable[[Tensor], Tensor] | None = None,
+) -> list[Tensor | None]:
+    """The values of these slots, as `Replay` gives them."""
+    replay = Replay(ancestors(slots, given), slots, given, changes, disturb)
+    values = {}
+    for slot in sorted(slots, key=lambda slot: slot.op.place if slot.op else -1):
+        value = replay.take(slot)
+        values[slot] = value.clone() if value is not None and slot.is_overwritten else value
+    return [values[slot] for slot in slots]
+
+
+def value_of(weight: Slot) -> Tensor:
+    """The values of a slot that does not vary."""
+    return evaluate([weight])[0]
