@@ -46,7 +46,7 @@ def compare(
     as it was. That the two differ is a result and no error.
     """
     torch = arguments.pytorch(verb("compare"))
-    from lightconv.comparing import verdict
+    from lightconv.comparing import bare, verdict
     from lightconv.comparing.source import SourceNetwork
 
     module = _checked(torch, module)
@@ -75,11 +75,9 @@ def compare(
                 floats = {key: weights.value(key) for key in selection.weights}
                 floats = {key: one for key, one in floats.items() if one.dtype.is_float}
                 tensors = dict(zip(floats, read(list(floats.values())), strict=True))
-                return verdict.compared_with_weights(tensors, module, catalog.label)
-            network = SourceNetwork(attempt, read)
-            return verdict.compared_with_network(
-                network, module, catalog.label, values, atol=atol, rtol=rtol
-            )
+                return bare.compared_with_weights(tensors, module, catalog.label)
+            network = SourceNetwork(attempt, catalog.label, read)
+            return verdict.compared_with_network(network, module, values, atol=atol, rtol=rtol)
 
 
 def _checked(torch: Any, module: Any) -> Any:

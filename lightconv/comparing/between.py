@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, islice, product
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -25,10 +26,7 @@ from lightconv.core.text import quote
 _MOST_STEPS = 48
 """How far back from a pair values are looked at."""
 _MOST_GRAFTS = 200
-_MOST_SHOWN = 8
-_Ends = Mapping[Slot, tuple[LayerPair, bool]]
-"""Slots of earlier pairs, each with whether it is an output."""
-
+_MOST_SHOWN = 10
 _TOPICS: Mapping[str, tuple[Callable[[str], bool], Sequence[str]]] = {
     "pooling": (lambda name: "pool" in name or name in ("mean", "amax"), ["pad"]),
     "padding": (lambda name: name == "pad", []),
@@ -38,10 +36,17 @@ _TOPICS: Mapping[str, tuple[Callable[[str], bool], Sequence[str]]] = {
 """What to call a difference: which steps are of that kind, and which others may come with them."""
 
 
+class PairEnd(NamedTuple):
+    """What a slot is to an earlier pair: an input or an output."""
+
+    pair: LayerPair
+    is_output: bool
+
+
 class Stretch:
     """One side's ops from the earlier pairs, or from the inputs, up to a pair."""
 
-    def __init__(self, stop: Stop, ends: _Ends) -> None:
+    def __init__(self, stop: Stop, ends: Mapping[Slot, PairEnd]) -> None:
         self.stop, self._ends = stop, ends
         self.ops = [op for op in ancestors(stop.layer.inputs, stop.starts) if op.operands]
         read = (slot for op in self.ops[-_MOST_STEPS:] for slot in op.operands)
@@ -63,16 +68,21 @@ class Stretch:
         """The moves that end in it."""
         if not slot.op or self.is_start(slot) or not functions.only_moves(slot.op):
             return []
+        if slot.op.name == functions.REJOINED or not slot.op.operands:
+            return []
         return [*self.moves(slot.op.operands[0]), slot.op]
 
     def origins(self, slot: Slot) -> list[Slot]:
         """The starts that it is computed from."""
         read = [one for op in ancestors([slot], self.stop.starts) for one in op.operands]
-        return [one for one in dict.fromkeys([*read, slot]) if self.is_start(one)]
+        return [one for one in dict.fromkeys([*read, slot]) if one.varies and self.is_start(one)]
 
     def name(self, slot: Slot) -> str:
         """What the source calls the latest value that it comes from."""
-        origin = max(self.origins(slot), key=lambda one: one.op.place if one.op else -1)
+        origins = self.origins(slot)
+        if not origins:
+            return "a constant"
+        origin = max(origins, key=lambda one: one.op.place if one.op else -1)
         if origin not in self._ends:
             return f"the input {quote(origin.name)}"
         pair, is_output = self._ends[origin]
@@ -91,7 +101,7 @@ class Stretch:
 class Between:
     """The search for what differs before one pair."""
 
-    def __init__(self, trial: Trial, ends: _Ends) -> None:
+    def __init__(self, trial: Trial, ends: Mapping[Slot, PairEnd]) -> None:
         moment = trial.moment
         self._trial, self._ends = replace(trial, given=moment.module.starts), ends
         self._ours, self._theirs = Stretch(moment.module, ends), Stretch(moment.source, ends)
@@ -107,16 +117,20 @@ class Between:
         return self._in_lone_norm() or self._exchanged_layers() or self._grafted()
 
     def unexplained(self) -> Cause:
+        """What both sides do from the earlier pairs up to this one's outputs."""
         ours, theirs = (
-            side.text([op for op in side.ops if not functions.only_moves(op)])
+            [op for op in (*side.ops, *side.stop.layer.ops) if not functions.only_moves(op)]
             for side in (self._ours, self._theirs)
         )
         start = self._theirs.name(self._theirs.stop.layer.inputs[0])
         return Cause(
-            f"No cause was shown. After {start} the source does {theirs}, and the module does "
-            f"{ours}.",
-            ops=[*self._ours.ops, *self._theirs.ops],
+            f"No cause was shown. After {start} the source does {self._theirs.text(theirs)}, and "
+            f"the module does {self._ours.text(ours)}.",
+            ops=[*ours, *theirs],
         )
+
+    def _is_output(self, slot: Slot) -> bool:
+        return slot in self._ends and self._ends[slot].is_output
 
     def _agrees_with(self, values: Values) -> bool:
         return replace(self._trial, given={**self._trial.given, **values}).gap().agrees
@@ -132,12 +146,12 @@ class Between:
     def _exchanged_layers(self) -> Cause | None:
         """Two layers that are fed alike and feed this one, as attention's query and key do."""
         starts = self._ours.stop.starts
-        outputs = [slot for slot in starts if self._ends[slot][1]]
+        outputs = list(filter(self._is_output, starts))
         outputs.sort(key=lambda slot: slot.op.place if slot.op else -1)
         for one, other in islice(combinations(outputs, 2), _MOST_GRAFTS):
             exchanged = {one: starts[other], other: starts[one]}
             if one.shape == other.shape and self._agrees_with(exchanged):
-                return _misplaced(self._ends[one][0], self._ends[other][0])
+                return _misplaced(self._ends[one].pair, self._ends[other].pair)
         return None
 
     def _grafted(self) -> Cause | None:
@@ -176,7 +190,9 @@ class Between:
             return self._cause_without_steps(slot, other)
         if not theirs and all(map(functions.is_training, ours)):
             return Cause(f"The {ours[0].name} before it {TRAINING}", owner, ops=blamed)
-        if [op_text(op) for op in ours] == [op_text(op) for op in theirs]:
+        if [op.name for op in ours] == [op.name for op in theirs] and _may_lie_in_moves(
+            ours, theirs
+        ):
             ours, theirs = _with_moves(self._ours, ours), _with_moves(self._theirs, theirs)
         origins = [*self._ours.origins(slot), *self._theirs.origins(other)]
         topic = _topic(blamed, follows_input=all(origin.op is None for origin in origins))
@@ -189,18 +205,10 @@ class Between:
     def _cause_without_steps(self, slot: Slot, other: Slot) -> Cause:
         """The two read different values, or the same ones in another order."""
         if slot not in self._ours.shared or other not in self._theirs.shared:
-            ends = (
-                self._ends.get(self._ours.origins(slot)[0]),
-                self._ends.get(self._theirs.origins(other)[0]),
-            )
-            if (
-                self._trial.moment.pair.is_output
-                and ends[0]
-                and ends[1]
-                and ends[0][1]
-                and ends[1][1]
-            ):
-                return _misplaced(ends[0][0], ends[1][0])
+            origins = [*self._ours.origins(slot), *self._theirs.origins(other)]
+            pairs = [self._ends[one].pair for one in origins if self._is_output(one)]
+            if self._trial.moment.pair.is_output and len(pairs) == 2:
+                return _misplaced(*pairs)
             names = self._theirs.name(other), self._ours.name(slot)
             return Cause("The source reads {} there, and the module reads {}.".format(*names))
         ours, theirs = self._ours.moves(slot), self._theirs.moves(other)
@@ -212,8 +220,14 @@ class Between:
         )
 
 
+def _may_lie_in_moves(ours: Sequence[Op], theirs: Sequence[Op]) -> bool:
+    """Whether the same steps read other shapes, or are given the same settings too."""
+    shapes = [[slot.shape for op in ops for slot in op.operands] for ops in (ours, theirs)]
+    return shapes[0] != shapes[1] or list(map(op_text, ours)) == list(map(op_text, theirs))
+
+
 def _with_moves(side: Stretch, ops: Sequence[Op]) -> list[Op]:
-    """Also the moves before each, for steps that would else read the same on both sides."""
+    """Also the moves before each."""
     moves = {move for op in ops for slot in op.operands for move in side.moves(slot)}
     return sorted({*moves, *ops}, key=lambda op: op.place)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from lightconv.comparing.between import Between
+from lightconv.comparing.between import Between, PairEnd
 from lightconv.comparing.differences import (
     NO_FIT,
     Allowance,
@@ -19,18 +20,24 @@ from lightconv.comparing.lockstep import Moment, in_lockstep
 from lightconv.comparing.pairing import LayerPair
 from lightconv.comparing.result import ComparedLayer, Divergence
 from lightconv.comparing.survey import compared
-from lightconv.comparing.tape import Op, Slot, evaluate
+from lightconv.comparing.tape import Slot, evaluate
 from lightconv.comparing.trial import Cause, Trial
-from lightconv.comparing.within import remedies_within, unexplained_within, with_remedies
+from lightconv.comparing.within import Remedy, remedies_within, unexplained_within, with_remedies
 
 
 class Diagnosis:
     """Its `divergences` are in the module's order, and none follows from an earlier one."""
 
-    def __init__(self, pairs: Sequence[LayerPair], allowance: Allowance) -> None:
+    def __init__(
+        self, pairs: Sequence[LayerPair], harmless: Mapping[LayerPair, bool], allowance: Allowance
+    ) -> None:
+        """Of the `harmless` pairs, only the inputs are compared, and only where that is True."""
         self._allowance = allowance
-        self._ends: dict[Slot, tuple[LayerPair, bool]] = {}
-        self._blamed: set[Op] = set()
+        self._ends: dict[Slot, PairEnd] = {}
+        self._blamed = {op for pair in harmless for op in (*pair.module.ops, *pair.source.ops)}
+        """The ops that need no further mention."""
+        pairs = [pair for pair in pairs if harmless.get(pair, True)]
+        pairs = [pair.inputs_only() if pair in harmless else pair for pair in pairs]
         self.divergences: list[Divergence] = []
         self.layers: list[ComparedLayer] = []
         for moment in in_lockstep(pairs, keeps_starts=True):
@@ -38,15 +45,15 @@ class Diagnosis:
                 self._examine(moment)
             for layer in (moment.pair.module, moment.pair.source):
                 for slot in layer.inputs:
-                    self._ends.setdefault(slot, (moment.pair, False))
+                    self._ends.setdefault(slot, PairEnd(moment.pair, is_output=False))
                 for slot in layer.outputs:
-                    self._ends.setdefault(slot, (moment.pair, True))
+                    self._ends.setdefault(slot, PairEnd(moment.pair, is_output=True))
 
     def _examine(self, moment: Moment) -> None:
         module, source, pair = moment.module, moment.source, moment.pair
         before = self._allowance.gap(module.inputs[0], source.inputs[0])
         gaps = self._allowance.gaps(module.outputs, source.outputs)
-        layer = compared(pair, before, worst(gaps))
+        layer = compared(pair, NO_FIT if moment.is_lent else before, worst(gaps))
         if not (worst(gaps).agrees or self._is_rounding(moment, gaps)):
             own = Trial(
                 moment, self._allowance, dict(zip(module.layer.inputs, module.inputs, strict=True))
@@ -56,16 +63,17 @@ class Diagnosis:
             self.divergences += found
             layer = replace(
                 layer,
-                input_difference=before.largest,
+                input_difference=None if moment.is_lent else before.largest,
                 output_difference=after.largest,
                 agrees=not found,
             )
             if any(divergence.place == "before" for divergence in found):
                 module.put(module.layer.inputs[0], before.expected)  # A shortcut may read it too.
-            if module.outputs[0] is None or gaps[0].expected is None:
+            if after.agrees or gaps[0].expected is None:  # These show the layout better.
                 gaps = self._allowance.gaps(fed.outputs(), source.outputs)
+                gaps = [gap._replace(largest=math.inf) for gap in gaps]
         moment.feed_outputs(gaps)
-        if not pair.is_output:
+        if pair.module.ops:
             self.layers.append(layer)
 
     def _is_rounding(self, moment: Moment, gaps: Sequence[Gap]) -> bool:
@@ -103,27 +111,35 @@ class Diagnosis:
     def _causes(self, own: Trial, fed: Trial, before: Gap, after: Gap) -> Iterator[Divergence]:
         """`after` is the gap of the outputs when the inputs are the same."""
         pair = own.moment.pair
-        if pair.is_output:
-            yield from self._between(own, before, "output")
+        if not pair.module.ops:
+            yield from self._between(own, before, "output" if pair.is_output else "before")
             return
         if after.agrees:
             yield from () if before.agrees else self._between(own, before, "before")
             return
         if remedies := remedies_within(own):
-            causes, after = [remedy.cause for remedy in remedies], own.gap()
-        elif not before.agrees and (cause := Between(own, self._ends).shown()):
+            yield from self._within(pair, own.gap(), remedies)
+        elif before.agrees:
+            yield from self._within(pair, after, ())
+        elif cause := Between(own, self._ends).shown():
             # The layer takes its inputs in a form of its own, as after another Flatten.
             yield from self._new(pair, "before", before, cause)
-            return
+        elif remedies := remedies_within(fed):
+            yield from self._between(with_remedies(own, remedies), before, "before")
+            yield from self._within(pair, after, remedies)
+        elif pair.are_alike and pair.is_equal:
+            yield from self._between(
+                replace(own, moment=own.moment.inputs_only()), before, "before"
+            )
+            yield from self._within(pair, after, ())
         else:
-            remedies = () if before.agrees else remedies_within(fed)
-            causes = [remedy.cause for remedy in remedies] or [unexplained_within(pair)]
-            if remedies:
-                yield from self._between(with_remedies(own, remedies), before, "before")
-            elif not before.agrees and not fed.gap().largest > own.gap().largest:
-                yield from self._between(own, before, "before")
-        for cause in causes:
-            yield from self._new(pair, "in", after, cause)
+            yield from self._new(pair, "around", own.gap(), Between(own, self._ends).unexplained())
+
+    def _within(
+        self, pair: LayerPair, gap: Gap, remedies: Sequence[Remedy]
+    ) -> Iterator[Divergence]:
+        for cause in [remedy.cause for remedy in remedies] or [unexplained_within(pair)]:
+            yield from self._new(pair, "in", gap, cause)
 
     def _between(self, trial: Trial, gap: Gap, place: str) -> Iterator[Divergence]:
         between = Between(trial, self._ends)

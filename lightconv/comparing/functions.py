@@ -29,9 +29,11 @@ ARITHMETIC = ("add", "sub", "mul", "div")
 
 _MOVES = """
 clone contiguous data detach double expand flatten float half movedim moveaxis mT permute reshape
-reshape_as squeeze swapaxes T t to transpose type_as unflatten unsqueeze view view_as
+reshape_as squeeze swapaxes T t to transpose type_as unbind unflatten unsqueeze view view_as
 """
-MOVES = frozenset(_MOVES.split())
+REJOINED = "rejoined"
+"""The results of a fused layer's parts, side by side."""
+MOVES = frozenset([*_MOVES.split(), REJOINED])
 """They keep every value, and perhaps not its place."""
 _ACTIVATIONS = """
 celu clamp clip elu gelu glu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid log_softmax mish

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from lightconv.comparing.functions import all_by_keyword
-from lightconv.comparing.tape import Arguments
+from lightconv.comparing.tape import Arguments, mapped
 
 _STACKS = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _CELL_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -77,6 +77,9 @@ def recurrent(x: Tensor, **arguments: Any) -> Any:
     if has_torch_function([x]):
         return handle_torch_function(recurrent, [x], x, **arguments)
     cell, state, batch_first = (arguments.pop(name) for name in ("cell", "state", "batch_first"))
+    # Zeros that were made for another batch serve too, so that `batch_first` can be changed.
+    batch = x.shape[not batch_first]
+    state = mapped(state, Tensor, lambda one: one if one.any() else one[:, :1].repeat(1, batch, 1))
     has_bias, is_bidirectional = "bias_ih" in arguments, "weight_ih_reverse" in arguments
     weights = list(arguments.values())
     return cell(x, state, weights, has_bias, 1, 0.0, False, is_bidirectional, batch_first)

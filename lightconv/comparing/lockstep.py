@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -60,6 +60,8 @@ class Moment:
     pair: LayerPair
     module: Stop
     source: Stop
+    is_lent: bool = False
+    """Whether one side has the other's inputs, so that those were not compared."""
 
     @property
     def is_comparable(self) -> bool:
@@ -69,24 +71,26 @@ class Moment:
         """Let the module go on with the source's outputs, as their gaps lay them out."""
         slots = self.module.layer.outputs
         for slot, gap, value in zip(slots, gaps, self.source.outputs, strict=False):
-            if gap.expected is None and self._are_alike:
+            if gap.expected is None and self.pair.are_alike:
                 self.module.put(slot, value)
             elif gap.largest:
                 self.module.put(slot, gap.expected)
 
-    @property
-    def _are_alike(self) -> bool:
-        """Whether both call the same function, which then takes the same layout."""
-        return [op.name for op in self.pair.module.ops[:1]] == [
-            op.name for op in self.pair.source.ops[:1]
-        ]
+    def inputs_only(self) -> Moment:
+        pair = self.pair.inputs_only()
+        module, source = (
+            replace(self.module, layer=pair.module),
+            replace(self.source, layer=pair.source),
+        )
+        return Moment(pair, module, source)
 
     def lend_inputs(self) -> None:
         """Where one side has lost its way, as after a layer with no twin, use the other's."""
         for lost, other in ((self.source, self.module), (self.module, self.source)):
             if lost.inputs[0] is None and other.inputs[0] is not None and lost.layer.ops:
                 fitting = layouts(other.inputs[0], lost.layer.inputs[0].shape)
-                lost.rerun([other.inputs[0] if self._are_alike else next(fitting, None)])
+                self.is_lent = True
+                lost.rerun([other.inputs[0] if self.pair.are_alike else next(fitting, None)])
 
 
 def in_lockstep(pairs: Sequence[LayerPair], *, keeps_starts: bool = False) -> Iterator[Moment]:

@@ -11,6 +11,7 @@ from itertools import combinations
 import torch
 
 from lightconv.comparing import weights
+from lightconv.comparing.functions import REJOINED
 from lightconv.comparing.layers import TapedLayer, layers_of
 from lightconv.comparing.tape import Op, Slot, Tape, value_of
 
@@ -29,15 +30,25 @@ class LayerPair:
     """Whether its partner is one of them."""
     is_equal: bool = True
     """Whether all their weights are the same."""
-
-    @property
-    def is_output(self) -> bool:
-        return not self.module.ops
+    is_output: bool = False
 
     @property
     def layer(self) -> str:
         """The source's name for it."""
         return self.source.ops[0].layer if self.source.ops else self.source.name
+
+    @property
+    def are_alike(self) -> bool:
+        """Whether both call the same function, which then takes the same layout."""
+        return len({layer.ops[0].name for layer in (self.module, self.source) if layer.ops}) < 2
+
+    def inputs_only(self) -> LayerPair:
+        """A pair of no ops, at which the two layers' inputs are compared."""
+        names = (self.module.name, self.module), (self.layer, self.source)
+        module, source = (
+            TapedLayer(name, [], one.inputs[:1], one.inputs[:1]) for name, one in names
+        )
+        return LayerPair(module, source)
 
     def by_values(self) -> LayerPair:
         """With the layer whose weights it holds, if it stands in the place of another."""
@@ -75,7 +86,7 @@ def paired(module: Tape, source: Tape, outputs: Mapping[str, str]) -> Pairs:
     covered = {op for pair in pairs for op in (*pair.module.ops, *pair.source.ops)}
     for key, other in outputs.items():
         ends_of_pair = replace(our_ends[key], name=key), replace(their_ends[other], name=other)
-        pairs.append(LayerPair(*ends_of_pair))
+        pairs.append(LayerPair(*ends_of_pair, is_output=True))
     ours_left = (layer.name for layer in ours if layer.ops[0] not in covered)
     theirs_left = (layer.ops[0].layer for layer in theirs if layer.ops[0] not in covered)
     return Pairs(pairs, list(dict.fromkeys(ours_left)), list(dict.fromkeys(theirs_left)))
@@ -167,7 +178,7 @@ def _in_parts(op: Op, count: int) -> list[Op]:
         part = replace(op, kwargs=kwargs, place=op.place - 1 + (at + 1) / (count + 1))
         part.results = [Slot((*lead, width // count), part, varies=True)]
         parts.append(part)
-    op.name, op.function = "cat", torch.cat
+    op.name, op.function = REJOINED, torch.cat
     op.args, op.kwargs = ([part.results[0] for part in parts], -1), {}
     return parts
 

@@ -17,6 +17,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from lightconv.comparing import functions, fused
 from lightconv.comparing.tape import Arguments, Op, Slot, Storage, Tape, called, leaves, mapped
 
+StandIns = Mapping[tuple[float, str], tuple[int, ...]]
+"""By place and name, the ops that are to give zeros of a shape, so that the run can go on."""
 _CELL_SETTINGS = ("activation", "gate", "cell_clip")
 """Those of the classes that `port` writes."""
 
@@ -24,8 +26,9 @@ _CELL_SETTINGS = ("activation", "gate", "cell_clip")
 class Recorder(TorchFunctionMode):
     """While it is entered, each function that gives or changes a tensor becomes an op."""
 
-    def __init__(self) -> None:
+    def __init__(self, stand_ins: StandIns) -> None:
         super().__init__()
+        self._stand_ins = stand_ins
         self.ops: list[Op] = []
         self.layer = ""
         """The source's layer that is running."""
@@ -76,11 +79,7 @@ class Recorder(TorchFunctionMode):
         for tensor in changed:
             self._keep_values(self.slot(tensor).storage)
         op = self._add(name, function, *mapped((args, kwargs), Tensor, self.slot))
-        try:
-            returned = called(op, args, kwargs)
-        except Exception:
-            op.results = [Slot((), op, varies=True)]
-            raise
+        returned = self._called(op, args, kwargs)
         results = list(leaves(returned, Tensor))
         if changed and not results:
             op.function, results = partial(_giving_first, function), changed
@@ -93,6 +92,16 @@ class Recorder(TorchFunctionMode):
         for tensor in results:
             self._result(op, tensor, storages.get(_address(tensor)) or Storage())
         return returned
+
+    def _called(self, op: Op, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        shape = self._stand_ins.get((op.place, op.name))
+        if shape is not None:
+            return next(leaves((args, kwargs), Tensor)).new_zeros(shape)
+        try:
+            return called(op, args, kwargs)
+        except Exception:
+            op.results = [Slot((), op, varies=True)]
+            raise
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -148,12 +157,13 @@ def recorded(
     inputs: Mapping[str, Tensor],
     run: Callable[[Recorder], object],
     layer_of: Callable[[str], str],
+    stand_ins: StandIns,
 ) -> Tape:
     """The tape of `run`, which calls the module or its parts with these inputs.
 
     `layer_of` tells what to call the layer that has the weight with a key.
     """
-    recorder = Recorder()
+    recorder = Recorder(stand_ins)
     for key, tensor in [*module.named_parameters(), *module.named_buffers()]:
         if tensor.is_floating_point():
             recorder.name(tensor, layer_of(key))
@@ -165,11 +175,11 @@ def recorded(
             with recorder:
                 returned = run(recorder)
     except Exception as failure:
-        tape = Tape(recorder.ops, {}, [], failure.with_traceback(None))
+        tape = Tape(recorder.ops, {}, {}, failure.with_traceback(None))
     else:
         results = dict(_named_tensors(returned, ""))
         outputs = {key: recorder.slot(tensor) for key, tensor in results.items()}
-        tape = Tape(recorder.ops, outputs, [tensor.clone() for tensor in results.values()])
+        tape = Tape(recorder.ops, outputs, mapped(results, Tensor, Tensor.clone))
     finally:
         recorder.restore()
     return tape

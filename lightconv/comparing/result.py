@@ -13,6 +13,7 @@ _MOST_SHOWN = 12
 _OPENINGS = {
     "in": "the inputs agree and the outputs differ {}.",
     "before": "the inputs differ {}.",
+    "around": "the inputs differ in form or in value, and the outputs differ {}.",
     "output": "an output differs {}.",
 }
 
@@ -26,7 +27,7 @@ class Divergence:
     module: str
     """The user's module with weights at or before whose output it shows. Empty for an output."""
     place: str
-    """`in` that layer, `before` it, or after the last one, at an `output`."""
+    """`in` that layer, `before` it, `around` it if that is not known, or at an `output`."""
     difference: float
     """The largest there. Infinite if the shapes differ, or the module raised."""
     cause: str

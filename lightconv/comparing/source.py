@@ -28,8 +28,8 @@ Reader = Callable[[Sequence[Expr]], Sequence[Tensor]]
 class SourceNetwork:
     """A layer that has no twin becomes an op without a function, whose results are not known."""
 
-    def __init__(self, attempt: Attempt, read: Reader) -> None:
-        self.attempt = attempt
+    def __init__(self, attempt: Attempt, label: str, read: Reader) -> None:
+        self.attempt, self.label = attempt, label
         self._traced, trace = attempt.traced, attempt.traced.trace
         used = {token: trace.members[token] for one in trace.statements for token in one.members}
         self._stubs = {
@@ -72,7 +72,7 @@ class SourceNetwork:
 
     def tape(self, inputs: Mapping[str, Tensor]) -> Tape:
         """Its run on these inputs. The outputs go by their names."""
-        return recorded(self._holder, inputs, partial(self._run, inputs), self._layer_of)
+        return recorded(self._holder, inputs, partial(self._run, inputs), self._layer_of, {})
 
     def _layer_of(self, key: str) -> str:
         token, *inner = key.split(".")

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 
-from lightconv.comparing.differences import Allowance, Gap, is_constant, worst
+from lightconv.comparing.differences import NO_FIT, Allowance, Gap, is_constant, worst
 from lightconv.comparing.functions import only_moves
 from lightconv.comparing.lockstep import in_lockstep
 from lightconv.comparing.pairing import LayerPair, Pairs, paired
+from lightconv.comparing.recording import StandIns
 from lightconv.comparing.result import ComparedLayer
-from lightconv.comparing.tape import Op, Slot, Tape, ancestors
+from lightconv.comparing.tape import Slot, Tape
 
 Orders = Sequence[Sequence[str]]
 """The keys of the source's outputs, in each order in which a right module might return them."""
-_MOST_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Survey:
     """Those of the inputs and of the outputs, for each pair that has values on both sides."""
     settled: set[Slot] = field(default_factory=set)
     """The module's values that agree, and not merely because they are all zero."""
+    unchecked: set[Slot] = field(default_factory=set)
+    """Its inputs of pairs for which one side had no values of its own."""
+    has_stand_ins: bool = False
+    """Whether the module only ran to its end with zeros for some results."""
 
     @property
     def score(self) -> tuple[int, bool, int]:
@@ -41,9 +46,20 @@ class Survey:
         return [pair for pair, (_, after) in self.gaps.items() if not after.agrees]
 
     @property
-    def do_outputs_agree(self) -> bool:
+    def agrees_at_both_ends(self) -> bool:
+        """Then the module has taken its inputs as it should."""
         ends = [after for pair, (_, after) in self.gaps.items() if pair.is_output]
-        return bool(ends) and worst(ends).agrees
+        return bool(ends) and worst([*ends, next(iter(self.gaps.values()))[1]]).agrees
+
+    def first_misshapen(self) -> StandIns:
+        """The first op whose result has a wrong shape, with the right one."""
+        for pair, (_, after) in self.gaps.items():
+            ours, theirs = pair.module.outputs, pair.source.outputs
+            is_plain = pair.module.ops and pair.are_alike and len(ours) == len(theirs) == 1
+            if is_plain and after.largest == math.inf and ours[0].shape != theirs[0].shape:
+                op = pair.module.ops[-1]
+                return {(op.place, op.name): theirs[0].shape}
+        return {}
 
     def layers(self) -> list[ComparedLayer]:
         """Those that agree."""
@@ -58,7 +74,7 @@ class Survey:
 
         So no rounding adds up.
         """
-        survey = replace(self, gaps={}, settled=set())
+        survey = replace(self, gaps={}, settled=set(), unchecked=set())
         is_astray = False
         for moment in in_lockstep(self.pairs.pairs):
             if not moment.is_comparable:
@@ -71,7 +87,10 @@ class Survey:
             after = worst(gaps)
             is_astray |= not after.agrees
             is_telling = not (is_astray and is_constant(source.inputs[0]))
-            if is_telling and not pair.is_output:  # A softmax hides much.
+            if moment.is_lent:
+                survey.unchecked.add(pair.module.inputs[0])
+                before = NO_FIT
+            elif is_telling and not pair.is_output:  # A softmax hides much.
                 survey.settled.update(pair.module.inputs[:1] * before.agrees)
                 survey.settled.update(pair.module.outputs * after.agrees)
             if after.agrees or pair.module.outputs[0] in mended:
@@ -79,48 +98,8 @@ class Survey:
             survey.gaps[pair] = before._replace(expected=None), after._replace(expected=None)
         return survey
 
-    def harmless(self) -> list[LayerPair]:
-        """Pairs that differ, though each way from them leads to a later pair that agrees.
 
-        The module may have its channels in another order there, or a bias in another layer. After
-        a true mistake everything differs, so those are mended in turn to see the pairs beyond.
-        """
-        unswapped = replace(self.pairs, pairs=[pair.by_values() for pair in self.pairs.pairs])
-        start = replace(self, pairs=unswapped)
-        survey = self if unswapped == self.pairs else start.run()
-        mended: set[Slot] = set()
-        harmless: list[LayerPair] = []
-        for _ in range(_MOST_RUNS):
-            felt = survey._felt(mended)
-            astray = [one for one in survey.differing if one.module.outputs[0] not in mended]
-            astray = [pair for pair in astray if not pair.is_output]
-            harmless += [pair for pair in astray if pair.module.ops[-1] not in felt]
-            mistaken = [pair for pair in astray if pair not in harmless]
-            if all(pair.is_equal for pair in mistaken):
-                break
-            first, *others = mistaken
-            is_before = not survey.gaps[first][0].agrees and first.module.inputs[0] not in mended
-            mended.add(first.module.inputs[0] if is_before else first.module.outputs[0])
-            mended.update(pair.module.outputs[0] for pair in others if pair.is_equal)
-            survey = start.run(mended)
-        return [pair for pair in self.pairs.pairs if pair in harmless and self._may_be_right(pair)]
-
-    def _felt(self, mended: Iterable[Slot]) -> set[Op]:
-        """The module's ops from which a difference reaches an output, a failure or a mending."""
-        ends = [*self.module.outputs.values(), *mended]
-        if self.module.failure:
-            ends += [slot for op in self.module.ops[-1:] for slot in op.results]
-        return set(ancestors(ends, self.settled))
-
-    def _may_be_right(self, pair: LayerPair) -> bool:
-        """Another kernel needs a later layer that makes up for it. Else these inputs hide it."""
-        if pair.is_own or not pair.module.kernel:
-            return True
-        later = self.pairs.pairs[self.pairs.pairs.index(pair) + 1 :]
-        return not all(other.is_equal for other in later)
-
-
-def surveyed(module: Tape, source: Tape, allowance: Allowance, orders: Orders) -> Survey:
+def surveyed(module: Tape, source: Tape, *, allowance: Allowance, orders: Orders) -> Survey:
     outputs = _same_outputs(module, source, allowance, orders)
     return Survey(module, source, allowance, paired(module, source, outputs), outputs).run()
 
@@ -145,24 +124,23 @@ def _same_outputs(
         return {key: key for key in theirs}
 
     def misfit(order: Sequence[str]) -> tuple[int, int, float]:
-        results = dict(zip(theirs, source.results, strict=True))
-        gaps = allowance.gaps(module.results, [results[key] for key in order])
+        gaps = allowance.gaps([*module.results.values()], [source.results[key] for key in order])
         ends = zip(module.outputs.values(), map(source.outputs.get, order), strict=True)
         unlike = sum(_last_step(one) != _last_step(other) for one, other in ends)
         return sum(not gap.agrees for gap in gaps), unlike, sum(gap.largest for gap in gaps)
 
     if len(ours) == len(theirs) and all(key[:1].isdigit() for key in ours):
         return dict(zip(ours, min(orders, key=misfit) if orders[1:] else theirs, strict=True))
-    distances = [
-        (allowance.gap(found, expected).largest, at, other)
-        for at, found in enumerate(module.results)
-        for other, expected in enumerate(source.results)
-    ]
-    found: dict[str, str] = {}
-    for _, at, other in sorted(distances):
-        if ours[at] not in found and theirs[other] not in found.values():
-            found[ours[at]] = theirs[other]
-    return found
+    distances = {
+        (key, other): allowance.gap(found, expected).largest
+        for key, found in module.results.items()
+        for other, expected in source.results.items()
+    }
+    nearest: dict[str, str] = {}
+    for key, other in sorted(distances, key=distances.__getitem__):
+        if key not in nearest and other not in nearest.values():
+            nearest[key] = other
+    return nearest
 
 
 def _last_step(slot: Slot | None) -> str:

@@ -90,10 +90,18 @@ class Tape:
     ops: list[Op]
     outputs: dict[str, Slot]
     """By their places in what was returned, or by their keys."""
-    results: list[Tensor]
+    results: dict[str, Tensor]
     """The values of those."""
     failure: Exception | None = None
     """What ended the run early. The op that raised it is the last."""
+
+    def known_results(self) -> dict[str, Tensor]:
+        """Those that depend on no op without a function."""
+        unknown: set[Slot] = set()
+        for op in self.ops:
+            if not op.function or (unknown and not unknown.isdisjoint(op.reads)):
+                unknown.update(op.results)
+        return {key: self.results[key] for key, slot in self.outputs.items() if slot not in unknown}
 
 
 def leaves(tree: object, kind: type[_Leaf]) -> Iterator[_Leaf]:
@@ -193,7 +201,7 @@ class Replay:
     def _release(self, slot: Slot) -> None:
         self._readers[slot] -= 1
         if not self._readers[slot]:
-            del self._values[slot]
+            self._values.pop(slot, None)
 
     def _run(self, op: Op) -> None:
         reads = op.reads

@@ -54,3 +54,7 @@ def value_text(value: Any) -> str:
     if callable(value):
         return printable(getattr(value, "__name__", type(value).__name__))
     return "..." if value is ... else printable(repr(value))
+
+
+def failure_text(failure: Exception) -> str:
+    return printable(f"{type(failure).__name__}: {failure}".partition("\n")[0].rstrip("."))

@@ -1,0 +1,83 @@
+"""Pairs that differ in a right module, as where it has a bias or a scale in another layer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+
+from lightconv.comparing import weights
+from lightconv.comparing.differences import Gap
+from lightconv.comparing.pairing import LayerPair, Pairs
+from lightconv.comparing.survey import Survey
+from lightconv.comparing.tape import Op, Slot, ancestors, value_of
+
+_MOST_RUNS = 6
+
+
+def harmless_pairs(first: Survey) -> dict[LayerPair, bool]:
+    """Those from which each way leads to a pair that agrees, each with whether its inputs do.
+
+    After a true mistake everything differs, so those are mended in turn to see the pairs beyond.
+    """
+    pairs = first.pairs
+    start = replace(first, pairs=replace(pairs, pairs=[pair.by_values() for pair in pairs.pairs]))
+    survey = first if start.pairs == pairs else start.run()
+    mended: set[Slot] = set()
+    harmless: dict[LayerPair, bool] = {}
+    for _ in range(_MOST_RUNS):
+        felt, mistaken = _felt(survey, mended), []
+        for pair in survey.differing:
+            if pair.is_output or pair in harmless or pair.module.outputs[0] in mended:
+                continue
+            if pair.module.ops[-1] in felt or not _may_be_right(
+                pair, *survey.gaps[pair], start.pairs
+            ):
+                mistaken.append(pair)
+            else:
+                harmless[pair] = survey.gaps[pair][0].agrees
+        if all(pair.is_equal for pair in mistaken):
+            break
+        layer, (before, _) = mistaken[0].module, survey.gaps[mistaken[0]]
+        lies_before = not before.agrees and layer.inputs[0] not in mended
+        mended.add(layer.inputs[0] if lies_before else layer.outputs[0])
+        mended.update(pair.module.outputs[0] for pair in mistaken[1:] if pair.is_equal)
+        survey = start.run(mended)
+    return {pair: harmless[pair] for pair in pairs.pairs if pair in harmless}
+
+
+def _felt(survey: Survey, mended: Iterable[Slot]) -> set[Op]:
+    """The module's ops from which a difference reaches an end, or a value that is replaced."""
+    module = survey.module
+    ends = [*module.outputs.values(), *mended, *survey.unchecked]
+    if module.failure:
+        ends += [slot for op in module.ops[-1:] for slot in op.results]
+    return set(ancestors(ends, survey.settled))
+
+
+def _may_be_right(pair: LayerPair, before: Gap, after: Gap, pairs: Pairs) -> bool:
+    """Whether anything could make up for its difference. If not, these inputs merely hide it."""
+    has_other_form = not before.agrees or after.largest == math.inf
+    lacks_bias = len(pair.module.weights) != len(pair.source.weights)
+    later = pairs.pairs[pairs.pairs.index(pair) + 1 :]
+    has_other_weights_later = any(not _is_same(other) for other in later if not other.is_output)
+    has_unpaired = bool(pairs.only_in_module or pairs.only_in_source)
+    return (
+        has_other_form or lacks_bias or _is_scaled(pair) or has_other_weights_later or has_unpaired
+    )
+
+
+def _is_same(pair: LayerPair) -> bool:
+    """Whether the two have the same weights, and in the same order."""
+    if not (pair.is_equal and pair.module.kernel and pair.source.kernel):
+        return pair.is_equal
+    one, other = (weights.directions(layer).nan_to_num() for layer in (pair.module, pair.source))
+    return one.shape == other.shape and torch.allclose(one, other)
+
+
+def _is_scaled(pair: LayerPair) -> bool:
+    """Whether the one's kernel is a multiple of the other's, and not the same."""
+    kernels = filter(None, [pair.module.kernel, pair.source.kernel])
+    return pair.is_own and len({weights.fingerprint(value_of(one)) for one in kernels}) > 1
