@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, islice, product
+from itertools import combinations, groupby, islice, product
 from typing import NamedTuple
 
 from torch import Tensor
@@ -90,12 +90,12 @@ class Stretch:
 
     def text(self, ops: Sequence[Op]) -> str:
         """The steps in order, each with the source's layer that it is part of."""
-        texts = [
-            op_text(op, self.name) + (f" in {quote(op.layer)}" if op.layer else "")
-            for op in ops[:_MOST_SHOWN]
-        ]
-        rest = f", and {len(ops) - _MOST_SHOWN} more steps" if len(ops) > _MOST_SHOWN else ""
-        return ", then ".join(texts) + rest if ops else "nothing there"
+        runs = []
+        for layer, run in groupby(ops, key=lambda op: op.layer):
+            *steps, last = dict.fromkeys(op_text(op, self.name) for op in run)
+            runs += [*steps, f"{last} in {quote(layer)}" if layer else last]
+        rest = f", and {len(runs) - _MOST_SHOWN} more steps" if len(runs) > _MOST_SHOWN else ""
+        return ", then ".join(runs[:_MOST_SHOWN]) + rest if ops else "nothing there"
 
 
 class Between:

@@ -52,7 +52,7 @@ class Diagnosis:
     def _examine(self, moment: Moment) -> None:
         module, source, pair = moment.module, moment.source, moment.pair
         before = self._allowance.gap(module.inputs[0], source.inputs[0])
-        gaps = self._allowance.gaps(module.outputs, source.outputs)
+        gaps = self._allowance.gaps(module.outputs, source.outputs, before)
         layer = compared(pair, NO_FIT if moment.is_lent else before, worst(gaps))
         if not (worst(gaps).agrees or self._is_rounding(moment, gaps)):
             own = Trial(
@@ -69,8 +69,8 @@ class Diagnosis:
             )
             if any(divergence.place == "before" for divergence in found):
                 module.put(module.layer.inputs[0], before.expected)  # A shortcut may read it too.
-            if after.agrees or gaps[0].expected is None:  # These show the layout better.
-                gaps = self._allowance.gaps(fed.outputs(), source.outputs)
+            if gaps[0].expected is None:  # Its own inputs may be what has the wrong shape.
+                gaps = self._allowance.gaps(fed.outputs(), source.outputs, before)
                 gaps = [gap._replace(largest=math.inf) for gap in gaps]
         moment.feed_outputs(gaps)
         if pair.module.ops:
@@ -118,28 +118,28 @@ class Diagnosis:
             yield from () if before.agrees else self._between(own, before, "before")
             return
         if remedies := remedies_within(own):
-            yield from self._within(pair, own.gap(), remedies)
+            yield from self._within(own, remedies)
         elif before.agrees:
-            yield from self._within(pair, after, ())
+            yield from self._new(pair, "in", after, unexplained_within(pair))
         elif cause := Between(own, self._ends).shown():
             # The layer takes its inputs in a form of its own, as after another Flatten.
             yield from self._new(pair, "before", before, cause)
         elif remedies := remedies_within(fed):
             yield from self._between(with_remedies(own, remedies), before, "before")
-            yield from self._within(pair, after, remedies)
+            yield from self._within(fed, remedies)
         elif pair.are_alike and pair.is_equal:
             yield from self._between(
                 replace(own, moment=own.moment.inputs_only()), before, "before"
             )
-            yield from self._within(pair, after, ())
+            yield from self._new(pair, "in", after, unexplained_within(pair))
         else:
             yield from self._new(pair, "around", own.gap(), Between(own, self._ends).unexplained())
 
-    def _within(
-        self, pair: LayerPair, gap: Gap, remedies: Sequence[Remedy]
-    ) -> Iterator[Divergence]:
-        for cause in [remedy.cause for remedy in remedies] or [unexplained_within(pair)]:
-            yield from self._new(pair, "in", gap, cause)
+    def _within(self, trial: Trial, remedies: Sequence[Remedy]) -> Iterator[Divergence]:
+        """Each with the difference that it makes alone."""
+        for remedy in remedies:
+            gap = with_remedies(trial, [other for other in remedies if other is not remedy]).gap()
+            yield from self._new(trial.moment.pair, "in", gap, remedy.cause)
 
     def _between(self, trial: Trial, gap: Gap, place: str) -> Iterator[Divergence]:
         between = Between(trial, self._ends)

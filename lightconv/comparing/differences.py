@@ -14,6 +14,9 @@ from torch import Tensor
 
 _MOVES = ((0, 0), (1, -1), (-1, 1), (0, 1), (2, -1), (-1, 2))
 """An axis and its new place: channels first or last, steps first, and channels after steps."""
+_PIECE = 1 << 19
+"""Elements. A difference of no more stays in the cache."""
+_MUCH_CLOSER = 0.8
 _JITTER = 2**-22
 """Two of float32's smallest steps, as a share of a value."""
 _NOISE_FACTOR = 4
@@ -27,6 +30,8 @@ class Gap(NamedTuple):
     agrees: bool
     expected: Tensor | None = None
     """The source's tensor, laid out as the module's."""
+    move: tuple[int, int] = _MOVES[0]
+    """The one that laid it out so."""
 
 
 NO_FIT = Gap(math.inf, False)
@@ -39,23 +44,31 @@ class Allowance:
     atol: float
     rtol: float
 
-    def gap(self, found: Tensor | None, expected: Tensor | None) -> Gap:
-        """In a layout in which they agree. Failing that, in the first, unless one is far closer."""
+    def gap(self, found: Tensor | None, expected: Tensor | None, like: Gap = NO_FIT) -> Gap:
+        """In a layout in which they agree. Else in that of `like`, unless one is much closer."""
         if found is None or expected is None:
             return NO_FIT
-        best = NO_FIT
-        for candidate in layouts(expected, found.shape):
-            largest = _largest_difference(found, candidate)
-            if largest <= self.atol or largest <= self.atol + self.rtol * _magnitude(expected):
-                return Gap(largest, True, candidate)
-            if best is NO_FIT or largest < best.largest / 2:
-                best = Gap(largest, False, candidate)
-        return best
+        if found is expected:
+            return Gap(0.0, True, expected)
+        gaps = []
+        for move in dict.fromkeys([like.move, *_MOVES]):
+            if (candidate := _laid_out(expected, found.shape, move)) is not None:
+                largest = _largest_difference(found, candidate)
+                if largest <= self.atol or largest <= self.atol + self.rtol * _magnitude(expected):
+                    return Gap(largest, True, candidate, move)
+                gaps.append(Gap(largest, False, candidate, move))
+        if len(gaps) < 2:
+            return gaps[0] if gaps else NO_FIT
+        distances = [float(_difference(found, gap.expected).norm()) for gap in gaps]
+        distances[0] *= _MUCH_CLOSER
+        return gaps[distances.index(min(distances))]
 
-    def gaps(self, found: Sequence[Tensor | None], expected: Sequence[Tensor | None]) -> list[Gap]:
+    def gaps(
+        self, found: Sequence[Tensor | None], expected: Sequence[Tensor | None], like: Gap = NO_FIT
+    ) -> list[Gap]:
         """Of each with each, or of the first two alone if their numbers differ."""
         pairs = zip(found, expected if len(found) == len(expected) else expected[:1], strict=False)
-        return [self.gap(one, other) for one, other in pairs]
+        return [self.gap(one, other, like) for one, other in pairs]
 
 
 def worst(gaps: Sequence[Gap]) -> Gap:
@@ -63,25 +76,28 @@ def worst(gaps: Sequence[Gap]) -> Gap:
 
 
 def layouts(value: Tensor, shape: Sequence[int]) -> Iterator[Tensor]:
-    """`value` in this shape, by each usual move of an axis, and by merging or dividing axes."""
+    """`value` in this shape, by each usual move of an axis that gives it."""
+    every = (_laid_out(value, shape, move) for move in _MOVES)
+    return (layout for layout in every if layout is not None)
+
+
+def _laid_out(value: Tensor, shape: Sequence[int], move: tuple[int, int]) -> Tensor | None:
+    """The move is made where there are more axes. The other shape has some of them merged."""
+    (start, end), rank = move, max(value.ndim, len(shape))
     if value.numel() != math.prod(shape):
-        return
-    if value.numel() <= 1:
-        yield value.reshape(shape)
-        return
-    rank = max(value.ndim, len(shape))
-    for start, end in _MOVES:
-        if max(start, end) >= rank or (start != end and start % rank == end % rank):
-            continue
-        if value.ndim == rank:
-            moved = value.movedim(start, end)
-            if _merges_into(moved.shape, shape):
-                yield moved.reshape(shape)
-        else:
-            unmoved = list(shape)
-            unmoved.insert(start % rank, unmoved.pop(end))
-            if _merges_into(unmoved, value.shape):
-                yield value.reshape(unmoved).movedim(start, end)
+        return None
+    if start == end:
+        fine, coarse = (value.shape, shape) if value.ndim == rank else (shape, value.shape)
+        return value.reshape(shape) if _merges_into(fine, coarse) else None
+    if max(move) >= rank or start % rank == end % rank:
+        return None
+    if value.ndim == rank:
+        moved = value.movedim(start, end)
+        return moved.reshape(shape) if _merges_into(moved.shape, shape) else None
+    unmoved = list(shape)
+    unmoved.insert(start % rank, unmoved.pop(end))
+    fits = _merges_into(unmoved, value.shape)
+    return value.reshape(unmoved).movedim(start, end) if fits else None
 
 
 def _merges_into(shape: Sequence[int], merged: Sequence[int]) -> bool:
@@ -97,6 +113,9 @@ def _difference(found: Tensor, expected: Tensor) -> Tensor:
 
 def _largest_difference(found: Tensor, expected: Tensor) -> float:
     """A NaN equals a NaN, and is infinitely far from a number."""
+    if found.numel() > _PIECE and found.ndim > 1:
+        pieces = (one.chunk(2) if len(one) > 1 else one for one in (found, expected))
+        return max(map(_largest_difference, *pieces))
     difference = _difference(found, expected)
     largest = _extreme(difference)
     if math.isfinite(largest):
@@ -119,7 +138,8 @@ def _magnitude(value: Tensor) -> float:
 def _extreme(value: Tensor) -> float:
     if not value.numel():
         return 0
-    return float(torch.maximum(value.amax(), -value.amin()))
+    least, greatest = value.aminmax()
+    return max(float(greatest), -float(least))
 
 
 def is_constant(value: Tensor) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -123,14 +122,14 @@ def changed_in_place(
     """The tensors that a call writes to, given the arguments that `by_keyword` returns."""
     name = function.__name__
     if name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")):
-        return list(leaves(args[:1], Tensor))
+        return leaves(args[:1], Tensor)
     if kwargs.get("inplace"):
-        return list(leaves(args[:1], Tensor))
+        return leaves(args[:1], Tensor)
     if kwargs.get("training") or kwargs.get("use_input_stats"):
-        return list(leaves([kwargs.get("running_mean"), kwargs.get("running_var")], Tensor))
+        return leaves([kwargs.get("running_mean"), kwargs.get("running_var")], Tensor)
     if function is F.embedding and kwargs["max_norm"] is not None:
         return [kwargs["weight"]]
-    return list(leaves(kwargs.get("out"), torch.Tensor))
+    return leaves(kwargs.get("out"), Tensor)
 
 
 def only_moves(op: Op) -> bool:

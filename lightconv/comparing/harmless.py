@@ -51,10 +51,11 @@ def harmless_pairs(first: Survey) -> dict[LayerPair, bool]:
 def _felt(survey: Survey, mended: Iterable[Slot]) -> set[Op]:
     """The module's ops from which a difference reaches an end, or a value that is replaced."""
     module = survey.module
-    ends = [*module.outputs.values(), *mended, *survey.unchecked]
+    replaced = survey.unchecked.union(mended)
+    ends = [*module.outputs.values(), *replaced]
     if module.failure:
         ends += [slot for op in module.ops[-1:] for slot in op.results]
-    return set(ancestors(ends, survey.settled))
+    return set(ancestors(ends, survey.settled - replaced))
 
 
 def _may_be_right(pair: LayerPair, before: Gap, after: Gap, pairs: Pairs) -> bool:
@@ -74,7 +75,7 @@ def _is_same(pair: LayerPair) -> bool:
     if not (pair.is_equal and pair.module.kernel and pair.source.kernel):
         return pair.is_equal
     one, other = (weights.directions(layer).nan_to_num() for layer in (pair.module, pair.source))
-    return one.shape == other.shape and torch.allclose(one, other)
+    return one.shape == other.shape and bool(torch.allclose(one, other))
 
 
 def _is_scaled(pair: LayerPair) -> bool:

@@ -7,16 +7,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from lightconv.comparing.differences import Gap, layouts
+from lightconv.comparing.functions import CONVOLUTIONS, NORMS
 from lightconv.comparing.layers import TapedLayer
 from lightconv.comparing.pairing import LayerPair
-from lightconv.comparing.tape import Op, Replay, Slot, ancestors, evaluate
+from lightconv.comparing.tape import Op, Replay, Slot, ancestors, evaluate, mapped, value_of
 
 Values = dict[Slot, Tensor | None]
+_NAME_TELLS = (*CONVOLUTIONS, *NORMS, "linear")
+"""What these compute follows from their arguments alone."""
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Stop:
     replay: Replay
     values: Values
     """Those of the layer's inputs and outputs."""
-    starts: Values = field(default_factory=dict)
+    starts: Values
     """The inputs and outputs of earlier pairs, from which this one's inputs are computed."""
 
     @property
@@ -37,6 +40,10 @@ class Stop:
     @property
     def outputs(self) -> list[Tensor | None]:
         return [self.values[slot] for slot in self.layer.outputs]
+
+    def finish(self) -> None:
+        """Run the layer."""
+        self.values |= {slot: self.replay.take(slot) for slot in self.layer.outputs}
 
     def put(self, slot: Slot, value: Tensor | None) -> None:
         if value is not None:
@@ -98,11 +105,47 @@ def in_lockstep(pairs: Sequence[LayerPair], *, keeps_starts: bool = False) -> It
     ours, theirs = [pair.module for pair in pairs], [pair.source for pair in pairs]
     # The module may write in place, so its ops keep their order. The source's follow suit.
     in_order = sorted(_as_needed(ours), key=lambda op: op.place)
-    stops = _stops(ours, in_order, keeps_starts), _stops(theirs, _as_needed(theirs), keeps_starts)
-    for pair, module, source in zip(pairs, *stops, strict=True):
+    module_side = _Side(ours, in_order, keeps_starts)
+    source_side = _Side(theirs, _as_needed(theirs), keeps_starts)
+    for pair in pairs:
+        module, source = module_side.enter(pair.module), source_side.enter(pair.source)
+        module.finish()
+        if _is_same_call(module, source):  # Then one run serves both.
+            source.values = dict(zip(pair.source.inputs, module.inputs, strict=True))
+            results = map(_safe, pair.module.outputs, module.outputs)
+            source.replay.spare(pair.source.ops[0], list(results))
+        source.finish()
         moment = Moment(pair, module, source)
         moment.lend_inputs()
         yield moment
+        module_side.leave(module)
+        source_side.leave(source)
+
+
+def _is_same_call(module: Stop, source: Stop) -> bool:
+    """Whether each layer is one op, with the same settings, weights and inputs, bit for bit."""
+    if len(module.layer.ops) != 1 or len(source.layer.ops) != 1:
+        return False
+    (ours,), (theirs,) = module.layer.ops, source.layer.ops
+    if ours.name != theirs.name or ours.name not in _NAME_TELLS or ours.args or theirs.args:
+        return False
+    settings = [
+        {**mapped(op.kwargs, Slot, lambda slot: slot.varies), "momentum": None}
+        for op in (ours, theirs)
+    ]
+    if settings[0] != settings[1]:
+        return False
+    each = (
+        [stop.values[slot] if slot.varies else value_of(slot) for slot in op.reads]
+        for stop, op in ((module, ours), (source, theirs))
+    )
+    return all(map(_is_identical, *each))
+
+
+def _is_identical(one: Tensor | None, other: Tensor | None) -> bool:
+    if one is None or other is None or (one.dtype, one.device) != (other.dtype, other.device):
+        return False
+    return one is other or bool(one.equal(other))
 
 
 def _as_needed(layers: Sequence[TapedLayer]) -> list[Op]:
@@ -115,18 +158,28 @@ def _as_needed(layers: Sequence[TapedLayer]) -> list[Op]:
     return ops
 
 
-def _stops(layers: Sequence[TapedLayer], ops: Sequence[Op], keeps_starts: bool) -> Iterator[Stop]:
-    replay = Replay(ops, [slot for layer in layers for slot in (*layer.inputs, *layer.outputs)])
-    starts = list(_starts(layers)) if keeps_starts else [[] for _ in layers]
-    uses = Counter(slot for slots in starts for slot in slots)
-    kept: Values = {}
-    for layer, own in zip(layers, starts, strict=True):
-        values = {slot: _safe(slot, replay.take(slot)) for slot in layer.inputs}
-        values |= {slot: replay.take(slot) for slot in layer.outputs}
-        yield Stop(layer, replay, values, {slot: kept[slot] for slot in own})
-        uses.subtract(own)
-        kept = {slot: value for slot, value in kept.items() if uses[slot]}
-        kept |= {slot: _safe(slot, value) for slot, value in values.items() if uses[slot]}
+class _Side:
+    """One network's replay. With `keeps_starts`, it also holds what later stops begin from."""
+
+    def __init__(self, layers: Sequence[TapedLayer], ops: Sequence[Op], keeps_starts: bool) -> None:
+        ends = [slot for layer in layers for slot in (*layer.inputs, *layer.outputs)]
+        self._replay = Replay(ops, ends)
+        self._starts = dict(zip(layers, _starts(layers), strict=True)) if keeps_starts else {}
+        self._uses = Counter(slot for slots in self._starts.values() for slot in slots)
+        self._kept: Values = {}
+
+    def enter(self, layer: TapedLayer) -> Stop:
+        """Run up to the layer."""
+        inputs = {slot: _safe(slot, self._replay.take(slot)) for slot in layer.inputs}
+        starts = {slot: self._kept[slot] for slot in self._starts.get(layer, ())}
+        return Stop(layer, self._replay, inputs, starts)
+
+    def leave(self, stop: Stop) -> None:
+        self._uses.subtract(stop.starts.keys())
+        self._kept = {slot: value for slot, value in self._kept.items() if self._uses[slot]}
+        for slot, value in stop.values.items():
+            if self._uses[slot]:
+                self._kept[slot] = _safe(slot, value)
 
 
 def _safe(slot: Slot, value: Tensor | None) -> Tensor | None:

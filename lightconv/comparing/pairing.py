@@ -179,7 +179,7 @@ def _in_parts(op: Op, count: int) -> list[Op]:
         part.results = [Slot((*lead, width // count), part, varies=True)]
         parts.append(part)
     op.name, op.function = REJOINED, torch.cat
-    op.args, op.kwargs = ([part.results[0] for part in parts], -1), {}
+    op.rewire(([part.results[0] for part in parts], -1), {})
     return parts
 
 

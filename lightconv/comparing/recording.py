@@ -80,7 +80,7 @@ class Recorder(TorchFunctionMode):
             self._keep_values(self.slot(tensor).storage)
         op = self._add(name, function, *mapped((args, kwargs), Tensor, self.slot))
         returned = self._called(op, args, kwargs)
-        results = list(leaves(returned, Tensor))
+        results = leaves(returned, Tensor)
         if changed and not results:
             op.function, results = partial(_giving_first, function), changed
         if not results:
@@ -96,7 +96,7 @@ class Recorder(TorchFunctionMode):
     def _called(self, op: Op, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         shape = self._stand_ins.get((op.place, op.name))
         if shape is not None:
-            return next(leaves((args, kwargs), Tensor)).new_zeros(shape)
+            return leaves((args, kwargs), Tensor)[0].new_zeros(shape)
         try:
             return called(op, args, kwargs)
         except Exception:

@@ -83,7 +83,7 @@ class Survey:
             before = self.allowance.gap(module.inputs[0], source.inputs[0])
             if pair.module.inputs[0] in mended and not before.agrees:
                 module.rerun([before.expected])
-            gaps = self.allowance.gaps(module.outputs, source.outputs)
+            gaps = self.allowance.gaps(module.outputs, source.outputs, before)
             after = worst(gaps)
             is_astray |= not after.agrees
             is_telling = not (is_astray and is_constant(source.inputs[0]))

@@ -6,7 +6,7 @@ A tape holds weights and inputs, and no activation.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -65,24 +65,25 @@ class Op:
     layer: str = ""
     """The source's layer that it is part of."""
     results: list[Slot] = field(default_factory=list)
+    reads: list[Slot] = field(init=False)
+    operands: list[Slot] = field(init=False)
+    """What it reads of the flow, as against weights and constants."""
+    weights: list[Slot] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rewire(self.args, self.kwargs)
+
+    def rewire(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Give it arguments that have other slots."""
+        self.args, self.kwargs = args, kwargs
+        self.reads = leaves((args, kwargs), Slot)
+        self.operands = [slot for slot in self.reads if slot.varies]
+        self.weights = [slot for slot in self.reads if slot.is_weight]
 
     @property
     def arguments(self) -> dict[str | int, Any]:
         """By their positions or keywords."""
         return dict([*enumerate(self.args), *self.kwargs.items()])
-
-    @property
-    def reads(self) -> list[Slot]:
-        return list(leaves((self.args, self.kwargs), Slot))
-
-    @property
-    def operands(self) -> list[Slot]:
-        """What it reads of the flow, as against weights and constants."""
-        return [slot for slot in self.reads if slot.varies]
-
-    @property
-    def weights(self) -> list[Slot]:
-        return [slot for slot in self.reads if slot.is_weight]
 
 
 @dataclass
@@ -104,16 +105,18 @@ class Tape:
         return {key: self.results[key] for key, slot in self.outputs.items() if slot not in unknown}
 
 
-def leaves(tree: object, kind: type[_Leaf]) -> Iterator[_Leaf]:
+def leaves(tree: object, kind: type[_Leaf]) -> list[_Leaf]:
     """The things of one kind within nested tuples, lists and dicts."""
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, tuple | list):
-        for item in tree:
-            if not isinstance(item, int | float | str):
-                yield from leaves(item, kind)
-    elif isinstance(tree, dict):
-        yield from leaves(list(tree.values()), kind)
+    found, pending = [], [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, kind):
+            found.append(item)
+        elif isinstance(item, (tuple, list)):
+            pending += item
+        elif isinstance(item, dict):
+            pending += item.values()
+    return found[::-1]
 
 
 def mapped(tree: Any, kind: type[_Leaf], function: Callable[[_Leaf], object]) -> Any:
@@ -168,6 +171,7 @@ class Replay:
         self._pending = iter(ops)
         self._given, self._changes, self._disturb = given, changes, disturb
         self._values: dict[Slot, Tensor | None] = {}
+        self._spared: dict[Op, Sequence[Tensor | None]] = {}
         self._readers = Counter([*wanted, *(slot for op in ops for slot in op.reads)])
 
     def take(self, slot: Slot) -> Tensor | None:
@@ -190,6 +194,10 @@ class Replay:
             self._values[slot] = torch.empty_like(held).copy_(value)  # Code may rely on strides.
         return self._values[slot]
 
+    def spare(self, op: Op, results: Sequence[Tensor | None]) -> None:
+        """Take these for the results of an op that is still to run."""
+        self._spared[op] = results
+
     def _value(self, slot: Slot) -> Tensor | None:
         if slot not in self._values:
             outer = self._given.get(slot, slot.tensor)
@@ -205,14 +213,14 @@ class Replay:
 
     def _run(self, op: Op) -> None:
         reads = op.reads
-        results: Sequence[Tensor | None] = ()
-        if op.function and all(self._value(slot) is not None for slot in reads):
+        results = self._spared.pop(op, ())
+        if not results and op.function and all(self._value(slot) is not None for slot in reads):
             args, kwargs = mapped((op.args, op.kwargs), Slot, self._argument)
             if changes := self._changes.get(op):
                 args = [changes.get(at, value) for at, value in enumerate(args)]
                 kwargs = {key: changes.get(key, value) for key, value in kwargs.items()}
             try:
-                results = list(leaves(called(op, args, kwargs), Tensor))
+                results = leaves(called(op, args, kwargs), Tensor)
             except (RuntimeError, ValueError, IndexError):
                 results = ()  # Sizes that were right in the recorded run need not be now.
         for slot in reads:

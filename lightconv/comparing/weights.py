@@ -34,7 +34,7 @@ class Fingerprint(NamedTuple):
 def fingerprint(weight: Tensor) -> Fingerprint:
     if not weight.numel():
         return Fingerprint(0, 0, 0)
-    return Fingerprint(weight.numel(), float(weight.amin()), float(weight.amax()))
+    return Fingerprint(weight.numel(), *map(float, weight.aminmax()))
 
 
 def directions(layer: TapedLayer) -> Tensor:

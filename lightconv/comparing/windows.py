@@ -81,7 +81,7 @@ def _gather_before(op: Op) -> None:
             total = [more + size for more, size in zip(sizes, own, strict=False)]
             margins = tuple(zip(total[::2], total[1::2], strict=True))[::-1]
             padding = Padding(margins, mode, value) if any(total) else padding
-            op.kwargs["input"] = pad.kwargs["input"]
+            op.rewire((), {**op.kwargs, "input": pad.kwargs["input"]})
     op.function, op.kwargs["padding"] = partial(_convolve, op.function), padding
 
 
@@ -118,8 +118,8 @@ def _gather_cut(op: Op) -> None:
     if not any(chain(*cuts[:2])):
         pairs = zip(conv.kwargs["padding"].margins, cuts[2:], strict=True)
         margins = tuple((start + more, end + further) for (start, end), (more, further) in pairs)
-        op.name, op.function, op.args = conv.name, conv.function, ()
-        op.kwargs = {**conv.kwargs, "padding": Padding(margins)}
+        op.name, op.function = conv.name, conv.function
+        op.rewire((), {**conv.kwargs, "padding": Padding(margins)})
 
 
 def _convolve_transposed(conv: Callable[..., Tensor], padding: Padding, **rest: Any) -> Tensor:

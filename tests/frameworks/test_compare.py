@@ -304,6 +304,15 @@ def test_nor_does_one_that_makes_the_module_raise(source, first):
     assert result.largest is None
 
 
+def test_nor_is_one_taken_for_harmless_because_the_next_was_mended(whole):
+    def bias_of_wide_is_off(module):
+        module.conv2.bias += 1
+
+    edits = MISTAKES["training"][0], bias_of_wide_is_off, MISTAKES["mirror"][0]
+    expected = MISTAKES["training"][1:], ("conv2", "in", "bias"), MISTAKES["mirror"][1:]
+    assert_finds(whole, twin(*edits), *expected)
+
+
 def test_a_mistake_before_a_layer_does_not_hide_one_in_it(whole):
     names = ["activation", "transposed"]
     edits = [MISTAKES[name][0] for name in names]
@@ -733,5 +742,5 @@ def test_it_runs_the_module_once_and_holds_few_activations(tmp_path):
         convolutions = sum(event.name() == "aten::conv2d" for event in events)
         assert 2 < np.cumsum(sizes).max() / (2 * 48 * 48 * 4 * 4) < 25
         if is_right:
-            assert (len(calls), convolutions) == (1, 4 * 30)
+            assert (len(calls), convolutions) == (1, 3 * 30)
         [*module.parameters()][-1].data += 1
