@@ -42,6 +42,7 @@ def convert(
     dequantize: bool = False,
     allow_doubts: bool = False,
     like: Like | None = None,
+    check_settings: bool = True,
     max_shard_size: int | str = "5GB",
     max_memory: int | str | None = None,
     threads: int | None = None,
@@ -53,7 +54,7 @@ def convert(
 
     Each keyword is the command-line flag of that name. `progress` is called on this thread with
     the bytes done and the total. Every failure that a user can cause is a `LightconvError`.
-    A dry run needs no `output`.
+    A dry run needs no `output`. `like` and `check_settings` are as for `load`.
     """
     settings = Settings().overridden(
         options=options,
@@ -77,6 +78,7 @@ def convert(
         shard_size=shard_size,
         budget=budget,
         like=like,
+        check_settings=check_settings,
         dry_run=dry_run,
         force=force,
         progress=progress,
@@ -92,6 +94,7 @@ def write_out(
     shard_size: int,
     budget: Budget,
     like: Like | None = None,
+    check_settings: bool = True,
     dry_run: bool = False,
     force: bool,
     progress: Progress | None,
@@ -109,6 +112,7 @@ def write_out(
                 settings,
                 scratch or workspace.folder,
                 like=like,
+                check_settings=check_settings,
                 needs_data=not dry_run,
                 side_files=_wanted_beside_source(destination),
             )

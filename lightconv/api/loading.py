@@ -36,6 +36,7 @@ def load(
     dequantize: bool = False,
     allow_doubts: bool = False,
     like: Like | None = None,
+    check_settings: bool = True,
     framework: str = "np",
     max_memory: int | str | None = None,
     threads: int | None = None,
@@ -44,7 +45,8 @@ def load(
     """Return what `convert` would write, as NumPy arrays (`"np"`) or PyTorch tensors (`"pt"`).
 
     NumPy gets bfloat16 and 8-bit floats as float32, exactly. `like` may be a file, a state dict
-    or a model. There is no report, so each notice is given as a warning.
+    or a model, whose `eps`, strides, dilations and groups must then be the source's too, unless
+    `check_settings` is False. There is no report, so each notice is given as a warning.
     """
     settings = Settings().overridden(
         options=options,
@@ -64,7 +66,14 @@ def load(
         else None
     )
     with arguments.system_errors(), Workspace() as workspace:
-        planned = plan_source(source, load_recipe(recipe), settings, workspace.folder, like=like)
+        planned = plan_source(
+            source,
+            load_recipe(recipe),
+            settings,
+            workspace.folder,
+            like=like,
+            check_settings=check_settings,
+        )
         outputs = planned.plan.outputs
         total = sum(output.nbytes for output in outputs)
         engine = Engine([planned.catalog], budget, workspace.folder, total=total, progress=progress)

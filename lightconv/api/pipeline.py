@@ -57,13 +57,15 @@ def plan_source(
     scratch: Callable[[], Path],
     *,
     like: Like | None = None,
+    check_settings: bool = True,
     needs_data: bool = True,
     side_files: Sequence[str] = (),
 ) -> Planned:
     """Locate `source`, read its list of tensors, and plan every output. No tensor data moves.
 
     With no `recipe`, the family that fits is taken. Without `needs_data`, a missing or short
-    shard is a notice and not an error. With `like`, the outputs must be that model's.
+    shard is a notice and not an error. With `like`, the outputs must be that model's,
+    and if it is live, the source must not contradict its settings.
     """
     found, catalog = read_source(
         source, scratch, side_files=side_files, entry_points=library.entry_points(recipe)
@@ -84,6 +86,10 @@ def plan_source(
     if like is not None:
         target = read_target(like, scratch)
         require_like(plan.outputs, target)
+        if check_settings and hasattr(like, "named_modules"):
+            from lightconv.porting.contradictions import require_settings
+
+            require_settings(plan.outputs, like, catalog, target.label)
     return Planned(source=found, catalog=catalog, plan=plan, target=target)
 
 

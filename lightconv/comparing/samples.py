@@ -23,10 +23,12 @@ Inputs = dict[str, Tensor]
 """By the source's names, in its order."""
 
 _BATCH, _BATCH_OF_FEW, _FEW_FEATURES = 2, 23, 256
-_FREE_SIZES = (64, 128, 256, 16)
+_FREE_SIZES = (64, 128, 256, 16, 1024, 16384)
 """Each can be halved again and again, and an even size shows uneven padding."""
 _FREE_CHANNELS = (None, 3, 1)
 """None stands for the other free sizes."""
+_MOST_ON_A_GUESS = 1 << 22
+"""Elements. The largest sizes are for signals, and not for images."""
 _MOST_LAYOUTS = 8
 _KEEP_TOKENS = (
     *(ops.Cast, ops.Identity, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Slice),
@@ -67,10 +69,11 @@ class Samples:
                 f"{self._label} does not tell the shape of {examples(shapeless)}. Give values for "
                 f"it with {flag('inputs')}."
             )
-        tried = []
+        tried: list[object] = []
         for size, channels in product(_FREE_SIZES, _FREE_CHANNELS):
             shapes = self._filled_in(size, channels)
-            for is_signed in (True, False) if shapes not in tried else ():
+            is_huge = tried and sum(map(math.prod, shapes.values())) > _MOST_ON_A_GUESS
+            for is_signed in () if is_huge or shapes in tried else (True, False):
                 generator = torch.Generator().manual_seed(0)
                 yield {
                     name: self._drawn(name, shape, is_signed, generator)
@@ -175,9 +178,13 @@ class Samples:
 
 
 def _shape_of(end: Boundary, readers: Sequence[Node | None]) -> Dims | None:
-    """As it is stated, or else as it is reshaped."""
-    reshapes = (node for node in readers if node and isinstance(node.operation, ops.Reshape))
-    return next((node.output.shape for node in reshapes), None) if end.shape is None else end.shape
+    """As it is stated, or else as a reshape or a dense layer takes it."""
+    for node in filter(None, readers) if end.shape is None else ():
+        if isinstance(node.operation, ops.Reshape):
+            return node.output.shape
+        if isinstance(node.operation, ops.Linear) and (kernel := node.weights.get("kernel")):
+            return None, kernel.shape[-1 if kernel.outputs_first else 0]
+    return end.shape
 
 
 def _fits(value: Tensor, end: Boundary) -> bool:

@@ -20,7 +20,7 @@ def remarks(written: Converted) -> Iterator[str]:
     if any(parameter.weights[0].role.operation for _, parameter in written):
         yield (
             "Your model must also match the strides, padding, epsilons and layers without weights, "
-            f"which {graph_listing()} lists."
+            f"which {graph_listing()} lists and {verb('compare')} checks."
         )
     subjects: dict[str, dict[str, None]] = defaultdict(dict)
     for layer, parameter in written:

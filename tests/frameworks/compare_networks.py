@@ -121,6 +121,7 @@ def main():
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_intermixed_args()
+    torch.set_num_threads(1)  # Its threads spin, which is very slow beside another process.
     compared = failed = 0
     for path in sorted(arguments.cases.glob("*/case.json")):
         if not any(fnmatch(path.parent.name, pattern) for pattern in arguments.patterns):

@@ -476,6 +476,27 @@ def test_the_command(whole, tmp_path):
     assert result["first"]["module"] == result["first"]["layer"] == "stem_norm"
 
 
+def filled_by_a_draft(source, module, folder, **settings):
+    recipe = folder / "recipe.toml"
+    lightconv.draft(source, recipe, like=twin(), force=True)
+    settings |= {"recipe": recipe, "allow_doubts": True, "like": module}
+    lightconv.convert(source, folder / "out.safetensors", force=True, **settings)
+    return lightconv.load(source, **settings)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_live_module_as_like_must_have_the_source_s_settings(source, tmp_path):
+    assert filled_by_a_draft(source, twin(), tmp_path)
+    wrong = twin(no_dilation, MISTAKES["stride"][0], MISTAKES["eps"][0])
+    with pytest.raises(lightconv.PlanError) as refusal:
+        filled_by_a_draft(source, wrong, tmp_path)
+    assert "'conv1': stride=1, and the source has stride=2" in str(refusal.value)
+    assert "'conv2': dilation=1, and the source has dilation=2" in str(refusal.value)
+    has_norms = source.suffix != ".tflite"
+    assert refusal.value.problems == {"settings": ["conv1", "conv2", *["bn3"] * has_norms]}
+    assert filled_by_a_draft(source, wrong, tmp_path, check_settings=False)
+
+
 # Other kinds of layer.
 
 

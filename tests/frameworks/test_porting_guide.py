@@ -34,7 +34,9 @@ def test_every_step(tmp_path):
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
-            assert bool(done.returncode) == ("error:" in shown), done.stdout
+            assert bool(done.returncode) == bool(re.search("error:|outputs differ", shown)), (
+                done.stdout
+            )
             for line in shown.splitlines():
                 assert " ".join(line.removesuffix("...").split()) in " ".join(
                     done.stdout.split()
