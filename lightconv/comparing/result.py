@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from lightconv.core.text import count, examples, printable
 
 _MOST_SHOWN = 12
+_LAYER_NAME = re.compile(r" in '[^']*'")
 _OPENINGS = {
     "in": "the inputs agree and the outputs differ {}.",
     "before": "the inputs differ {}.",
@@ -77,7 +79,7 @@ class Comparison:
         """Each cause once, the verdict, and the notices."""
         alike = defaultdict(list)
         for divergence in self.divergences:
-            alike[divergence.cause].append(divergence)
+            alike[_LAYER_NAME.sub("", divergence.cause)].append(divergence)
         for first, *others in list(alike.values())[:_MOST_SHOWN]:
             names = [other.module or other.layer for other in others]
             yield f"{first} The same at {examples(names)}." if others else str(first)

@@ -71,14 +71,14 @@ def _source_runs(
     network: SourceNetwork, samples: Samples, values: Sequence[Tensor] | None
 ) -> Iterator[tuple[Inputs, Tape]]:
     """Each layout of the user's values that it runs on, or else the first seeded inputs."""
-    problems = []
+    problems: dict[int, str] = {}  # By how far the run got.
     has_run = False
     for inputs in samples.seeded() if values is None else samples.fitted(values):
         tape = network.tape(inputs)
         if tape.failure:
-            problems.append(failure_text(tape.failure))
+            problems.setdefault(len(tape.ops), failure_text(tape.failure))
         elif any(result.isnan().any() for result in tape.known_results().values()):
-            problems.append("it gives NaN")
+            problems[len(tape.ops)] = "it gives NaN"
         else:
             has_run = True
             gather_padding(tape.ops)
@@ -88,7 +88,7 @@ def _source_runs(
     if not has_run:
         raise UsageError(
             f"{network.label} does not run on {'made-up' if values is None else 'these'} inputs: "
-            f"{problems[0]}. Give values that it was made for with {flag('inputs')}."
+            f"{problems[max(problems)]}. Give values that it was made for with {flag('inputs')}."
         )
 
 

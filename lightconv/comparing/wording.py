@@ -12,8 +12,10 @@ from lightconv.core.text import printable
 from lightconv.torch.code import DEFAULTS
 
 _MOST_NUMBERS = 4
-_UNSAID = ("inplace", "momentum", "cell", "_stacklevel")
+_UNSAID = ("inplace", "momentum", "cell", "state", "_stacklevel")
 """They change no result, or the op's name tells."""
+_USUAL = {**DEFAULTS, "count_include_pad": "True", "mode": "'constant'"}
+_OF_AVG_POOL = ("input", "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad")
 
 
 def op_text(op: Op, operand: Callable[[Slot], str] | None = None) -> str:
@@ -27,12 +29,15 @@ def op_text(op: Op, operand: Callable[[Slot], str] | None = None) -> str:
         else:
             yield value_text(value)
 
-    listed = [word for value in op.args for word in words(value)]
-    for key, value in op.kwargs.items():
+    args, kwargs = op.args, op.kwargs
+    if op.name.startswith("avg_pool"):
+        args, kwargs = (), dict(zip(_OF_AVG_POOL, args, strict=False)) | kwargs
+    listed = [word for value in args for word in words(value)]
+    for key, value in kwargs.items():
         text = value_text(value)
-        is_usual = text in ("None", "False", DEFAULTS.get(key), "nothing", "'constant'")
-        if not (is_usual or key in _UNSAID or isinstance(value, Slot) or key == "state"):
-            listed.append(f"{key}={text}")
+        is_unsaid = key in _UNSAID or isinstance(value, Slot) or value is None
+        if not is_unsaid and text != _USUAL.get(key, "False"):
+            listed.append(text if key == "kernel_size" else f"{key}={text}")
     return f"{op.name}({', '.join(listed)})" if listed else op.name
 
 
@@ -42,7 +47,7 @@ def value_text(value: Any) -> str:
             return f"a tensor of {list(value.shape)}"
         value = value_of(value).flatten().tolist()
     if isinstance(value, Padding):
-        return str(value)
+        return str(value) if any(map(any, value.margins)) else "0"
     if isinstance(value, slice):
         bounds = [value.start, value.stop, *filter(None, [value.step])]
         return ":".join("" if bound is None else str(bound) for bound in bounds)

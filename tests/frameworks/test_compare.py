@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from keras import layers
 from ports import frozen, imported, randomise, traced
+from test_timm import timm_model
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -678,6 +679,33 @@ def test_weights_that_functions_use(tmp_path):
     assert_agrees(source, Net(lambda m, x: m.head((x @ m.w + m.b).relu()), w=w, b=b, head=head), 2)
     wrong = Net(lambda m, x: m.head((x @ m.w.T + m.b).relu()), w=w, b=b, head=head)
     assert_finds(source, wrong, ("w", "in", "transposed"))
+
+
+def test_a_mean_that_counts_the_padding(tmp_path):
+    pools = [layers.AveragePooling2D(3, 1, "same", name=name) for name in ("first", "second")]
+    convs = [layers.Conv2D(2, 1) for _ in pools]
+    model = keras.Sequential([keras.Input((4, 4, 2)), pools[0], convs[0], pools[1], convs[1]])
+    source = saved(model, tmp_path / "model.keras")
+    first, second = (filled(nn.Conv2d(2, 2, 1), conv) for conv in convs)
+    module = nn.Sequential(nn.AvgPool2d(3, 1, 1), first, nn.AvgPool2d(3, 1, 1), second)
+    words = "count_include_pad=False) in '{}', and the module does avg_pool2d(3, padding=1)."
+    expected = ("1", "before", words.format("first")), ("3", "before", words.format("second"))
+    assert "The same at '3'." in str(assert_finds(source, module, *expected))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_keras_s_resnet50_beside_timm_s(tmp_path):
+    """The one strides in the first convolution of a block, and the other in the second."""
+    source, recipe = tmp_path / "model.keras", tmp_path / "recipe.toml"
+    saved(keras.applications.ResNet50(weights=None, input_shape=(64, 64, 3)), source)
+    module = timm_model("resnet50").eval()
+    lightconv.draft(source, recipe, like=module)
+    settings = {"recipe": recipe, "allow_doubts": True, "like": module, "framework": "pt"}
+    with pytest.raises(lightconv.PlanError, match="contradicts 6 layers"):
+        lightconv.load(source, **settings)
+    module.load_state_dict(lightconv.load(source, check_settings=False, **settings), strict=False)
+    strides = [(f"layer{stage}.0.conv{at}", "in", "stride") for stage in "234" for at in "12"]
+    assert_finds(source, module, *strides, ("", "output", "softmax"))
 
 
 def test_a_transposed_convolution_that_is_shifted(tmp_path):
