@@ -59,6 +59,8 @@ class Diagnosis:
                 moment, self._allowance, dict(zip(module.layer.inputs, module.inputs, strict=True))
             )
             fed, after = self._fed(own)
+            like = before
+            before = self._allowance.plain_gap(module.inputs[0], fed.given[module.layer.inputs[0]])
             found = list(self._causes(own, fed, before, after))
             self.divergences += found
             layer = replace(
@@ -70,7 +72,7 @@ class Diagnosis:
             if any(divergence.place == "before" for divergence in found):
                 module.put(module.layer.inputs[0], before.expected)  # A shortcut may read it too.
             if gaps[0].expected is None:  # Its own inputs may be what has the wrong shape.
-                gaps = self._allowance.gaps(fed.outputs(), source.outputs, before)
+                gaps = self._allowance.gaps(fed.outputs(), source.outputs, like)
                 gaps = [gap._replace(largest=math.inf) for gap in gaps]
         moment.feed_outputs(gaps)
         if pair.module.ops:

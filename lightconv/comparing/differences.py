@@ -33,6 +33,10 @@ class Gap(NamedTuple):
     move: tuple[int, int] = _MOVES[0]
     """The one that laid it out so."""
 
+    @property
+    def agrees_unmoved(self) -> bool:
+        return self.agrees and self.move == _MOVES[0]
+
 
 NO_FIT = Gap(math.inf, False)
 
@@ -44,19 +48,24 @@ class Allowance:
     atol: float
     rtol: float
 
+    def plain_gap(self, found: Tensor, expected: Tensor) -> Gap:
+        """Element for element."""
+        if found.shape != expected.shape:
+            return NO_FIT
+        largest = 0.0 if found is expected else _largest_difference(found, expected)
+        agrees = largest <= self.atol or largest <= self.atol + self.rtol * _magnitude(expected)
+        return Gap(largest, agrees, expected)
+
     def gap(self, found: Tensor | None, expected: Tensor | None, like: Gap = NO_FIT) -> Gap:
         """In a layout in which they agree. Else in that of `like`, unless one is much closer."""
         if found is None or expected is None:
             return NO_FIT
-        if found is expected:
-            return Gap(0.0, True, expected)
         gaps = []
         for move in dict.fromkeys([like.move, *_MOVES]):
             if (candidate := _laid_out(expected, found.shape, move)) is not None:
-                largest = _largest_difference(found, candidate)
-                if largest <= self.atol or largest <= self.atol + self.rtol * _magnitude(expected):
-                    return Gap(largest, True, candidate, move)
-                gaps.append(Gap(largest, False, candidate, move))
+                gaps.append(self.plain_gap(found, candidate)._replace(move=move))
+                if gaps[-1].agrees:
+                    return gaps[-1]
         if len(gaps) < 2:
             return gaps[0] if gaps else NO_FIT
         distances = [float(_difference(found, gap.expected).norm()) for gap in gaps]
@@ -86,6 +95,8 @@ def _laid_out(value: Tensor, shape: Sequence[int], move: tuple[int, int]) -> Ten
     (start, end), rank = move, max(value.ndim, len(shape))
     if value.numel() != math.prod(shape):
         return None
+    if start == end and value.shape == tuple(shape):
+        return value
     if start == end:
         fine, coarse = (value.shape, shape) if value.ndim == rank else (shape, value.shape)
         return value.reshape(shape) if _merges_into(fine, coarse) else None

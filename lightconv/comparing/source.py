@@ -20,7 +20,7 @@ from lightconv.core.expression import Expr
 from lightconv.core.folding import natural_key
 from lightconv.porting.plan import Attempt
 from lightconv.torch import snippets
-from lightconv.torch.code import Member, Statement
+from lightconv.torch.code import MEMBER, VARIABLE, Member, Statement
 
 Reader = Callable[[Sequence[Expr]], Sequence[Tensor]]
 
@@ -31,22 +31,24 @@ class SourceNetwork:
     def __init__(self, attempt: Attempt, label: str, read: Reader) -> None:
         self.attempt, self.label = attempt, label
         self._traced, trace = attempt.traced, attempt.traced.trace
-        used = {token: trace.members[token] for one in trace.statements for token in one.members}
+        self._returned = ", ".join(end.variable.name for end in attempt.traced.outputs)
+        code = "\n".join(
+            [*(statement.expression for statement in trace.statements), self._returned]
+        )
+        members = {token: trace.members[token] for token in MEMBER.findall(code)}
         self._stubs = {
-            token for token, one in used.items() if one.constructor.callee in attempt.stubs
+            key for key, one in members.items() if one.constructor.callee in attempt.stubs
         }
-        members = {token: member for token, member in used.items() if token not in self._stubs}
+        members = {token: member for token, member in members.items() if token not in self._stubs}
 
         self._holder = nn.Module()
-        self._names: dict[str, Any] = {"torch": torch, "nn": nn, "F": F, "self": self._holder}
-        code = [str(member.constructor) for member in members.values()]
-        code += [statement.expression for statement in trace.statements]
-        for text in snippets.needed_by("\n".join(code)):
+        self._names = {"torch": torch, "nn": nn, "F": F, "Tensor": Tensor, "self": self._holder}
+        constructors = [str(member.constructor) for member in members.values()]
+        for text in snippets.needed_by("\n".join([code, *constructors])):
             exec(text, self._names)  # It inherits this file's postponed annotations.
 
-        tensors = iter(
-            read([one for member in members.values() for one in member.tensors.values()])
-        )
+        expressions = [one for member in members.values() for one in member.tensors.values()]
+        tensors = iter(read(expressions))
         for token, member in members.items():
             state = {leaf: next(tensors) for leaf in member.tensors}
             setattr(self._holder, token, self._built(member, state))
@@ -83,7 +85,7 @@ class SourceNetwork:
         tokens = [end.variable.name for end in traced.inputs]
         names = self._names | dict(zip(tokens, inputs.values(), strict=True))
         reads = Counter(token for one in traced.trace.statements for token in one.reads)
-        reads.update(end.variable.name for end in traced.outputs)
+        reads.update(VARIABLE.findall(self._returned))
         is_guessing = False
         for statement in traced.trace.statements:
             recorder.layer = statement.node.name if statement.node else ""
@@ -102,11 +104,7 @@ class SourceNetwork:
             for token in {*statement.reads, *statement.writes}:
                 if not reads[token]:
                     del names[token]
-        keys = self.output_orders[0]
-        return {
-            key: eval(end.variable.name, names)
-            for key, end in zip(keys, traced.outputs, strict=True)
-        }
+        return dict(zip(self.output_orders[0], eval(f"[{self._returned}]", names), strict=True))
 
 
 def distinct(names: Sequence[str]) -> list[str]:

@@ -36,10 +36,11 @@ class Survey:
     """Whether the module only ran to its end with zeros for some results."""
 
     @property
-    def score(self) -> tuple[int, bool, int]:
+    def score(self) -> tuple[int, bool, int, int]:
         """How well the module took its inputs."""
         agreeing = sum(after.agrees for _, after in self.gaps.values())
-        return agreeing, self.module.failure is None, len(self.module.ops)
+        unmoved = sum(before.agrees_unmoved for before, _ in self.gaps.values())
+        return agreeing, self.module.failure is None, unmoved, len(self.module.ops)
 
     @property
     def differing(self) -> list[LayerPair]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 import torch
 import torch.nn.functional as F
 from keras import layers
-from ports import frozen, imported, randomise, traced
+from ports import frozen, imported, ported, randomise, traced
 from test_timm import timm_model
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
@@ -679,6 +679,34 @@ def test_weights_that_functions_use(tmp_path):
     assert_agrees(source, Net(lambda m, x: m.head((x @ m.w + m.b).relu()), w=w, b=b, head=head), 2)
     wrong = Net(lambda m, x: m.head((x @ m.w.T + m.b).relu()), w=w, b=b, head=head)
     assert_finds(source, wrong, ("w", "in", "transposed"))
+
+
+def test_axes_whose_sizes_are_equal(tmp_path):
+    convs = [layers.Conv2D(4, 3, padding="same") for _ in range(2)]
+    source = saved(keras.Sequential([keras.Input((4, 4, 4)), *convs]), tmp_path / "model.keras")
+    a, b = (filled(nn.Conv2d(4, 4, 3, padding=1), conv) for conv in convs)
+    moved = Net(lambda m, x: m.b(m.a(x).movedim(1, -1)), a=a, b=b)
+    assert_finds(source, moved, ("b", "before", "order of the axes"))
+    a.bias.data += 1
+    for place in (1, -1):
+        module = Net(lambda m, x: m.b(m.a(x.movedim(place, 1))), a=a, b=b)  # noqa: B023
+        assert_finds(source, module, ("a", "in", "bias differs"))
+
+
+def test_a_stateful_layer_has_no_state_afterwards(tmp_path):
+    model = keras.Sequential([keras.Input((3, 2), batch_size=2), layers.LSTM(2, stateful=True)])
+    source = saved(model, tmp_path / "model.keras")
+    module = ported(source)
+    assert_agrees(source, module, pairs=1)
+    assert next(module.children()).state is None
+
+
+def test_outputs_that_are_indexes_and_constants(tmp_path):
+    def function(x):
+        return [*tf.math.top_k(x, 2), tf.argmax(x, -1), tf.constant(np.arange(40.0))]
+
+    ends = frozen(traced(function, [((None, 5), "float32")]), tmp_path / "graph.pb")
+    assert_agrees(tmp_path / "graph.pb", ported(tmp_path / "graph.pb", **ends), **ends)
 
 
 def test_a_mean_that_counts_the_padding(tmp_path):
