@@ -19,7 +19,7 @@ from lightconv.comparing.lockstep import Stop, Values
 from lightconv.comparing.pairing import LayerPair
 from lightconv.comparing.tape import Op, Slot, ancestors, evaluate
 from lightconv.comparing.trial import Cause, Trial
-from lightconv.comparing.within import TRAINING, for_lone_norm, with_remedies
+from lightconv.comparing.within import for_lone_norm, with_remedies
 from lightconv.comparing.wording import op_text
 from lightconv.core.text import quote
 
@@ -105,10 +105,8 @@ class Between:
         moment = trial.moment
         self._trial, self._ends = replace(trial, given=moment.module.starts), ends
         self._ours, self._theirs = Stretch(moment.module, ends), Stretch(moment.source, ends)
-        for (slot, value), (other, theirs) in product(
-            self._ours.values.items(), self._theirs.values.items()
-        ):
-            if trial.allowance.gap(value, theirs).agrees:
+        for slot, other in product(self._ours.values, self._theirs.values):
+            if trial.allowance.gap(self._ours.values[slot], self._theirs.values[other]).agrees:
                 self._ours.shared.add(slot)
                 self._theirs.shared.add(other)
 
@@ -123,11 +121,8 @@ class Between:
             for side in (self._ours, self._theirs)
         )
         start = self._theirs.name(self._theirs.stop.layer.inputs[0])
-        return Cause(
-            f"No cause was shown. After {start} the source does {self._theirs.text(theirs)}, and "
-            f"the module does {self._ours.text(ours)}.",
-            ops=[*ours, *theirs],
-        )
+        sentence = f"No cause was shown. After {start} the {self._both(ours, theirs)}"
+        return Cause(sentence, ops=[*ours, *theirs])
 
     def _is_output(self, slot: Slot) -> bool:
         return slot in self._ends and self._ends[slot].is_output
@@ -177,10 +172,16 @@ class Between:
         value = value.to(own) if own.is_floating_point() else value.to(own.device)
         if own.numel() == value.numel():
             yield from (one.contiguous() for one in layouts(value, own.shape))
-        elif own.ndim == value.ndim and not (
-            slot in self._ours.shared and other in self._theirs.shared
-        ):
+        elif own.ndim == value.ndim and not self._are_shared(slot, other):
             yield value
+
+    def _are_shared(self, slot: Slot, other: Slot) -> bool:
+        return slot in self._ours.shared and other in self._theirs.shared
+
+    def _both(self, ours: Sequence[Op], theirs: Sequence[Op]) -> str:
+        return (
+            f"source does {self._theirs.text(theirs)}, and the module does {self._ours.text(ours)}."
+        )
 
     def _cause(self, slot: Slot, other: Slot) -> Cause:
         ours, theirs = self._ours.steps(slot), self._theirs.steps(other)
@@ -189,22 +190,21 @@ class Between:
         if not blamed:
             return self._cause_without_steps(slot, other)
         if not theirs and all(map(functions.is_training, ours)):
-            return Cause(f"The {ours[0].name} before it {TRAINING}", owner, ops=blamed)
-        if [op.name for op in ours] == [op.name for op in theirs] and _may_lie_in_moves(
-            ours, theirs
-        ):
+            sentence = (
+                f"The {ours[0].name} before it is in training mode. Call eval() on the model, and "
+                "give a function training=self.training."
+            )
+            return Cause(sentence, owner, ops=blamed)
+        if _may_lie_in_moves(ours, theirs):
             ours, theirs = _with_moves(self._ours, ours), _with_moves(self._theirs, theirs)
         origins = [*self._ours.origins(slot), *self._theirs.origins(other)]
         topic = _topic(blamed, follows_input=all(origin.op is None for origin in origins))
-        both = (
-            f"source does {self._theirs.text(theirs)}, and the module does {self._ours.text(ours)}."
-        )
         opening = f"The {topic} differs: the" if topic else "The"
-        return Cause(f"{opening} {both}", owner, ops=blamed)
+        return Cause(f"{opening} {self._both(ours, theirs)}", owner, ops=blamed)
 
     def _cause_without_steps(self, slot: Slot, other: Slot) -> Cause:
         """The two read different values, or the same ones in another order."""
-        if slot not in self._ours.shared or other not in self._theirs.shared:
+        if not self._are_shared(slot, other):
             origins = [*self._ours.origins(slot), *self._theirs.origins(other)]
             pairs = [self._ends[one].pair for one in origins if self._is_output(one)]
             if self._trial.moment.pair.is_output and len(pairs) == 2:
@@ -213,15 +213,14 @@ class Between:
             return Cause("The source reads {} there, and the module reads {}.".format(*names))
         ours, theirs = self._ours.moves(slot), self._theirs.moves(other)
         is_flattened = len(slot.shape) == 2 and any(len(op.operands[0].shape) > 2 for op in ours)
-        return Cause(
-            f"The {'Flatten order' if is_flattened else 'order of the axes'} differs: the source "
-            f"does {self._theirs.text(theirs)}, and the module does {self._ours.text(ours)}.",
-            ops=[*ours, *theirs],
-        )
+        topic = "Flatten order" if is_flattened else "order of the axes"
+        return Cause(f"The {topic} differs: the {self._both(ours, theirs)}", ops=[*ours, *theirs])
 
 
 def _may_lie_in_moves(ours: Sequence[Op], theirs: Sequence[Op]) -> bool:
-    """Whether the same steps read other shapes, or are given the same settings too."""
+    """Whether they are the same steps, which read other shapes or even have the same settings."""
+    if [op.name for op in ours] != [op.name for op in theirs]:
+        return False
     shapes = [[slot.shape for op in ops for slot in op.operands] for ops in (ours, theirs)]
     return shapes[0] != shapes[1] or list(map(op_text, ours)) == list(map(op_text, theirs))
 
@@ -233,9 +232,8 @@ def _with_moves(side: Stretch, ops: Sequence[Op]) -> list[Op]:
 
 
 def _topic(ops: Sequence[Op], *, follows_input: bool) -> str:
-    if follows_input and all(
-        op.name in functions.ARITHMETIC and len(op.operands) == 1 for op in ops
-    ):
+    only_scales = all(op.name in functions.ARITHMETIC and len(op.operands) == 1 for op in ops)
+    if follows_input and only_scales:
         return "input's scale"
     for topic, (is_of_kind, companions) in _TOPICS.items():
         others = [op.name for op in ops if not is_of_kind(op.name)]

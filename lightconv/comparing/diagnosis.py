@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from lightconv.comparing.between import Between, PairEnd
 from lightconv.comparing.differences import (
-    NO_FIT,
     Allowance,
     Gap,
     is_rounding,
@@ -50,65 +49,41 @@ class Diagnosis:
                     self._ends.setdefault(slot, PairEnd(moment.pair, is_output=True))
 
     def _examine(self, moment: Moment) -> None:
-        module, source, pair = moment.module, moment.source, moment.pair
+        """Note how the pair compares, and let the module go on with the source's values."""
+        module, source = moment.module, moment.source
         before = self._allowance.gap(module.inputs[0], source.inputs[0])
         gaps = self._allowance.gaps(module.outputs, source.outputs, before)
-        layer = compared(pair, NO_FIT if moment.is_lent else before, worst(gaps))
-        if not (worst(gaps).agrees or self._is_rounding(moment, gaps)):
-            own = Trial(
-                moment, self._allowance, dict(zip(module.layer.inputs, module.inputs, strict=True))
-            )
-            fed, after = self._fed(own)
-            like = before
-            before = self._allowance.plain_gap(module.inputs[0], fed.given[module.layer.inputs[0]])
-            found = list(self._causes(own, fed, before, after))
-            self.divergences += found
-            layer = replace(
-                layer,
-                input_difference=None if moment.is_lent else before.largest,
-                output_difference=after.largest,
-                agrees=not found,
-            )
-            if any(divergence.place == "before" for divergence in found):
-                module.put(module.layer.inputs[0], before.expected)  # A shortcut may read it too.
-            if gaps[0].expected is None:  # Its own inputs may be what has the wrong shape.
-                gaps = self._allowance.gaps(fed.outputs(), source.outputs, like)
-                gaps = [gap._replace(largest=math.inf) for gap in gaps]
+        if worst(gaps).agrees or _is_only_rounding(moment, gaps):
+            layer = compared(moment.pair, before, worst(gaps))
+            moment.feed_outputs(gaps)
+        else:
+            layer = self._explain(moment, before, gaps)
+        if moment.pair.module.ops:
+            self.layers.append(replace(layer, input_difference=None) if moment.is_lent else layer)
+
+    def _explain(self, moment: Moment, closest: Gap, gaps: Sequence[Gap]) -> ComparedLayer:
+        """For a pair whose outputs differ by `gaps`. `closest` is the gap of its inputs."""
+        module, source, pair = moment.module, moment.source, moment.pair
+        first = module.layer.inputs[0]
+        own = Trial(moment, self._allowance, module.given)
+        fed, after = _fed(own)
+        before = self._allowance.plain_gap(own.given[first], fed.given[first])
+        found = list(self._causes(own, fed, before, after))
+        self.divergences += found
+
+        if gaps[0].expected is None:  # It may be its own inputs that have the wrong shape.
+            fitting = self._allowance.gaps(fed.outputs(), source.outputs, closest)
+            gaps = [gap._replace(largest=math.inf) for gap in fitting]
+        if any(divergence.place == "before" for divergence in found):
+            module.put(first, before.expected)  # A shortcut may read it too.
         moment.feed_outputs(gaps)
-        if pair.module.ops:
-            self.layers.append(layer)
-
-    def _is_rounding(self, moment: Moment, gaps: Sequence[Gap]) -> bool:
-        """Terms that cancel, or values that are quantized, make much of little."""
-        source = moment.source
-        disturbed = evaluate(source.layer.outputs, source.starts, disturb=jittered)
-        each = zip(moment.module.outputs, gaps, source.outputs, disturbed, strict=False)
-        return all(values[1].agrees or is_rounding(*values) for values in each)
-
-    def _fed(self, own: Trial) -> tuple[Trial, Gap]:
-        """The trial with the source's inputs, in the layout with which it comes closest."""
-        moment = own.moment
-        slots, theirs = moment.module.layer.inputs, moment.source.inputs
-        given = dict(own.given)
-        for slot, gap in zip(
-            slots, self._allowance.gaps(moment.module.inputs, theirs), strict=False
-        ):
-            if gap.expected is not None:
-                given[slot] = gap.expected.to(given[slot])
-        best = replace(own, given=given), NO_FIT
-        first, wanted = moment.module.inputs[0], theirs[0]
-        assert first is not None
-        assert wanted is not None
-        closest = self._allowance.gap(first, wanted).expected
-        fitting = [*([] if closest is None else [closest]), *layouts(wanted, first.shape)]
-        for value in fitting or [wanted]:
-            trial = replace(own, given={**given, slots[0]: value.to(first)})
-            gap = trial.gap()
-            if gap.agrees:
-                return trial, gap
-            if best[1] is NO_FIT:
-                best = trial, gap
-        return best
+        return ComparedLayer(
+            layer=pair.layer,
+            module=pair.module.name,
+            input_difference=before.largest,
+            output_difference=after.largest,
+            agrees=not found,
+        )
 
     def _causes(self, own: Trial, fed: Trial, before: Gap, after: Gap) -> Iterator[Divergence]:
         """`after` is the gap of the outputs when the inputs are the same."""
@@ -130,9 +105,8 @@ class Diagnosis:
             yield from self._between(with_remedies(own, remedies), before, "before")
             yield from self._within(fed, remedies)
         elif pair.are_alike and pair.is_equal:
-            yield from self._between(
-                replace(own, moment=own.moment.inputs_only()), before, "before"
-            )
+            up_to_inputs = replace(own, moment=own.moment.inputs_only())
+            yield from self._between(up_to_inputs, before, "before")
             yield from self._new(pair, "in", after, unexplained_within(pair))
         else:
             yield from self._new(pair, "around", own.gap(), Between(own, self._ends).unexplained())
@@ -159,3 +133,33 @@ class Diagnosis:
             difference=gap.largest,
             cause=cause.sentence,
         )
+
+
+def _is_only_rounding(moment: Moment, gaps: Sequence[Gap]) -> bool:
+    """Terms that cancel, or values that are quantized, make much of little."""
+    source = moment.source
+    disturbed = evaluate(source.layer.outputs, source.starts, disturb=jittered)
+    each = zip(moment.module.outputs, gaps, source.outputs, disturbed, strict=False)
+    return all(gap.agrees or is_rounding(found, gap, *theirs) for found, gap, *theirs in each)
+
+
+def _fed(own: Trial) -> tuple[Trial, Gap]:
+    """The trial with the source's inputs, in a layout with which it agrees or else the closest."""
+    module, source = own.moment.module, own.moment.source
+    gaps = own.allowance.gaps(module.inputs, source.inputs)
+    given = dict(own.given)
+    for slot, gap in zip(module.layer.inputs, gaps, strict=False):
+        if gap.expected is not None:
+            given[slot] = gap.expected.to(given[slot])
+
+    first, ours, theirs = module.layer.inputs[0], module.inputs[0], source.inputs[0]
+    assert ours is not None
+    assert theirs is not None
+    closest = theirs if gaps[0].expected is None else gaps[0].expected
+    tried = []
+    for value in (closest, *layouts(theirs, ours.shape)):
+        trial = replace(own, given={**given, first: value.to(ours)})
+        tried.append((trial, trial.gap()))
+        if tried[-1][1].agrees:
+            return tried[-1]
+    return tried[0]

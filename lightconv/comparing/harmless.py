@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import replace
 
 import torch
 
 from lightconv.comparing import weights
-from lightconv.comparing.differences import Gap
-from lightconv.comparing.pairing import LayerPair, Pairs
+from lightconv.comparing.pairing import LayerPair
 from lightconv.comparing.survey import Survey
 from lightconv.comparing.tape import Op, Slot, ancestors, value_of
 
@@ -22,9 +21,12 @@ def harmless_pairs(first: Survey) -> dict[LayerPair, bool]:
 
     After a true mistake everything differs, so those are mended in turn to see the pairs beyond.
     """
-    pairs = first.pairs
-    start = replace(first, pairs=replace(pairs, pairs=[pair.by_values() for pair in pairs.pairs]))
-    survey = first if start.pairs == pairs else start.run()
+    if not first.differing:
+        return {}
+    by_values = [pair.by_values() for pair in first.pairs.pairs]
+    start = replace(first, pairs=replace(first.pairs, pairs=by_values))
+    survey = first if start.pairs == first.pairs else start.run()
+    unlike = {pair for pair in by_values if not _is_same(pair)}
     mended: set[Slot] = set()
     harmless: dict[LayerPair, bool] = {}
     for _ in range(_MOST_RUNS):
@@ -32,20 +34,18 @@ def harmless_pairs(first: Survey) -> dict[LayerPair, bool]:
         for pair in survey.differing:
             if pair.is_output or pair in harmless or pair.module.outputs[0] in mended:
                 continue
-            if pair.module.ops[-1] in felt or not _may_be_right(
-                pair, *survey.gaps[pair], start.pairs
-            ):
-                mistaken.append(pair)
+            if pair.module.ops[-1] not in felt and _may_be_right(pair, survey, unlike):
+                harmless[pair] = survey.gaps[pair][0].agrees or pair.module.inputs[0] in mended
             else:
-                harmless[pair] = survey.gaps[pair][0].agrees
-        if all(pair.is_equal for pair in mistaken):
+                mistaken.append(pair)
+        if unlike.isdisjoint(mistaken):
             break
         layer, (before, _) = mistaken[0].module, survey.gaps[mistaken[0]]
         lies_before = not before.agrees and layer.inputs[0] not in mended
         mended.add(layer.inputs[0] if lies_before else layer.outputs[0])
-        mended.update(pair.module.outputs[0] for pair in mistaken[1:] if pair.is_equal)
+        mended.update(pair.module.outputs[0] for pair in mistaken[1:] if pair not in unlike)
         survey = start.run(mended)
-    return {pair: harmless[pair] for pair in pairs.pairs if pair in harmless}
+    return {pair: harmless[pair] for pair in first.pairs.pairs if pair in harmless}
 
 
 def _felt(survey: Survey, mended: Iterable[Slot]) -> set[Op]:
@@ -58,16 +58,14 @@ def _felt(survey: Survey, mended: Iterable[Slot]) -> set[Op]:
     return set(ancestors(ends, survey.settled - replaced))
 
 
-def _may_be_right(pair: LayerPair, before: Gap, after: Gap, pairs: Pairs) -> bool:
+def _may_be_right(pair: LayerPair, survey: Survey, unlike: Set[LayerPair]) -> bool:
     """Whether anything could make up for its difference. If not, these inputs merely hide it."""
+    (before, after), pairs = survey.gaps[pair], survey.pairs
     has_other_form = not before.agrees or after.largest == math.inf
     lacks_bias = len(pair.module.weights) != len(pair.source.weights)
-    later = pairs.pairs[pairs.pairs.index(pair) + 1 :]
-    has_other_weights_later = any(not _is_same(other) for other in later if not other.is_output)
+    has_unlike_later = not unlike.isdisjoint(pairs.pairs[pairs.pairs.index(pair) + 1 :])
     has_unpaired = bool(pairs.only_in_module or pairs.only_in_source)
-    return (
-        has_other_form or lacks_bias or _is_scaled(pair) or has_other_weights_later or has_unpaired
-    )
+    return has_other_form or lacks_bias or has_unlike_later or has_unpaired or _is_scaled(pair)
 
 
 def _is_same(pair: LayerPair) -> bool:

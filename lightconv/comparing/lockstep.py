@@ -38,6 +38,11 @@ class Stop:
         return [self.values[slot] for slot in self.layer.inputs]
 
     @property
+    def given(self) -> Values:
+        """Its inputs, from which the layer can be run again."""
+        return {slot: self.values[slot] for slot in self.layer.inputs}
+
+    @property
     def outputs(self) -> list[Tensor | None]:
         return [self.values[slot] for slot in self.layer.outputs]
 
@@ -53,10 +58,8 @@ class Stop:
         """Go on as if the layer had been given these."""
         for slot, value in zip(self.layer.inputs, inputs, strict=False):
             self.put(slot, value)
-        given = {slot: self.values[slot] for slot in self.layer.inputs}
-        for slot, value in zip(
-            self.layer.outputs, evaluate(self.layer.outputs, given), strict=True
-        ):
+        outputs = evaluate(self.layer.outputs, self.given)
+        for slot, value in zip(self.layer.outputs, outputs, strict=True):
             self.put(slot, value)
 
 
@@ -72,7 +75,8 @@ class Moment:
 
     @property
     def is_comparable(self) -> bool:
-        return self.module.inputs[0] is not None and self.source.outputs[0] is not None
+        needed = self.module.inputs[0], self.source.inputs[0], self.source.outputs[0]
+        return all(value is not None for value in needed)
 
     def feed_outputs(self, gaps: Sequence[Gap]) -> None:
         """Let the module go on with the source's outputs, as their gaps lay them out."""

@@ -138,9 +138,9 @@ class Recorder(TorchFunctionMode):
 
 
 def _address(tensor: Tensor) -> int:
-    return (
-        int(tensor.untyped_storage().data_ptr()) if tensor.layout == torch.strided else id(tensor)
-    )
+    if tensor.layout != torch.strided:
+        return id(tensor)
+    return int(tensor.untyped_storage().data_ptr())
 
 
 def _first(tensor: Tensor, _: Tensor) -> Tensor:

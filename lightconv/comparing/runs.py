@@ -35,7 +35,7 @@ def best_survey(
     survey_of = partial(surveyed, allowance=allowance, orders=network.output_orders)
     tried: list[tuple[Survey, Inputs]] = []
     for inputs, source in _source_runs(network, samples, values):
-        for arguments in samples.for_module(inputs):
+        for arguments in samples.for_module(inputs, values):
             survey = survey_of(_tape_of(module, arguments, {}), source)
             if survey.agrees_at_both_ends:
                 return survey

@@ -22,7 +22,10 @@ from lightconv.porting.tracing import Boundary
 Inputs = dict[str, Tensor]
 """By the source's names, in its order."""
 
-_BATCH, _BATCH_OF_FEW, _FEW_FEATURES = 2, 23, 256
+_BATCH = 2
+_BATCH_OF_FEW = 23
+"""A model of few features gets more samples, so that more of its units are awake."""
+_FEW_FEATURES = 256
 _FREE_SIZES = (64, 128, 256, 16, 1024, 16384)
 """Each can be halved again and again, and an even size shows uneven padding."""
 _FREE_CHANNELS = (None, 3, 1)
@@ -58,9 +61,8 @@ class Samples:
             for node in readers[value]:
                 if node and isinstance(node.operation, ops.Dropout) and value in node.inputs[1:]:
                     self._at_inference[name] = node.operation.is_given_keep
-            self._shapes[name] = (
-                () if name in self._at_inference else _shape_of(end, readers[value])
-            )
+            is_scalar = end.shape is None and name in self._at_inference
+            self._shapes[name] = () if is_scalar else _shape_of(end, readers[value])
 
     def seeded(self) -> Iterator[Inputs]:
         """Each to be tried if the source does not run on those before. Raises UsageError."""
@@ -82,19 +84,20 @@ class Samples:
             tried.append(shapes)
 
     def _filled_in(self, size: int, channels: int | None) -> dict[str, list[int]]:
-        """A model of a few features gets many samples, so that more of its units are awake."""
-        samples = {}
-        for name, shape in self._shapes.items():
-            stated = list(shape or ())[1:]
-            if len(stated) > 1:
-                stated[-1] = stated[-1] or channels
-            samples[name] = [one or size for one in stated]
-        is_small = sum(map(math.prod, samples.values())) < _FEW_FEATURES
-        batch = _BATCH_OF_FEW if is_small else _BATCH
-        batches = {name: (shape or ())[:1] for name, shape in self._shapes.items()}
-        batch = next((stated[0] for stated in batches.values() if any(stated)), None) or batch
+        """Each input's shape, with these for the sizes that are free."""
+        shapes = {name: shape or () for name, shape in self._shapes.items()}
+        of_sample = {}
+        for name, shape in shapes.items():
+            sizes = list(shape[1:])
+            if len(sizes) > 1:
+                sizes[-1] = sizes[-1] or channels
+            of_sample[name] = [one or size for one in sizes]
+        has_few_features = sum(map(math.prod, of_sample.values())) < _FEW_FEATURES
+        usual = _BATCH_OF_FEW if has_few_features else _BATCH
+        batch = next((shape[0] for shape in shapes.values() if shape and shape[0]), usual)
         return {
-            name: [*(one or batch for one in batches[name]), *samples[name]] for name in samples
+            name: [shape[0] or batch, *of_sample[name]] if shape else []
+            for name, shape in shapes.items()
         }
 
     def _drawn(
@@ -110,11 +113,11 @@ class Samples:
             if tokens.ndim > 1 and shape[-1] > 2:
                 tokens[0, ..., -1] = 0  # It may stand for padding, which a mask hides.
             return tokens.to(dtype)
-        if not dtype.is_floating_point:
-            least, count = (
-                (0, 256) if dtype == torch.uint8 else (0, 2) if len(shape) > 1 else (1, 2)
-            )
-            return torch.randint(least, count, shape, generator=generator).to(dtype)
+        if dtype == torch.uint8:
+            return torch.randint(256, shape, generator=generator).to(dtype)
+        if not dtype.is_floating_point:  # A mask, or else a length.
+            least = 0 if len(shape) > 1 else 1
+            return torch.randint(least, 2, shape, generator=generator).to(dtype)
         if is_signed and not end.bounds:
             return torch.randn(shape, generator=generator).to(dtype)
         low, high = end.bounds or (0, 1)
@@ -130,9 +133,9 @@ class Samples:
                 f"{self._label} takes {count(len(names), 'input')} ({examples(names, 9)}), and was "
                 f"given {len(values)}."
             )
-        choices = {name: [torch.tensor(value)] for name, value in self._at_inference.items()} | {
-            name: self._fitting(name, value) for name, value in zip(names, values, strict=True)
-        }
+        choices = {name: [torch.tensor(value)] for name, value in self._at_inference.items()}
+        for name, value in zip(names, values, strict=True):
+            choices[name] = self._fitting(name, value)
         every = product(*(choices[name] for name in self._ends))
         return [dict(zip(self._ends, one, strict=True)) for one in islice(every, _MOST_LAYOUTS)]
 
@@ -149,24 +152,19 @@ class Samples:
             f"given {list(value.shape)}."
         )
 
-    def for_module(self, inputs: Inputs) -> Iterator[Inputs]:
+    def for_module(self, inputs: Inputs, given: Sequence[Tensor] | None) -> Iterator[Inputs]:
         """The same values in each way that the module might take them, the likeliest first."""
-        steering = self._at_inference.keys()
-        for names in [
-            [name for name in inputs if name not in steering],
-            *[inputs] * bool(steering),
-        ]:
-            every = product(*(self._layouts(name, inputs[name]) for name in names))
+        essential = [name for name in inputs if name not in self._at_inference]
+        for names in dict.fromkeys([tuple(essential), tuple(inputs)]):
+            options = [self._layouts(name, inputs[name]) for name in names]
             # Mostly all the inputs are laid out alike.
-            alike = zip(*(self._layouts(name, inputs[name]) * 3 for name in names), strict=False)
-            seen = set()
-            for values in [*islice(alike, 2), *islice(every, _MOST_LAYOUTS)]:
-                forms = tuple((value.shape, value.stride(), value.dtype) for value in values)
-                if forms not in seen:
-                    seen.add(forms)
-                    yield {
-                        name: value.contiguous() for name, value in zip(names, values, strict=True)
-                    }
+            alike = [tuple(min(at, len(each) - 1) for each in options) for at in range(2)]
+            mixed = product(*(range(len(each)) for each in options))
+            for choice in dict.fromkeys([*alike, *islice(mixed, _MOST_LAYOUTS)]):
+                chosen = (each[at].contiguous() for each, at in zip(options, choice, strict=True))
+                yield dict(zip(names, chosen, strict=True))
+            if given and len(given) == len(names):
+                yield dict(zip(names, given, strict=True))
 
     def _layouts(self, name: str, value: Tensor) -> list[Tensor]:
         if name in self._tokens:

@@ -48,6 +48,5 @@ class Trial:
         source = self.moment.source
         expected = source.outputs
         if not self.changes.keys().isdisjoint(source.layer.ops):
-            inputs = {slot: source.values[slot] for slot in source.layer.inputs}
-            expected = evaluate(source.layer.outputs, inputs, self.changes)
+            expected = evaluate(source.layer.outputs, source.given, self.changes)
         return worst(self.allowance.gaps(self.outputs(), expected))

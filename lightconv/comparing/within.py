@@ -19,8 +19,6 @@ from lightconv.comparing.windows import Padding
 from lightconv.comparing.wording import op_text, value_text
 from lightconv.core.text import quote
 
-TRAINING = "is in training mode. Call eval() on the model first."
-
 _Weights = dict[str | int, Tensor | None]
 _MOST_AT_ONCE = 3
 _SETTINGS = ("padding", "stride", "dilation", "groups", "eps", "num_groups", "batch_first")
@@ -98,7 +96,9 @@ def _role(op: Op) -> str:
 
 def _for_mode(op: Op) -> Iterator[Remedy]:
     if functions.is_training(op):
-        yield Remedy(op, {"training": False}, Cause(f"It {TRAINING}"))
+        yield Remedy(
+            op, {"training": False}, Cause("It is in training mode. Call eval() on the model.")
+        )
 
 
 def for_lone_norm(op: Op) -> Iterator[Remedy]:

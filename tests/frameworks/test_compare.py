@@ -549,6 +549,14 @@ def test_a_cell(tmp_path, settings, words):
         assert_agrees(source, module, pairs=3)
 
 
+def test_a_module_that_takes_its_steps_first(tmp_path):
+    model = keras.Sequential([keras.Input((7, 5)), layers.LSTM(4)])
+    source = saved(model, tmp_path / "model.keras")
+    cell = filled_cell(nn.LSTM(5, 4), model.layers[0])
+    module = Net(lambda m, x: m.cell(x)[0][-1], cell=cell)
+    assert_agrees(source, module, pairs=1, inputs=torch.randn(7, 3, 5))
+
+
 def test_one_module_for_a_stack_of_cells(tmp_path):
     model = text_model(layers.LSTM(4, return_sequences=True), layers.LSTM(4, name="upper"))
     source = saved(model, tmp_path / "model.keras")
