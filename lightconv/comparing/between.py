@@ -25,7 +25,7 @@ from lightconv.core.text import quote
 
 _MOST_STEPS = 48
 """How far back from a pair values are looked at."""
-_MOST_GRAFTS = 200
+_MOST_GRAFTS = 400
 _MOST_SHOWN = 10
 _TOPICS: Mapping[str, tuple[Callable[[str], bool], Sequence[str]]] = {
     "pooling": (lambda name: "pool" in name or name in ("mean", "amax"), ["pad"]),
@@ -170,10 +170,15 @@ class Between:
         """The source's value in each layout that might replace the module's."""
         own, value = self._ours.values[slot], self._theirs.values[other]
         value = value.to(own) if own.is_floating_point() else value.to(own.device)
-        if own.numel() == value.numel():
-            yield from (one.contiguous() for one in layouts(value, own.shape))
-        elif own.ndim == value.ndim and not self._are_shared(slot, other):
-            yield value
+        are_shared = self._are_shared(slot, other)
+        if own.numel() != value.numel():
+            yield from [value] if own.ndim == value.ndim and not are_shared else ()
+            return
+        # Of two values that both sides have, one can only be the other in another order.
+        gap = self._trial.allowance.plain_gap
+        if not are_shared or gap(own.flatten().sort().values, value.flatten().sort().values).agrees:
+            every = layouts(value, own.shape)
+            yield from (layout.contiguous() for layout in every if not gap(own, layout).agrees)
 
     def _are_shared(self, slot: Slot, other: Slot) -> bool:
         return slot in self._ours.shared and other in self._theirs.shared
@@ -196,7 +201,8 @@ class Between:
             )
             return Cause(sentence, owner, ops=blamed)
         if _may_lie_in_moves(ours, theirs):
-            ours, theirs = _with_moves(self._ours, ours), _with_moves(self._theirs, theirs)
+            both = self._both(_with_moves(self._ours, ours), _with_moves(self._theirs, theirs))
+            return Cause(f"The {both}", owner, ops=blamed)
         origins = [*self._ours.origins(slot), *self._theirs.origins(other)]
         topic = _topic(blamed, follows_input=all(origin.op is None for origin in origins))
         opening = f"The {topic} differs: the" if topic else "The"

@@ -64,18 +64,23 @@ class Diagnosis:
     def _explain(self, moment: Moment, closest: Gap, gaps: Sequence[Gap]) -> ComparedLayer:
         """For a pair whose outputs differ by `gaps`. `closest` is the gap of its inputs."""
         module, source, pair = moment.module, moment.source, moment.pair
-        first = module.layer.inputs[0]
         own = Trial(moment, self._allowance, module.given)
         fed, after = _fed(own)
-        before = self._allowance.plain_gap(own.given[first], fed.given[first])
-        found = list(self._causes(own, fed, before, after))
+        inputs = {
+            slot: self._allowance.plain_gap(own.given[slot], fed.given[slot]) for slot in own.given
+        }
+        before = worst(list(inputs.values()))
+        # A shortcut may have read an earlier pair's input before that was mended.
+        is_consequence = self.divergences and replace(own, given=module.starts).gap().agrees
+        found = [] if is_consequence else list(self._causes(own, fed, before, after))
         self.divergences += found
 
         if gaps[0].expected is None:  # It may be its own inputs that have the wrong shape.
             fitting = self._allowance.gaps(fed.outputs(), source.outputs, closest)
             gaps = [gap._replace(largest=math.inf) for gap in fitting]
-        if any(divergence.place == "before" for divergence in found):
-            module.put(first, before.expected)  # A shortcut may read it too.
+        if after.agrees or any(divergence.place == "before" for divergence in found):
+            for slot, gap in inputs.items():
+                module.put(slot, gap.expected)
         moment.feed_outputs(gaps)
         return ComparedLayer(
             layer=pair.layer,
@@ -149,7 +154,7 @@ def _fed(own: Trial) -> tuple[Trial, Gap]:
     gaps = own.allowance.gaps(module.inputs, source.inputs)
     given = dict(own.given)
     for slot, gap in zip(module.layer.inputs, gaps, strict=False):
-        if gap.expected is not None:
+        if gap.expected is not None and given[slot] is not None:
             given[slot] = gap.expected.to(given[slot])
 
     first, ours, theirs = module.layer.inputs[0], module.inputs[0], source.inputs[0]

@@ -48,9 +48,9 @@ class Allowance:
     atol: float
     rtol: float
 
-    def plain_gap(self, found: Tensor, expected: Tensor) -> Gap:
+    def plain_gap(self, found: Tensor | None, expected: Tensor | None) -> Gap:
         """Element for element."""
-        if found.shape != expected.shape:
+        if found is None or expected is None or found.shape != expected.shape:
             return NO_FIT
         largest = 0.0 if found is expected else _largest_difference(found, expected)
         agrees = largest <= self.atol or largest <= self.atol + self.rtol * _magnitude(expected)

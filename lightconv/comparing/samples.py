@@ -118,10 +118,11 @@ class Samples:
         if not dtype.is_floating_point:  # A mask, or else a length.
             least = 0 if len(shape) > 1 else 1
             return torch.randint(least, 2, shape, generator=generator).to(dtype)
-        if is_signed and not end.bounds:
-            return torch.randn(shape, generator=generator).to(dtype)
         low, high = end.bounds or (0, 1)
-        return (low + (high - low) * torch.rand(shape, generator=generator)).to(dtype)
+        values = low + (high - low) * torch.rand(shape, generator=generator)
+        if is_signed and shape and not end.bounds:  # Some models saturate on either kind.
+            values[::2].normal_(generator=generator)
+        return values.to(dtype)
 
     def fitted(self, values: Sequence[Tensor]) -> list[Inputs]:
         """The user's values in each layout that the source's shapes allow. Raises UsageError."""

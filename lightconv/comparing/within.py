@@ -64,7 +64,7 @@ def unexplained_within(pair: LayerPair) -> Cause:
         for layer in (pair.source, pair.module)
     )
     sentence = f"No cause was shown. The source does {theirs}, and the module does {ours}."
-    if not pair.is_own:
+    if not (pair.is_own or pair.is_equal):
         return Cause(f"{_whose_weights(pair)} {sentence}")
     return Cause(sentence, module=pair.module.weights[-1].name)
 

@@ -358,7 +358,8 @@ def test_the_result_reads_as_a_report(whole):
     )
     stem = result.layers[0]
     assert (stem.layer, stem.module, stem.agrees) == ("stem", "conv1", False)
-    assert stem.input_difference < 1e-6 < stem.output_difference == result.first.difference
+    assert stem.input_difference < 1e-6
+    assert stem.output_difference == pytest.approx(result.first.difference)
 
 
 def test_the_largest_difference_is_that_from_keras(whole):
@@ -565,6 +566,45 @@ def test_one_module_for_a_stack_of_cells(tmp_path):
     filled_cell(cell, model.layers[2], "_l1", order=[0, 2, 1, 3])
     result = assert_finds(source, text_twin(model, cell), ("cell", "in", "(0, 2, 1, 3)"))
     assert result.first.layer == "upper"
+
+
+def test_a_wrong_first_state(tmp_path):
+    steps, start = keras.Input((3, 5)), keras.Input((4,))
+    gru = layers.GRU(4)
+    model = keras.Model([steps, start], gru(steps, initial_state=layers.ReLU()(start)))
+    source, cell = saved(model, tmp_path / "model.keras"), nn.GRU(5, 4, batch_first=True)
+    module = Net(lambda m, x, h: m.cell(x, h[None])[0][:, -1], cell=filled_cell(cell, gru))
+    assert_finds(source, module, ("cell", "before", "source does relu"))
+
+
+def test_a_mistake_is_named_once_though_a_shortcut_carries_it_on(tmp_path):
+    start = keras.Input((4,))
+    dense = [layers.Dense(4) for _ in range(3)]
+    x = layers.ReLU()(start)
+    x = layers.Rescaling(2)(x) + dense[0](x)
+    source = saved(keras.Model(start, dense[2](x + dense[1](x))), tmp_path / "model.keras")
+    parts = {key: filled(nn.Linear(4, 4), layer) for key, layer in zip("abc", dense, strict=True)}
+
+    def forward(m, x):
+        x = 2 * x + m.a(x)
+        return m.c(x + m.b(x))
+
+    assert_finds(source, Net(forward, **parts), ("a", "before", "source does relu"))
+
+
+def test_an_activation_in_place_that_spoils_a_shortcut(tmp_path):
+    start, dense = keras.Input((4,)), [layers.Dense(4) for _ in range(3)]
+    x = dense[0](start)
+    model = keras.Model(start, dense[2](x + dense[1](layers.ReLU()(x))))
+    source = saved(model, tmp_path / "model.keras")
+    parts = {key: filled(nn.Linear(4, 4), layer) for key, layer in zip("abc", dense, strict=True)}
+
+    def forward(m, x):
+        x = m.a(x)
+        return m.c(m.b(F.relu(x, inplace=True)) + x)
+
+    words = "add('dense"
+    assert_finds(source, Net(forward, **parts), ("c", "before", words))
 
 
 def test_a_cell_that_the_module_calls_step_by_step(tmp_path):
