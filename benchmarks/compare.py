@@ -3,6 +3,7 @@
 import runpy
 import tempfile
 import time
+import warnings
 from itertools import pairwise
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def agreeing(source, model, images):
 
 def main():
     torch.set_grad_enabled(False)
-    print("| Source | Module | Batch | Forward | `compare` | Reading | Passes beyond reading |")
+    warnings.simplefilter("ignore")
+    print("| Source | Module | Batch | Forward | `compare` | `load` | Passes beyond `load` |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in ("ResNet50", "MobileNetV2"):
         with tempfile.TemporaryDirectory() as folder:
@@ -49,14 +51,12 @@ def main():
             getattr(keras.applications, name)(weights=None).save(source)
             lightconv.port(source, ported, channels_first=True)
             load = runpy.run_path(str(ported / "model.py"))["load"]
-            reading = seconds(lightconv.port, source, Path(folder, "again"), force=True)
+            reading = seconds(lightconv.load, source, recipe="torch")
             for kind, model in (("as ported", load()), ("norms folded", fold_norms(load()))):
                 for batch in (2, 16):
                     images = torch.randn(batch, 3, 224, 224)
-                    forward, whole = (
-                        seconds(model, images),
-                        seconds(agreeing, source, model, images),
-                    )
+                    forward = seconds(model, images)
+                    whole = seconds(agreeing, source, model, images)
                     times = " | ".join(f"{one:.2f} s" for one in (forward, whole, reading))
                     passes = (whole - reading) / forward
                     print(f"| {name} | {kind} | {batch} | {times} | {passes:.1f} |", flush=True)

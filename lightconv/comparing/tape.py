@@ -190,8 +190,10 @@ class Replay:
             self._values[slot] = value.clone()
         elif slot.op and slot.storage.writer:
             held.copy_(value)  # Its views must see it too.
+        elif _form(held) == _form(value) and not slot.is_overwritten:
+            self._values[slot] = value
         else:
-            self._values[slot] = torch.empty_like(held).copy_(value)  # Code may rely on strides.
+            self._values[slot] = torch.empty_like(held).copy_(value)
         return self._values[slot]
 
     def spare(self, op: Op, results: Sequence[Tensor | None]) -> None:
@@ -232,6 +234,11 @@ class Replay:
     def _argument(self, slot: Slot) -> Tensor | None:
         value = self._values[slot]
         return self._disturb(value) if self._disturb and slot.varies else value
+
+
+def _form(tensor: Tensor) -> tuple[object, ...]:
+    """What the ops that read it may rely on."""
+    return tensor.stride(), tensor.dtype, tensor.device
 
 
 def evaluate(

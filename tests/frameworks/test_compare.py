@@ -603,7 +603,7 @@ def test_an_activation_in_place_that_spoils_a_shortcut(tmp_path):
         x = m.a(x)
         return m.c(m.b(F.relu(x, inplace=True)) + x)
 
-    words = "add('dense"
+    words = "there, and the module reads the input of"
     assert_finds(source, Net(forward, **parts), ("c", "before", words))
 
 
