@@ -34,25 +34,17 @@ def require_settings(outputs: Sequence[Output], model: Any, catalog: Catalog, la
 
     `model` has `named_modules()`. What the source does not tell is not checked.
     """
-    by_name = {output.name: output for output in outputs}
-    layers = {}
-    for name, module in model.named_modules():
-        leaves = (by_name.get(f"{name}.{leaf}".lstrip(".")) for leaf in ("running_var", "weight"))
-        output = next(filter(None, leaves), None)
-        # A rule that adds to the variance may make up for another eps.
-        is_plain = output and not isinstance(output.expression, Combine)
-        if output and is_plain and any(hasattr(module, key) for key in (*_EPS_NAMES, "dilation")):
-            layers[name] = module, output.sources[:1]
-
+    layers = dict(_with_settings(model, outputs))
     told = _operations(catalog) if layers else {}
     norms = [stored for module, stored in layers.values() if not hasattr(module, "dilation")]
-    operations = (one for stored in norms for key in stored for one in told.get(key, ()))
-    if norms and not any(isinstance(one, ops.Norm) for one in operations):
+    of_norms = (operation for stored in norms for operation in told.get(stored, ()))
+    if norms and not any(isinstance(operation, ops.Norm) for operation in of_norms):
         told = {**told, **_lifted_norms(catalog)}
+
     found: dict[str, list[str]] = defaultdict(list)
     for name, (module, stored) in layers.items():
         # A shared kernel may have several settings, and then one must fit.
-        each = [list(_contradictions(module, one)) for key in stored for one in told.get(key, ())]
+        each = [list(_contradictions(module, one)) for one in told.get(stored, ())]
         for contradiction in min(each, key=len, default=()):
             found[contradiction].append(name or label)
     if found:
@@ -64,6 +56,21 @@ def require_settings(outputs: Sequence[Output], model: Any, catalog: Catalog, la
             f"{flag('check_settings', False)}. {verb('compare')} also finds padding and the rest.",
             {"settings": names},
         )
+
+
+def _with_settings(model: Any, outputs: Sequence[Output]) -> Iterator[tuple[str, tuple[Any, str]]]:
+    """The norms and convolutions by name, each with the stored name of a weight that it gets."""
+    by_name = {output.name: output for output in outputs}
+    for name, module in model.named_modules():
+        variance, weight = (
+            by_name.get(f"{name}.{leaf}".lstrip(".")) for leaf in ("running_var", "weight")
+        )
+        output = variance or weight
+        has_settings = any(hasattr(module, key) for key in (*_EPS_NAMES, "dilation"))
+        # A rule that adds to the variance may make up for another eps.
+        is_adjusted = variance and isinstance(variance.expression, Combine)
+        if output and output.sources and has_settings and not is_adjusted:
+            yield name, (module, output.sources[0])
 
 
 def _operations(catalog: Catalog) -> Mapping[str, Sequence[ops.Operation]]:

@@ -76,7 +76,7 @@ def test_a_checkpoint_does_not_hide_the_command_of_its_name(tmp_path, monkeypatc
     tensors = filled({"a/bias": 2})
     formats.bundle(tmp_path / name, tensors)
     monkeypatch.chdir(tmp_path)
-    operands = ["first", "second"] if name in ("diff", "port") else ["first"]
+    operands = ["first", "second"] if name in ("compare", "diff", "port") else ["first"]
     assert parse([name, *operands]).command is COMMANDS[name]
     assert cli("convert", name, out).status == 0
     assert_same(load(out), tensors)
