@@ -77,7 +77,7 @@ def loader(folder):
 def outputs_of(model, inputs):
     with torch.no_grad():
         outputs = model(*inputs)
-    return outputs if isinstance(outputs, tuple) else (outputs,)
+    return [one.double() for one in (outputs if isinstance(outputs, tuple) else [outputs])]
 
 
 def with_mistake(load, inputs, seed):
