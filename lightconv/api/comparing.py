@@ -19,10 +19,9 @@ from lightconv.core.text import printable, quote
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine, read_arrays
 from lightconv.errors import UsageError
-from lightconv.plan.selection import Selection
 from lightconv.plan.settings import Settings, wrong_type
 from lightconv.porting.plan import best_attempt
-from lightconv.porting.reading import NoNetwork
+from lightconv.porting.reading import NoNetwork, selection_of
 from lightconv.porting.recipe import RECIPE
 from lightconv.recipes.mapper import Weights
 from lightconv.writer.workspace import Workspace
@@ -60,7 +59,7 @@ def compare(
         settings = Settings().overridden(options=options, ema=ema)
         _, catalog = read_source(source, workspace.folder)
         catalog.require_data()
-        selection = Selection(catalog, RECIPE, settings.overridden(dequantize=False))
+        selection = selection_of(catalog, settings)
 
         def read(expressions: Sequence[Expr]) -> list[Any]:
             engine = Engine([catalog], Budget.of(None, None), workspace.folder)

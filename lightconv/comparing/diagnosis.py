@@ -103,7 +103,15 @@ class Diagnosis:
             yield from self._within(own, remedies)
         elif before.agrees:
             yield from self._new(pair, "in", after, unexplained_within(pair))
-        elif cause := Between(own, self._ends).shown():
+        else:
+            yield from self._when_both_differ(own, fed, before, after)
+
+    def _when_both_differ(
+        self, own: Trial, fed: Trial, before: Gap, after: Gap
+    ) -> Iterator[Divergence]:
+        """The inputs differ, and the source's inputs do not make the outputs agree."""
+        pair, between = own.moment.pair, Between(own, self._ends)
+        if cause := between.shown():
             # The layer takes its inputs in a form of its own, as after another Flatten.
             yield from self._new(pair, "before", before, cause)
         elif remedies := remedies_within(fed):
@@ -114,7 +122,7 @@ class Diagnosis:
             yield from self._between(up_to_inputs, before, "before")
             yield from self._new(pair, "in", after, unexplained_within(pair))
         else:
-            yield from self._new(pair, "around", own.gap(), Between(own, self._ends).unexplained())
+            yield from self._new(pair, "around", own.gap(), between.unexplained())
 
     def _within(self, trial: Trial, remedies: Sequence[Remedy]) -> Iterator[Divergence]:
         """Each with the difference that it makes alone."""

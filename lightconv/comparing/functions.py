@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -16,6 +17,12 @@ CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 TRANSPOSED_CONVOLUTIONS = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 RECURRENT = "recurrent"
 """One layer of cells over a whole sequence, whatever computes it."""
+USUAL_CELL: Mapping[str, object] = {
+    "activation": torch.tanh,
+    "gate": torch.sigmoid,
+    "cell_clip": torch.inf,
+}
+"""The settings of the cells that `port` writes, as those of `torch.nn` have them."""
 
 OUTPUT_AXES = {
     **dict.fromkeys([*CONVOLUTIONS, "linear", "embedding", "getitem", RECURRENT], 0),

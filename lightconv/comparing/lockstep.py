@@ -116,7 +116,7 @@ def in_lockstep(pairs: Sequence[LayerPair], *, keeps_starts: bool = False) -> It
         module.finish()
         if _is_same_call(module, source):  # Then one run serves both.
             source.values = dict(zip(pair.source.inputs, module.inputs, strict=True))
-            results = map(_safe, pair.module.outputs, module.outputs)
+            results = map(Slot.protected, pair.module.outputs, module.outputs)
             source.replay.spare(pair.source.ops[0], list(results))
         source.finish()
         moment = Moment(pair, module, source)
@@ -174,7 +174,7 @@ class _Side:
 
     def enter(self, layer: TapedLayer) -> Stop:
         """Run up to the layer."""
-        inputs = {slot: _safe(slot, self._replay.take(slot)) for slot in layer.inputs}
+        inputs = {slot: slot.protected(self._replay.take(slot)) for slot in layer.inputs}
         starts = {slot: self._kept[slot] for slot in self._starts.get(layer, ())}
         return Stop(layer, self._replay, inputs, starts)
 
@@ -183,11 +183,7 @@ class _Side:
         self._kept = {slot: value for slot, value in self._kept.items() if self._uses[slot]}
         for slot, value in stop.values.items():
             if self._uses[slot]:
-                self._kept[slot] = _safe(slot, value)
-
-
-def _safe(slot: Slot, value: Tensor | None) -> Tensor | None:
-    return value.clone() if value is not None and slot.is_overwritten else value
+                self._kept[slot] = slot.protected(value)
 
 
 def _starts(layers: Sequence[TapedLayer]) -> Iterator[list[Slot]]:

@@ -19,8 +19,6 @@ from lightconv.comparing.tape import Arguments, Op, Slot, Storage, Tape, called,
 
 StandIns = Mapping[tuple[float, str], tuple[int, ...]]
 """By place and name, the ops that are to give zeros of a shape, so that the run can go on."""
-_CELL_SETTINGS = ("activation", "gate", "cell_clip")
-"""Those of the classes that `port` writes."""
 
 
 class Recorder(TorchFunctionMode):
@@ -217,7 +215,7 @@ def _take_loops_whole(module: nn.Module, recorder: Recorder) -> None:
 
 
 def _record_loop(recorder: Recorder, cell: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    settings = {name: getattr(cell, name) for name in _CELL_SETTINGS if hasattr(cell, name)}
+    settings = {name: getattr(cell, name) for name in functions.USUAL_CELL if hasattr(cell, name)}
     settings |= dict(cell.named_parameters(recurse=False))
 
     def loop(*args: Any, **kwargs: Any) -> Any:

@@ -50,6 +50,10 @@ class Slot:
         writer = self.storage.writer
         return writer is not None and (self.op is None or writer.place > self.op.place)
 
+    def protected(self, value: Tensor | None) -> Tensor | None:
+        """A value of this slot, as a copy if a later op would write to it."""
+        return value.clone() if value is not None and self.is_overwritten else value
+
 
 @dataclass(eq=False, slots=True)
 class Op:
@@ -202,10 +206,7 @@ class Replay:
 
     def _value(self, slot: Slot) -> Tensor | None:
         if slot not in self._values:
-            outer = self._given.get(slot, slot.tensor)
-            self._values[slot] = (
-                outer.clone() if outer is not None and slot.is_overwritten else outer
-            )
+            self._values[slot] = slot.protected(self._given.get(slot, slot.tensor))
         return self._values[slot]
 
     def _release(self, slot: Slot) -> None:
@@ -251,8 +252,7 @@ def evaluate(
     replay = Replay(ancestors(slots, given), slots, given, changes, disturb)
     values = {}
     for slot in sorted(slots, key=lambda slot: slot.op.place if slot.op else -1):
-        value = replay.take(slot)
-        values[slot] = value.clone() if value is not None and slot.is_overwritten else value
+        values[slot] = slot.protected(replay.take(slot))
     return [values[slot] for slot in slots]
 
 

@@ -21,6 +21,7 @@ from lightconv.comparing.wording import failure_text
 from lightconv.core.spelling import flag, verb
 from lightconv.core.text import examples, listing, quote
 from lightconv.porting.plan import by_reason
+from lightconv.porting.tracing import causes_among
 
 _RTOL = 2e-5
 """For one layer in float32. Narrower types get a number of their own steps."""
@@ -109,7 +110,7 @@ def _notices(
     network: SourceNetwork, survey: Survey, harmless: Iterable[LayerPair]
 ) -> Iterator[str]:
     if problems := network.attempt.traced.problems:
-        causes = [problem for problem in problems if not problem.is_consequence] or problems
+        causes = causes_among(problems)
         yield (
             f"These layers were not run, since {verb('port')} refuses them. At the next pair, the "
             f"source took the module's values:{listing(list(by_reason(causes)))}"

@@ -12,6 +12,8 @@ from lightconv.comparing.functions import OUTPUT_AXES
 from lightconv.comparing.layers import TapedLayer
 from lightconv.comparing.tape import value_of
 
+TRANSPOSED = "Its square {} is transposed: inputs and outputs have changed places."
+
 _CORNER = 64
 """So many of a kernel's outputs, and of the inputs of each, tell it from others."""
 _PARALLEL = 0.999
@@ -58,7 +60,7 @@ def relation(name: str, found: Tensor, wanted: Tensor) -> str:
     if is_of_cell and (order := _gate_order(found, wanted)):
         return f"Its gate order differs: its {name} has the right gates in the order {order}."
     if found.ndim == 2 and torch.equal(found.T, wanted):
-        return f"Its square {name} is transposed: inputs and outputs have changed places."
+        return TRANSPOSED.format(name)
     if found.ndim > 1 and torch.equal(found.sort(1).values, wanted.sort(1).values):
         example = "Flatten order" if found.ndim == 2 else "order of channels"
         return f"Its {name} is for inputs in another order, as with another {example}."

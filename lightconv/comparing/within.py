@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
@@ -22,14 +22,6 @@ from lightconv.core.text import quote
 _Weights = dict[str | int, Tensor | None]
 _MOST_AT_ONCE = 3
 _SETTINGS = ("padding", "stride", "dilation", "groups", "eps", "num_groups", "batch_first")
-_CELL_SETTINGS = ("cell", "activation", "gate", "cell_clip")
-_USUAL_CELL: Mapping[str, object] = {
-    "activation": torch.tanh,
-    "gate": torch.sigmoid,
-    "cell_clip": torch.inf,
-    "mask": None,
-}
-"""What a cell of `port` takes to compute the same as one of `torch.nn`."""
 _USUAL_EPS = (1e-3, 1e-5, 1e-4, 1e-6, 1e-2, 2e-5, 1e-7, 1e-8, 1e-12, 1e-1)
 
 
@@ -114,7 +106,7 @@ def _for_folded_eps(op: Op, opening: str) -> Iterator[Remedy]:
 
 
 def _for_settings(op: Op, other: Op) -> Iterator[Remedy]:
-    for key in (*_SETTINGS, *_CELL_SETTINGS):
+    for key in (*_SETTINGS, "cell", *functions.USUAL_CELL):
         if key in op.kwargs and key in other.kwargs:
             found = op.kwargs[key]
             wanted = _for_axes_of(found, other.kwargs[key])
@@ -124,7 +116,7 @@ def _for_settings(op: Op, other: Op) -> Iterator[Remedy]:
         return
     if "batch_first" not in other.kwargs and op.kwargs.get("batch_first") is False:
         yield Remedy(op, {"batch_first": True}, Cause(_setting_text(op, "batch_first", True)))
-    for key, usual in _USUAL_CELL.items():
+    for key, usual in {**functions.USUAL_CELL, "mask": None}.items():
         if key not in op.kwargs and (own := other.kwargs.get(key, usual)) != usual:
             has = "skips the steps that a mask hides" if key == "mask" else _has(key, own)
             lacks = "does not" if key == "mask" else _has(key, usual)
@@ -160,8 +152,7 @@ def _for_layout(op: Op) -> Iterator[Remedy]:
     kernel, space = value_of(slot), list(range(2, len(slot.shape)))
     layouts = {}
     if kernel.shape[0] == kernel.shape[1] > 1:
-        sentence = "Its square weight is transposed: inputs and outputs have changed places."
-        layouts[sentence] = kernel.transpose(0, 1)
+        layouts[weights.TRANSPOSED.format("weight")] = kernel.transpose(0, 1)
     if len(space) == 2 and kernel.shape[2] == kernel.shape[3] > 1:
         sentence = "Its kernel is transposed: height and width have changed places."
         layouts[sentence] = kernel.transpose(2, 3)

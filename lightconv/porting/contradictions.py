@@ -16,10 +16,8 @@ from lightconv.core.text import count, examples, listing
 from lightconv.errors import PlanError, SourceError
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Node
-from lightconv.plan.selection import Selection
 from lightconv.plan.settings import Settings
-from lightconv.porting.reading import readings
-from lightconv.porting.recipe import RECIPE
+from lightconv.porting.reading import readings, selection_of
 from lightconv.recipes.mapper import Output
 from lightconv.torch.code import one_or_all
 from lightconv.torch.layouts import POINTWISE_KERNELS
@@ -98,7 +96,7 @@ def _lifted_norms(catalog: Catalog) -> Mapping[str, Sequence[ops.Operation]]:
     """Those that a graph spells out as arithmetic, if it tells its outputs as a port needs."""
     told: dict[str, list[ops.Operation]] = defaultdict(list)
     with suppress(PlanError, SourceError):
-        selection = Selection(catalog, RECIPE, Settings(dequantize=False))
+        selection = selection_of(catalog, Settings())
         reading = next(readings(catalog, selection, {}))
         for node in reading.network.nodes:
             for weight in node.weights.values() if isinstance(node.operation, ops.Norm) else ():

@@ -14,7 +14,7 @@ from lightconv.plan.build import Plan, with_floats_as
 from lightconv.plan.selection import Selection
 from lightconv.plan.settings import Settings
 from lightconv.porting import classes, ends, names, network, repeats, rewrites, text, tracing
-from lightconv.porting.reading import Reading, readings
+from lightconv.porting.reading import Reading, readings, selection_of
 from lightconv.porting.recipe import MODULE_NAME, RECIPE
 from lightconv.porting.stubs import Stubs
 from lightconv.porting.tracing import Problem
@@ -34,7 +34,7 @@ class Attempt:
 def plan_port(catalog: Catalog, settings: Settings) -> Plan:
     """Raises PlanError with every layer that has no twin, unless stubs are asked for."""
     options = RECIPE.resolve_options(settings.options)
-    selection = Selection(catalog, RECIPE, settings.overridden(dequantize=False))
+    selection = selection_of(catalog, settings)
     attempt = best_attempt(catalog, selection, options)
     reading, traced = attempt.reading, attempt.traced
     module = _module(traced, attempt.class_names)
@@ -94,7 +94,7 @@ def _concern_ends(problems: Sequence[Problem]) -> bool:
 
 
 def _refusal(label: str, chosen: network.Network, problems: Sequence[Problem]) -> PlanError:
-    causes = [problem for problem in problems if not problem.is_consequence] or problems
+    causes = tracing.causes_among(problems)
     layers = list(dict.fromkeys(problem.name for problem in causes))
     unported = {problem.node for problem in causes if problem.node}
     cut = ends.cutting_off(chosen, unported)

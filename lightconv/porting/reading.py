@@ -16,10 +16,12 @@ from lightconv.graph import operations as ops
 from lightconv.graph.excerpt import Excerpt, Request
 from lightconv.graph.model import Graph
 from lightconv.plan.selection import Selection
+from lightconv.plan.settings import Settings
 from lightconv.porting import ends, network
 from lightconv.porting.lifting.naming import name_layers
 from lightconv.porting.lifting.steps import Lifter
 from lightconv.porting.network import Network
+from lightconv.porting.recipe import RECIPE
 from lightconv.recipes.mapper import Options, Weights
 
 _MAY_HAVE_NO_WEIGHTS = (ops.LayerNorm, ops.GroupNorm, ops.Attention)
@@ -49,6 +51,11 @@ class Reading:
             with suppress(PlanError):  # Its layer may have no twin, which is worse.
                 is_double |= self.tensor(name).dtype.name == "float64"
         return "float64" if is_double else "float32"
+
+
+def selection_of(catalog: Catalog, settings: Settings) -> Selection:
+    """The tensors for `readings`, which dequantizes each where a layer reads it."""
+    return Selection(catalog, RECIPE, settings.overridden(dequantize=False))
 
 
 def readings(catalog: Catalog, selection: Selection, options: Options) -> Iterator[Reading]:

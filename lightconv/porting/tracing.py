@@ -60,6 +60,11 @@ class Problem(NamedTuple):
     node: Node | None = None
 
 
+def causes_among(problems: Sequence[Problem]) -> Sequence[Problem]:
+    """Those that do not follow from an earlier one, or all if there are no such."""
+    return [problem for problem in problems if not problem.is_consequence] or problems
+
+
 class Boundary(NamedTuple):
     """An input or an output, as the module's caller sees it."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
 import lightconv
@@ -49,7 +48,8 @@ def _run(arguments: Arguments, progress: Progress) -> Result:
 
 def _imported(reference: str) -> Any:
     """The module that `FILE.py:NAME` stands for. The file can import those beside it."""
-    import runpy
+    import runpy  # These would slow --help.
+    from pathlib import Path
 
     from lightconv.api.arguments import pytorch
 
