@@ -41,6 +41,14 @@ class SourceError(LightconvError):
     kind = "source"
 
 
+def needs_extra(label: str, what: str, library: str, extra: str) -> SourceError:
+    """The error for a source, which is `what`, that cannot be read without an optional library."""
+    return SourceError(
+        f"{label} is {what}, and reading it needs {library}, from the extra '{extra}'. "
+        f"In lightconv's source folder, run: pip install '.[{extra}]'"
+    )
+
+
 class DamagedError(SourceError):
     """The source is truncated, malformed, or fails a checksum."""
 

@@ -15,7 +15,7 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.spelling import flag
 from lightconv.core.text import examples, quote
 from lightconv.drafting.recipe import Draft, Pairing, draft_alone, draft_like
-from lightconv.drafting.source import Source
+from lightconv.drafting.source import Source, stack_options
 from lightconv.errors import OutputError, PlanError, SourceError, UsageError
 from lightconv.families import library
 from lightconv.plan.selection import Selection
@@ -54,12 +54,15 @@ def draft(
             _check_output(path, force)
         _, catalog = read_source(source, workspace.folder, listing_only=True)
         selection = _select(catalog, settings)
+        options = stack_options(catalog, selection)
+        if options:
+            selection = _select(catalog, settings.overridden(options=options))
         if like is None:
             preface = _preface(catalog.label, settings)
-            result = draft_alone(Source(catalog, selection, {}), preface=preface)
+            result = draft_alone(Source(catalog, selection, {}, options), preface=preface)
         else:
             target, is_safetensors = _read_like(like, workspace.folder)
-            weights = Source(catalog, selection, target.shapes)
+            weights = Source(catalog, selection, target.shapes, options)
             preface = _preface(f"{catalog.label} for {target.label}", settings)
             result = draft_like(weights, target, is_safetensors=is_safetensors, preface=preface)
         if path:

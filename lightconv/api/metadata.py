@@ -124,6 +124,7 @@ def migrated(settings: Settings, stored: Catalog, recipe: Recipe | None) -> Sett
     """The settings in an earlier output, with the defaults of its day."""
     is_cityscapes = any("pixel_decoder._stages.4." in name for name in stored.tensors)
     defaults = {
+        ("weights", "wrapper"): "none",
         ("torch", "flatten"): "channels_last",
         ("torch", "forget_bias"): "default",
         ("torch", "twin"): "custom",

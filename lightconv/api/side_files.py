@@ -11,7 +11,7 @@ from lightconv.api.pipeline import Planned
 from lightconv.api.reading import read_safetensors
 from lightconv.core.text import quote
 from lightconv.errors import OutputError, SourceError
-from lightconv.families import family
+from lightconv.families import family, library
 from lightconv.families.pretrained import carrying
 from lightconv.families.pretrained.carrying import STANDARD_FILES
 from lightconv.families.pretrained.facts import Facts, FolderFiles
@@ -75,7 +75,8 @@ def _folder_files(planned: Planned, output: Path) -> FolderFiles:
     # The config of TensorFlow's or Flax's weights would build a model that cannot load them.
     if catalog.format not in _FOLDER_FORMATS or catalog.metadata.get("format") in ("tf", "flax"):
         return FolderFiles(files={})
-    if plan.recipe.keeps_unmatched:
+    is_native = catalog.format == "pytorch" and plan.recipe is library.builtin("torch")
+    if plan.recipe.keeps_unmatched or (is_native and "strip_prefix" not in plan.options):
         return carrying.carry(source, output=output, dtype=plan.settings.dtype)
     return FolderFiles(files={}, notices=carrying.name_uncarried(source, output=output))
 

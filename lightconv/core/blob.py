@@ -193,6 +193,32 @@ def are_close(offsets: Sequence[int], length: int) -> bool:
     return length < SHORT_RUN and 0 <= gap < min(SHORT_RUN, _MOST_WASTE * length)
 
 
+class InMemory(Blob):
+    """A few bytes that had to be decoded to be found."""
+
+    def __init__(self, data: bytes, label: object) -> None:
+        super().__init__(label)
+        self.data = data
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    @contextmanager
+    def open(self) -> Iterator[Handle]:
+        yield _MemoryHandle(self)
+
+
+class _MemoryHandle(Handle):
+    def __init__(self, blob: InMemory) -> None:
+        super().__init__(blob, blob.size)
+        self._data = blob.data
+
+    def read_runs(self, offsets: Sequence[int], length: int, buffer: memoryview) -> None:
+        runs = b"".join(self._data[offset : offset + length] for offset in offsets)
+        buffer[: len(offsets) * length] = runs
+
+
 class _Window(Blob):
     def __init__(
         self, outer: Blob, offset: int, length: int, *, label: object, crc32: int | None

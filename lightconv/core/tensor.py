@@ -67,6 +67,8 @@ class Tensor(NamedTuple):
     """What kind of training state it is, if its file says that it is any."""
     average_of: str = ""
     """The stored name of the variable whose moving average it is, if its file tells."""
+    model_name: str = ""
+    """Its name within the model, if a training checkpoint has wrapped that in other keys."""
     role: Role | None = None
     aliases: tuple[str, ...] = ()
     """Its other names, such as `stem/kernel`. These and `role` wait for `Catalog.describe`."""

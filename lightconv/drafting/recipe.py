@@ -190,7 +190,8 @@ def _write(
     ]
     rules = fold([*book.rules, *drops], book.names)
     doubtful = sum("doubt" in rule.body for rule in rules)
-    recipe = _text([*preface, _ON_DOUBT] if doubtful else preface, book, rules, unfilled)
+    defaults = {name: ANSWERS[name] for name in book.options} | source.given
+    recipe = _text([*preface, _ON_DOUBT] if doubtful else preface, defaults, book, rules, unfilled)
     if len(recipe) > limits.RECIPE_SIZE.most:
         raise LimitError(
             f"the draft would have {len(recipe):,} bytes, past the limit of "
@@ -217,12 +218,23 @@ def _write(
     )
 
 
-def _text(preface: list[str], book: RuleBook, rules: list[Folded], unfilled: list[str]) -> str:
+def _text(
+    preface: list[str],
+    defaults: Mapping[str, str],
+    book: RuleBook,
+    rules: list[Folded],
+    unfilled: list[str],
+) -> str:
     """A whole recipe file, in ASCII. `preface` and the `unfilled` targets become comments."""
     sections = [[*_comments(preface), _entry("format", 1), _entry("extends", "torch")]]
-    for name in sorted(book.options):
+    for name, default in sorted(defaults.items()):
         option = library.builtin("torch").options[name]
-        keys = {"help": option.help, "choices": list(option.choices), "default": ANSWERS[name]}
+        keys = {
+            "help": option.help,
+            "choices": list(option.choices),
+            "many": option.many,
+            "default": default,
+        }
         sections.append([f"[options.{name}]", *(_entry(key, v) for key, v in keys.items() if v)])
     if book.layers:
         sections.append(["[layers]"])
@@ -279,4 +291,6 @@ def _inline(value: Any) -> str:
         return "{ " + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
         return "[" + ", ".join(map(_inline, value)) + "]"
+    if isinstance(value, bool):
+        return str(value).lower()
     return toml_string(value) if isinstance(value, str) else repr(value)

@@ -18,14 +18,17 @@ from lightconv.drafting.modules import Item, Layout, Listing, StateDict, group, 
 from lightconv.graph.model import Use
 from lightconv.plan.selection import Selection
 from lightconv.recipes.mapper import Question, Weights
+from lightconv.torch import scan
 from lightconv.torch.mapper import TorchMapper
 from lightconv.torch.model import Left, Outcome, Parameter, SourceLayer
+from lightconv.torch.names import Naming
 
-ANSWERS = {"flatten": "channels_last", "forget_bias": "default"}
+ANSWERS = {"flatten": "channels_last", "forget_bias": "default", "transpose_kernel": "false"}
 """What a draft presumes for each option that `torch` may ask for."""
 QUESTIONS = {
     "flatten": "if this follows a Flatten, the model must flatten with channels last",
     "forget_bias": "the file does not hold this TF1 cell's forget_bias, which is taken to be 1",
+    "transpose_kernel": "the file does not hold this layer's transpose_kernel, taken to be False",
 }
 """The doubt that goes with each answer."""
 
@@ -47,12 +50,21 @@ class Source:
     `like` has the model's shapes, and is empty if there is no model. Everything is by key.
     """
 
-    def __init__(self, catalog: Catalog, selection: Selection, like: Mapping[str, Shape]) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        selection: Selection,
+        like: Mapping[str, Shape],
+        options: Mapping[str, str],
+    ) -> None:
         self._catalog = catalog
         self._tensors = _stand_ins(selection.weights)
         keys, self._listing = _order(catalog, list(filter(selection.filter.admits, self._tensors)))
         self.stored_names = {key: selection.weights[key].name for key in keys}
         """Of the weights that the filters admit, in the best order that the file has."""
+
+        self.given = dict(options)
+        """The options with which the selection has divided stacks of layers."""
 
         answered = self._torch(**ANSWERS)
         self.layers = answered.outcomes
@@ -157,7 +169,8 @@ class Source:
         learnt = [item for item in items if item.keys and item.size and item.value.dtype.is_float]
         by_names = group(learnt, self._listing)
         yield by_names
-        if any(name != without_suffix(key) for key, name in self.names.items()):
+        renamed = (key for key, name in self.names.items() if name != without_suffix(key))
+        if any(not self._tensors[key].model_name for key in renamed):
             found = [
                 (without_suffix(module.main.keys[0]).rpartition("/")[0], module.items)
                 for module in by_names.modules
@@ -181,6 +194,12 @@ class Source:
         )
 
 
+def stack_options(catalog: Catalog, selection: Selection) -> dict[str, str]:
+    """The options that divide the layers which JAX's `scan` seems to have stacked, if any."""
+    stacks = scan.find(Naming(Weights(catalog=catalog, tensors=selection.weights)).tree)
+    return stacks.options if stacks else {}
+
+
 def _stand_ins(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors as rules get them, dequantized and in row-major order, named by their keys."""
     keys = {tensor.name: key for key, tensor in tensors.items()}
@@ -190,7 +209,7 @@ def _stand_ins(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if role and role.producer in keys:
             role = replace(role, producer=keys[role.producer])
         dtype = FLOAT32 if tensor.quantization else tensor.dtype
-        stand_ins[key] = Tensor(key, dtype, tensor.shape, role=role)
+        stand_ins[key] = Tensor(key, dtype, tensor.shape, role=role, model_name=tensor.model_name)
     return stand_ins
 
 

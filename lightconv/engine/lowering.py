@@ -8,7 +8,7 @@ scratch file first, and is then such a tensor.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -162,15 +162,16 @@ class Spools:
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
-        self._held: dict[Expr, tuple[Stored, Path]] = {}
-        self._used: set[Expr] = set()
+        self._held: dict[Hashable, tuple[Stored, Path]] = {}
+        self._used: set[Hashable] = set()
 
     def find(self, node: Expr) -> Stored | None:
         """A tensor with the values of `node`, if one has been written."""
-        if node not in self._held:
+        key = _values_of(node)
+        if key not in self._held:
             return None
-        self._used.add(node)
-        copy, _ = self._held[node]
+        self._used.add(key)
+        copy, _ = self._held[key]
         return copy
 
     def write(self, node: Expr, run: Callable[[Sequence[Job]], None]) -> None:
@@ -185,14 +186,21 @@ class Spools:
             run(jobs)
         name = " and ".join(tensor.name for tensor in sources(node))
         copy = Stored(Tensor(name=name, dtype=node.dtype, shape=node.shape, boxes=tuple(boxes)))
-        self._held[node] = (copy, file.path)
+        self._held[_values_of(node)] = (copy, file.path)
 
     def remove_unused(self) -> None:
         """Remove the files that have not been found since the last call."""
-        for node in self._held.keys() - self._used:
-            _, path = self._held.pop(node)
+        for key in self._held.keys() - self._used:
+            _, path = self._held.pop(key)
             path.unlink()
         self._used.clear()
+
+
+def _values_of(node: Expr) -> Hashable:
+    """What is equal for equal values. The layers of a stack are views of the same streams."""
+    if isinstance(node, Stored) and has_streams(node.tensor):
+        return id(node.tensor.boxes)
+    return node
 
 
 def spooled_bytes(expression: Expr) -> int:

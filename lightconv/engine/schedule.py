@@ -83,10 +83,10 @@ class Engine:
         postponed: list[Job] = []
         self._workers.run(self._tasks(jobs, postponed))
 
-        # Jobs on the same tensors come together, so that they can share scratch files.
-        by_sources: dict[tuple[str, ...], list[Job]] = defaultdict(list)
+        # Jobs on the same data come together, so that they can share scratch files.
+        by_sources: dict[tuple[int, ...], list[Job]] = defaultdict(list)
         for job in postponed:
-            by_sources[tuple(tensor.name for tensor in sources(job.expression))].append(job)
+            by_sources[tuple(id(tensor.boxes) for tensor in sources(job.expression))].append(job)
         for group in by_sources.values():
             for job in group:
                 self._run_with_spools(job)

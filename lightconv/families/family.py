@@ -36,10 +36,10 @@ class Family:
     """Patterns that match no name in such a checkpoint, and so tell it from its look-alikes."""
     traits: Sequence[str] = ()
     """Looser marks, which also hold for relatives that the recipe does not convert."""
-    file_glob: str = "*"
-    """What the path of its checkpoints matches, for a family that is known by its file's name."""
-    safetensors_format: str | None = None
-    """The `format` in the metadata of a safetensors file that counts whatever its name is."""
+    file_globs: Sequence[str] = ("*",)
+    """The path of its checkpoints matches one, for a family that is known by its file's name."""
+    safetensors_formats: Sequence[str] = ()
+    """Each `format` in the metadata of a safetensors file that counts whatever its name is."""
     object_based: bool = False
     """Whether its checkpoints are TF2's, whose keys follow Python attributes."""
     entry_points: Sequence[str] = ()

@@ -73,9 +73,9 @@ def _candidates(catalog: Catalog) -> list[tuple[Family, _Names]]:
 
 
 def _is_file_of(family: Family, catalog: Catalog) -> bool:
-    if family.safetensors_format and catalog.format == "safetensors":
-        return catalog.metadata.get("format") == family.safetensors_format
-    return fnmatchcase(catalog.label, family.file_glob)
+    if family.safetensors_formats and catalog.format == "safetensors":
+        return catalog.metadata.get("format") in family.safetensors_formats
+    return any(fnmatchcase(catalog.label, glob) for glob in family.file_globs)
 
 
 def _variable_names(catalog: Catalog) -> list[str]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.errors import SourceError
 from lightconv.formats import (
+    jax,
     keras,
     npz,
     pickle,
@@ -40,6 +41,9 @@ FORMATS = [
     npz.FORMAT,
     tfjs.FORMAT,
     task.FORMAT,
+    jax.ORBAX,
+    jax.FLAX,
+    jax.INDEX,
 ]
 
 

@@ -34,7 +34,9 @@ class Rank(IntEnum):
     SINGLE_FILE = 2
     KERAS = 3
     OTHER_MODEL = 4
-    ARRAYS = 5
+    TREE = 5
+    """Flax's file often lies beside the same weights for another framework."""
+    ARRAYS = 6
     """Such files hold data and statistics more often than the model that lies beside them."""
 
 

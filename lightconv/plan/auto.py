@@ -1,4 +1,4 @@
-"""The recipe `auto`: the family that fits, or else `raw`, and which families are near."""
+"""The recipe `auto`: the family that fits, or else a general one, and which families are near."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lightconv.errors import LightconvError, PlanError
 from lightconv.families import library
 from lightconv.families.family import families
 from lightconv.families.recognition import Relative, recognise, relatives
-from lightconv.plan import chain
+from lightconv.plan import chain, checkpoints
 from lightconv.plan.filters import Filter
 from lightconv.plan.selection import Selection
 from lightconv.plan.settings import Settings
@@ -38,8 +38,10 @@ def family(catalog: Catalog) -> Recipe | None:
     return library.builtin(fitting[0]) if fitting else None
 
 
-def without_family(catalog: Catalog) -> tuple[Recipe, list[str]]:
-    """The recipe for a checkpoint that no family fits, and the notice which says so."""
+def without_family(catalog: Catalog, settings: Settings) -> tuple[Recipe, list[str]]:
+    """The recipe for a checkpoint that no family fits, and any notice which says so."""
+    if "wrapper" in settings.options or checkpoints.is_of_pytorch_training(catalog):
+        return library.builtin("weights"), []
     notice = (
         f"No model family fits, so tensors are written as stored ({flag('recipe', 'raw')}). Try "
         f"{flag('recipe', 'weights')} to drop training state, or {flag('recipe', 'torch')} for "

@@ -45,7 +45,7 @@ class Plan:
 
 
 def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
-    """Plan every output. No recipe means that `auto` found no family, and takes `raw`.
+    """Plan every output. No recipe means that `auto` found no family.
 
     Raises PlanError, with every problem at once, if the tensors do not fit.
     """
@@ -57,7 +57,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
             )
         notices.append(catalog.lacks_weights)
     if recipe is None:
-        recipe, advice = auto.without_family(catalog)
+        recipe, advice = auto.without_family(catalog, settings)
         notices += advice
 
     chosen = recipe.resolve_options(settings.options)
@@ -74,7 +74,7 @@ def build(catalog: Catalog, recipe: Recipe | None, settings: Settings) -> Plan:
     has_matches = decisions.has_matches()
     if settings.unmatched == "keep":
         origin = flag("unmatched", "keep")
-        decisions.record(chain.keep(weights, decisions.left, strips_suffix=False, origin=origin))
+        decisions.record(chain.keep(weights, decisions.left, unwraps=False, origin=origin))
     elif settings.unmatched == "drop":
         decisions.record(Drop(key, "unmatched") for key in decisions.left)
 
@@ -135,6 +135,7 @@ def _notices(selection: Selection, decisions: Decisions) -> Iterator[str]:
             f"Added {count(len(constants), 'constant')} that the target needs and the source "
             f"does not have: {examples(constants, 2)}."
         )
+    yield from selection.notices
     yield from selection.shadows.notices(decisions.used)
     yield from selection.quantized.notices(decisions.used)
     read = [name for name in selection.dropped if name in decisions.used]

@@ -103,12 +103,11 @@ def run(recipe: Recipe, weights: Weights, wanted: Filter) -> Decisions:
     return decisions
 
 
-def keep(
-    weights: Weights, keys: Iterable[str], *, strips_suffix: bool, origin: str
-) -> Iterator[Output]:
-    """Write each of these tensors as it is, under its key."""
+def keep(weights: Weights, keys: Iterable[str], *, unwraps: bool, origin: str) -> Iterator[Output]:
+    """Write each tensor as it is, under its key. `unwraps` removes what a checkpoint has added."""
     for key in keys:
-        yield Output(without_suffix(key) if strips_suffix else key, weights.value(key), origin)
+        name = (weights.tensors[key].model_name or without_suffix(key)) if unwraps else key
+        yield Output(name, weights.value(key), origin)
 
 
 def _attempt(
@@ -146,8 +145,8 @@ def _attempt(
         decisions.record(layers.map(left, {key: renames[key] for key in left if key in renames}))
     if recipe.keeps_unmatched:
         origin = recipe.name if recipe.is_builtin else "keep_unmatched"
-        strips_suffix = recipe.drops_training_state
-        decisions.record(keep(weights, decisions.left, strips_suffix=strips_suffix, origin=origin))
+        unwraps = recipe.drops_training_state
+        decisions.record(keep(weights, decisions.left, unwraps=unwraps, origin=origin))
 
     # Code offers a constant in case it is lacking, so it gives way to a rule's.
     offered, decisions.constants = decisions.constants, []

@@ -118,6 +118,7 @@ class Filter:
 
 
 def _other_names(key: str, tensor: Tensor) -> tuple[str, ...]:
-    """Its layer names, and its stored name if dequantizing gave it another."""
+    """Its layer names, its name in the model, and its stored name if dequantizing gave another."""
     is_renamed = tensor.quantization is not None and tensor.quantization.name == key
-    return (*tensor.aliases, tensor.name) if is_renamed else tensor.aliases
+    names = (*tensor.aliases, tensor.model_name, tensor.name if is_renamed else "")
+    return tuple(filter(None, names))

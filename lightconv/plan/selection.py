@@ -9,15 +9,17 @@ from lightconv.core.catalog import Catalog
 from lightconv.core.dtypes import BY_NAME, encode
 from lightconv.core.expression import Unfit, dequantize, literal, sources, stored
 from lightconv.core.quantization import ScaleAndMinimum, ZeroPoint
-from lightconv.core.spelling import flag
+from lightconv.core.spelling import flag, option
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import count, examples, quote
 from lightconv.errors import PlanError, SourceError
-from lightconv.plan import training_state
+from lightconv.plan import checkpoints, training_state
+from lightconv.plan.checkpoints import Opened
 from lightconv.plan.filters import Filter
 from lightconv.plan.settings import Settings
-from lightconv.recipes.mapper import Output
+from lightconv.recipes.mapper import Output, single
 from lightconv.recipes.model import Recipe
+from lightconv.torch import scan
 from lightconv.torch.layouts import NORM_LEAVES
 
 _STATISTICS = tuple(leaf for leaf, name in NORM_LEAVES.items() if name.startswith("running_"))
@@ -38,23 +40,34 @@ class Selection:
             with suppress(SourceError):  # The glob is then reported as matching nothing.
                 catalog.name_layers()
 
-        self.shadows = Shadows(catalog.tensors, catalog.label, settings.ema, catalog.object_graph)
+        options = recipe.resolve_options(settings.options)
+        opened = _opened(catalog, recipe, single(options, "wrapper"), ema=settings.ema)
+        self.notices = opened.notices if self._drops_state else ()
+        self.shadows = Shadows(
+            opened.tensors,
+            catalog.label,
+            settings.ema,
+            catalog.object_graph,
+            of_checkpoint=opened.has_averages,
+        )
         self.dequantizes = (
             recipe.dequantizes if settings.dequantize is None else settings.dequantize
         )
         self.quantized = Quantized(self.shadows.tensors, wanted=self.dequantizes)
-        self.tensors = self.quantized.tensors
-        """By key, every tensor that filters see."""
-        if self.filter.needs_layer_names(self.tensors):
-            self.filter.see_layer_names(self.tensors)
-
         self.state: dict[str, str] = {}
         """The keys that are training state, each with what kind."""
         if self._drops_state or settings.ema:
-            self.state = training_state.find(catalog.tensors, catalog.object_graph)
+            self.state = training_state.find(opened.tensors, catalog.object_graph)
         if settings.ema:
             # A slot's variable may be there only now, and an optimizer's only slots may be gone.
             self.state |= training_state.find(self.shadows.tensors, catalog.object_graph)
+
+        self.tensors = self.quantized.tensors
+        """By key, every tensor that filters see."""
+        if recipe.knows_layers:
+            self.tensors = scan.divided(self.tensors, options, leaving=self.state)
+        if self.filter.needs_layer_names(self.tensors):
+            self.filter.see_layer_names(self.tensors)
 
         self.dropped = dict(catalog.skipped)
         """By stored name, with the reason."""
@@ -63,7 +76,10 @@ class Selection:
         """Weights that cannot be written and that the user has not given up, with the reason."""
         for name, unread in catalog.unread.items():
             is_wanted = settings.unmatched != "drop" and self.filter.wants(name, unread)
-            (self.unread if is_wanted else self.dropped)[name] = unread.reason
+            if self._drops_state and name in opened.unread_state:
+                self.dropped[name] = opened.unread_state[name]
+            else:
+                (self.unread if is_wanted else self.dropped)[name] = unread.reason
         self.weights = self.quantized.usable(self._weights_only(), self.filter, catalog.label)
         """By key, what the recipe may look at. That includes what a filter leaves unwritten."""
 
@@ -94,6 +110,19 @@ class Selection:
         return self.state.get(key)
 
 
+def _opened(catalog: Catalog, recipe: Recipe, wrapper: str, *, ema: bool) -> Opened:
+    """The tensors with what a training checkpoint shows of them, unless the recipe is `raw`."""
+    if not (recipe.drops_training_state or ema):
+        return Opened(tensors=catalog.tensors)
+    patterns = [rule.match.text for rule in recipe.rules if recipe.owns(rule) and not rule.drop]
+    return checkpoints.opened(
+        catalog,
+        wrapper,
+        names_trees=recipe.knows_layers,
+        finds_averages=ema or not any(map(checkpoints.mentions_averages, patterns)),
+    )
+
+
 class Shadows:
     """A source's exponential moving averages (EMA).
 
@@ -107,11 +136,15 @@ class Shadows:
         label: str,
         wanted: bool,
         object_graph: training_state.LazyGraph,
+        *,
+        of_checkpoint: bool = False,
     ) -> None:
+        """`of_checkpoint` says that they are a training script's, and not a Keras optimizer's."""
         self._wanted = wanted
         self._tf1 = training_state.tf1_shadows(tensors)
-        self._keras = training_state.keras_averages(tensors, object_graph)
-        self._owners = {**self._tf1, **self._keras}
+        self._stated = training_state.stated_averages(tensors, object_graph)
+        self._owners = {**self._tf1, **self._stated}
+        self._is_keras = bool(self._stated) and not of_checkpoint
         self.are_alone = bool(self._tf1) and tensors.keys().isdisjoint(self._owners.values())
         self.tensors = tensors
         """By the names that filters and recipes see. Each keeps its stored name inside it."""
@@ -127,15 +160,20 @@ class Shadows:
         if not self._owners:
             raise PlanError(
                 f"{label} has no ExponentialMovingAverage shadows, and shows no averages of a "
-                f"Keras optimizer with use_ema=True. Leave out {flag('ema', True)}."
+                "Keras optimizer with use_ema=True, or under a key such as model_ema. "
+                f"Leave out {flag('ema', True)}."
             )
         renamed = {name: tensor for name, tensor in tensors.items() if name not in self._owners}
         for shadow, owner in self._owners.items():
             if owner is None:
+                remedy = f"take the averages as they are named, with {_as_wrapper(shadow)}"
+                if self._is_keras:
+                    remedy = (
+                        "call the optimizer's finalize_variable_values() in Keras and save again"
+                    )
                 raise PlanError(
                     f"{label} does not tell which variable {quote(shadow)} is the average of. "
-                    f"Leave out {flag('ema', True)}, or call the optimizer's "
-                    "finalize_variable_values() in Keras and save again."
+                    f"Leave out {flag('ema', True)}, or {remedy}."
                 )
             if owner in renamed and renamed[owner].name != owner:
                 raise PlanError(
@@ -148,8 +186,8 @@ class Shadows:
 
     def unaveraged_weights(self, written: Iterable[str], state: Collection[str]) -> list[str]:
         """The written weights that lack a shadow, and so would mix two sets in one model."""
-        if not self._wanted or self._keras:
-            return []  # Keras averages all that its optimizer trains. The rest does not change.
+        if not self._wanted or self._stated:
+            return []  # Only TF1 lets a trained weight go without. The rest does not change.
         return [
             name
             for name in self._plain(written)
@@ -162,8 +200,10 @@ class Shadows:
         """Say which of the two sets was written, if the source has shadows."""
         if not self._owners:
             return
-        kind = "use_ema (EMA) shadow" if self._keras else "ExponentialMovingAverage (EMA) shadow"
-        shadows = count(len(self._owners), kind)
+        source = "ExponentialMovingAverage" if self._tf1 else "moving average"
+        shadows = count(
+            len(self._owners), f"{'use_ema' if self._is_keras else source} (EMA) shadow"
+        )
         if self._wanted:
             yield f"Wrote the {shadows} in place of the plain variables."
             if plain := self._plain(written):
@@ -175,7 +215,7 @@ class Shadows:
             )
         else:
             why = "Published accuracies are usually the shadows'"
-            if self._keras:
+            if self._is_keras:
                 why = "The two differ unless the model was saved after fit() had ended"
             yield (
                 f"The source has {shadows}; wrote {self._which_set(written)}. {why}: "
@@ -197,7 +237,13 @@ def _standing_in(shadow: Tensor, owner: Tensor | None) -> Tensor:
     """The shadow as a weight, with its variable's role and layer names."""
     if owner is None:
         return shadow
-    return shadow._replace(role=owner.role, aliases=owner.aliases, state="")
+    return shadow._replace(
+        role=owner.role, aliases=owner.aliases, model_name=owner.model_name, state=""
+    )
+
+
+def _as_wrapper(name: str) -> str:
+    return option(wrapper=name.rpartition("/")[0])
 
 
 class Quantized:

@@ -16,12 +16,10 @@ from lightconv.core.spelling import flag
 from lightconv.core.tensor import Span, Tensor
 from lightconv.core.text import nearest, quote
 from lightconv.errors import PlanError, UsageError
+from lightconv.plan import checkpoints
 from lightconv.plan.problems import DRAFT, Listed, paragraph
 from lightconv.recipes.mapper import Output
 from lightconv.torch.layouts import Axes, depthwise_axes, kernel_axes, outputs_first_axes
-
-# Where training scripts put the model's weights, beside the optimizer and the epoch.
-_WRAPPERS = ("state_dict/", "model_state_dict/", "model/", "module/", "net/")
 
 _MOST_CANDIDATES = 2000
 
@@ -43,7 +41,7 @@ class Target:
     def of_catalog(cls, catalog: Catalog) -> Target:
         """From a safetensors or PyTorch file."""
         if catalog.format == "pytorch":
-            tensors = _state_dict(catalog.tensors)
+            tensors = _state_dict(catalog)
             shapes = {name: tensor.shape for name, tensor in tensors.items()}
             places = ((name, _place_in_file(tensor)) for name, tensor in tensors.items())
             return cls(label=catalog.label, shapes=shapes, tied=_groups(places))
@@ -79,17 +77,12 @@ class Target:
         )
 
 
-def _state_dict(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """The model's own tensors, if the file nests them in a training checkpoint."""
-    for wrapper in _WRAPPERS:
-        inside = {
-            name.removeprefix(wrapper): tensor
-            for name, tensor in tensors.items()
-            if name.startswith(wrapper)
-        }
-        if inside:
-            return inside
-    return tensors
+def _state_dict(catalog: Catalog) -> Mapping[str, Tensor]:
+    """The model's own tensors, by its names for them, if the file is a training checkpoint."""
+    tensors = checkpoints.opened(catalog).tensors.values()
+    wrapped = {tensor.model_name: tensor for tensor in tensors if tensor.model_name}
+    is_nested = any("/" in tensor.name for tensor in wrapped.values())
+    return wrapped if is_nested else {t.model_name or t.name: t for t in tensors if not t.state}
 
 
 def _groups(places: Iterable[tuple[str, Hashable | None]]) -> list[list[str]]:

@@ -274,13 +274,13 @@ def _tf1_owner(stem: str, tensors: Tensors) -> str | None:
     return None
 
 
-def keras_averages(tensors: Tensors, object_graph: LazyGraph) -> dict[str, str | None]:
-    """The key of each average of a Keras optimizer with `use_ema=True`, and its variable's key.
+def stated_averages(tensors: Tensors, object_graph: LazyGraph) -> dict[str, str | None]:
+    """The key of each average that is not TF1's, such as Keras's `use_ema`, and its variable's.
 
     The variable is None if the checkpoint does not tell which it is.
     """
     stated = {name: tensor for name, tensor in tensors.items() if tensor.state == SHADOW}
-    if stated:  # One of Keras's own files, whose reader has paired them.
+    if stated:  # A reader or `checkpoints` has paired them.
         return {
             name: tensor.average_of if tensor.average_of in tensors else None
             for name, tensor in stated.items()

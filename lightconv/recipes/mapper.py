@@ -21,6 +21,11 @@ Options = Mapping[str, Sequence[str]]
 """The values of each option that was given or has a default."""
 
 
+def single(options: Options, option: str) -> str:
+    """The value of an option that takes one, or an empty string."""
+    return "".join(options.get(option, ()))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Weights:
     """What every mapper of a chain may look at."""
@@ -31,6 +36,7 @@ class Weights:
     """By key, all but training state. Those that are taken or filtered out are here too.
 
     A key is the stored name, unless `ema` or `dequantize` put the tensor in another's place.
+    One layer of a stack that the option `scan` divided is `NAME[2]`, by name too.
     """
     options: Options = field(default_factory=dict)
     scope: str = ""

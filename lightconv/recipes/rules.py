@@ -93,6 +93,8 @@ class Rules:
         renames = {}
         for key, match in matches.items():
             start = self._names.scope + starts[key]
+            if model_name := self._weights.tensors[key].model_name:
+                start = start.removeprefix(key.removesuffix(model_name))  # Such as `params/`.
             if not layer_names[key].startswith(start):
                 start = shared_scopes[starts[key]]
             try:

@@ -11,8 +11,7 @@ from lightconv.recipes.mapper import Question
 from lightconv.recipes.quoting import as_pattern, as_template, toml_string
 from lightconv.torch.flatten import Converted
 from lightconv.torch.layouts import kernel_axes
-from lightconv.torch.model import Left, SourceLayer
-from lightconv.torch.options import NO_DEPTHWISE
+from lightconv.torch.model import NONE, Left, SourceLayer
 
 
 def remarks(written: Converted) -> Iterator[str]:
@@ -30,22 +29,35 @@ def remarks(written: Converted) -> Iterator[str]:
         yield printable(remark).replace("{layers}", examples(list(names)), 1)
 
 
-def forget_bias_questions(written: Converted) -> Iterator[Question]:
-    """One question for all the TF1 cells that no graph describes."""
-    cells = {
-        parameter.weights[0].key: layer.name
-        for layer, parameter in written
-        if parameter.needs_forget_bias
-    }
-    if cells:
-        yield Question(
-            "forget_bias",
-            f"TF1 does not store the forget_bias of {examples(list(cells.values()))}, and no graph "
-            f"tells it. Pass {option(forget_bias=1)}, the usual value, unless the model's code "
-            f"gives another, as in {option(forget_bias=0)}. Or put the .meta file beside the "
-            "checkpoint.",
-            keys=tuple(cells),
-        )
+def questions(written: Converted) -> Iterator[Question]:
+    """One question for each option that some of these parameters need."""
+    for needed, wording in _QUESTIONS.items():
+        layers = {
+            parameter.weights[0].key: layer.name
+            for layer, parameter in written
+            if parameter.needs == needed
+        }
+        if layers:
+            yield Question(needed, wording(examples(list(layers.values()))), keys=tuple(layers))
+
+
+def _on_forget_bias(cells: str) -> str:
+    return (
+        f"TF1 does not store the forget_bias of {cells}, and no graph tells it. Pass "
+        f"{option(forget_bias=1)}, the usual value, unless the model's code gives another, as in "
+        f"{option(forget_bias=0)}. Or put the .meta file beside the checkpoint."
+    )
+
+
+def _on_transpose_kernel(layers: str) -> str:
+    return (
+        f"Flax does not store the transpose_kernel of {layers}, and no bias shows it. Pass "
+        f"{option(transpose_kernel='false')}, which is Flax's default, unless the model's code "
+        f"sets it: {option(transpose_kernel='true')}."
+    )
+
+
+_QUESTIONS = {"forget_bias": _on_forget_bias, "transpose_kernel": _on_transpose_kernel}
 
 
 def port_remedy() -> str:
@@ -58,7 +70,7 @@ def port_remedy() -> str:
 def depthwise_remedy(left: Sequence[tuple[SourceLayer, Left]], given: Sequence[str]) -> str:
     """The flag that settles the kernels in `left` that may be depthwise, beside those `given`."""
     likely = [layer.name or entry.weight.name for layer, entry in left if entry.depthwise]
-    plain = _depthwise_flag([*given, NO_DEPTHWISE])
+    plain = _depthwise_flag([*given, NONE])
     if not likely:
         return (
             f"If none of these kernels is depthwise, as is usual, pass {plain}. "

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from lightconv.core.names import join, without_suffix
 from lightconv.core.text import quote
-from lightconv.recipes.mapper import Decision, Notice, Output, Rename, Unmatched, Weights
+from lightconv.recipes.mapper import Decision, Notice, Output, Rename, Unmatched, Weights, single
 from lightconv.recipes.pattern import Glob
-from lightconv.torch import advice, flatten, layers, native, options
-from lightconv.torch.model import Left, Outcome, Parameter, SourceLayer, SourceWeight
+from lightconv.torch import advice, flatten, layers, native, options, scan
+from lightconv.torch.model import NONE, Left, Outcome, Parameter, SourceLayer, SourceWeight
 from lightconv.torch.names import Naming
 
 
@@ -19,18 +19,21 @@ class TorchMapper:
 
     def __init__(self, weights: Weights) -> None:
         self._naming = Naming(weights)
-        prefix = options.single(weights.options, "strip_prefix")
+        prefix = single(weights.options, "strip_prefix")
         self._prefix = prefix.replace("/", ".").rstrip(".") + "."
-        self._depthwise = {
-            text: self._keys_named(Glob(text))
-            for text in weights.options.get("depthwise", ())
-            if text != options.NO_DEPTHWISE
+        self._named = {
+            option: {
+                text: self._keys_named(Glob(text))
+                for text in weights.options.get(option, ())
+                if text != NONE
+            }
+            for option in options.GLOB_OPTIONS
         }
-        self._choices = options.choices(weights.options, self._depthwise)
-        native_keys = native.native_keys(weights)
+        self._choices = options.choices(weights.options, self._named)
+        self._native_keys = native.native_keys(weights)
+        self._stacks = None if self._choices.rest_is_not_stacked else scan.find(self._naming.tree)
         self.outcomes: dict[SourceLayer, Sequence[Outcome]] = {
-            layer: native.as_stored(layer, native_keys) or layers.convert(layer, self._choices)
-            for layer in self._naming.layers
+            layer: self._convert(layer) for layer in self._naming.layers
         }
         """Every layer of the source, with what would become of it if there were no rules."""
 
@@ -60,8 +63,15 @@ class TorchMapper:
 
         yield from self._unmatched([pair for pair in unwritten if pair[1].weight.key in available])
         yield from flatten.questions(model, written, self._choices)
-        yield from advice.forget_bias_questions(written)
+        yield from advice.questions(written)
         yield from map(Notice, self._notices(written))
+
+    def _convert(self, layer: SourceLayer) -> Sequence[Outcome]:
+        weights = layer.weights.values()
+        if self._stacks and any(self._stacks.hold(weight.name) for weight in weights):
+            reason, remedy = "seems to hold the weights of several layers", self._stacks.remedy()
+            return [Left(weight=weight, reason=reason, remedy=remedy) for weight in weights]
+        return native.as_stored(layer, self._native_keys) or layers.convert(layer, self._choices)
 
     def _output(self, layer: SourceLayer, parameter: Parameter, rename: Rename | None) -> Output:
         origin = f"torch: {layer.kind or parameter.twin}"
@@ -81,7 +91,7 @@ class TorchMapper:
         return join(layer.name, leaf).replace("/", ".").removeprefix(self._prefix)
 
     def _unmatched(self, unwritten: Sequence[tuple[SourceLayer, Left]]) -> Iterator[Unmatched]:
-        given = [text for text, keys in self._depthwise.items() if keys]
+        given = [text for text, keys in self._named["depthwise"].items() if keys]
         depthwise_remedy = advice.depthwise_remedy(unwritten, given)
         for layer, left in unwritten:
             key = left.weight.key
@@ -111,9 +121,9 @@ class TorchMapper:
     def _notices(self, written: flatten.Converted) -> Iterator[str]:
         if self._naming.has_collisions:
             yield "The layers' own names collide, so tensors are named by their paths instead."
-        for text, keys in self._depthwise.items():
-            if not keys:
-                yield f"The option depthwise={quote(text)} names no layer."
+        for option, globs in self._named.items():
+            idle = [text for text, keys in globs.items() if not keys]
+            yield from (f"The option {option}={quote(text)} names no layer." for text in idle)
         yield from advice.remarks(written)
 
 

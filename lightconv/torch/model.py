@@ -16,6 +16,8 @@ from lightconv.graph.operations import Operation
 from lightconv.torch.layouts import BIASES, KERNELS
 
 DENSE, CONVOLUTION = "Linear", "convolution"
+NONE = "none"
+"""Among the globs of an option, it says that no other layer is such a one."""
 _DENSE_NAME = re.compile(r"dense|fc|fully|linear|proj|logit|output|softmax|mapping", re.IGNORECASE)
 AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
@@ -58,6 +60,9 @@ class SourceLayer:
     origin: Origin
     may_be_flax: bool
     """Whether it is from a file of plain arrays, which any framework could have written."""
+    is_jax: bool
+    """Whether that file's format or its keys show that it is JAX's."""
+    is_haiku: bool
     scopes: tuple[str, ...]
     """Its scope by attribute names and by layer names, as far as the source has them."""
     all_parts: Mapping[str, Collection[str]]
@@ -116,8 +121,8 @@ class Parameter:
     """On the weight that takes a layer's inputs, how many features or channels go in and out."""
     spans_inputs: bool = False
     """Whether its last axis runs over the layer's inputs, and so follows a Flatten's order."""
-    needs_forget_bias: bool = False
-    """Its value lacks what the cell adds to its forget gate, which the source does not tell."""
+    needs: str = ""
+    """An option on which its value depends, and that neither the source nor the user has given."""
     remarks: tuple[str, ...] = ()
     """Notices in which `{layers}` stands for all the layers that have the same one."""
 
@@ -159,6 +164,10 @@ class Choices:
     """The user has named depthwise layers, so a kernel that does not look like one is none."""
     rest_is_plain: bool = False
     """The user has said that no other kernel is depthwise, whatever it looks like."""
+    transposed_keys: Collection[str] = field(default_factory=frozenset)
+    rest_is_not_transposed: bool = False
+    transpose_kernel: bool | None = None
+    rest_is_not_stacked: bool = False
 
 
 class NoTwin(Exception):

@@ -6,16 +6,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
+from lightconv.core.expression import reshape
 from lightconv.core.role import Layer, Origin, Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras.scopes import Place, inner_scopes
 from lightconv.graph.model import Use
 from lightconv.recipes.mapper import Weights
+from lightconv.torch import jax_names
 from lightconv.torch.layouts import LEAVES, POINTWISE_KERNELS
 from lightconv.torch.model import SourceLayer, SourceWeight
 
 _NO_ROLE = Role()
-_ARRAY_FORMATS = ("npz", "pickle", "safetensors", "hdf5")
+_JAX_FORMATS = ("flax", "orbax")
+_ARRAY_FORMATS = (*_JAX_FORMATS, "npz", "pickle", "safetensors", "hdf5")
 _CONVENTIONAL_LEAF = re.compile(r"(?:(?:depth|point)wise_)?(?:kernel|weights)|embeddings")
 _OF_SEPARABLE = ("depthwise_weights", *POINTWISE_KERNELS)
 """These stand beside another kernel, and get a name of their own."""
@@ -30,10 +33,17 @@ class Naming:
     def __init__(self, weights: Weights) -> None:
         self._tensors = tensors = weights.tensors
         self._roles = {key: tensor.role or _NO_ROLE for key, tensor in tensors.items()}
-        self.names = {key: _own_name(key, role) for key, role in self._roles.items()}
+        self.names = {key: _own_name(key, tensor) for key, tensor in tensors.items()}
         by_path = self._paths_for_collisions()
         self.names.update(by_path)
         self.has_collisions = bool(by_path)
+        has_arrays = weights.catalog.format in _ARRAY_FORMATS
+        keys = [key for key, role in self._roles.items() if has_arrays and role.layer is None]
+        self.tree = {self.names[key]: tensors[key].shape for key in keys}
+        """By layer name, the shapes of the plain arrays, which any framework could have written."""
+        is_in_collections = any(tensors[key].model_name for key in keys)
+        self._is_jax = weights.catalog.format in _JAX_FORMATS or is_in_collections
+        self._is_haiku = jax_names.is_haiku(self.tree, keys, is_jax=self._is_jax)
         self.layers = self._layers(weights)
 
     def _paths_for_collisions(self) -> dict[str, str]:
@@ -66,8 +76,15 @@ class Naming:
 
     def _layers(self, source: Weights) -> list[SourceLayer]:
         stated = {key: role for key, role in self._roles.items() if _states_its_place(role)}
-        unplaced = {key: name for key, name in self.names.items() if key not in stated}
-        places = _places(unplaced, self._tensors)
+        respelt = jax_names.respelt(self.tree, is_haiku=self._is_haiku)
+        unplaced, tensors = {}, dict(self._tensors)
+        for key, name in self.names.items():
+            if key not in stated:
+                unplaced[key] = name
+            if name in respelt:
+                unplaced[key], shape = respelt[name]
+                tensors[key] = tensors[key]._replace(shape=shape)
+        places = _places(unplaced, tensors)
 
         groups: dict[tuple[str, Layer | None], dict[str, SourceWeight]] = defaultdict(dict)
         all_parts: dict[str, Collection[str]] = {}
@@ -75,16 +92,39 @@ class Naming:
             layer = role.layer if key in stated else None
             layer_name, part = (layer.name, role.part) if layer else places[key]
             weights = groups[layer_name, layer]
-            value = source.value(key)
+            value = reshape(source.value(key), tensors[key].shape)
             weight = SourceWeight(key=key, name=self.names[key], part=part, value=value, role=role)
             # Two tensors in one place both get an output, and the plan reports the collision.
             weights[key if part in weights else part] = weight
             all_parts[layer_name] = weights
-        has_arrays = source.catalog.format in _ARRAY_FORMATS
-        return [
-            _layer(name, weights, all_parts, has_arrays=has_arrays)
-            for (name, _), weights in groups.items()
-        ]
+        return [self._layer(name, weights, all_parts) for (name, _), weights in groups.items()]
+
+    def _layer(
+        self,
+        name: str,
+        weights: Mapping[str, SourceWeight],
+        all_parts: Mapping[str, Collection[str]],
+    ) -> SourceLayer:
+        # A kernel is the weight of which the source knows most.
+        main = max(weights.values(), key=lambda weight: weight.rank)
+        role = main.role
+        origin = role.layer.origin if role.layer else Origin.TF1
+        scopes = [main.name]
+        if role.variable:
+            origin = role.variable.origin
+            scopes = [role.variable.path, role.variable.full_name]
+        may_be_flax = main.name in self.tree and role.layer is None
+        return SourceLayer(
+            name=name,
+            weights=weights,
+            told=role.layer or Layer(name=name),
+            origin=origin,
+            may_be_flax=may_be_flax,
+            is_jax=may_be_flax and (self._is_jax or self._is_haiku),
+            is_haiku=may_be_flax and self._is_haiku and main.name.endswith("/w"),
+            scopes=tuple(scope.rpartition("/")[0] for scope in scopes),
+            all_parts=all_parts,
+        )
 
 
 def _claim(name: str) -> Place:
@@ -98,38 +138,13 @@ def _states_its_place(role: Role) -> bool:
     return role.layer is not None and role.variable is None
 
 
-def _own_name(key: str, role: Role) -> str:
+def _own_name(key: str, tensor: Tensor) -> str:
+    role = tensor.role or _NO_ROLE
     if role.variable:
         return role.variable.name
     if role.layer:
         return role.full_name
-    return key
-
-
-def _layer(
-    name: str,
-    weights: Mapping[str, SourceWeight],
-    all_parts: Mapping[str, Collection[str]],
-    *,
-    has_arrays: bool,
-) -> SourceLayer:
-    # A kernel is the weight of which the source knows most.
-    main = max(weights.values(), key=lambda weight: weight.rank)
-    role = main.role
-    origin = role.layer.origin if role.layer else Origin.TF1
-    scopes = [main.name]
-    if role.variable:
-        origin = role.variable.origin
-        scopes = [role.variable.path, role.variable.full_name]
-    return SourceLayer(
-        name=name,
-        weights=weights,
-        told=role.layer or Layer(name=name),
-        origin=origin,
-        may_be_flax=has_arrays and role.layer is None,
-        scopes=tuple(scope.rpartition("/")[0] for scope in scopes),
-        all_parts=all_parts,
-    )
+    return tensor.model_name or key
 
 
 def _places(names: Mapping[str, str], tensors: Mapping[str, Tensor]) -> dict[str, Place]:

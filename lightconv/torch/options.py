@@ -7,19 +7,20 @@ from collections.abc import Collection, Mapping
 
 from lightconv.core.text import quote
 from lightconv.errors import RecipeError
-from lightconv.recipes.mapper import Options
-from lightconv.torch.model import Choices
+from lightconv.recipes.mapper import Options, single
+from lightconv.torch.model import NONE, Choices
 
-NO_DEPTHWISE = "none"
+GLOB_OPTIONS = ("depthwise", "transposed")
+"""Those that name layers."""
 _DEFAULT = "default"
 
 
-def choices(options: Options, depthwise: Mapping[str, Collection[str]]) -> Choices:
+def choices(options: Options, named: Mapping[str, Mapping[str, Collection[str]]]) -> Choices:
     """What the user chose. Raises RecipeError if `forget_bias` is no number.
 
-    `depthwise` has the keys that each glob of that option names.
+    `named` has, for each of the `GLOB_OPTIONS`, the keys that each of its globs names.
     """
-    reset_after = single(options, "reset_after")
+    depthwise = named["depthwise"]
     assumes_forget_bias = single(options, "forget_bias") == _DEFAULT
     return Choices(
         splits_attention=single(options, "attention") == "linear",
@@ -27,17 +28,21 @@ def choices(options: Options, depthwise: Mapping[str, Collection[str]]) -> Choic
         flatten=single(options, "flatten"),
         forget_bias=None if assumes_forget_bias else _number(options, "forget_bias"),
         assumes_forget_bias=assumes_forget_bias,
-        reset_after=reset_after == "true" if reset_after else None,
+        reset_after=_switch(options, "reset_after"),
         depthwise_keys=set[str]().union(*depthwise.values()),
         # A mistyped glob must not make the layer that it was meant for a plain one.
         lists_depthwise=bool(depthwise) and all(depthwise.values()),
-        rest_is_plain=NO_DEPTHWISE in options.get("depthwise", ()),
+        rest_is_plain=NONE in options.get("depthwise", ()),
+        transposed_keys=set[str]().union(*named["transposed"].values()),
+        rest_is_not_transposed=NONE in options.get("transposed", ())
+        and all(named["transposed"].values()),
+        transpose_kernel=_switch(options, "transpose_kernel"),
+        rest_is_not_stacked=NONE in options.get("scan", ()),
     )
 
 
-def single(options: Options, option: str) -> str:
-    """The value of an option that takes one, or an empty string."""
-    return "".join(options.get(option, ()))
+def _switch(options: Options, option: str) -> bool | None:
+    return single(options, option) == "true" if option in options else None
 
 
 def _number(options: Options, option: str) -> float | None:

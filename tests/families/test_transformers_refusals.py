@@ -8,7 +8,7 @@ from support.tf_models import INNER, TOKENS, WIDTH, bert_classifier, convert, t5
 import lightconv
 from lightconv import PlanError, SourceError
 from lightconv.families.transformers import config_json
-from lightconv.families.transformers.quirks import QUIRKS
+from lightconv.families.transformers.quirks import TENSORFLOW_QUIRKS
 
 INSIST = {"unproven": "convert"}
 SHARED = {"shared/shared/shared/embeddings:0": np.ones((TOKENS, WIDTH), np.float32)}
@@ -134,7 +134,7 @@ def test_the_image_size_must_fit_the_positions(side, is_wrong):
 
 
 def test_a_setting_that_pytorch_obeys_otherwise_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setitem(QUIRKS, "bert", QUIRKS["lxmert"])
+    monkeypatch.setitem(TENSORFLOW_QUIRKS, "bert", TENSORFLOW_QUIRKS["lxmert"])
     model = bert_classifier()
     model.config["layer_norm_eps"] = 0.01
     source = model.write(tmp_path / "saved")

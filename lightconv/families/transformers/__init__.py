@@ -1,4 +1,4 @@
-"""The recipe `transformers`, for a `save_pretrained` folder with `tf_model.h5`."""
+"""The recipe `transformers`, for a `save_pretrained` folder of TensorFlow or Flax."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ from lightconv.families.pretrained.facts import SINGLE_FILE, Config, Facts, Fold
 from lightconv.families.pretrained.shipped import read_json_object
 from lightconv.families.transformers import config_json, convention, proven
 from lightconv.families.transformers.convention import Dataset
-from lightconv.families.transformers.proven import Inventory, proven_classes
-from lightconv.families.transformers.quirks import QUIRKS, Quirks
+from lightconv.families.transformers.frameworks import FLAX, Framework, framework_of
+from lightconv.families.transformers.proven import Inventory, is_base_class, is_language_model
+from lightconv.families.transformers.quirks import Quirks
 from lightconv.recipes.mapper import (
     Decision,
     Drop,
@@ -48,15 +49,16 @@ _corrected: WeakKeyDictionary[Catalog, tuple[Config, list[str]]] = WeakKeyDictio
 
 def fits(catalog: Catalog) -> bool:
     """Whether a config is there, and the model's type and class are proven."""
-    if not _has_saved_format(catalog) or _CONFIG not in catalog.side_files:
+    framework = framework_of(catalog)
+    if framework is None or _CONFIG not in catalog.side_files:
         return False
     config = _read_config(catalog)
-    datasets = _datasets(Weights(catalog=catalog, tensors=catalog.tensors))
-    return _is_proven(config, config_json.saved_class(config, datasets))
+    datasets = _datasets(Weights(catalog=catalog, tensors=catalog.tensors), framework)
+    return _is_proven(framework, config, _saved_class(framework, config, datasets))
 
 
 def mapper(weights: Weights, left: Sequence[str]) -> Iterator[Decision]:
-    """Raises SourceError unless TensorFlow's `save_pretrained` wrote the weights and a config."""
+    """Raises SourceError unless `save_pretrained` wrote the weights and a config."""
     translation = _translate(weights)
     keys = set(left)
     for name, value in translation.outputs.items():
@@ -85,10 +87,18 @@ def files(facts: Facts) -> FolderFiles:
 
 
 def _translate(weights: Weights) -> Translation:
+    framework = framework_of(weights.catalog)
+    if framework is None:
+        raise SourceError(
+            "the recipe 'transformers' converts a tf_model.h5 or a flax_model.msgpack, and "
+            f"{weights.catalog.label} has the format {weights.catalog.format}. Give the folder "
+            "that save_pretrained wrote, or use another recipe."
+        )
     config = _read_config(weights.catalog)
-    datasets = _datasets(weights)
-    stated, head = config_json.stated_class(config), config_json.saved_class(config, datasets)
-    translation = Translation(config, head, "convert" in weights.options.get("unproven", ()))
+    datasets = _datasets(weights, framework)
+    stated, head = config_json.stated_class(config), _saved_class(framework, config, datasets)
+    insist = "convert" in weights.options.get("unproven", ())
+    translation = Translation(framework, config, head, insist)
     translation.run(datasets)
     if stated and head != stated:
         notice = f"config.json named {stated}, but the weights are those of {head}."
@@ -99,9 +109,32 @@ def _translate(weights: Weights) -> Translation:
     return translation
 
 
-def _datasets(weights: Weights) -> list[Dataset]:
+def _datasets(weights: Weights, framework: Framework) -> list[Dataset]:
     values = {key: weights.value(key) for key, found in weights.tensors.items() if not found.state}
+    if framework is FLAX:
+        return convention.flax_datasets_of(values)
     return convention.datasets_of(values, sharded=_has_names_of_shards(weights.catalog))
+
+
+def _saved_class(framework: Framework, config: Config, datasets: Sequence[Dataset]) -> str | None:
+    """The class that saved the weights.
+
+    A config may describe the PyTorch weights in the same folder. Flax's names have no scope to
+    tell their class, so it is the one that they amount to, if the config's is not.
+    """
+    known = framework.proven_classes(config)
+    if framework is not FLAX or not known:
+        return config_json.saved_class(config, datasets, known)
+    stated = config_json.stated_class(config)
+    trial = Translation(framework, config, head=None, insist=True)
+    trial.apply_convention(datasets, framework.quirks_of(config["model_type"]))
+    inventory = framework.inventories[config["model_type"]]
+    fitting = [
+        head
+        for head in known
+        if inventory.fits([inventory.start_of(head) + name for name in trial.outputs], head)
+    ]
+    return fitting[0] if stated not in fitting and len(fitting) == 1 else stated
 
 
 def _has_names_of_shards(catalog: Catalog) -> bool:
@@ -111,18 +144,8 @@ def _has_names_of_shards(catalog: Catalog) -> bool:
     return len({payload.file.label for payload in payloads if isinstance(payload, Span)}) > 1
 
 
-def _has_saved_format(catalog: Catalog) -> bool:
-    """Whether the weights are HDF5, or the safetensors that TensorFlow's classes could write."""
-    return catalog.format == "hdf5" or catalog.metadata.get("format") == "tf"
-
-
 def _read_config(catalog: Catalog) -> Config:
-    """Returns the saved model's config. Raises SourceError if this is no such model."""
-    if not _has_saved_format(catalog):
-        raise SourceError(
-            f"the recipe 'transformers' converts a tf_model.h5, and {catalog.label} has the format "
-            f"{catalog.format}. Give the folder that save_pretrained wrote, or use another recipe."
-        )
+    """Returns the saved model's config. Raises SourceError if there is none."""
     if _CONFIG not in catalog.side_files:
         raise SourceError(
             f"no config.json is beside {catalog.label}, and the recipe 'transformers' needs it to "
@@ -141,7 +164,7 @@ def _counter_beside(name: str) -> Iterator[Output]:
 def _dtype(facts: Facts) -> str | None:
     """The type of the largest weight.
 
-    TensorFlow kept the `torch_dtype` of the PyTorch weights that it started from, whatever its own
+    The source kept the `torch_dtype` of the PyTorch weights that it started from, whatever its own
     type was, and transformers 5 would cast the model to that.
     """
     floats = [tensor for tensor in facts.catalog.tensors.values() if tensor.dtype.is_float]
@@ -152,6 +175,7 @@ def _dtype(facts: Facts) -> str | None:
 class Translation:
     """What becomes of the datasets of one model, which is of the class `head`."""
 
+    framework: Framework
     config: Config
     """`run` corrects it, to suit the outputs."""
     head: str | None
@@ -173,28 +197,37 @@ class Translation:
         if not isinstance(model_type, str):
             self._refuse(datasets, 'config.json lacks a model_type, such as "bert". Add it.')
             return
-        doubt = _doubt(model_type, head)
+        framework = self.framework
+        doubt = _doubt(framework, model_type, head)
         if doubt and not self.insist:
             self._refuse(datasets, f"{doubt} {_way_out()}")
             return
 
-        quirks = QUIRKS.get(model_type, Quirks())
+        quirks = framework.quirks_of(model_type)
         self.apply_convention(datasets, quirks)
         if doubt:
-            self.decisions.append(Notice(f"{doubt} Compare the outputs with TensorFlow's."))
-        if inventory := proven.inventories().get(model_type):
+            self.decisions.append(Notice(f"{doubt} Compare the outputs with {framework.name}'s."))
+        start = ""
+        if inventory := framework.inventories.get(model_type):
+            start = inventory.start_of(head)
+            self.outputs = {start + name: value for name, value in self.outputs.items()}
             self._note_missing(inventory)
             self._note_strangers(inventory)
             self._check_config(quirks)
         if quirks.ties is None and head and head.endswith("ForConditionalGeneration"):
             self._provide_output_matrix(quirks)
-        self.decisions += map(Notice, config_json.correct_settings(config, quirks, self.outputs))
+        if config.get(config_json.TIE) is False:
+            self._provide_copies(quirks)
+        self.decisions += map(
+            Notice, config_json.correct_settings(config, quirks, self.outputs, framework.name)
+        )
         for module, key in quirks.parts.items():
             self._include_part(datasets, module, config.get(key))
 
         # A base model is one Keras layer, such as `bert`, whose name PyTorch does not use.
         has_main_layer = len({name.partition(".")[0] for name in self.outputs}) == 1
-        if _is_base_class(head) and has_main_layer and not quirks.keeps_main_layer:
+        is_in_names = start if framework is FLAX else not quirks.keeps_main_layer
+        if is_base_class(head) and has_main_layer and is_in_names:
             self.outputs = {name.split(".", 1)[-1]: value for name, value in self.outputs.items()}
 
     def apply_convention(self, datasets: Iterable[Dataset], quirks: Quirks) -> None:
@@ -228,8 +261,10 @@ class Translation:
         if not isinstance(config, dict):
             self._refuse(inner, f"config.json does not describe the {module}.")
             return
-        head = _class_of_part(module, config)
-        part = Translation(config, head, self.insist, prefix=f"{self.prefix}{module}.")
+        head = _class_of_part(self.framework, module, config)
+        part = Translation(
+            self.framework, config, head, self.insist, prefix=f"{self.prefix}{module}."
+        )
         part.run(inner)
         self.outputs |= {f"{module}.{name}": value for name, value in part.outputs.items()}
         self.decisions += part.decisions
@@ -239,10 +274,14 @@ class Translation:
         missing = inventory.missing(self.outputs, self.head)
         has_pooler = any(".pooler." in name for name in self.outputs)
         lacks_only_pooler = missing and all(".pooler." in name for name in missing)
-        if _is_base_class(self.head) and lacks_only_pooler and not has_pooler:
+        if is_base_class(self.head) and lacks_only_pooler and not has_pooler:
             self.decisions.append(Notice(_NO_POOLER))
         else:
             self.decisions += [Missing(self.prefix + name) for name in missing]
+        is_untied = self.framework is FLAX and self.config.get(config_json.TIE) is False
+        predicts_tokens = self.head and self.head.endswith(("LM", "LMHeadModel", "Generation"))
+        if is_untied and predicts_tokens and inventory.tied_matrices.isdisjoint(self.outputs):
+            self.decisions += map(Missing, inventory.tied_matrices)
 
     def _note_strangers(self, inventory: Inventory) -> None:
         """PyTorch would pass over a tensor that its class lacks, and compute something else."""
@@ -265,7 +304,7 @@ class Translation:
         if self.head and self.head.endswith("Classification"):
             self.config_problems += config_json.settle_labels(self.config, shapes)
         if not self.insist:
-            unproven = config_json.unproven_settings(self.config, quirks)
+            unproven = config_json.unproven_settings(self.config, quirks, self.framework.name)
             self.config_problems += [f"{sentence} {_way_out()}" for sentence in unproven]
 
     def _provide_output_matrix(self, quirks: Quirks) -> None:
@@ -277,6 +316,12 @@ class Translation:
             self.decisions.append(Missing(f"{self.prefix}lm_head.weight"))
         elif quirks.scales_tied_output:
             self.outputs["lm_head.weight"] = combine("multiply", shared, shared.shape[-1] ** -0.5)
+
+    def _provide_copies(self, quirks: Quirks) -> None:
+        """Without `tie_word_embeddings`, transformers 5 shares no tensor at all."""
+        for name, others in quirks.untied_copies.items():
+            if name in self.outputs:
+                self.outputs |= dict.fromkeys(others, self.outputs[name])
 
     def _refuse(self, datasets: Sequence[Dataset], problem: str) -> None:
         # The problem is the one thing to report, so no dataset is left unmatched.
@@ -310,24 +355,27 @@ def _first_match(table: Mapping[str, Value], name: str) -> Value | None:
     return next((value for pattern, value in table.items() if re.search(pattern, name)), None)
 
 
-def _is_proven(config: Config, head: str | None) -> bool:
+def _is_proven(framework: Framework, config: Config, head: str | None) -> bool:
     """Whether a model of the class `head` is proven, and so is each of its parts."""
     model_type = config.get("model_type")
-    if not isinstance(model_type, str) or _doubt(model_type, head):
+    if not isinstance(model_type, str) or _doubt(framework, model_type, head):
         return False
-    quirks = QUIRKS.get(model_type, Quirks())
+    quirks = framework.quirks_of(model_type)
     parts = {module: config.get(key) for module, key in quirks.parts.items()}
     return all(
-        isinstance(part, dict) and _is_proven(part, _class_of_part(module, part))
+        isinstance(part, dict)
+        and _is_proven(framework, part, _class_of_part(framework, module, part))
         for module, part in parts.items()
     )
 
 
-def _doubt(model_type: str, head: str | None) -> str | None:
+def _doubt(framework: Framework, model_type: str, head: str | None) -> str | None:
     """Says what is not proven, if anything is not."""
-    inventory = proven.inventories().get(model_type)
+    inventory = framework.inventories.get(model_type)
     if inventory is None:
-        return f"The model type {quote(model_type)} is not proven to give TensorFlow's outputs."
+        return (
+            f"The model type {quote(model_type)} is not proven to give {framework.name}'s outputs."
+        )
     if head is None:
         return "Neither the weights nor `architectures` in config.json name the model's class."
     if head not in inventory.heads:
@@ -341,18 +389,10 @@ def _way_out() -> str:
     return f"To convert it anyway, pass {insist}, and compare the outputs yourself."
 
 
-def _class_of_part(module: str, config: Config) -> str | None:
-    suits = _is_language_model if module == "decoder" else _is_base_class
-    return next(filter(suits, proven_classes(config) or ["Model", "ForCausalLM"]), None)
+def _class_of_part(framework: Framework, module: str, config: Config) -> str | None:
+    suits = is_language_model if module == "decoder" else is_base_class
+    return next(filter(suits, framework.proven_classes(config) or ["Model", "ForCausalLM"]), None)
 
 
 def _module_of(dataset: Dataset) -> str:
     return dataset.name.partition("/")[0]
-
-
-def _is_language_model(head: str) -> bool:
-    return head.endswith(("ForCausalLM", "LMHeadModel"))
-
-
-def _is_base_class(head: str | None) -> bool:
-    return head is not None and head.endswith("Model") and not _is_language_model(head)

@@ -1,4 +1,4 @@
-"""Making `config.json` describe the model that TensorFlow ran, and checking the sizes in it."""
+"""Making `config.json` describe the model that the source ran, and checking the sizes in it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lightconv.core.text import printable, quote
 from lightconv.families.pretrained.facts import Config
 from lightconv.families.pretrained.shapes import Shapes
 from lightconv.families.transformers.convention import Dataset, is_scope_of
-from lightconv.families.transformers.proven import proven_classes
+from lightconv.families.transformers.proven import OUTPUT_MATRICES
 from lightconv.families.transformers.quirks import Quirks
 
 TIE = "tie_word_embeddings"
@@ -21,9 +21,10 @@ _TOWERS = {
 }
 """The sections of a config for the two halves of a model, with the modules that they describe."""
 
+_RENAMED_CLASSES = {"BertForCausalLM": "BertLMHeadModel"}
+"""Those that Flax had under another name than PyTorch."""
 _POSITIONS = "position_embedding_type"
 _UNKNOWN_TO_ALL = ("is_causal", "per_layer_config", "quantization_config")
-_OUTPUT_MATRICES = {"lm_head.weight", "lm_head.decoder.weight", "cls.predictions.decoder.weight"}
 
 _LEARNED_POSITIONS = {"bart": 2, "mbart": 2, "opt": 2}
 """The rows that a type's `embed_positions` has before its first position."""
@@ -92,43 +93,45 @@ def stated_class(config: Config) -> str | None:
     """Returns the PyTorch class that `architectures` names, if it names one."""
     match config.get("architectures"):
         case [str(name), *_]:
-            return name.removeprefix("TF")
+            stated = name.removeprefix("TF").removeprefix("Flax")
+            return _RENAMED_CLASSES.get(stated, stated)
     return None
 
 
-def saved_class(config: Config, datasets: Iterable[Dataset]) -> str | None:
-    """Returns the class that saved the weights.
+def saved_class(config: Config, datasets: Iterable[Dataset], known: Collection[str]) -> str | None:
+    """Returns the TensorFlow class that saved the weights, which may be among the `known`.
 
     The scope of the variables outranks `architectures`, which early releases did not update, and
     which may describe the PyTorch weights that lay in the same folder.
     """
     scopes = {dataset.scope for dataset in datasets if dataset.scope}
     stated = stated_class(config)
-    known = proven_classes(config)
     candidates = [stated, *known] if stated else known
     in_scope = (name for name in candidates if any(is_scope_of(scope, name) for scope in scopes))
     return next(in_scope, stated)
 
 
-def unproven_settings(config: Config, quirks: Quirks) -> Iterator[str]:
+def unproven_settings(config: Config, quirks: Quirks, framework: str) -> Iterator[str]:
     """Yields a sentence for each setting with which PyTorch computes something else."""
     for key, values in quirks.proven_settings.items():
         if key in config and config[key] not in values:
-            yield f"With {key} = {quote(config[key])}, PyTorch's outputs are not TensorFlow's."
+            yield f"With {key} = {quote(config[key])}, PyTorch's outputs are not {framework}'s."
 
 
-def correct_settings(config: Config, quirks: Quirks, names: Collection[str]) -> list[str]:
-    """Changes or removes the settings that TensorFlow ignored. Returns a notice for each change."""
+def correct_settings(
+    config: Config, quirks: Quirks, names: Collection[str], framework: str
+) -> list[str]:
+    """Changes or removes the settings that the source ignored. Returns a notice for each change."""
     actual = {key: value for key, value in quirks.ignored_settings.items() if key in config}
     if _POSITIONS in config and _POSITIONS not in quirks.proven_settings:
         actual[_POSITIONS] = "absolute"
     if quirks.ties and TIE in config:
         actual[TIE] = True
-    if quirks.ties is False and not _OUTPUT_MATRICES.isdisjoint(names):
+    if quirks.ties is False and not OUTPUT_MATRICES.isdisjoint(names):
         actual[TIE] = False
 
     notices = [
-        f"TensorFlow ignored {key} = {json.dumps(config[key])} in config.json. These weights need "
+        f"{framework} ignored {key} = {json.dumps(config[key])} in config.json. These weights need "
         f"{json.dumps(value)}, which an output folder's config is given."
         for key, value in actual.items()
         if config.get(key, value) != value

@@ -1,11 +1,12 @@
-"""The convention by which transformers named and laid out the variables of a TensorFlow class.
+"""The convention by which transformers named and laid out the variables of its classes.
 
 Keras stores a variable below the top-level layer that holds it, under a name that begins with the
 model's scope:
 
     bert/tf_bert_model_3/bert/pooler/dense/kernel:0      is      bert/pooler/dense/kernel
 
-A shard leaves out the layer and, as a rule, the scope.
+A shard leaves out the layer and, as a rule, the scope. Flax has neither, and its names are
+PyTorch's but for the leaves.
 """
 
 from __future__ import annotations
@@ -29,11 +30,12 @@ _LEAVES = {
     "depthwise_kernel": "depthwise.weight",
     "pointwise_kernel": "pointwise.weight",
 }
+_FLAX_LEAVES = {"embedding": "weight", "scale": "weight"}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """One dataset of a `tf_model.h5`, which holds a variable."""
+    """One variable: a dataset of a `tf_model.h5`, or an array in Flax's tree."""
 
     path: str
     value: Expr
@@ -61,6 +63,16 @@ def datasets_of(values: Mapping[str, Expr], *, sharded: bool) -> list[Dataset]:
         scope = parts[scopes[-1]] if scopes else None
         holder = None if sharded else parts[0]
         datasets.append(Dataset(path, values[path], "/".join(parts[start:]), scope, holder))
+    return datasets
+
+
+def flax_datasets_of(values: Mapping[str, Expr]) -> list[Dataset]:
+    """Takes the values by their paths, which have dots in a safetensors file."""
+    datasets = []
+    for path, value in values.items():
+        *layers, leaf = re.split(r"[/.]", path)
+        name = "/".join([*layers, _FLAX_LEAVES.get(leaf, leaf)])
+        datasets.append(Dataset(path, value, name, scope=None, holder=None))
     return datasets
 
 

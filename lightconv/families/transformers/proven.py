@@ -1,7 +1,7 @@
 """What the proven classes consist of, and whether a set of tensors amounts to one of them.
 
-`proven.toml` is written by tests/frameworks/tf_models/judge.py, from the models whose outputs
-equalled TensorFlow's. It holds templates, which are names with `#` for each index.
+Each `proven_*.toml` is written by tests/frameworks/transformers_proof/judge.py, from the models
+whose outputs equalled their framework's. It holds templates: names with `#` for each index.
 """
 
 from __future__ import annotations
@@ -16,6 +16,17 @@ from typing import Any
 from lightconv.families.family import read_toml
 
 _INDEX = re.compile(r"(?<=\.)\d+(?=\.)")
+
+OUTPUT_MATRICES = {
+    "cls.predictions.decoder.weight",
+    "generator_lm_head.weight",
+    "lm_head.decoder.weight",
+    "lm_head.weight",
+    "predictions.decoder.weight",
+    "proj_out.weight",
+    "vocab_projector.weight",
+}
+"""What a language model multiplies by last. A tied one is not stored."""
 
 # A layer that has the first of these leaves has the second too.
 _COMPANIONS = {"bias": "weight", "running_mean": "running_var", "running_var": "running_mean"}
@@ -39,6 +50,13 @@ class Inventory:
     """What only some configs have, but then in every block."""
     irregular: frozenset[str]
     """What only some blocks of a model have."""
+    main_layer: str = ""
+    """What holds the base model in the other classes, where the base class lacks that level."""
+
+    @property
+    def tied_matrices(self) -> frozenset[str]:
+        """The output matrices that are stored only if the config unties them."""
+        return self.optional & OUTPUT_MATRICES
 
     def templates(self) -> frozenset[str]:
         return self.body.union(self.optional, self.irregular, *self.heads.values())
@@ -58,7 +76,7 @@ class Inventory:
         needed = self.body | chosen | self._head(head)
         missing = set(absent_from(names, needed))
 
-        known = self.templates()
+        known = self.templates() - self.tied_matrices
         for name in names:
             layer, _, leaf = name.rpartition(".")
             companion = f"{layer}.{_COMPANIONS.get(leaf, leaf)}"
@@ -66,28 +84,42 @@ class Inventory:
                 missing.add(companion)
         return sorted(missing)
 
+    def start_of(self, head: str | None) -> str:
+        """What the templates have before the names of this class."""
+        return f"{self.main_layer}." if self.main_layer and is_base_class(head) else ""
+
+    def fits(self, names: Collection[str], head: str) -> bool:
+        return not (self.missing(names, head) or self.strangers(names, head))
+
     def _head(self, head: str | None) -> frozenset[str]:
         return self.heads.get(head or "", frozenset())
 
 
 @cache
-def inventories() -> Mapping[str, Inventory]:
-    """Returns the inventory of each proven model type."""
+def inventories(record: str) -> Mapping[str, Inventory]:
+    """Returns the inventory of each model type in the file of this name."""
     return {
         model_type: Inventory(
             body=_templates(tables.get("body", {})),
             heads={head: _templates(layers) for head, layers in tables["heads"].items()},
             optional=_templates(tables.get("optional", {})),
             irregular=_templates(tables.get("irregular", {})),
+            main_layer=tables.get("main_layer", ""),
         )
-        for model_type, tables in read_toml(Path(__file__).with_suffix(".toml")).items()
+        for model_type, tables in read_toml(Path(__file__).with_name(record)).items()
     }
 
 
-def proven_classes(config: Mapping[str, Any]) -> Collection[str]:
-    """Returns the proven classes of the model type that a config names."""
-    inventory = inventories().get(str(config.get("model_type")))
-    return inventory.heads if inventory else ()
+def is_language_model(head: str) -> bool:
+    return head.endswith(("ForCausalLM", "LMHeadModel"))
+
+
+def is_base_class(head: str | None) -> bool:
+    return (
+        head is not None
+        and head.endswith("Model")
+        and not head.endswith(("LMHeadModel", "MTModel"))
+    )
 
 
 def absent_from(names: Collection[str], templates: Collection[str]) -> Iterator[str]:

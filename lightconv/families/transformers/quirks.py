@@ -23,15 +23,17 @@ class Quirks:
     drops: Mapping[str, str] = field(default_factory=dict)
     """Tensors that PyTorch has no place for, and why."""
     ignored_settings: Mapping[str, object] = field(default_factory=dict)
-    """Settings that only PyTorch obeys, with the value that describes what TensorFlow did."""
+    """Settings that only PyTorch obeys, with the value that describes what the source did."""
     unknown_settings: Collection[str] = ()
-    """Settings that only PyTorch obeys, and whose absence describes what TensorFlow did."""
+    """Settings that only PyTorch obeys, and whose absence describes what the source did."""
     proven_settings: Mapping[str, Collection[object]] = field(default_factory=dict)
     """Settings that the two obey in different ways, with the values for which they agree."""
     ties: bool | None = True
-    """Whether TensorFlow tied the output layer to the embeddings. None: as the config says."""
+    """Whether the source tied the output layer to the embeddings. None: as the config says."""
     scales_tied_output: bool = False
-    """Whether TensorFlow alone scales the input of a tied output layer."""
+    """Whether the source alone scales the input of a tied output layer."""
+    untied_copies: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Tensors that the source always shared, with the other names that PyTorch needs if untied."""
     own_copies: Mapping[str, str] = field(default_factory=dict)
     """Layers whose copy of another's variable can hold other values, with a name for the copy."""
     parts: Mapping[str, str] = field(default_factory=dict)
@@ -68,6 +70,8 @@ _SHARED_TABLE = r"^(\w+\.)*shared(_\d+)?\.weight$"
 _BART = Quirks(renames={_SHARED_TABLE: "model.shared.weight"})
 _CONV1D_BIASES = {r"\.(c_attn|q_attn|c_proj|c_fc)\.bias$": _vector}
 _ENCODER_DECODER = Quirks(parts={"encoder": "encoder", "decoder": "decoder"}, ties=None)
+_GPT2_SCALES = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
+_OPT_PARAMETERS = {"enable_bias": True, "layer_norm_elementwise_affine": True}
 _LOGIT_SCALE = {r"logit_scale$": _scalar}
 _DEBERTA = Quirks(ignored_settings={"conv_groups": 1, "legacy": True})
 _ROBERTA = Quirks(ignored_settings={"pad_token_id": 1})  # Positions are counted from it.
@@ -81,7 +85,7 @@ _T5 = Quirks(
 _VIT = Quirks(ignored_settings={"qkv_bias": True}, unknown_settings=["head_dim"])
 _WEIGHT_NORM = {r"\.weight_g$": kernel}
 
-QUIRKS = {
+TENSORFLOW_QUIRKS = {
     "albert": Quirks(
         renames={r"^predictions\.decoder\.bias$": "predictions.bias"},
         drops={r"^predictions\.bias$": "TensorFlow used predictions/decoder/bias in its place"},
@@ -121,10 +125,7 @@ QUIRKS = {
         proven_settings={"position_embedding_type": ["absolute", "rotary"]},
         ties=False,
     ),
-    "gpt2": Quirks(
-        layouts=_CONV1D_BIASES,
-        ignored_settings={"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False},
-    ),
+    "gpt2": Quirks(layouts=_CONV1D_BIASES, ignored_settings=_GPT2_SCALES),
     "gptj": Quirks(ties=False),
     "groupvit": Quirks(layouts=_LOGIT_SCALE),
     "hubert": Quirks(
@@ -148,7 +149,7 @@ QUIRKS = {
     ),
     "mt5": replace(_T5, scales_tied_output=True),
     "openai-gpt": Quirks(layouts=_CONV1D_BIASES),
-    "opt": Quirks(ignored_settings={"enable_bias": True, "layer_norm_elementwise_affine": True}),
+    "opt": Quirks(ignored_settings=_OPT_PARAMETERS),
     "pegasus": _BART,
     "rembert": Quirks(ties=False),
     "resnet": Quirks(
@@ -177,4 +178,42 @@ QUIRKS = {
     ),
     "xglm": Quirks(drops={r"embed_positions\.weights$": _COMPUTED}, ties=False),
     "xlm-roberta": _ROBERTA,
+}
+
+USUAL_IN_FLAX = Quirks(ties=None)
+"""Flax's classes obeyed `tie_word_embeddings`."""
+_FLAX_BART = replace(
+    USUAL_IN_FLAX,
+    untied_copies={
+        f"{start}shared.weight": [
+            f"{start}{half}.embed_tokens.weight" for half in ("encoder", "decoder")
+        ]
+        for start in ("model.", "")
+    },
+)
+_FLAX_ROBERTA = replace(USUAL_IN_FLAX, untied_copies={"lm_head.bias": ["lm_head.decoder.bias"]})
+
+FLAX_QUIRKS = {
+    "albert": replace(
+        USUAL_IN_FLAX, untied_copies={"predictions.bias": ["predictions.decoder.bias"]}
+    ),
+    "bart": _FLAX_BART,
+    "bert": replace(
+        USUAL_IN_FLAX, untied_copies={"cls.predictions.bias": ["cls.predictions.decoder.bias"]}
+    ),
+    "blenderbot": _FLAX_BART,
+    "blenderbot-small": _FLAX_BART,
+    "distilbert": replace(USUAL_IN_FLAX, proven_settings={"sinusoidal_pos_embds": [False]}),
+    "electra": replace(
+        USUAL_IN_FLAX, proven_settings={"hidden_act": ["gelu"], "summary_type": ["first"]}
+    ),
+    "gpt2": replace(USUAL_IN_FLAX, ignored_settings=_GPT2_SCALES),
+    "mbart": _FLAX_BART,
+    "mt5": replace(USUAL_IN_FLAX, scales_tied_output=True),
+    "opt": replace(USUAL_IN_FLAX, ignored_settings=_OPT_PARAMETERS),
+    "roberta": _FLAX_ROBERTA,
+    "roberta-prelayernorm": _FLAX_ROBERTA,
+    "vit": replace(USUAL_IN_FLAX, unknown_settings=_VIT.unknown_settings),
+    "whisper": replace(USUAL_IN_FLAX, renames={r"^lm_head\.": "proj_out."}),
+    "xlm-roberta": _FLAX_ROBERTA,
 }

@@ -24,7 +24,7 @@ from typing import Any
 from lightconv.core import limits
 from lightconv.core.blob import Blob, Readable
 from lightconv.core.text import printable
-from lightconv.errors import SourceError
+from lightconv.errors import SourceError, needs_extra
 
 Entry = dict[str, Any]
 
@@ -245,10 +245,7 @@ def _out_of_memory(blob: Blob) -> SourceError:
 
 
 def _needs_extra(blob: Blob) -> SourceError:
-    return SourceError(
-        f"{blob.label} is an HDF5 file, and reading it needs h5py, from the extra 'keras'. "
-        "In lightconv's source folder, run: pip install '.[keras]'"
-    )
+    return needs_extra(blob.label, "an HDF5 file", "h5py", "keras")
 
 
 def _cannot_start(blob: Blob, why: str | None) -> SourceError:

@@ -144,6 +144,8 @@ class Nesting:
             return self._array_verdict(value)
         if isinstance(value, Instance) and value.class_name.startswith(_RANDOM_GENERATORS):
             return False
+        if isinstance(value, Instance) and is_optax_state(value.class_name):
+            return False
         return True if _is_other_array(value) else None
 
     def _array_verdict(self, array: Array) -> bool | None:
@@ -202,6 +204,11 @@ class Nesting:
         for key, value in entries:
             self._visit(value, prefix + key, container, is_in_optimizer)
         self._open.remove(id(container))
+
+
+def is_optax_state(class_name: str) -> bool:
+    """Whether it is one of the named tuples in which an optimizer of JAX keeps its moments."""
+    return class_name.startswith("optax.") and class_name.endswith("State")
 
 
 def _is_other_array(value: object) -> bool:

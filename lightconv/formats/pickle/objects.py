@@ -202,6 +202,19 @@ def _default_dict(factory: object = None, *content: object) -> Dict | Instance:
     return Instance("collections.defaultdict", [content]) if content else Dict()
 
 
+def _frozen_dict(content: object = None) -> Dict | Instance:
+    """Flax's and Haiku's are made from a dict. Without one, the items come in a state."""
+    return content if isinstance(content, Dict) else Instance("a frozen dict", [content])
+
+
+def _jax_array(build: object, arguments: object, state: object, *settings: object) -> Array:
+    """It is given what NumPy's array would be rebuilt from."""
+    if type(state) is not tuple or len(state) != 5:
+        raise Malformed
+    _, shape, dtype, fortran, data = state
+    return Array(data, dtype, shape, fortran)
+
+
 def _empty_array(kind: object, *placeholders: object) -> Array:
     return Array(is_subclass=isinstance(kind, Global) and kind.name != "numpy.ndarray")
 
@@ -221,6 +234,11 @@ GLOBALS: dict[str, Callable[..., object] | None] = {
     "numpy.core.numeric._frombuffer": lambda *arguments: Array(*arguments[:5]),
     "collections.OrderedDict": _ordered_dict,
     "collections.defaultdict": _default_dict,
+    "flax.core.frozen_dict.FrozenDict": _frozen_dict,
+    "haiku._src.data_structures.FlatMapping": _frozen_dict,
+    "haiku._src.data_structures.frozendict": _frozen_dict,
+    "jax._src.array._reconstruct_array": _jax_array,
+    "jax._src.device_array.reconstruct_device_array": _jax_array,
     # These are named as a defaultdict's factory, and not called.
     **dict.fromkeys(f"builtins.{name}" for name in _FACTORIES),
     "_codecs.encode": _latin1_bytes,

@@ -1,4 +1,4 @@
-"""A pickled dict of NumPy arrays, as Caffe2 and Detectron save their models."""
+"""A pickled dict of arrays, as Caffe2 and Detectron save their models, or a tree of JAX's."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lightconv.core.text import quote
 from lightconv.errors import DamagedError, LimitError, SourceError
 from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import REFUSAL, Allowance, Machine
-from lightconv.formats.pickle.nesting import Entries, Nesting, may_be_numeric
+from lightconv.formats.pickle.nesting import Entries, Nesting, is_optax_state, may_be_numeric
 from lightconv.formats.pickle.objects import Array, Dict, Global, Instance, Text
 from lightconv.locate.format import Source
 
@@ -56,14 +56,15 @@ def read(source: Source) -> Catalog:
         except DamagedError:
             _refuse_foreign(machine)  # joblib puts raw bytes among the opcodes, after its class.
             raise
-        if not isinstance(top, Dict):
+        nesting = _PlainData(machine, catalog)
+        if not (isinstance(top, Dict) or _is_tuple_of_trees(top, nesting)):
             _refuse_foreign(machine)
             raise SourceError(
                 f"{file.label} is a pickle of {objects.describe(top)}, not of a dict of arrays. "
                 "Save the arrays in a dict, under their names."
             )
-        nesting = _PlainData(machine, catalog)
-        for name, value in _unwrapped(top, nesting):
+        entries = _unwrapped(top, nesting) if isinstance(top, Dict) else nesting.entries(top)
+        for name, value in entries:
             nesting.add(value, name)
         if not (catalog.tensors and catalog.unread):
             _refuse_foreign(machine)  # Or else the objects can be excluded.
@@ -111,6 +112,12 @@ def _may_hold_weights(machine: Machine, catalog: Catalog) -> bool:
     return False
 
 
+def _is_tuple_of_trees(top: object, nesting: Nesting) -> bool:
+    """As Haiku's `(params, state)` is."""
+    trees = [item for item in top if isinstance(item, Dict)] if type(top) is tuple else []
+    return any(map(nesting.may_hold_weights, trees))
+
+
 def _unwrapped(top: Dict, nesting: Nesting) -> Entries:
     """The entries of `top`, with those of its wrapper in the wrapper's place."""
     entries = _named_entries(top, nesting)
@@ -133,7 +140,7 @@ def _named_entries(mapping: Dict, nesting: Nesting) -> Entries:
 
 
 def _is_foreign(name: str) -> bool:
-    return not name.startswith(_PARTS_OF_SETTINGS)
+    return not (name.startswith(_PARTS_OF_SETTINGS) or is_optax_state(name))
 
 
 def _refuse_foreign(machine: Machine) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import PurePath
 
 from lightconv.core.catalog import Catalog
@@ -11,6 +12,10 @@ from lightconv.locate.format import Format, Found, Rank, Sample, Search, Source
 
 _SHARD_SUFFIX = ".bin"
 _USUAL_INDEX = "pytorch_model.bin.index.json"
+_TRAINER_STATE = re.compile(
+    r"(?:optimizer|rng_state|sampler|scaler|scheduler|training_args)(?:_\d+)?\.(?:bin|pt|pth)"
+)
+"""What transformers' Trainer and Accelerate save beside a model."""
 
 
 def _sniff(sample: Sample) -> bool:
@@ -25,8 +30,9 @@ def _sniff(sample: Sample) -> bool:
 
 class _Finder(shard_index.ShardFinder):
     def in_folder(self, search: Search, folder: PurePath, sniffed: list[Found]) -> list[Found]:
-        """A shard is no rival to the index that lists it."""
-        unlisted = [found for found in sniffed if self.whole(search, found).format is not INDEX]
+        """A shard is no rival to the index that lists it, nor a trainer's state to any model."""
+        models = [found for found in sniffed if not _TRAINER_STATE.fullmatch(found.path.name)]
+        unlisted = [found for found in models if self.whole(search, found).format is not INDEX]
         return super().in_folder(search, folder, unlisted)
 
 

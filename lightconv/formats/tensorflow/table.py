@@ -152,7 +152,7 @@ def _entry(data: bytes, at: int, end: int, key: bytes, file: Blob) -> tuple[int,
 def opened(handle: Handle, block: StoredBlock) -> tuple[Walker, Field]:
     """A block that may hold tensor data. A plain one stays on disk and is not yet checked."""
     if block.compressed:
-        content = load(handle, block, limits.SNAPPY_BLOCK)
+        content = load(handle, block, limits.COMPRESSED_BLOCK)
         return Walker(content), message_at(0, content.size)
     return Walker(handle), block.extent
 

@@ -155,7 +155,7 @@ class _Reader:
         last = self._last_decoded
         if last is None or last[0] != block:
             with block.checksum.file.open() as handle:
-                last = block, table.load(handle, block, limits.SNAPPY_BLOCK)
+                last = block, table.load(handle, block, limits.COMPRESSED_BLOCK)
             # Small tensors share a block, and tend to be read one after another.
             self._last_decoded = last if last[1].size <= _SMALL_BLOCK else None
         yield last[1]

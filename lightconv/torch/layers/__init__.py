@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from lightconv.core.expression import Unfit
 from lightconv.torch import flatten
-from lightconv.torch.layers import attention, evidence, plain, recurrent, tf1_cells
+from lightconv.torch.layers import attention, evidence, jax, plain, recurrent, tf1_cells
 from lightconv.torch.model import Choices, Left, NoTwin, Outcome, Parameter, SourceLayer
 
 
@@ -30,4 +30,7 @@ def _outcomes(layer: SourceLayer, choices: Choices) -> Iterable[Outcome]:
         for whole_layers in (recurrent, tf1_cells, attention):
             if whole_layers.recognises(layer):
                 return list(whole_layers.convert(layer, choices))
+    jax.require_stored_kernel(layer)
+    if jax.recognises(layer, choices):
+        return list(jax.convert(layer, choices))
     return plain.convert(layer, choices)

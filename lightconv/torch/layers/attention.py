@@ -1,4 +1,4 @@
-"""Keras's attention layers, and Flax's attention, which has MultiHeadAttention's weights.
+"""Keras's attention layers, and that of Flax and Haiku, which has MultiHeadAttention's weights.
 
 The kernels of the query, key and value are [width, heads, head size], and the output's is
 [heads, head size, width]. With the two axes of the heads merged, each is a dense layer's kernel.
@@ -209,8 +209,8 @@ def _one_module(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
         made_from["in_proj_bias"] = [weights[f"{name}/bias"] for name in _INPUTS]
         made_from["out_proj.bias"] = [weights["output/bias"]]
 
-    heads = kernels[0].shape[1]
-    remarks = [f"The twin of {{layers}} needs num_heads={heads}, and batch_first=True."]
+    heads = "Haiku's num_heads" if layer.is_haiku else f"num_heads={kernels[0].shape[1]}"
+    remarks = [f"The twin of {{layers}} needs {heads}, and batch_first=True."]
     remarks += require_module("MultiheadAttention", _differences(layer), choices)
     told = layer.operation(ops.MultiheadAttention)
     if told and told.dims not in (None, (1,)):

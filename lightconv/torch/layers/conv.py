@@ -25,12 +25,9 @@ from lightconv.torch.model import NoTwin, SourceLayer, SourceWeight
 
 _DEFAULT_DEPTHWISE_NAME = re.compile(r"depthwise_conv[12]d(?:_\d+)?")
 _DEPTHWISE_NAME = re.compile(r"depthwise|(?:^|_)dw(?:conv)?\d*(?:_|$)", re.IGNORECASE)
-_DEFAULT_PLAIN_NAME = re.compile(r"conv[123]d(?:_transpose)?(?:_\d+)?")
-_TRANSPOSED_NAME = re.compile(r"transpose|deconv|tconv|convt(?![a-z])|^up|_up", re.IGNORECASE)
-_FLAX_NAME = re.compile(r"(?P<kind>[A-Z][A-Za-z]*)_\d+")
-_STACKED_SCOPE = re.compile(r"(?:^|/)(?:Checkpoint)?(?:Scan|Vmap)[A-Z]")
-_PROJECTION_NAME = re.compile(r"^(?:query|key|value|out|q|k|v|kv|qkv)$")
-_CONV_NAME = re.compile(r"conv", re.IGNORECASE)
+DEFAULT_PLAIN_NAME = re.compile(r"conv[123]d(?:_transpose)?(?:_\d+)?")
+TRANSPOSED_NAME = re.compile(r"transpose|deconv|tconv|convt(?![a-z])|^up|_up", re.IGNORECASE)
+CONV_NAME = re.compile(r"conv", re.IGNORECASE)
 _OF_SEQUENCES = (ops.LayerNorm, ops.Dropout, ops.Conv, ops.Linear, ops.Elementwise, ops.Recurrent)
 
 
@@ -274,7 +271,7 @@ def signs(kernel: SourceWeight, layer: SourceLayer) -> Signs:
             return Signs.PLAIN
         if multiplier > 1:
             return Signs.DEPTHWISE
-    if layer.is_called(_DEFAULT_PLAIN_NAME):
+    if layer.is_called(DEFAULT_PLAIN_NAME):
         return Signs.PLAIN
     is_pointwise = set(window) == {1}
     if layer.mentions(_DEPTHWISE_NAME) and not is_pointwise:
@@ -282,35 +279,15 @@ def signs(kernel: SourceWeight, layer: SourceLayer) -> Signs:
     if origin is Origin.TF1:
         return Signs.PLAIN
     # A multiplier of 1 is the rule for depthwise layers, and one filter is rare among the others.
-    is_usual = multiplier == 1 and not layer.mentions(_TRANSPOSED_NAME)
+    is_usual = multiplier == 1 and not layer.mentions(TRANSPOSED_NAME)
     return Signs.PROBABLY_DEPTHWISE if is_usual else Signs.PROBABLY_PLAIN
 
 
 def why_in_doubt(kernel: SourceWeight, layer: SourceLayer) -> str | None:
     """Why a kernel of rank 3 to 5 that is known only by its leaf may not have Keras's axes."""
     may_be_flax = layer.may_be_flax and kernel.part == "kernel"
-    if may_be_flax and (reason := _why_flax_differs(kernel, layer)):
-        return reason
     # A bias rules out Keras's other layers of this rank, but not Flax's DenseGeneral.
     is_unconfirmed = layer.bias is None or may_be_flax
-    if kernel.rank == 3 and is_unconfirmed and not layer.mentions(_CONV_NAME):
+    if kernel.rank == 3 and is_unconfirmed and not layer.mentions(CONV_NAME):
         return "only its rank suggests a Conv1D; an einsum's kernel or stacked ones look the same"
-    return None
-
-
-def _why_flax_differs(kernel: SourceWeight, layer: SourceLayer) -> str | None:
-    """Flax calls all its kernels `kernel`, and a layer that has no name after its class."""
-    bias, (*_, last_but_one, last) = layer.bias, kernel.shape
-    has_keras_bias = bias is not None and last != last_but_one and bias.shape == (last_but_one,)
-    is_keras = has_keras_bias or layer.is_called(_DEFAULT_PLAIN_NAME)
-    if layer.mentions(_TRANSPOSED_NAME) and not is_keras:
-        return "may be a transposed convolution's, whose axes Flax and Keras store differently"
-    classes = [found["kind"] for found in map(_FLAX_NAME.fullmatch, layer.own_names) if found]
-    if classes and classes[0] != "Conv":
-        return f"a kernel of Flax's {classes[0]} that is no matrix, or several stacked by scan"
-    if _STACKED_SCOPE.search(layer.name) or (bias is None and kernel.rank == 5):
-        return "may be several kernels that Flax's scan has stacked"
-    is_projection = layer.sounds_dense or layer.mentions(_PROJECTION_NAME)
-    if bias is None and is_projection and not layer.mentions(_CONV_NAME):
-        return "may be the kernel of Flax's DenseGeneral, or several stacked by scan"
     return None

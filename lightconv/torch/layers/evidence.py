@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from lightconv.graph import operations as ops
 from lightconv.graph.model import Use
-from lightconv.torch.layers import conv
+from lightconv.torch.layers import conv, jax
 from lightconv.torch.layouts import DEPTHWISE_KERNELS, KERNELS, POINTWISE_KERNELS, TABLES
 from lightconv.torch.model import Choices, Left, NoTwin, SourceLayer, SourceWeight
 
@@ -24,7 +24,7 @@ _CLASS_USES |= {f"Conv{rank}DTranspose": Use.TRANSPOSED_CONVOLUTION for rank in 
 _CLASS_USES |= {f"DepthwiseConv{rank}D": Use.DEPTHWISE for rank in (1, 2)}
 
 _ATTENTION = re.compile(r"query|key|value|attention_output|_(?:query|key|value|output)_dense")
-_EINSUM = re.compile(r"einsum_dense(?:_\d+)?")
+_EINSUM = re.compile(r"einsum_dense(?:_\d+)?|Einsum_\d+")
 _LOCALLY_CONNECTED = re.compile(r"locally_connected[12]d(?:_\d+)?")
 _TABLE_NAME = re.compile(r"embed|(?:^|_)emb(?:_|$)|lookup", re.IGNORECASE)
 _MAYBE_TABLE = "probably an embedding table, which unlike a dense kernel must not be transposed"
@@ -156,6 +156,8 @@ def _by_name(weight: SourceWeight, layer: SourceLayer, choices: Choices) -> Find
     signs = conv.signs(weight, layer)
     if signs is conv.Signs.DEPTHWISE:
         return Finding(use=Use.DEPTHWISE)
+    if doubt := jax.doubt(weight, layer, choices):
+        return doubt
     if reason := conv.why_in_doubt(weight, layer):
         return Left(weight=weight, reason=reason, may_be_kernel=True, leaf="weight")
     looks_depthwise = signs is conv.Signs.PROBABLY_DEPTHWISE

@@ -22,8 +22,10 @@ from lightconv.torch.model import (
 )
 
 _TWINS = {"GroupNormalization": "GroupNorm", "LayerNormalization": "LayerNorm"}
-_GROUP_NORM = re.compile(r"group_normalization(?:_\d+)?")
-_LAYER_NORM = re.compile(r"layer_normalization(?:_\d+)?")
+_GROUP_NORM = re.compile(
+    r"(?:group_norm(?:alization)?|GroupNorm|InstanceNorm|instance_norm)(?:_\d+)?"
+)
+_LAYER_NORM = re.compile(r"(?:layer_norm(?:alization)?|LayerNorm)(?:_\d+)?")
 _OF_RENORMALISATION = ("moving_stddev", "renorm_mean", "renorm_stddev", "renorm_variance")
 
 

@@ -130,7 +130,7 @@ def _lstm(layer: SourceLayer, choices: Choices) -> Iterator[Parameter]:
         forget = LSTM_GATES.index("forget")
         gates[forget] = combine("add", gates[forget], forget_bias)
     bias_ih = _parameter("bias_ih", concat(gates, 0), "LSTM", bias)
-    yield replace(bias_ih, needs_forget_bias=forget_bias is None)
+    yield replace(bias_ih, needs="forget_bias" if forget_bias is None else "")
     yield _parameter("bias_hh", fill(0, bias.value.dtype, bias.shape), "LSTM", bias)
 
 

@@ -1,4 +1,4 @@
-"""Random arguments for a tiny model, which suit its TensorFlow and its PyTorch class alike."""
+"""Random arguments for a tiny model, which suit its class in each framework."""
 
 import inspect
 
@@ -10,11 +10,11 @@ LENGTH = 8
 CHOICES = 3
 
 
-def inputs_for(model, rng):
-    """Returns NumPy arrays by the names of the model's arguments."""
+def inputs_for(model, call, rng):
+    """Returns NumPy arrays by the names of the arguments of `call`, which runs the model."""
     config = model.config
     name = type(model).__name__
-    accepted = inspect.signature(model.call).parameters
+    accepted = inspect.signature(call).parameters
 
     def tokens(*shape):
         return rng.integers(5, VOCABULARY, shape)
@@ -54,13 +54,13 @@ def inputs_for(model, rng):
     if "input_points" in accepted:
         inputs["input_points"] = np.abs(floats(BATCH, 1, 2, 2)) * 8
         inputs["input_boxes"] = np.abs(floats(BATCH, 1, 4)) * 8
-    if getattr(config, "add_cross_attention", False):
+    if getattr(config, "add_cross_attention", False) and "encoder_hidden_states" in accepted:
         inputs["encoder_hidden_states"] = floats(BATCH, 5, config.hidden_size)
     if config.model_type == "idefics":
         inputs["pixel_values"] = inputs["pixel_values"][:, None]
         inputs["attention_mask"] = np.ones((BATCH, LENGTH), np.int64)
         inputs["image_attention_mask"] = np.ones((BATCH, LENGTH, 1), np.int64)
-    if name == "TFBartForSequenceClassification":
+    if name.endswith("BartForSequenceClassification"):
         del inputs["decoder_input_ids"]
         inputs["input_ids"][:, -1] = config.eos_token_id
     return inputs

@@ -1,7 +1,7 @@
-"""Convert the cases of build.py, load them in transformers 5, and compare with TensorFlow.
+"""Convert the cases of one framework, load them in transformers 5, and compare the outputs.
 
 Usage: judge.py CASES [PATTERN...]      Needs PyTorch and transformers 5.
-       judge.py CASES --record          Try every class, and write those that pass to proven.toml.
+       judge.py CASES --record          Try every class, and record those that pass as proven.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from record import record
 
 import lightconv
 from lightconv.families.transformers import proven
+from lightconv.families.transformers.frameworks import FLAX, TENSORFLOW
 
 TOLERANCE = 5e-5
 """The largest difference allowed, as a share of the largest output or of 1."""
@@ -28,7 +29,7 @@ NOT_COMPARED = ("loss", "image_hidden_states")
 # TensorFlow builds these whether or not the model uses them.
 NEVER_CALLED = re.compile(r"\.pooler\.|\.rel_pos_[hw]$")
 
-REFUSED = {
+REFUSED_OF_TENSORFLOW = {
     "data2vec-vision.*Segmentation": "TensorFlow fed each level of the pooling pyramid to the next",
     "deit.*MaskedImageModeling": "transformers 5 reconstructs the image from other tokens",
     "esm.*=relative_key": "transformers 5 has no relative positions",
@@ -39,6 +40,11 @@ REFUSED = {
     "resnet.*.hidden_act=*": "TensorFlow pads with zeros before pooling, which shows without ReLU",
     "gptj.*.resized": "TensorFlow did not resize the output layer",
     "openai-gpt.*": "TensorFlow's GELU is exact, and transformers 5 only offers the approximation",
+}
+REFUSED_OF_FLAX = {
+    "distilbert.*.sinusoidal_pos_embds=True": "Flax stores no table, and transformers 5 needs one",
+    "electra.*silu": "PyTorch has a fixed GELU in some heads",
+    "electra.*.mean": "Flax always took the first token",
 }
 """Cases that no conversion can get right, and why."""
 
@@ -67,6 +73,7 @@ def faults_of(case, output):
     if any(fnmatch(case.name, pattern) for pattern in CANNOT_RUN):
         return
 
+    model.config.use_cache = False  # BartForCausalLM sizes its cache by the absent encoder.
     with torch.no_grad():
         found = model(**{name: torch.from_numpy(array) for name, array in inputs.items()})
     compared = expected.keys() - NOT_COMPARED
@@ -111,16 +118,18 @@ def main():
     if arguments.record and arguments.patterns != ["*"]:
         parser.error("--record needs every case")
     if arguments.record:
-        proven.inventories = dict  # The last record must not hold a new one back.
+        proven.inventories = lambda record: {}  # The last record must not hold a new one back.
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
 
+    framework = FLAX if any(arguments.root.glob("*/whole/flax_model.msgpack")) else TENSORFLOW
+    hopeless = REFUSED_OF_FLAX if framework is FLAX else REFUSED_OF_TENSORFLOW
     passed, failed, refused = [], [], []
     for answers in sorted(arguments.root.glob("*/expected.npz")):
         case = answers.parent
         if not any(fnmatch(case.name, pattern) for pattern in arguments.patterns):
             continue
-        is_hopeless = any(fnmatch(case.name, pattern) for pattern in REFUSED)
+        is_hopeless = any(fnmatch(case.name, pattern) for pattern in hopeless)
         if is_hopeless:
             faults = [] if arguments.record or is_refused(case) else ["it was not refused"]
         else:
@@ -132,7 +141,7 @@ def main():
             (refused if is_hopeless else passed).append(case)
     print(f"{len(passed)} passed, {len(refused)} refused as they should be, {len(failed)} failed")
     if arguments.record and not failed:
-        record(passed)
+        record(passed, framework)
     return 1 if failed or not passed else 0
 
 

@@ -1,0 +1,46 @@
+"""What a training checkpoint holds, and the words that scripts of either framework use for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lightconv.core.dtypes import is_integer
+from lightconv.core.tensor import Tensor
+
+OPTIMIZER = "optimizer state"
+RANDOM = "state of a random generator"
+RECORD = "record of the training"
+OUTSIDE = "outside the wrapper"
+
+AVERAGE = r"(?i:(?:[a-z0-9]+_)*(?:ema|swa|averaged|avg)(?:_[a-z0-9]+)*\d*)"
+"""A key under which the moving averages of weights are saved, such as `model_ema`."""
+
+_RECORD = re.compile(
+    r"(?<![a-z])(?:best|loss(?:es)?|acc(?:s|uracy)?|prec|top|score|metrics?|errors?|m?iou|map|psnr"
+    r"|history|val|epochs?|steps?|iter(?:s|ations?)?|lr|learning_rate|scaler|dynamic_scale)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+@dataclass(kw_only=True)
+class Contents:
+    """By stored name, what the tensors are. One that is in no table stays as it is."""
+
+    state_of_unread: Callable[[str], str]
+    """The kind of training state that a name alone shows, or an empty string."""
+    names: dict[str, str] = field(default_factory=dict)
+    """The model's tensors, each with its name in the model."""
+    state: dict[str, str] = field(default_factory=dict)
+    """Training state, with its kind."""
+    averages: dict[str, str | None] = field(default_factory=dict)
+    """Each moving average with its weight, or None if the file does not tell which that is."""
+    notices: list[str] = field(default_factory=list)
+
+
+def is_record(tensor: Tensor) -> bool:
+    """Whether a tensor beside the model counts steps or keeps a score, and so is not learnt."""
+    if len(tensor.shape) > 1 or "weight" in tensor.name or "bias" in tensor.name:
+        return False
+    return bool(_RECORD.search(tensor.name)) or (not tensor.shape and is_integer(tensor.dtype))
