@@ -160,6 +160,26 @@ def npz(size, path):
     np.savez(path, **dict(square_matrices(size)))
 
 
+def tree(size, is_one_matrix):
+    if not is_one_matrix:
+        return {name.partition("/")[0]: {"kernel": array} for name, array in square_matrices(size)}
+    columns = round((size / 8) ** 0.5)
+    return {"table": {"kernel": weights(2 * columns, columns)}}
+
+
+def flax(size, path, is_one_matrix=False):
+    from flax import serialization
+
+    Path(path).write_bytes(serialization.to_bytes(tree(size, is_one_matrix)))
+
+
+def orbax(size, path, is_one_matrix=False):
+    from orbax.checkpoint import StandardCheckpointer
+
+    with StandardCheckpointer() as saver:
+        saver.save(Path(path).absolute(), tree(size, is_one_matrix))
+
+
 def tfjs(size, path):
     """The layout of TensorFlow.js's converter, with its usual size of shard."""
     entries, shards = [], []
@@ -206,11 +226,13 @@ WRITERS = {
     writer.__name__: writer
     for writer in (
         *(matrices, kernels, matrix, odd, tall, attention, small, bert),
-        *(v1, graph, pickled, hdf5, keras, pytorch, npz, tfjs, tflite),
+        *(v1, graph, pickled, hdf5, keras, pytorch, npz, tfjs, tflite, flax, orbax),
     )
 }
 WRITERS["rows"] = lambda size, path: partitioned(size, path, axis=0)
 WRITERS["columns"] = lambda size, path: partitioned(size, path, axis=1)
+WRITERS["flax_matrix"] = lambda size, path: flax(size, path, is_one_matrix=True)
+WRITERS["orbax_matrix"] = lambda size, path: orbax(size, path, is_one_matrix=True)
 WRITERS["int8"] = lambda size, path: tflite(size, path, is_quantized=True)
 
 SUFFIXES = {"hdf5": ".h5", "keras": ".keras", "pytorch": ".pt", "npz": ".npz", "tfjs": ".json"}

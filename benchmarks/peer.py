@@ -80,10 +80,31 @@ def tflite(path):
         yield details["name"], array * scales[:, None] if scales.size else array
 
 
+def flax(path):
+    from flax import serialization, traverse_util
+
+    tree = serialization.msgpack_restore(Path(path).read_bytes())
+    return traverse_util.flatten_dict(tree, sep="/").items()
+
+
+def orbax(path):
+    from flax import traverse_util
+    from orbax.checkpoint import StandardCheckpointer
+
+    tree = StandardCheckpointer().restore(Path(path).absolute())
+    return traverse_util.flatten_dict(tree, sep="/").items()
+
+
 READERS = {
     reader.__name__: reader for reader in (graph, pickled, hdf5, keras, pytorch, npz, tfjs, tflite)
 }
-READERS["int8"] = tflite
+READERS |= {
+    "int8": tflite,
+    "flax": flax,
+    "flax_matrix": flax,
+    "orbax": orbax,
+    "orbax_matrix": orbax,
+}
 
 
 def transposed(name, array):

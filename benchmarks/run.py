@@ -50,8 +50,8 @@ class Bench:
 
     def files(self, workload):
         source = self.source(workload)
-        pattern = f"{source.name}.*" if workload.kind == "kmax" else "*"
-        return sorted(source.parent.glob(pattern))
+        pattern = f"{source.name}.*" if workload.kind == "kmax" else "**/*"
+        return sorted(filter(Path.is_file, source.parent.glob(pattern)))
 
     def lightconv(self, program, workload):
         flags = FLAGS.get(workload.action, ["--recipe", "raw", "--dtype", workload.action])
@@ -78,7 +78,13 @@ class Bench:
         files = copied = self.files(workload)
         if workload.action == "dequantize":  # `cp` is given as many bytes as are written.
             copied = self.files(replace(workload, kind="tflite"))
-        copy = ["sh", "-c", 'cp --reflink=never "$@" "$0" && sync "$0"/*', self.folder, *copied]
+        copy = [
+            "sh",
+            "-c",
+            'cp --reflink=never --backup=numbered "$@" "$0" && sync "$0"/*',
+            self.folder,
+            *copied,
+        ]
         contenders = {
             "cp": (copy, copied),
             "lightconv": (self.lightconv(self.options.lightconv, workload), files),

@@ -38,6 +38,8 @@ MAIN = {
     "keras": Workload("`.keras`, copied", "keras"),
     "pytorch": Workload("`.pt`, copied", "pytorch"),
     "npz": Workload("`.npz`, copied", "npz"),
+    "flax": Workload("Flax's msgpack, copied", "flax"),
+    "orbax": Workload("Orbax, 32 matrices, transposed", "orbax", "transpose"),
     "kmax": Workload("kMaX-DeepLab ResNet-50, 277 MiB", "kmax", "family"),
     "small": Workload("100,000 tensors of 1 KiB", "small", mib=100_000 / 1024),
     "copy-cold": Workload("32 matrices, copied", "matrices", is_cold=True, has_peer=False),
@@ -53,6 +55,8 @@ MORE = {
     "v1": Workload("1 GiB V1 checkpoint, copied", "v1", mib=GiB),
     "graph": Workload("1 GiB frozen graph, copied", "graph", mib=GiB),
     "pickle": Workload("1 GiB pickle, copied", "pickled", mib=GiB),
+    "flax-matrix": Workload("Flax's msgpack, one matrix, transposed", "flax_matrix", "transpose"),
+    "orbax-matrix": Workload("Orbax, one matrix, transposed", "orbax_matrix", "transpose"),
     "small-10k": Workload("10,000 tensors of 1 KiB", "small", mib=10_000 / 1024),
     # The peer would need about 19 GiB of memory for this one.
     "huge": Workload(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from support import formats, torch_files
+from support import formats, jax_files, torch_files
 from support.arrays import DTYPES, filled, values
 
 import lightconv
@@ -16,7 +16,7 @@ from lightconv.core import limits
 from lightconv.engine.job import Budget
 from lightconv.engine.schedule import Engine
 from lightconv.families import library
-from lightconv.formats import pickle, pytorch, read, safetensors, tensorflow
+from lightconv.formats import jax, pickle, pytorch, read, safetensors, tensorflow
 from lightconv.formats.decoding import snappy
 from lightconv.formats.tensorflow import table
 from lightconv.locate.format import Found, Source
@@ -115,6 +115,10 @@ def fuzz_pytorch(data, work):
     _read_everything(pytorch.FORMAT, work, data)
 
 
+def fuzz_flax(data, work):
+    _read_everything(jax.FLAX, work, data)
+
+
 def fuzz_archive(data, work):
     """Through the search, which tells a download from an .npz or a zipped PyTorch file."""
     (work / "archive").write_bytes(data)
@@ -191,6 +195,17 @@ def seeds(work):
         + [(ROOT / "tests" / "data" / "python2-0.pickle").read_bytes()],
         "safetensors": [written(formats.safetensors, TENSORS)],
         "pytorch": [written(torch_files.older, {"model": small, "epoch": 3})],
+        "flax": [
+            written(jax_files.flax, TENSORS),
+            written(
+                jax_files.flax,
+                filled({"params/s/fc/kernel": (2, 2, 3), "params/s/fc/bias": (2, 3)}),
+            ),
+            jax_files.packed({"w": jax_files.chunked(values((2, 3)), 4), "l": [1, 2.5, "x", None]}),
+            jax_files.packed(
+                {"a": "PLACEHOLDER://a", "b": {"driver": 1, "kvstore": {"path": "b"}}}
+            ),
+        ],
         "archive": [
             npz(np.savez),
             npz(np.savez_compressed),

@@ -18,10 +18,15 @@ from lightconv.recipes.mapper import Options, single
 from lightconv.recipes.pattern import Glob
 from lightconv.torch.model import NONE
 
+Leaves = Mapping[str, Shape]
+
 _AXES = (0, 1)
 """Flax stacks along the first axis by default, and T5X and MaxText along the second."""
-_KERNELS = ("kernel", "w")
-_VECTORS = ("bias", "b", "scale", "offset", "mean", "var")
+_LEAST_RANKS = {
+    **dict.fromkeys(("kernel", "w"), 3),
+    **dict.fromkeys(("bias", "b", "scale", "offset", "mean", "var"), 2),
+}
+"""Of a stack of these leaves."""
 _LIFTED = re.compile(r"(?:^|/)(?:(?:Checkpoint|Remat)?(?:Scan|Vmap)[A-Z]|__layer_stack_)")
 _DENSE = re.compile(r"Dense_\d+|linear(?:_\d+)?")
 _CONVOLUTION = re.compile(r"conv", re.IGNORECASE)
@@ -33,7 +38,7 @@ _FEED_FORWARD = re.compile(r"w[io](?:_\d)?|fc\d?|dense(?:_?\d)?|(?:gate|up|down)
 class Stacks:
     """The scopes of a model in which each tensor holds that of several layers."""
 
-    scopes: tuple[str, ...]
+    scopes: Collection[str]
     axis: int
 
     @property
@@ -48,7 +53,7 @@ class Stacks:
         )
 
     def hold(self, name: str) -> bool:
-        return not set(self.scopes).isdisjoint(scopes(name))
+        return any(scope in self.scopes for scope in scopes(name))
 
 
 def find(shapes: Mapping[str, Shape]) -> Stacks | None:
@@ -60,16 +65,26 @@ def find(shapes: Mapping[str, Shape]) -> Stacks | None:
     suspects = [scope for scope, leaves in layers.items() if scope and _is_stacked(scope, leaves)]
     if not suspects:
         return None
-    found = [Stacks(_around(suspects, shapes, axis), axis) for axis in _AXES]
-    best = max(found, key=lambda stacks: sum(map(stacks.hold, shapes)))
+    found = [Stacks(_around(suspects, layers, axis), axis) for axis in _AXES]
+
+    def merit(stacks: Stacks) -> tuple[int, int]:
+        """Where both axes fit, the longer one is more likely the model's width."""
+        lengths = [shape[stacks.axis] for name, shape in shapes.items() if stacks.hold(name)]
+        return len(lengths), -sum(lengths)
+
+    best = max(found, key=merit)
     return best if best.scopes else None
 
 
-def _is_stacked(scope: str, leaves: Mapping[str, Shape]) -> bool:
+def _kernel_and_bias(leaves: Leaves) -> tuple[Shape, Shape]:
+    """Their shapes. One that is absent has no axes."""
+    return leaves.get("kernel") or leaves.get("w", ()), leaves.get("bias") or leaves.get("b", ())
+
+
+def _is_stacked(scope: str, leaves: Leaves) -> bool:
     """Whether a layer's tensors have an axis more than its kind of layer gives them."""
     own_name = scope.rpartition("/")[2]
-    kernel = next((leaves[leaf] for leaf in _KERNELS if leaf in leaves), ())
-    bias = leaves.get("bias") or leaves.get("b") or ()
+    kernel, bias = _kernel_and_bias(leaves)
     if _LIFTED.search(scope):
         return True
     if not kernel:
@@ -81,15 +96,14 @@ def _is_stacked(scope: str, leaves: Mapping[str, Shape]) -> bool:
     return len(bias) == 2 and (kernel[-2:] != bias or bool(_CONVOLUTION.search(own_name)))
 
 
-def _around(suspects: list[str], shapes: Mapping[str, Shape], axis: int) -> tuple[str, ...]:
-    """For each suspect, the widest scope whose tensors agree on the number of layers."""
+def _around(suspects: list[str], layers: Mapping[str, Leaves], axis: int) -> Collection[str]:
+    """For each suspect, the widest scope whose layers agree on the length of the stack."""
     lengths: dict[str, set[int]] = defaultdict(set)
     members: dict[str, int] = defaultdict(int)
-    for name, shape in shapes.items():
-        leaf = name.rpartition("/")[2]
-        least_rank = 3 if leaf in _KERNELS else 2 if leaf in _VECTORS else axis + 1
-        for scope in scopes(name):
-            lengths[scope].add(shape[axis] if len(shape) >= least_rank else 0)
+    for layer, leaves in layers.items():
+        length = _length(leaves, axis)
+        for scope in scopes(f"{layer}/"):
+            lengths[scope].add(length)
             members[scope] += 1
 
     def agrees(scope: str) -> bool:
@@ -97,7 +111,21 @@ def _around(suspects: list[str], shapes: Mapping[str, Shape], axis: int) -> tupl
 
     # Of scopes with the same tensors, the innermost comes first.
     candidates = (list(filter(agrees, scopes(f"{suspect}/"))) for suspect in suspects)
-    return tuple(dict.fromkeys(max(way, key=members.__getitem__) for way in candidates if way))
+    return dict.fromkeys(max(way, key=members.__getitem__) for way in candidates if way)
+
+
+def _length(leaves: Leaves, axis: int) -> int:
+    """How many layers these tensors would be if they were stacked along this axis, or else 0."""
+    if any(len(shape) < _LEAST_RANKS.get(leaf, axis + 1) for leaf, shape in leaves.items()):
+        return 0
+    kernel, bias = _kernel_and_bias({leaf: _without(axis, shape) for leaf, shape in leaves.items()})
+    is_dense = len(kernel) == 2
+    lengths = {shape[axis] for shape in leaves.values()}
+    return 0 if len(lengths) > 1 or (is_dense and bias and bias != kernel[1:]) else lengths.pop()
+
+
+def _without(axis: int, shape: Shape) -> Shape:
+    return shape[:axis] + shape[axis + 1 :]
 
 
 def divided(
@@ -155,7 +183,7 @@ def _count_layers(scope: str, keys: list[str], tensors: Mapping[str, Tensor], ax
 def _layers(key: str, tensor: Tensor, scope: str, axis: int) -> Iterator[tuple[str, Tensor]]:
     """Each is a view of the stored tensor, and has its number after `scope` in the model."""
     view = tensor.order or View.whole(tensor.shape)
-    shape = tensor.shape[:axis] + tensor.shape[axis + 1 :]
+    shape = _without(axis, tensor.shape)
     rest = (tensor.model_name or key).removeprefix(scope)
     for number in range(tensor.shape[axis]):
         layer = tensor._replace(

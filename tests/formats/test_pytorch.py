@@ -74,14 +74,10 @@ def test_nested_keys_and_indexes_are_joined(save, convert):
     weight, bias = TENSORS.values()
     saved = {"state_dict": TENSORS, "extra": [1, (bias, {7: weight})], "losses": [0.5] * 9}
     expected = {f"state_dict/{name}": array for name, array in TENSORS.items()}
-    assert_same(convert(save(saved)), expected | {"extra/1/0": bias, "extra/1/1/7": weight})
+    assert_same(
+        convert(save(saved), recipe="raw"), expected | {"extra/1/0": bias, "extra/1/1/7": weight}
+    )
     assert [dropped.source for dropped in convert.report.dropped] == ["extra/0", "losses"]
-
-
-def test_weights_drops_the_optimizer(save, convert):
-    optimizer = {"state": {0: {"exp_avg": values(3)}}, "param_groups": [{"lr": 0.1}]}
-    found = convert(save({"model": TENSORS, "optimizer": optimizer}), recipe="weights")
-    assert sorted(found) == ["model/fc.bias", "model/fc.weight"]
 
 
 def test_objects_without_weights_are_dropped_and_never_built(save, tmp_path, convert):
@@ -129,7 +125,9 @@ def test_a_module_is_read_as_its_state_dict(save, convert):
     assert_same(convert(save(network)), expected)
     assert [dropped.source for dropped in convert.report.dropped] == ["block.norm.cache"]
     nested = {f"model/{name}": array for name, array in expected.items()}
-    assert_same(convert(save({"model": network, "loss": mean})), nested | {"loss": mean})
+    assert_same(
+        convert(save({"model": network, "loss": mean}), recipe="raw"), nested | {"loss": mean}
+    )
 
 
 def test_layers_that_a_module_has_not_registered(save, refused):

@@ -7,10 +7,11 @@ import os
 import random
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import formats, judges, torch_files
+from support import formats, jax_files, judges, torch_files
 from support.arrays import assert_same, filled, load, values
 from support.formats import SUFFIX
 
@@ -60,6 +61,7 @@ UNCHECKED = {
     "graph": lambda path: formats.graph(path, TENSORS),
     "graph-typed": lambda path: formats.graph(path, TENSORS, typed=True),
     "safetensors": lambda path: formats.safetensors(path, TENSORS),
+    "flax": lambda path: jax_files.flax(path, TENSORS),
     "pickle-0": lambda path: formats.pickled(path, WITH_FORTRAN, protocol=0),
     "pickle-2": lambda path: formats.pickled(path, WITH_FORTRAN, protocol=2),
     "pickle-4": lambda path: formats.pickled(path, WITH_FORTRAN, protocol=4),
@@ -69,6 +71,7 @@ JUDGES = {
     "graph": judges.read_graph,
     "safetensors": judges.read_safetensors,
     "pickle": judges.read_pickle,
+    "flax": jax_files.read_flax,
 }
 
 
@@ -158,3 +161,42 @@ def test_an_older_pytorch_file_is_refused_if_cut_and_survives_any_flip(tmp_path,
     for _, content in flips(original):
         source.write_bytes(content)
         is_converted(source, out)
+
+
+FOLDERS = {
+    "ocdbt": lambda path: jax_files.orbax(path, TENSORS),
+    "zarr-2": lambda path: jax_files.orbax(path, TENSORS, ocdbt=False, chunks=3),
+    "zarr-3": lambda path: jax_files.orbax(path, TENSORS, ocdbt=False, version=3),
+    "t5x": lambda path: jax_files.t5x(path, TENSORS),
+}
+
+
+def damaged_files(folder, damages):
+    """Damages one file at a time, and restores each before it goes on to the next."""
+    for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        original = file.read_bytes()
+        for damage, content in damages(original):
+            file.write_bytes(content)
+            yield file, f"{file.relative_to(folder)}: {damage}"
+        file.write_bytes(original)
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_cut_in_an_orbax_folder_is_refused_or_changes_nothing(tmp_path, out, name):
+    source = FOLDERS[name](tmp_path / "m")
+    for _, damage in damaged_files(source, cuts):
+        if is_converted(source, out):  # OCDBT keeps its earlier versions, which are not read.
+            assert name == "ocdbt", damage
+            assert_same(load(out), TENSORS)
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_flipped_bit_in_an_orbax_folder_is_refused_or_read_for_what_it_means(tmp_path, out, name):
+    """Chunks have no checksums, so each tensor must be what tensorstore reads from the folder."""
+    source = FOLDERS[name](tmp_path / "m")
+    assert is_converted(source, out)
+    undamaged = out.read_bytes()
+    for _, damage in damaged_files(source, flips):
+        if is_converted(source, out) and out.read_bytes() != undamaged:
+            print(damage)  # The last one shows in the report of a failure.
+            assert_same(load(out), jax_files.read_folder(source))

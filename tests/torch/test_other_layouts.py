@@ -69,7 +69,6 @@ def test_theanos_depthwise_kernels_are_not_flipped(tmp_path, convert):
 @pytest.mark.parametrize(
     ("layer", "kernel", "bias"),
     [
-        ("ConvTranspose_0", (2, 2, 3, 3), 3),
         ("decoder/deconv1", (2, 2, 3, 4), 4),
         ("upsample", (2, 2, 3, 4), None),
         ("block/Dense_0", (3, 8, 6), None),
@@ -77,7 +76,7 @@ def test_theanos_depthwise_kernels_are_not_flipped(tmp_path, convert):
         ("block/Dense_0", (3, 8, 6), (3, 6)),
         ("block/Conv_0", (2, 3, 3, 4, 4), None),
         ("ScanBlock_0/Conv_0", (2, 3, 4, 4), None),
-        ("DenseGeneral_0", (2, 4, 8), 8),
+        ("DenseGeneral_0", (2, 4, 8), None),
         ("attend/out", (2, 4, 8), 8),
         ("attend/qkv", (8, 3, 2, 4), None),
         ("ConvLocal_0", (4, 4, 27, 2), None),

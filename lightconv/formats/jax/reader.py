@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from lightconv.core.blob import Blob
@@ -19,6 +19,7 @@ from lightconv.formats.jax.tree import Keys, Leaf, Plain, Reference
 from lightconv.locate import shard_index
 from lightconv.locate.folder import Folder
 from lightconv.locate.format import Source
+from lightconv.storage.store import Store
 
 _COMMITTED = "commit_success.txt"
 _WITHOUT_ARRAYS = {
@@ -61,10 +62,9 @@ def read_folder(source: Source) -> Catalog:
     """List a checkpoint's folder. If it has several trees, their names begin with the items'."""
     folder = source.folder
     catalog = Catalog("orbax", printable(folder.path))
-    step = _json(folder.blob(folders.STEP_METADATA)) if folder.has(folders.STEP_METADATA) else {}
-    _require_finished(folder, step)
+    _require_finished(source)
     is_of_items = source.path.name == folders.STEP_METADATA
-    starts = list(_items(step, folder, catalog)) if is_of_items else [""]
+    starts = list(_items(_json(source.main), folder, catalog)) if is_of_items else [""]
     for start in starts:
         _add(_tree_in(folder, start), start if len(starts) > 1 else "", folder, catalog)
     catalog.check_repeats(sum(file.size for file in folder.fetched.values()))
@@ -81,16 +81,25 @@ def _json(file: Blob) -> dict[str, Any]:
     return shard_index.json_object(file.read_all(), file)
 
 
-def _require_finished(folder: Folder, step: Mapping[str, Any]) -> None:
+def _require_finished(source: Source) -> None:
     """A save ends with a rename, or where folders cannot be renamed, with a time and a file."""
-    path = Path(os.path.abspath(folder.path)) if isinstance(folder.path, Path) else folder.path
-    is_temporary = any(map(folders.TEMPORARY.search, (path.name, path.parent.name)))
-    is_begun = step.get("init_timestamp_nsecs") and not step.get("commit_timestamp_nsecs")
-    if is_temporary or (is_begun and not folder.has(_COMMITTED)):
+    path = source.folder.path
+    whole = Path(os.path.abspath(path)) if isinstance(path, Path) and not source.archives else path
+    if any(_is_unfinished(folder, source.store) for folder in (whole, whole.parent)):
         raise SourceError(
-            f"{printable(folder.path)} is an unfinished save, so any of its arrays may be "
+            f"{printable(path)} is an unfinished save, so any of its arrays may be "
             "incomplete. Wait for it to end, or pass an earlier step."
         )
+
+
+def _is_unfinished(folder: PurePath, store: Store) -> bool:
+    if folders.TEMPORARY.search(folder.name):
+        return True
+    if not store.is_file(folder / folders.STEP_METADATA):
+        return False
+    step = _json(store.blob(folder / folders.STEP_METADATA))
+    is_begun = step.get("init_timestamp_nsecs") and not step.get("commit_timestamp_nsecs")
+    return bool(is_begun) and not store.is_file(folder / _COMMITTED)
 
 
 def _items(step: Mapping[str, Any], folder: Folder, catalog: Catalog) -> Iterator[str]:

@@ -100,10 +100,12 @@ def _as_leaf(value: object, file: Blob) -> Leaf | None:
             return Unread("an array that was saved apart, in a layout that is not read")
         case dict() if _CHUNKED in value:
             return _joined(value, file)
-        case {"driver": _, "kvstore": dict(store), **others}:
+        case {"kvstore": dict(store), **others}:
             # T5X's specification for tensorstore. Its driver and bucket are never used.
             paths = [str(path) for path in (store.get("path"), others.get("path")) if path]
             return Reference("/".join(path.removesuffix("/") for path in paths))
+        case {"driver": "zarr"}:
+            return Unread("an array of tensorstore's whose place is not given")
         case [[float(), *_], *_]:
             return Unread("lists of floats, which are not read")
         case list() if all(isinstance(item, int | float) for item in value):

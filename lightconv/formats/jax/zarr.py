@@ -238,12 +238,17 @@ class _Chunk:
                 return Span(self.data, 0, self.nbytes)
             case []:
                 raise self._damaged()
-            case [name] if name in _DECOMPRESSORS and self.nbytes > _LARGEST_HELD:
-                return partial(self._streamed, name)
+            case ["gzip"]:  # T5X's. tensorstore stops short of its checksum.
+                return partial(self._streamed, _gunzip)
+            case ["zstd"] if self.nbytes > _LARGEST_HELD:  # Orbax's.
+                return partial(self._streamed, _unzstd)
         limits.COMPRESSED_BLOCK.check(max(self.nbytes, self.data.size), self.data.label)
         return self._decoded
 
     def _decoded(self) -> Iterator[bytes]:
+        if self.array.compressors() == ["gzip"]:
+            for _ in self._streamed(_gunzip):  # For its checksum alone.
+                pass
         stored = self.data.read_all(limits.COMPRESSED_BLOCK)
         try:
             values = self.array.open_chunk(stored, self.shape).read().result()
@@ -251,11 +256,11 @@ class _Chunk:
             raise self._damaged() from None
         yield values.tobytes()
 
-    def _streamed(self, compressor: str) -> Iterator[bytes]:
+    def _streamed(self, decompress: Callable[[BinaryIO], Iterator[bytes]]) -> Iterator[bytes]:
         left = self.nbytes
         with self.data.as_file() as file:
             try:
-                for piece in _DECOMPRESSORS[compressor](file):
+                for piece in decompress(file):
                     left -= len(piece)
                     if left < 0:
                         break
@@ -291,9 +296,3 @@ def _gunzip(file: BinaryIO) -> Iterator[bytes]:
         yield from iter(partial(reader.read, CHUNK), b"")
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise _Undecodable from None
-
-
-_DECOMPRESSORS: dict[str, Callable[[BinaryIO], Iterator[bytes]]] = {
-    "zstd": _unzstd,  # Orbax's.
-    "gzip": _gunzip,  # T5X's.
-}
