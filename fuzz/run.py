@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 NAMES = [
     *("table", "snappy", "bundle", "v1", "graph", "pickle", "safetensors", "pytorch", "archive"),
-    *("state", "pattern"),
+    *("flax", "state", "pattern"),
 ]
 _NOT_FUZZED = (".keras", ".remote")
 """They leave the parsing to h5py and urllib3."""

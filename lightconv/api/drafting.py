@@ -54,20 +54,24 @@ def draft(
             _check_output(path, force)
         _, catalog = read_source(source, workspace.folder, listing_only=True)
         selection = _select(catalog, settings)
-        options = stack_options(catalog, selection)
+        target, is_safetensors = (
+            (None, False) if like is None else _read_like(like, workspace.folder)
+        )
+        shapes = target.shapes if target else {}
+        options = stack_options(catalog, selection, shapes)
         if options:
             selection = _select(catalog, settings.overridden(options=options))
-        if like is None:
-            preface = _preface(catalog.label, settings)
-            result = draft_alone(Source(catalog, selection, {}, options), preface=preface)
+        weights = Source(catalog, selection, shapes, options)
+        if target is None:
+            result = draft_alone(weights, preface=_preface(catalog.label, settings))
         else:
-            target, is_safetensors = _read_like(like, workspace.folder)
-            weights = Source(catalog, selection, target.shapes, options)
             preface = _preface(f"{catalog.label} for {target.label}", settings)
             result = draft_like(weights, target, is_safetensors=is_safetensors, preface=preface)
         if path:
             _save(result.recipe, path, force)
     notices = [*catalog.notices, *result.notices]
+    if options:
+        notices.append(f"Divided the layers that are stacked in {quote(options['scan'])}.")
     if selection.unread:
         notices.append(
             f"No rule is drafted for {examples(list(selection.unread))}: absent or unreadable."

@@ -16,7 +16,7 @@ from lightconv.core.names import without_suffix
 from lightconv.core.tensor import Tensor
 from lightconv.errors import SourceError
 from lightconv.families.recognition import Relative, recognise, under_scopes
-from lightconv.plan import training_state
+from lightconv.plan import checkpoints, training_state
 from lightconv.plan.filters import Filter
 from lightconv.plan.settings import Settings
 from lightconv.writer.workspace import Workspace
@@ -151,10 +151,11 @@ def _measure(
 
 
 def _states(catalog: Catalog) -> dict[str, str]:
+    tensors = checkpoints.opened(catalog).tensors
     try:
-        states = training_state.find(catalog.tensors, catalog.object_graph)
+        states = training_state.find(tensors, catalog.object_graph)
     except SourceError:  # The notice about layer names tells of the damaged graph.
-        states = training_state.find(catalog.tensors, lambda: None)
+        states = training_state.find(tensors, lambda: None)
     for name, tensor in catalog.tensors.items():
         if not tensor.dtype.is_numeric:
             states[name] = tensor.dtype.name

@@ -16,7 +16,7 @@ from lightconv.core.text import did_you_mean, nearest, printable, quote
 from lightconv.errors import UsageError
 from lightconv.version import VERSION
 
-_DESCRIPTION = "Convert TensorFlow, Keras and Caffe2 weights to safetensors, without any framework."
+_DESCRIPTION = "Convert TensorFlow, JAX and PyTorch weights to safetensors, without any framework."
 _USAGE = "lightconv SOURCE OUTPUT [flags]\n       lightconv COMMAND ..."
 _BEFORE_THE_COMMAND = ("--json", "--quiet")
 

@@ -194,10 +194,20 @@ class Source:
         )
 
 
-def stack_options(catalog: Catalog, selection: Selection) -> dict[str, str]:
-    """The options that divide the layers which JAX's `scan` seems to have stacked, if any."""
-    stacks = scan.find(Naming(Weights(catalog=catalog, tensors=selection.weights)).tree)
-    return stacks.options if stacks else {}
+def stack_options(
+    catalog: Catalog, selection: Selection, like: Mapping[str, Shape]
+) -> dict[str, str]:
+    """The options that divide the layers which JAX's `scan` seems to have stacked, if any.
+
+    A model that has tensors of those sizes keeps them stacked too, as it does its experts.
+    """
+    shapes = Naming(Weights(catalog=catalog, tensors=selection.weights)).tree
+    stacks = scan.find(shapes)
+    if stacks is None:
+        return {}
+    in_model = {tuple(sorted(shape)) for shape in like.values()}
+    stacked = {tuple(sorted(shape)) for name, shape in shapes.items() if stacks.hold(name)}
+    return {} if stacked <= in_model else stacks.options
 
 
 def _stand_ins(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

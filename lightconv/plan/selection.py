@@ -19,7 +19,6 @@ from lightconv.plan.filters import Filter
 from lightconv.plan.settings import Settings
 from lightconv.recipes.mapper import Output, single
 from lightconv.recipes.model import Recipe
-from lightconv.torch import scan
 from lightconv.torch.layouts import NORM_LEAVES
 
 _STATISTICS = tuple(leaf for leaf, name in NORM_LEAVES.items() if name.startswith("running_"))
@@ -64,7 +63,9 @@ class Selection:
 
         self.tensors = self.quantized.tensors
         """By key, every tensor that filters see."""
-        if recipe.knows_layers:
+        if recipe.knows_layers and "scan" in options:
+            from lightconv.torch import scan  # It would cost other recipes 10 ms.
+
             self.tensors = scan.divided(self.tensors, options, leaving=self.state)
         if self.filter.needs_layer_names(self.tensors):
             self.filter.see_layer_names(self.tensors)

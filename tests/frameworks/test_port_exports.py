@@ -1,5 +1,9 @@
-"""The Keras models of the other tests, exported and frozen, so that only their operators tell."""
+"""The Keras models of the other tests, exported and frozen, so that only their operators tell.
 
+By default a layer is exported from only one Keras; LIGHTCONV_EXPORTS=all takes each that has it.
+"""
+
+import os
 import random as chance
 
 import keras
@@ -67,7 +71,15 @@ def assert_exports(model, folder, tolerance, longer=1.5, freezes=True):
         assert length_of(source) <= most
 
 
-@pytest.mark.parametrize(("name", "version"), [run for run in RUNS if run != REFUSED])
+def exported_runs():
+    runs = [run for run in RUNS if run != REFUSED]
+    if os.environ.get("LIGHTCONV_EXPORTS") == "all":
+        return runs
+    names = dict.fromkeys(name for name, _ in runs)
+    return [chance.Random(name).choice([run for run in runs if run[0] == name]) for name in names]
+
+
+@pytest.mark.parametrize(("name", "version"), exported_runs())
 def test_a_layer(name, version, tmp_path):
     # Tracing a cell is slow, and the order of its input's axes is no matter of its operators.
     has_cells = any(kind in name for kind in ("LSTM", "GRU", "RNN"))

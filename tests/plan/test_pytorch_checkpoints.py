@@ -44,6 +44,8 @@ WRAPPED = {
     "DeepSpeed": {"module": MODEL, "random_rng_state": values(9, "u1"), "epoch": np.array(3)},
     "nested": {"state": {"model": MODEL, "optimizers": {"Adam": {"m": values((2, 2))}}}},
     "a key of its own": {"generator": MODEL, "train_losses": values(9), "opt": OPTIMIZER},
+    "generators": {"model": MODEL, "cpu": values(5056, "u1")},
+    "WeightAveraging": {"state_dict": MODEL, "current_model_state": AVERAGED},
     "only averages": {"params_ema": MODEL},
     "AveragedModel": within("module.") | {"n_averaged": np.array(9)},
 }
@@ -163,10 +165,13 @@ def test_averages_that_do_not_pair_off_are_refused(save, convert, refused, avera
     assert "does not tell which variable" in refused(source, "--ema")
 
 
-def test_safetensors_are_unwrapped_only_when_asked(tmp_path, convert):
-    source = formats.safetensors(tmp_path / "m", within("_orig_mod."))
-    assert_same(convert(source), within("_orig_mod."))
+def test_safetensors_are_unwrapped_too_and_lose_their_averages_only_when_asked(tmp_path, convert):
+    assert_same(convert(formats.safetensors(tmp_path / "a", within("_orig_mod."))), MODEL)
+    both = MODEL | within("ema.", AVERAGED)
+    source = formats.safetensors(tmp_path / "b", both)
+    assert_same(convert(source), both)
     assert_same(convert(source, recipe="weights"), MODEL)
+    assert_same(convert(source, ema=True), AVERAGED)
 
 
 def test_filters_take_stored_names_or_the_models(save, convert):

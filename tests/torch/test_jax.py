@@ -230,3 +230,9 @@ def test_a_draft_marks_what_it_presumes_of_a_transposed_convolution(save, conver
     draft = lightconv.draft(source, tmp_path / "r.toml", like=expected)
     assert [pair.target for pair in draft.pairs if not pair.sure] == ["up.weight"]
     assert_same(convert(source, recipe=tmp_path / "r.toml", allow_doubts=True), expected)
+
+
+def test_a_draft_leaves_a_stack_that_the_model_has_too(save):
+    source = save(filled({"experts/wi/kernel": (3, 4, 6), "router/kernel": (4, 3)}))
+    draft = lightconv.draft(source, like={"moe.up": (3, 4, 6), "moe.router.weight": (3, 4)})
+    assert (draft.unpaired_sources, draft.unpaired_targets) == ([], [])

@@ -9,17 +9,19 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 
 from lightconv.core.catalog import Catalog
 from lightconv.core.spelling import option
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import did_you_mean, examples
 from lightconv.errors import PlanError
-from lightconv.plan.checkpoints import jax, pytorch
-from lightconv.plan.checkpoints.contents import AVERAGE, Contents
+from lightconv.plan.checkpoints.contents import AVERAGE, OUTSIDE, Contents
 from lightconv.plan.training_state import SHADOW
 
 NO_WRAPPER = "none"
+_MAY_BE_WRAPPED = re.compile(r"mod(?:ule)?\.")
+"""Looking for this alone is much quicker than opening a checkpoint."""
 _TREE_FORMATS = ("flax", "npz", "orbax", "pickle", "safetensors")
 
 
@@ -45,13 +47,19 @@ def opened(
     is_pytorch = _has_pytorch_names(catalog)
     if wrapper == NO_WRAPPER or not (is_pytorch or catalog.format in _TREE_FORMATS):
         return Opened(tensors=catalog.tensors)
-    framework = pytorch if is_pytorch else jax
-    contents = framework.contents(catalog.tensors, _start_of(wrapper, catalog) if wrapper else "")
+    # Their patterns would cost other formats 4 ms.
+    framework = import_module(f"{__name__}.{'pytorch' if is_pytorch else 'jax'}")
+    start = _start_of(wrapper, catalog) if wrapper else ""
+    contents: Contents = framework.contents(catalog.tensors, start)
     if not (is_pytorch or names_trees):
         contents.names.clear()
     if not finds_averages:
         contents.averages.clear()
-    unread = {name: contents.state_of_unread(name) for name in catalog.unread}
+    unread = {
+        name: _outside(start, name) if start else framework.state_by_name(name)
+        for name, entry in catalog.unread.items()
+        if entry.prefix != ""
+    }
     return Opened(
         tensors=_annotated(catalog.tensors, contents),
         unread_state={name: kind for name, kind in unread.items() if kind},
@@ -61,12 +69,19 @@ def opened(
 
 
 def is_of_pytorch_training(catalog: Catalog) -> bool:
-    """Whether it is a PyTorch file whose model loads only once it is opened."""
-    if catalog.format != "pytorch":
+    """Whether it has PyTorch's names, and its model loads only once it is opened.
+
+    A safetensors file holds one state dict, so there only a wrapper's names count.
+    """
+    if not _has_pytorch_names(catalog):
+        return False
+    is_one_state_dict = catalog.format == "safetensors"
+    if is_one_state_dict and not any(map(_MAY_BE_WRAPPED.search, catalog.tensors)):
         return False
     tensors = opened(catalog).tensors.values()
+    has_state = not is_one_state_dict and any(tensor.state for tensor in tensors)
     has_model = not all(tensor.state for tensor in tensors)
-    return has_model and any(tensor.state or tensor.model_name for tensor in tensors)
+    return has_model and (has_state or any(tensor.model_name for tensor in tensors))
 
 
 def mentions_averages(pattern: str) -> bool:
@@ -89,6 +104,11 @@ def _start_of(wrapper: str, catalog: Catalog) -> str:
     tops = list(dict.fromkeys(name.partition("/")[0] for name in catalog.tensors))
     hint = did_you_mean(wrapper, tops) or f" Its keys are like {examples(tops)}."
     raise PlanError(f"no tensor of {catalog.label} lies under {option(wrapper=wrapper)}.{hint}")
+
+
+def _outside(start: str, name: str) -> str:
+    """Why what has this name is dropped, unless it lies in the wrapper or holds that."""
+    return "" if name.startswith(start) or start.startswith(f"{name}/") else OUTSIDE
 
 
 def _annotated(tensors: Mapping[str, Tensor], contents: Contents) -> Mapping[str, Tensor]:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from lightconv.core.tensor import Tensor
+from lightconv.plan.checkpoints.contents import Named
 
-Named = Mapping[str, Tensor]
 Pairs = dict[str, str]
 """The stored name of each average, with that of its weight."""
 

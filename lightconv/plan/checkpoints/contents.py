@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lightconv.core.dtypes import is_integer
 from lightconv.core.tensor import Tensor
+
+Named = Mapping[str, Tensor]
+"""Tensors by names that need not be their stored ones."""
 
 OPTIMIZER = "optimizer state"
 RANDOM = "state of a random generator"
 RECORD = "record of the training"
 OUTSIDE = "outside the wrapper"
 
-AVERAGE = r"(?i:(?:[a-z0-9]+_)*(?:ema|swa|averaged|avg)(?:_[a-z0-9]+)*\d*)"
+AVERAGE = r"(?i:(?:[a-z0-9]+_){0,4}(?:ema|swa|averaged|avg)(?:_[a-z0-9]+){0,4}\d*)"
 """A key under which the moving averages of weights are saved, such as `model_ema`."""
 
+_GENERATOR_STATES = (("uint32", (624,)), ("uint8", (5056,)))
+"""The Mersenne Twister, as NumPy and PyTorch save it."""
 _RECORD = re.compile(
     r"(?<![a-z])(?:best|loss(?:es)?|acc(?:s|uracy)?|prec|top|score|metrics?|errors?|m?iou|map|psnr"
     r"|history|val|epochs?|steps?|iter(?:s|ations?)?|lr|learning_rate|scaler|dynamic_scale)(?![a-z])",
@@ -28,8 +33,6 @@ _RECORD = re.compile(
 class Contents:
     """By stored name, what the tensors are. One that is in no table stays as it is."""
 
-    state_of_unread: Callable[[str], str]
-    """The kind of training state that a name alone shows, or an empty string."""
     names: dict[str, str] = field(default_factory=dict)
     """The model's tensors, each with its name in the model."""
     state: dict[str, str] = field(default_factory=dict)
@@ -40,7 +43,15 @@ class Contents:
 
 
 def is_record(tensor: Tensor) -> bool:
-    """Whether a tensor beside the model counts steps or keeps a score, and so is not learnt."""
+    """Whether a tensor beside the model counts steps, keeps a score or is a generator's state."""
     if len(tensor.shape) > 1 or "weight" in tensor.name or "bias" in tensor.name:
         return False
-    return bool(_RECORD.search(tensor.name)) or (not tensor.shape and is_integer(tensor.dtype))
+    is_counter = not tensor.shape and is_integer(tensor.dtype)
+    is_random = (tensor.dtype.name, tensor.shape) in _GENERATOR_STATES
+    return is_counter or is_random or bool(_RECORD.search(tensor.name))
+
+
+def renamed(tensors: Named, names: Mapping[str, str]) -> Named:
+    """The tensors by other names, unless two of them would get the same."""
+    result = {names[name]: tensor for name, tensor in tensors.items()}
+    return result if len(result) == len(tensors) else tensors

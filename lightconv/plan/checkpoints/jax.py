@@ -9,11 +9,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from functools import partial
 
 from lightconv.core.names import with_slash
 from lightconv.core.tensor import Tensor
-from lightconv.plan.checkpoints.averages import Model, Named
+from lightconv.plan.checkpoints.averages import Model
 from lightconv.plan.checkpoints.contents import (
     AVERAGE,
     OPTIMIZER,
@@ -21,7 +20,9 @@ from lightconv.plan.checkpoints.contents import (
     RANDOM,
     RECORD,
     Contents,
+    Named,
     is_record,
+    renamed,
 )
 
 _COLLECTION = r"params|batch_stats"
@@ -49,13 +50,13 @@ _RANDOM = re.compile(r"(?<![a-z])(?:p?rngs?|key)(?![a-z])", re.IGNORECASE)
 _AVERAGES = re.compile(rf"(?:[^/]+/)??{AVERAGE}/")
 
 
-def contents(tensors: Mapping[str, Tensor], start: str) -> Contents:
-    """Sort a tree's leaves. The model's names begin with `start`, if the user has said so."""
-    found = Contents(state_of_unread=partial(_state_of_unread, start))
+def contents(tensors: Mapping[str, Tensor], wrapper: str) -> Contents:
+    """Sort a tree's leaves. The model's names begin with `wrapper`, if the user has given one."""
+    found = Contents()
     named = _without_nnx_leaves(tensors)
-    if start:
-        found.state = {name: OUTSIDE for name in tensors if not name.startswith(start)}
-        named = {name.removeprefix(start): t for name, t in named.items() if name.startswith(start)}
+    if wrapper:
+        found.state = {name: OUTSIDE for name in tensors if not name.startswith(wrapper)}
+        named = {n.removeprefix(wrapper): t for n, t in named.items() if n.startswith(wrapper)}
 
     weights = {_model_name(name) for name in named if _is_in_collection(name)}
     optimizers = _with_moments_and_count(named)
@@ -85,13 +86,7 @@ def _without_nnx_leaves(tensors: Named) -> Named:
     arrays = [name for name, tensor in tensors.items() if len(tensor.shape) > 1]
     if not (arrays and all(map(_NNX_LEAF.search, arrays))):
         return tensors
-    return _renamed(tensors, {name: _NNX_LEAF.sub("", name) for name in tensors})
-
-
-def _renamed(tensors: Named, names: Mapping[str, str]) -> Named:
-    """The tensors by other names, unless two of them would get the same."""
-    renamed = {names[name]: tensor for name, tensor in tensors.items()}
-    return renamed if len(renamed) == len(tensors) else tensors
+    return renamed(tensors, {name: _NNX_LEAF.sub("", name) for name in tensors})
 
 
 def _before_collection(name: str) -> str:
@@ -135,9 +130,8 @@ def _with_moments_and_count(tensors: Named) -> set[str]:
     return {start for start in starts if f"{start}count" in tensors}
 
 
-def _state_of_unread(start: str, name: str) -> str:
-    if start and not (name.startswith(start) or start.startswith(f"{name}/")):
-        return OUTSIDE
+def state_by_name(name: str) -> str:
+    """The kind of training state that a name alone shows, or an empty string."""
     return OPTIMIZER if _OPTIMIZER.search(_before_collection(name)) else ""
 
 
@@ -169,7 +163,7 @@ def _by_model_names(tensors: Named) -> Named:
     names = {name: _model_name(name) for name in tensors}
     if any(map(_HAIKU_STATISTIC.search, tensors)):
         names = {name: _without_haiku_holder(inner) for name, inner in names.items()}
-    return _renamed(tensors, names)
+    return renamed(tensors, names)
 
 
 def _without_haiku_holder(name: str) -> str:

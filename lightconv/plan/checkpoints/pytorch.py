@@ -7,15 +7,15 @@ A slash joins the keys of nested dicts, and a dot the modules within a state dic
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from functools import partial
 
 from lightconv.core.spelling import option
 from lightconv.core.tensor import Tensor
 from lightconv.core.text import examples, quote
-from lightconv.plan.checkpoints.averages import Model, Named, Pairs
+from lightconv.plan.checkpoints.averages import Model, Pairs
 from lightconv.plan.checkpoints.contents import (
     AVERAGE,
     OPTIMIZER,
@@ -23,7 +23,9 @@ from lightconv.plan.checkpoints.contents import (
     RANDOM,
     RECORD,
     Contents,
+    Named,
     is_record,
+    renamed,
 )
 
 _USUAL_WRAPPER = re.compile(
@@ -36,6 +38,8 @@ _STATE_KEYS = {
     re.compile(r"(?:\w+_)?(?:rng|random_states?)(?:_\w+)?"): RANDOM,
     re.compile(r"(?:\w+_)?schedulers?(?:_\w+)?|callbacks|loops|message_hub|extra_state"): RECORD,
     re.compile(r"(?:\w+_)?hyper_parameters|hparams"): "hyperparameter",
+    # Lightning's WeightAveraging puts its averages in `state_dict`.
+    re.compile(r"current_model_state"): "the weight in training, whose average is the model",
 }
 _PARAMETER = re.compile(r"(?:^|[./])(?:weight|bias)$")
 
@@ -43,9 +47,9 @@ _PARAMETER = re.compile(r"(?:^|[./])(?:weight|bias)$")
 _INNER_WRAPPER = re.compile(
     r"(?<![^.])_(?:orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module|forward_module)\."
 )
-_OUTER_WRAPPERS = ("module.", "online_model.")
+_OUTER_WRAPPERS = re.compile(r"(?:module\.|online_model\.)+")
 """Of DataParallel and ema-pytorch. A model may call a part so, so all its names must have one."""
-_AVERAGES_WRAPPERS = (*_OUTER_WRAPPERS, "ema_model.", "averaged_model.", "shadow/", "state_dict/")
+_AVERAGES_WRAPPERS = re.compile(r"(?:(?:module|ema_model|averaged_model)\.|shadow/|state_dict/)+")
 _AVERAGING_COUNTERS = ("n_averaged", "initted", "step")
 
 _AVERAGES_APART = re.compile(rf"(?:[^/]*/)*?{AVERAGE}/")
@@ -55,34 +59,37 @@ _PLAIN_COPY = re.compile(r"online_model\.|collected_params/")
 _LISTED = re.compile(r"shadow_params/\d+")
 
 
-def contents(tensors: Mapping[str, Tensor], start: str) -> Contents:
-    """Sort a file's tensors. The model's names begin with `start`, if the user has said so."""
-    is_told = bool(start)
-    found = Contents(state_of_unread=partial(_state_of_unread, start))
+def contents(tensors: Mapping[str, Tensor], wrapper: str) -> Contents:
+    """Sort a file's tensors. The model's names begin with `wrapper`, if the user has given one."""
+    found = Contents()
     for name, tensor in tensors.items():
-        is_wanted = is_told and name.startswith(start)
+        is_wanted = wrapper and name.startswith(wrapper)
         if not is_wanted and (kind := tensor.state or _state_of(name.split("/")[:-1])):
             found.state[name] = kind
     rest = {name: tensor for name, tensor in tensors.items() if name not in found.state}
 
     apart = _groups(rest, _AVERAGES_APART)
-    averaged = {tensor.name for group in apart.values() for tensor in group.values()}
-    plain = {name: tensor for name, tensor in rest.items() if name not in averaged}
-    if not is_told:
-        start = _wrapper(plain if any(tensor.shape for tensor in plain.values()) else rest)
+    plain = _outside(apart, rest)
+    start = wrapper or _wrapper(plain if _state_dicts(plain) else rest)
     if not start and "" not in _state_dicts(plain):
         _note_rivals(rest, found)
         return found
 
-    inside = _within(rest, start)
-    model = _without_averages(_unwrapped(inside, _OUTER_WRAPPERS, found), found)
-    model = _unwrapped(model, _OUTER_WRAPPERS, found)
-    found.names = {tensor.name: name for name, tensor in model.items()}
+    state_dict = _unwrapped(_within(rest, start), found)
+    # What the averages followed may have a wrapper of its own.
+    state_dict = _unwrapped(_without_averages(state_dict, found), found)
+    found.names = {tensor.name: name for name, tensor in state_dict.items()}
+    model = Model(state_dict)
     for key, group in apart.items():
         if not start.startswith(key):
-            _note_averages(group, key, Model(model), found)
-    _note_others(rest, found, is_told=is_told, has_wrapper=bool(start))
+            _note_averages(group, _pairs(group, key, model), found)
+    _note_others(rest, start, found, drops_all=bool(wrapper))
     return found
+
+
+def state_by_name(name: str) -> str:
+    """The kind of training state that a name alone shows, or an empty string."""
+    return _state_of(name.split("/"))
 
 
 def _state_of(keys: list[str]) -> str:
@@ -93,13 +100,6 @@ def _state_of(keys: list[str]) -> str:
     return next(kinds, "")
 
 
-def _state_of_unread(start: str, name: str) -> str:
-    if start:
-        is_around = start.startswith(f"{name}/") or not name
-        return "" if name.startswith(start) or is_around else OUTSIDE
-    return _state_of(name.split("/"))
-
-
 def _groups(tensors: Named, beginning: re.Pattern[str]) -> dict[str, dict[str, Tensor]]:
     """By the start of their names that the pattern takes, tensors by the rest."""
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -107,6 +107,11 @@ def _groups(tensors: Named, beginning: re.Pattern[str]) -> dict[str, dict[str, T
         if start := beginning.match(name):
             groups[start[0]][name[start.end() :]] = tensor
     return groups
+
+
+def _outside(groups: Mapping[str, Named], tensors: Named) -> Named:
+    grouped = {tensor.name for group in groups.values() for tensor in group.values()}
+    return {name: tensor for name, tensor in tensors.items() if tensor.name not in grouped}
 
 
 def _state_dicts(tensors: Named) -> list[str]:
@@ -134,66 +139,71 @@ def _within(tensors: Named, start: str) -> Named:
     return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
 
 
-def _unwrapped(tensors: Named, wrappers: Collection[str], found: Contents) -> Named:
-    """By their names without what wrapping modules add. A wrapper's own counters go to `found`."""
-    names = {_INNER_WRAPPER.sub("", name): tensor for name, tensor in tensors.items()}
-    if len(names) < len(tensors):
-        return tensors
-    for wrapper in wrappers:
-        inside = _within(names, wrapper)
-        beside = {name: tensor for name, tensor in names.items() if not name.startswith(wrapper)}
-        is_averaging = wrappers is _AVERAGES_WRAPPERS
-        if inside and all(
-            not tensor.shape if is_averaging else name in _AVERAGING_COUNTERS
-            for name, tensor in beside.items()
-        ):
-            found.state |= {tensor.name: RECORD for tensor in beside.values()}
-            return _unwrapped(inside, wrappers, found)
-    return names
+def _without_inner_wrappers(tensors: Named) -> Named:
+    return renamed(tensors, {name: _INNER_WRAPPER.sub("", name) for name in tensors})
+
+
+def _unwrapped(state_dict: Named, found: Contents) -> Named:
+    """By the names without what wrapping modules add. A wrapper's own counters go to `found`."""
+    state_dict = _without_inner_wrappers(state_dict)
+    counters = {name: state_dict[name] for name in _AVERAGING_COUNTERS if name in state_dict}
+    start = _shared_start(state_dict.keys() - counters.keys(), _OUTER_WRAPPERS)
+    if not start:
+        return state_dict
+    found.state |= {tensor.name: RECORD for tensor in counters.values()}
+    return _within(state_dict, start)
+
+
+def _shared_start(names: Collection[str], wrappers: re.Pattern[str]) -> str:
+    """The wrappers that all these names begin with."""
+    shared = wrappers.match(os.path.commonprefix(list(names)))  # noqa: RUF071 (they are no paths)
+    return shared[0] if shared else ""
 
 
 def _without_averages(state_dict: Named, found: Contents) -> Named:
     """The state dict less the averages in it. A module that is only called so stays."""
     groups = _groups(state_dict, _AVERAGES_WITHIN)
-    suspects = {tensor.name for group in groups.values() for tensor in group.values()}
-    model = Model({name: t for name, t in state_dict.items() if t.name not in suspects})
+    model = Model(_outside(groups, state_dict))
     for key, group in groups.items():
-        trial = Contents(state_of_unread=found.state_of_unread)
-        _note_averages(group, key, model, trial)
-        if trial.averages and all(trial.averages.values()):
-            found.averages |= trial.averages
-            found.state |= trial.state
+        if pairs := _pairs(group, key, model):
+            _note_averages(group, pairs, found)
     return {name: tensor for name, tensor in state_dict.items() if not _is_noted(tensor, found)}
 
 
-def _note_averages(group: Named, key: str, model: Model, found: Contents) -> None:
-    """Enter all that was saved under `key` as an average or as state."""
-    averages = {name: tensor for name, tensor in group.items() if not _PLAIN_COPY.match(name)}
-    averages = dict(_unwrapped(averages, _AVERAGES_WRAPPERS, found))
-    listed = [tensor for name, tensor in averages.items() if _LISTED.fullmatch(name)]
-    pairs: Pairs | None = (
-        model.pair_by_order(listed) if listed else model.pair_by_name(averages, key)
-    )
-    unpaired = {tensor.name: None for tensor in averages.values() if tensor.shape}
-    found.averages |= unpaired if pairs is None else pairs
+def _pairs(group: Named, key: str, model: Model) -> Pairs | None:
+    """The weight of each average that was saved under `key`, or None unless each has one."""
+    averages = _without_inner_wrappers(_averages_in(group))
+    if listed := [tensor for name, tensor in averages.items() if _LISTED.fullmatch(name)]:
+        return model.pair_by_order(listed)
+    start = _shared_start([name for name in averages if averages[name].shape], _AVERAGES_WRAPPERS)
+    return model.pair_by_name(_within(averages, start) if start else averages, key)
+
+
+def _averages_in(group: Named) -> Named:
+    return {name: tensor for name, tensor in group.items() if not _PLAIN_COPY.match(name)}
+
+
+def _note_averages(group: Named, pairs: Pairs | None, found: Contents) -> None:
+    """Enter each tensor of the group as an average, or as the state of the averaging."""
+    unpaired = {tensor.name: None for tensor in _averages_in(group).values() if tensor.shape}
+    found.averages |= pairs or unpaired
     others = (tensor.name for tensor in group.values() if tensor.name not in found.averages)
     found.state |= dict.fromkeys(others, RECORD)
 
 
-def _note_others(tensors: Named, found: Contents, *, is_told: bool, has_wrapper: bool) -> None:
+def _note_others(tensors: Named, start: str, found: Contents, *, drops_all: bool) -> None:
     """What lies beside the model is dropped if it is state, and else keeps its stored name."""
     kept = []
     for name, tensor in tensors.items():
         if name in found.names or _is_noted(tensor, found):
             continue
-        if kind := _state_of(name.split("/")) or (RECORD if is_record(tensor) else ""):
+        if kind := state_by_name(name) or (RECORD if is_record(tensor) else ""):
             found.state[name] = kind
-        elif is_told:
+        elif drops_all:
             found.state[name] = OUTSIDE
         else:
             kept.append(name)
-    if kept and has_wrapper:
-        wrapper = next(iter(found.names)).rpartition("/")[0]
+    if kept and (wrapper := start.removesuffix("/")):
         found.notices.append(
             f"These lie beside the model in {quote(wrapper)}, and keep their stored names: "
             f"{examples(kept)}. {option(wrapper=wrapper)} leaves them out."
