@@ -210,7 +210,7 @@ class _Parser:
 
     def _unpack(self, read: Callable[[msgpack.Unpacker], Any]) -> Any:
         """What a method of the library reads at this position: a number, or a header."""
-        unpacker = msgpack.Unpacker(max_buffer_size=_LONGEST_HEADER)
+        unpacker = msgpack.Unpacker(read_size=_LONGEST_HEADER, max_buffer_size=0)
         unpacker.feed(self._peek(min(_LONGEST_HEADER, self._handle.size - self.position)))
         try:
             value = read(unpacker)
