@@ -93,6 +93,7 @@ class Checksums:
         self._catalogs, self._budget = catalogs, budget
         self._tallies: dict[Span, Tally] = {}
         self._unfinished: list[Tally] = []
+        self._last_prefetched: Span | None = None
         self._lock = threading.Lock()
         self._unchecked: dict[Blob, list[Span]] = defaultdict(list)
         for catalog in catalogs:
@@ -159,7 +160,8 @@ class Checksums:
         end = payload.offset + payload.length
         if tally := self.claim(box, name):
             yield from self._read_range(tally, payload.offset, end)
-        elif self.covering(box) is None:
+        elif self.covering(box) is None and payload != self._last_prefetched:
+            self._last_prefetched = payload  # Each layer of a stack is a view of the same box.
             for start in range(payload.offset, end, _BYTES_PER_TASK):
                 yield partial(_prefetch, payload.file, start, min(_BYTES_PER_TASK, end - start))
 

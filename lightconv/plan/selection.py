@@ -201,10 +201,9 @@ class Shadows:
         """Say which of the two sets was written, if the source has shadows."""
         if not self._owners:
             return
-        source = "ExponentialMovingAverage" if self._tf1 else "moving average"
-        shadows = count(
-            len(self._owners), f"{'use_ema' if self._is_keras else source} (EMA) shadow"
-        )
+        kind = "ExponentialMovingAverage" if self._tf1 else "moving average"
+        kind = "use_ema" if self._is_keras else kind
+        shadows = count(len(self._owners), f"{kind} (EMA) shadow")
         if self._wanted:
             yield f"Wrote the {shadows} in place of the plain variables."
             if plain := self._plain(written):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from support.arrays import assert_same, load
+from support import torch_files
+from support.arrays import assert_same, load, values
 
 import lightconv
 
@@ -83,6 +84,14 @@ def test_the_migration_hides_no_damage(out):
     with pytest.raises(lightconv.MismatchError) as raised:
         lightconv.verify(LATER / "sources/keras.h5", out)
     assert {name for name, *_ in raised.value.differences} == {"fc.weight", "lstm.bias_hh_l0"}
+
+
+def test_a_training_checkpoint_that_was_written_with_its_wrapper_still_verifies(tmp_path, out):
+    weight = values(2)
+    source = torch_files.zipped(tmp_path / "m", {"state_dict": {"module.weight": weight}})
+    metadata = metadata_of(LATER / "outputs/integers.safetensors") | {"lightconv.recipe": "weights"}
+    save_file({"state_dict/module.weight": weight}, out, metadata)
+    assert lightconv.verify(source, out).compared == 1
 
 
 def test_a_new_output_gets_no_defaults_of_old(out):

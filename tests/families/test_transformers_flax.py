@@ -79,3 +79,10 @@ def test_an_untied_output_layer_needs_its_matrix_and_gets_its_own_bias(
 def test_a_type_that_is_proven_only_for_tensorflow_is_refused(bert, tmp_path, refused):
     source = saved(tmp_path, bert[0], bert[1] | {"model_type": "pegasus"})
     assert "not proven to give Flax's outputs" in refused(source, "--recipe", "transformers")
+
+
+def test_an_unproven_type_with_batch_norms_gets_pytorchs_names(tmp_path, convert):
+    tensors = {"params/stem/bn/scale": values(2), "batch_stats/stem/bn/var": values(2)}
+    source = saved(tmp_path, tensors, {"model_type": "resnet", "architectures": ["ResNetModel"]})
+    found = convert(source, recipe="transformers", options={"unproven": "convert"})
+    assert sorted(found) == ["stem.bn.running_var", "stem.bn.weight"]

@@ -15,7 +15,7 @@ from support.tf_models import bert_classifier, convert
 
 import lightconv
 from lightconv.families.transformers import Translation
-from lightconv.families.transformers.proven import inventories
+from lightconv.families.transformers.frameworks import FLAX, TENSORFLOW
 
 PAGE = Path(__file__).parents[2] / "docs" / "families" / "transformers.md"
 POSITIONS = "position_embedding_type"
@@ -81,7 +81,7 @@ def test_a_setting_that_tensorflow_ignored_is_corrected(tmp_path):
 def test_the_config_is_that_of_the_model_that_ran(model_type, stated, expected):
     config = {"model_type": model_type, "architectures": ["Model"]}
     corrected = config | stated
-    Translation(corrected, "Model", insist=True).run([])
+    Translation(TENSORFLOW, corrected, "Model", insist=True).run([])
     assert corrected == config | expected
 
 
@@ -181,7 +181,8 @@ def test_auto_takes_pytorchs_safetensors_as_transformers_does(tmp_path, out):
     assert (folder / "config.json").exists()
 
 
-def test_the_page_lists_the_proven_model_types():
-    section = PAGE.read_text().split("## Proven model types")[1]
+@pytest.mark.parametrize("framework", [TENSORFLOW, FLAX], ids=lambda framework: framework.name)
+def test_the_page_lists_the_proven_model_types(framework):
+    section = PAGE.read_text().split(f"### From {framework.name}")[1]
     listed = re.findall(r"`([^`]+)`", section.split("\n\n")[1])
-    assert listed == sorted(inventories())
+    assert listed == sorted(framework.inventories)

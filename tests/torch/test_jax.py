@@ -157,6 +157,11 @@ def test_a_kernel_that_would_load_as_either_is_asked_about(save, torch, refused,
     assert_same(found, {target: flipped(kernel).transpose(2, 3, 0, 1)})
 
 
+@pytest.mark.parametrize(("layer", "shape"), [("attn/kv", (2, 3, 4, 5)), ("q_einsum", (4, 4))])
+def test_a_w_that_may_be_an_einsums_is_refused(save, refused, layer, shape):
+    assert f"{layer}/w" in refused(save(filled({f"{layer}/w": shape})), "--recipe", "torch")
+
+
 def test_a_kernel_that_is_rescaled_at_each_call_is_refused(save, refused):
     tensors = filled({"Dense_0/kernel": (2, 3), "WeightNorm_0/Dense_0/kernel/scale": 3})
     assert "rescales a kernel" in refused(save(tensors), "--recipe", "torch")

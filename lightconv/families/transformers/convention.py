@@ -30,7 +30,14 @@ _LEAVES = {
     "depthwise_kernel": "depthwise.weight",
     "pointwise_kernel": "pointwise.weight",
 }
-_FLAX_LEAVES = {"embedding": "weight", "scale": "weight"}
+_FLAX_LEAVES = {
+    "embedding": "embeddings",
+    "scale": "gamma",
+    "mean": "moving_mean",
+    "var": "moving_variance",
+}
+_COLLECTION = re.compile(r"^(?:params|batch_stats)[/.]")
+"""Only a model with batch norms has these."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ def flax_datasets_of(values: Mapping[str, Expr]) -> list[Dataset]:
     """Takes the values by their paths, which have dots in a safetensors file."""
     datasets = []
     for path, value in values.items():
-        *layers, leaf = re.split(r"[/.]", path)
+        *layers, leaf = re.split(r"[/.]", _COLLECTION.sub("", path))
         name = "/".join([*layers, _FLAX_LEAVES.get(leaf, leaf)])
         datasets.append(Dataset(path, value, name, scope=None, holder=None))
     return datasets

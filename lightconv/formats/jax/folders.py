@@ -53,21 +53,32 @@ class OrbaxFinder(Finder):
         return [replace(newest, fault=fault)]
 
     def choose(self, search: Search, folder: PurePath, candidates: list[Found]) -> Found | None:
-        """A step comes before the others, and before the state of its dataset beside it."""
-        own = [found for found in candidates if _is_of_jax(found)]
-        step = _step_below(folder, own[0].path) if own else None
-        if step and len(own) > 1 and all(_is_numbered_beside(f.path, own[0].path) for f in own):
-            own = [max(own, key=lambda found: _number(found.path))]
-            step = own[0].path
-        elif len(own) != 1 or own[0].format.find is not self or own[0].fault:
-            return None
+        """The latest of Flax's numbered files, or a folder and not its dataset's state in it."""
+        chosen = _latest_file(candidates) or _lone_folder(candidates)
+        step = _step_below(folder, chosen.path) if chosen else None
         if step and len(_steps(search, step.parent)) > 1:
             search.notices.append(f"Took {quote(step.name)}, the latest finished step.")
-        return own[0]
+        return chosen
 
 
-def _is_of_jax(found: Found) -> bool:
-    return found.format.name in ("flax", "orbax")
+def _latest_file(candidates: list[Found]) -> Found | None:
+    """If all are files of Flax's in one folder, and are named after steps."""
+    are_steps = all(
+        found.format.name == "flax" and _number(found.path) >= 0 for found in candidates
+    )
+    if not (are_steps and _share_a_folder(candidates)):
+        return None
+    return max(candidates, key=lambda found: _number(found.path))
+
+
+def _lone_folder(candidates: list[Found]) -> Found | None:
+    """Orbax's or T5X's checkpoint, if all the others lie in it."""
+    own = (found for found in candidates if found.format.name == "orbax" and not found.fault)
+    return next(own, None) if _share_a_folder(candidates) else None
+
+
+def _share_a_folder(candidates: list[Found]) -> bool:
+    return len({found.path.parent for found in candidates}) == 1
 
 
 def _opening(search: Search, folder: PurePath) -> Found | None:
@@ -84,10 +95,6 @@ def _number(path: PurePath) -> int:
     """The step that a file or folder is named after, or -1."""
     step = _STEP.fullmatch(path.name)
     return int(step[1]) if step else -1
-
-
-def _is_numbered_beside(path: PurePath, other: PurePath) -> bool:
-    return path.parent == other.parent and _number(path) >= 0
 
 
 def _step_below(folder: PurePath, path: PurePath) -> PurePath | None:

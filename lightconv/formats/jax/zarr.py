@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from math import prod
+from operator import add, ge
 from typing import Any, BinaryIO
 
 import tensorstore
@@ -23,7 +24,7 @@ from lightconv.core.blob import CHUNK, Blob
 from lightconv.core.catalog import Unread
 from lightconv.core.checksum import CRC32C
 from lightconv.core.dtypes import BY_NAME
-from lightconv.core.layout import Shape
+from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Box, Span, Stream, Tensor, checked_shape, repeated, whole
 from lightconv.core.text import quote
 from lightconv.errors import DamagedError, needs_extra
@@ -118,23 +119,24 @@ class _Array:
         for key, corner in self.shards().items():
             chunks = self.chunks_in(values[key], len(offsets)) if key in values else {}
             for number, offset in enumerate(offsets):
-                start = tuple(map(sum, zip(corner, offset, strict=True)))
-                shape = self._shape_at(start)
-                if min(shape, default=1) <= 0:
+                start = tuple(map(add, corner, offset))
+                if any(map(ge, start, self.shape)):
                     continue
+                payload: Span | Stream
                 if number in chunks:
-                    boxes.append(Box(start, shape, _Chunk(self, chunks[number], shape).payload()))
+                    payload = _Chunk(self, chunks[number]).payload()
                 elif fills and self.fill:
-                    boxes.append(Box(start, shape, partial(repeated, self.fill, prod(shape))))
+                    payload = partial(repeated, self.fill, prod(self.chunk_shape))
                 else:
                     return Unread(f"its chunk {quote(key)} is missing")
-        empty = whole(self.shape, Span(self.file, 0, 0))
-        return Tensor("", self.dtype, self.shape, tuple(boxes) or empty)
+                boxes.append(Box(start, self.chunk_shape, payload))
+        if not boxes:
+            return Tensor("", self.dtype, self.shape, whole(self.shape, Span(self.file, 0, 0)))
 
-    def _shape_at(self, start: Shape) -> Shape:
-        """That of the chunk which starts there, without what overhangs the array."""
-        axes = zip(start, self.chunk_shape, self.shape, strict=True)
-        return tuple(min(chunk, size - at) for at, chunk, size in axes)
+        # The last chunks are stored whole, also where they overhang the array.
+        stored = tuple(map(add, boxes[-1].start, self.chunk_shape))
+        order = View.whole(stored)._replace(size=self.shape) if stored != self.shape else None
+        return Tensor("", self.dtype, self.shape, tuple(boxes), order=order)
 
     def key(self, index: Sequence[str]) -> str:
         raise NotImplementedError
@@ -147,7 +149,7 @@ class _Array:
         """What was applied to a chunk's little-endian, row-major bytes. None if it has others."""
         raise NotImplementedError
 
-    def open_chunk(self, data: bytes, shape: Shape) -> Any:
+    def open_chunk(self, data: bytes) -> Any:
         """An array of tensorstore's that consists of this one chunk."""
         raise NotImplementedError
 
@@ -162,9 +164,9 @@ class _Zarr2(_Array):
         compressor = self.metadata["compressor"]
         return [compressor["id"]] if compressor else []
 
-    def open_chunk(self, data: bytes, shape: Shape) -> Any:
-        store = in_memory(self.key(["0"] * len(shape)), data)
-        return _open("zarr", store, {**self.metadata, "shape": shape})
+    def open_chunk(self, data: bytes) -> Any:
+        store = in_memory(self.key(["0"] * len(self.shape)), data)
+        return _open("zarr", store, {**self.metadata, "shape": self.chunk_shape})
 
 
 class _Zarr3(_Array):
@@ -209,10 +211,10 @@ class _Zarr3(_Array):
         first, *others = self._codecs
         return [codec["name"] for codec in others] if first in _AS_IN_MEMORY else None
 
-    def open_chunk(self, data: bytes, shape: Shape) -> Any:
+    def open_chunk(self, data: bytes) -> Any:
         grid = {"name": "regular", "configuration": {"chunk_shape": self.chunk_shape}}
-        changes = {"shape": shape, "chunk_grid": grid, "codecs": self._codecs}
-        store = in_memory(self.key(["0"] * len(shape)), data)
+        changes = {"shape": self.chunk_shape, "chunk_grid": grid, "codecs": self._codecs}
+        store = in_memory(self.key(["0"] * len(self.shape)), data)
         return _open("zarr3", store, {**self.metadata, **changes})
 
 
@@ -224,16 +226,14 @@ def _steps(shape: Shape, step: Shape) -> list[range]:
 class _Chunk:
     array: _Array
     data: Blob
-    shape: Shape
 
     @property
     def nbytes(self) -> int:
-        """When it is decoded, with what overhangs the array."""
+        """When it is decoded."""
         return prod(self.array.chunk_shape) * self.array.dtype.size
 
     def payload(self) -> Span | Stream:
-        is_whole = self.shape == self.array.chunk_shape
-        match self.array.compressors() if is_whole else None:
+        match self.array.compressors():
             case [] if self.data.size == self.nbytes:
                 return Span(self.data, 0, self.nbytes)
             case []:
@@ -246,12 +246,9 @@ class _Chunk:
         return self._decoded
 
     def _decoded(self) -> Iterator[bytes]:
-        if self.array.compressors() == ["gzip"]:
-            for _ in self._streamed(_gunzip):  # For its checksum alone.
-                pass
         stored = self.data.read_all(limits.COMPRESSED_BLOCK)
         try:
-            values = self.array.open_chunk(stored, self.shape).read().result()
+            values = self.array.open_chunk(stored).read().result()
         except ValueError:
             raise self._damaged() from None
         yield values.tobytes()

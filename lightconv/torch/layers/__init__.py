@@ -30,7 +30,7 @@ def _outcomes(layer: SourceLayer, choices: Choices) -> Iterable[Outcome]:
         for whole_layers in (recurrent, tf1_cells, attention):
             if whole_layers.recognises(layer):
                 return list(whole_layers.convert(layer, choices))
-    jax.require_stored_kernel(layer)
+    jax.require_twin(layer)
     if jax.recognises(layer, choices):
         return list(jax.convert(layer, choices))
     return plain.convert(layer, choices)

@@ -24,7 +24,7 @@ _CLASS_USES |= {f"Conv{rank}DTranspose": Use.TRANSPOSED_CONVOLUTION for rank in 
 _CLASS_USES |= {f"DepthwiseConv{rank}D": Use.DEPTHWISE for rank in (1, 2)}
 
 _ATTENTION = re.compile(r"query|key|value|attention_output|_(?:query|key|value|output)_dense")
-_EINSUM = re.compile(r"einsum_dense(?:_\d+)?|Einsum_\d+")
+_EINSUM = re.compile(r"einsum_dense(?:_\d+)?")
 _LOCALLY_CONNECTED = re.compile(r"locally_connected[12]d(?:_\d+)?")
 _TABLE_NAME = re.compile(r"embed|(?:^|_)emb(?:_|$)|lookup", re.IGNORECASE)
 _MAYBE_TABLE = "probably an embedding table, which unlike a dense kernel must not be transposed"

@@ -32,16 +32,18 @@ _CLASS = re.compile(r"(?:Checkpoint|Remat|Scan|Vmap)*(?P<kind>[A-Z][A-Za-z]*)_\d
 _HAIKU_TRANSPOSED = re.compile(r"conv(?:[123]_d|_nd)_transpose(?:_\d+)?")
 _HAIKU_PLAIN = re.compile(r"(?:depthwise_)?conv(?:[123]_d|_nd)(?:_\d+)?")
 _UPSAMPLING_SCOPE = re.compile(r"(?:^|/)(?:dec|gen|up)", re.IGNORECASE)
+_EINSUM = re.compile(r"einsum", re.IGNORECASE)
 _PROJECTION = re.compile(r"^(?:query|key|value|out|q|k|v|kv|qkv)$")
 
 
-def require_stored_kernel(layer: SourceLayer) -> None:
-    """Raise NoTwin for the variables of Flax's WeightNorm and SpectralNorm.
-
-    Their names end in the path of the kernel that they rescale.
-    """
-    if layer.is_jax and layer.name.endswith("/kernel"):
+def require_twin(layer: SourceLayer) -> None:
+    """Raise NoTwin for an einsum, and for the variables of Flax's WeightNorm and SpectralNorm."""
+    if not layer.is_jax:
+        return
+    if layer.name.endswith("/kernel"):  # Theirs are named after the kernel that they rescale.
         raise NoTwin("rescales a kernel at each call, so that kernel is wrong without it")
+    if layer.kernel and layer.mentions(_EINSUM):
+        raise NoTwin("part of an einsum layer, whose equation decides its axes")
 
 
 def recognises(layer: SourceLayer, choices: Choices) -> bool:
@@ -145,7 +147,8 @@ def doubt(kernel: SourceWeight, layer: SourceLayer, choices: Choices) -> Left | 
             "may be several kernels that Flax's scan has stacked",
             f"Pass {option(scan='SCOPE')} for a stack, or {option(scan=NONE)} if there is none.",
         )
-    is_projection = layer.sounds_dense or layer.mentions(_PROJECTION)
+    # Other libraries call any array `w`, such as an einsum's.
+    is_projection = layer.sounds_dense or layer.mentions(_PROJECTION) or layer.is_haiku
     if layer.bias is None and is_projection and not layer.mentions(conv.CONV_NAME):
         return left("may be the kernel of Flax's DenseGeneral, or several stacked by scan")
     return None

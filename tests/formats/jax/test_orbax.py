@@ -29,6 +29,7 @@ LAYOUTS = {
     "ocdbt of several levels": {"chunks": 1, "config": {"max_decoded_node_bytes": 200}},
     "files": {"ocdbt": False},
     "chunks that overhang": {"chunks": 4},
+    "one that overhangs, uncompressed": {"chunks": 8, "compressor": None},
     "uncompressed": {"compressor": None, "chunks": 3},
     "blosc": {"compressor": {"id": "blosc"}},
     "gzip": {"compressor": GZIP, "ocdbt": False},
