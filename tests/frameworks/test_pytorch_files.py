@@ -56,10 +56,25 @@ def test_a_training_checkpoint(tmp_path, out, as_zip, protocol):
         pickle_protocol=protocol,
         _use_new_zipfile_serialization=as_zip,
     )
-    report = lightconv.convert(tmp_path / "m.ckpt", out)
+    report = lightconv.convert(tmp_path / "m.ckpt", out, recipe="raw")
     state = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     assert_same_bits(load_file(out), state | tensors)
     assert [dropped.source for dropped in report.dropped] == list(others)
+    lightconv.convert(tmp_path / "m.ckpt", out, force=True)
+    assert_same_bits(load_file(out), model.state_dict() | tensors)
+
+
+def test_compiled_parallel_and_averaged_modules(tmp_path, out):
+    model, averaged = network(), network()
+    saved = {
+        "model": torch.compile(torch.nn.DataParallel(model)).state_dict(),
+        "model_ema": {f"module.{name}": tensor for name, tensor in averaged.state_dict().items()},
+        "generators": [np.random.get_state(), torch.get_rng_state()],
+    }
+    torch.save(saved, tmp_path / "m.pt")
+    for ema, expected in ((False, model), (True, averaged)):
+        lightconv.convert(tmp_path / "m.pt", out, ema=ema, force=True)
+        assert_same_bits(load_file(out), expected.state_dict())
 
 
 def network():
@@ -91,6 +106,8 @@ def test_a_pickled_module_gives_its_state_dict(tmp_path, out, as_zip, protocol, 
         _use_new_zipfile_serialization=as_zip,
     )
     lightconv.convert(tmp_path / "m.pt", out)
+    assert_same_bits(load_file(out), model.state_dict())
+    lightconv.convert(tmp_path / "m.pt", out, recipe="raw", force=True)
     assert_same_bits(load_file(out), model.state_dict(prefix=prefix))
 
 
