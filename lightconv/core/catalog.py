@@ -82,6 +82,8 @@ class Unread(NamedTuple):
     """None for one tensor. For any number of them, what all their names would start with."""
 
 
+LONGEST_DIGEST = 128
+"""Bytes that are longer than any digest may be a model that was serialized some other way."""
 _COLLISION = Unread("a collision: several tensors get this name; save them under distinct ones")
 
 

@@ -13,6 +13,11 @@ def decode_name(raw: bytes) -> str:
     return raw.decode("utf-8", "backslashreplace")
 
 
+def valid_name(text: str) -> str:
+    """As `decode_name`, for text that may hold lone surrogates, which JSON and pickles allow."""
+    return decode_name(text.encode(errors="surrogatepass"))
+
+
 def printable(value: object) -> str:
     """Spell out control characters, so that no name can move the cursor or fake a line."""
     text = str(value)

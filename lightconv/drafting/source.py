@@ -21,7 +21,7 @@ from lightconv.recipes.mapper import Question, Weights
 from lightconv.torch import scan
 from lightconv.torch.mapper import TorchMapper
 from lightconv.torch.model import Left, Outcome, Parameter, SourceLayer
-from lightconv.torch.names import Naming
+from lightconv.torch.names import tree_shapes
 
 ANSWERS = {"flatten": "channels_last", "forget_bias": "default", "transpose_kernel": "false"}
 """What a draft presumes for each option that `torch` may ask for."""
@@ -201,7 +201,7 @@ def stack_options(
 
     A model that has tensors of those sizes keeps them stacked too, as it does its experts.
     """
-    shapes = Naming(Weights(catalog=catalog, tensors=selection.weights)).tree
+    shapes = tree_shapes(Weights(catalog=catalog, tensors=selection.weights))
     stacks = scan.find(shapes)
     if stacks is None:
         return {}

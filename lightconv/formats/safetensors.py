@@ -14,7 +14,7 @@ from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.dtypes import BY_CODE, PACKED_BY_CODE, DType
 from lightconv.core.spelling import flag
 from lightconv.core.tensor import Span, Tensor, checked_shape, whole
-from lightconv.core.text import decode_name, quote
+from lightconv.core.text import quote, valid_name
 from lightconv.errors import SourceError
 from lightconv.locate import shard_index
 from lightconv.locate.format import Format, Found, Rank, Sample, Search, Source
@@ -83,7 +83,7 @@ def read_file(file: Blob, catalog: Catalog) -> None:
     end = data_start = _LENGTH_SIZE + length
     spans = []
     for key, entry in header.items():
-        name = decode_name(key.encode(errors="surrogatepass"))
+        name = valid_name(key)
         span = _add_entry(name, entry, file, data_start, catalog)
         spans.append((span.offset, span.length))
     for offset, size in sorted(spans):

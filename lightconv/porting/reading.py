@@ -22,7 +22,7 @@ from lightconv.porting.lifting.naming import name_layers
 from lightconv.porting.lifting.steps import Lifter
 from lightconv.porting.network import Network
 from lightconv.porting.recipe import RECIPE
-from lightconv.recipes.mapper import Options, Weights
+from lightconv.recipes.mapper import Options, Weights, single
 
 _MAY_HAVE_NO_WEIGHTS = (ops.LayerNorm, ops.GroupNorm, ops.Attention)
 """So their twins would not notice that those were taken for another layer's."""
@@ -68,7 +68,7 @@ def readings(catalog: Catalog, selection: Selection, options: Options) -> Iterat
     request = Request(
         inputs=options.get("inputs", ()),
         outputs=options.get("outputs", ()),
-        signature="".join(options.get("signature", ())),
+        signature=single(options, "signature"),
         follow=lifter.follow,
     )
     networks = catalog.networks(request)

@@ -11,7 +11,7 @@ from lightconv.core.layout import Shape
 from lightconv.core.spelling import option
 from lightconv.core.text import did_you_mean, examples, printable, quote
 from lightconv.errors import PlanError, RecipeError
-from lightconv.recipes.mapper import Mapper, Options, Weights
+from lightconv.recipes.mapper import Mapper, Options, Weights, single
 from lightconv.recipes.operations import Operation
 from lightconv.recipes.pattern import Pattern, Tables
 from lightconv.recipes.template import Template
@@ -169,7 +169,7 @@ class Recipe:
     def scope(self, options: Options, names: Collection[str]) -> str:
         """The start that the model's names share, if any. Raises PlanError if no name has it."""
         # A recipe may declare an option of this name for a purpose of its own.
-        typed = "".join(options.get("scope", ())) if self.options.get("scope") is SCOPE else ""
+        typed = single(options, "scope") if self.options.get("scope") is SCOPE else ""
         if not typed:
             return ""
         for scope in (f"{typed}/", typed):

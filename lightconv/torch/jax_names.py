@@ -9,6 +9,7 @@ from math import prod
 
 from lightconv.core.layout import Shape
 from lightconv.core.names import join
+from lightconv.torch.layouts import FLAX_NORM_LEAVES
 
 Leaves = Mapping[str, Shape]
 Respelt = tuple[str, Shape]
@@ -19,8 +20,7 @@ _HAIKU_MODULE = re.compile(
 )
 _HAIKU_STATISTIC = re.compile(r"(.+)/(mean|var)_ema/average")
 _HAIKU_PROJECTIONS = {"query": "query", "key": "key", "value": "value", "linear": "output"}
-_STATISTICS = {"mean": "moving_mean", "var": "moving_variance"}
-_OF_NORMS = {"scale": "gamma", "bias": "beta", "offset": "beta", **_STATISTICS}
+_OF_NORMS = {**FLAX_NORM_LEAVES, "bias": "beta", "offset": "beta"}
 _NORM = re.compile(r"(?:Layer|Group|Instance)Norm_\d+")
 _OF_KERNELS = {"w": "kernel", "b": "bias"}
 
@@ -62,7 +62,7 @@ def _of_vectors(scope: str, leaves: Leaves) -> Iterator[tuple[str, Respelt]]:
     vector = tuple(sizes)
     if leaves.keys() == {"negative_slope"}:
         yield "negative_slope", (join(scope, "alpha"), vector)
-    is_norm = leaves.keys() >= _STATISTICS.keys() or "offset" in leaves
+    is_norm = leaves.keys() >= {"mean", "var"} or "offset" in leaves
     is_named_so = _NORM.fullmatch(scope.rpartition("/")[2])
     if (is_norm or is_named_so) and leaves.keys() <= _OF_NORMS.keys() and all(leaves.values()):
         yield from ((leaf, (join(scope, _OF_NORMS[leaf]), vector)) for leaf in leaves)

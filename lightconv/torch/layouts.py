@@ -10,6 +10,8 @@ NORM_LEAVES = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
 }
+FLAX_NORM_LEAVES = {"scale": "gamma", "mean": "moving_mean", "var": "moving_variance"}
+"""Keras's word for each of Flax's."""
 KERNELS = ("kernel", "weights")
 DEPTHWISE_KERNELS = ("depthwise_kernel", "depthwise_weights")
 POINTWISE_KERNELS = ("pointwise_kernel", "pointwise_weights")

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from lightconv.core.expression import reshape
+from lightconv.core.layout import Shape
 from lightconv.core.role import Layer, Origin, Role
 from lightconv.core.tensor import Tensor
 from lightconv.formats.keras.scopes import Place, inner_scopes
@@ -37,10 +38,8 @@ class Naming:
         by_path = self._paths_for_collisions()
         self.names.update(by_path)
         self.has_collisions = bool(by_path)
-        has_arrays = weights.catalog.format in _ARRAY_FORMATS
-        keys = [key for key, role in self._roles.items() if has_arrays and role.layer is None]
-        self.tree = {self.names[key]: tensors[key].shape for key in keys}
-        """By layer name, the shapes of the plain arrays, which any framework could have written."""
+        self.tree = tree_shapes(weights)
+        keys = _plain_arrays(weights).keys()
         is_in_collections = any(tensors[key].model_name for key in keys)
         self._is_jax = weights.catalog.format in _JAX_FORMATS or is_in_collections
         self._is_haiku = jax_names.is_haiku(self.tree, keys, is_jax=self._is_jax)
@@ -125,6 +124,18 @@ class Naming:
             scopes=tuple(scope.rpartition("/")[0] for scope in scopes),
             all_parts=all_parts,
         )
+
+
+def tree_shapes(weights: Weights) -> dict[str, Shape]:
+    """By layer name, the shapes of the plain arrays, which any framework could have written."""
+    return {_own_name(key, tensor): tensor.shape for key, tensor in _plain_arrays(weights).items()}
+
+
+def _plain_arrays(weights: Weights) -> dict[str, Tensor]:
+    if weights.catalog.format not in _ARRAY_FORMATS:
+        return {}
+    tensors = weights.tensors.items()
+    return {key: tensor for key, tensor in tensors if (tensor.role or _NO_ROLE).layer is None}
 
 
 def _claim(name: str) -> Place:

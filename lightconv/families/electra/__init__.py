@@ -17,7 +17,7 @@ from lightconv.families.pretrained.facts import Config, OriginalConfig, no_class
 from lightconv.families.pretrained.language_model import usual_heads
 from lightconv.families.pretrained.shapes import Shapes, linear
 from lightconv.families.pretrained.shipped import read_json_object
-from lightconv.recipes.mapper import Decision, Misfit, Missing, Output, Weights
+from lightconv.recipes.mapper import Decision, Misfit, Missing, Output, Weights, single
 from lightconv.torch.layouts import kernel_axes
 
 _KEPT_HEAD = "task_specific."
@@ -76,7 +76,7 @@ def mapper(weights: Weights, left: Sequence[str]) -> Iterator[Decision]:
     elif tasks:
         try:
             linears = {layer: _Linear.read(weights, layers[layer]) for layer in sorted(layers)}
-            yield from _head(linears, tasks[0], "".join(weights.options.get("architecture", ())))
+            yield from _head(linears, tasks[0], single(weights.options, "architecture"))
         except Unfit as problem:
             yield Misfit(keys, str(problem))
 

@@ -226,7 +226,7 @@ class Translation:
 
         # A base model is one Keras layer, such as `bert`, whose name PyTorch does not use.
         has_main_layer = len({name.partition(".")[0] for name in self.outputs}) == 1
-        is_in_names = start if framework is FLAX else not quirks.keeps_main_layer
+        is_in_names = start or not quirks.keeps_main_layer
         if is_base_class(head) and has_main_layer and is_in_names:
             self.outputs = {name.split(".", 1)[-1]: value for name, value in self.outputs.items()}
 

@@ -16,7 +16,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from lightconv.core.expression import Expr, permute
-from lightconv.torch.layouts import LEAVES, NORM_LEAVES, depthwise_axes, kernel_axes
+from lightconv.torch.layouts import (
+    FLAX_NORM_LEAVES,
+    LEAVES,
+    NORM_LEAVES,
+    depthwise_axes,
+    kernel_axes,
+)
 
 Layout = Callable[[Expr], Expr | None]
 """Gives a stored tensor PyTorch's layout, or returns None if it is not for one of this shape."""
@@ -30,12 +36,7 @@ _LEAVES = {
     "depthwise_kernel": "depthwise.weight",
     "pointwise_kernel": "pointwise.weight",
 }
-_FLAX_LEAVES = {
-    "embedding": "embeddings",
-    "scale": "gamma",
-    "mean": "moving_mean",
-    "var": "moving_variance",
-}
+_FLAX_LEAVES = {"embedding": "embeddings", **FLAX_NORM_LEAVES}
 _COLLECTION = re.compile(r"^(?:params|batch_stats)[/.]")
 """Only a model with batch norms has these."""
 

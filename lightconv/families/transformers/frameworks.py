@@ -62,9 +62,8 @@ FLAX = Framework(
 
 def framework_of(catalog: Catalog) -> Framework | None:
     """The one that could have saved these weights."""
+    in_metadata = catalog.metadata.get("format")
     for framework in (TENSORFLOW, FLAX):
-        if framework.format == catalog.format or framework.in_metadata == catalog.metadata.get(
-            "format"
-        ):
+        if framework.format == catalog.format or framework.in_metadata == in_metadata:
             return framework
     return None

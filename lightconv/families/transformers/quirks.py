@@ -180,8 +180,8 @@ TENSORFLOW_QUIRKS = {
     "xlm-roberta": _ROBERTA,
 }
 
-USUAL_IN_FLAX = Quirks(ties=None)
-"""Flax's classes obeyed `tie_word_embeddings`."""
+USUAL_IN_FLAX = Quirks(ties=None, keeps_main_layer=True)
+"""Flax's classes obeyed `tie_word_embeddings`, and its base models had PyTorch's names."""
 _FLAX_BART = replace(
     USUAL_IN_FLAX,
     untied_copies={

@@ -40,15 +40,18 @@ class OrbaxFinder(Finder):
         if sniffed:
             return [self.whole(search, sniffed[0])]
         steps = _steps(search, folder)
-        saves = [_save(search, step) for step in steps[:_LATEST_TRIED]]
-        newest = next(filter(None, saves), None)
-        if newest is None or _has_other_model(search, folder):
+        for step in steps[:_LATEST_TRIED]:
+            if newest := _save(search, step):
+                break
+        else:
             return []
-        if saves[0]:
+        if _has_other_model(search, folder):
+            return []
+        if step == steps[0]:
             return [newest]
         fault = SourceError(
             f"{printable(steps[0])} is the latest step, and is not one whole checkpoint. "
-            f"Pass a folder in it, or an earlier step such as {quote(steps[saves.index(newest)])}."
+            f"Pass a folder in it, or an earlier step such as {quote(step)}."
         )
         return [replace(newest, fault=fault)]
 

@@ -12,7 +12,7 @@ from typing import Any
 from lightconv.core.blob import Blob
 from lightconv.core.catalog import Catalog, Unread
 from lightconv.core.tensor import Tensor
-from lightconv.core.text import decode_name, printable, quote
+from lightconv.core.text import printable, quote, valid_name
 from lightconv.errors import SourceError, needs_extra
 from lightconv.formats.jax import folders, tree
 from lightconv.formats.jax.tree import Keys, Leaf, Plain, Reference
@@ -149,7 +149,7 @@ def _entries(metadata: Mapping[str, Any], file: Blob) -> Iterator[tuple[Keys, st
 
 
 def _name(key: object) -> str:
-    return decode_name(str(key).encode(errors="surrogatepass"))
+    return valid_name(str(key))
 
 
 def _add(listed: _Tree, prefix: str, folder: Folder, catalog: Catalog) -> None:

@@ -16,7 +16,7 @@ import msgpack
 
 from lightconv.core import limits
 from lightconv.core.blob import Blob, Handle
-from lightconv.core.catalog import Unread
+from lightconv.core.catalog import LONGEST_DIGEST, Unread
 from lightconv.core.dtypes import BY_NAME
 from lightconv.core.joined import Joined
 from lightconv.core.tensor import Span, Tensor, checked_shape, whole
@@ -44,7 +44,6 @@ _CHUNKED = "__msgpack_chunked_array__"
 _PLACEHOLDER = "PLACEHOLDER://"
 _ELSEWHERE = ("//GDAPlaceholder:", "AGGREGATED://")
 """How the texts begin that stand for an array in a layout that is not read."""
-_LONGEST_DIGEST = 128
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def _as_leaf(value: object, file: Blob) -> Leaf | None:
     match value:
         case Tensor() | Plain() | Unread():
             return value
-        case Span(length=length) if length > _LONGEST_DIGEST:
+        case Span(length=length) if length > LONGEST_DIGEST:
             return Unread("bytes, which may be arrays in another encoding")
         case str() if value.startswith(_PLACEHOLDER):
             return Reference(value.removeprefix(_PLACEHOLDER))
@@ -187,7 +186,7 @@ class _Parser:
         if code not in (_ARRAY, _NUMPY_NUMBER, _TUPLE):
             self._skip(length)
             unknown = Unread(f"a value of the extension type {code}, which is not read")
-            return Plain("a number") if code == _COMPLEX and length < _LONGEST_DIGEST else unknown
+            return Plain("a number") if code == _COMPLEX and length < LONGEST_DIGEST else unknown
         content = self.value(depth + 1)
         if self.position == start + length:
             match content:

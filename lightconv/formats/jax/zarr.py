@@ -11,7 +11,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from operator import add, ge
@@ -54,7 +54,7 @@ def read(
     readable = [array for array in arrays if isinstance(array, _Array)]
     if readable:
         limits.TENSORS.check(sum(array.count for array in readable), readable[0].file.label)
-    values = store.find(key for array in readable for key in array.shards())
+    values = store.find(key for array in readable for key in array.shards)
     fills = omits_fill and store.is_complete
     for array in arrays:
         yield array.tensor(values, fills=fills) if isinstance(array, _Array) else array
@@ -104,6 +104,7 @@ class _Array:
         shards = prod(map(len, _steps(self.shape, self.shard_shape)))
         return shards * prod(map(len, _steps(self.shard_shape, self.chunk_shape)))
 
+    @cached_property
     def shards(self) -> dict[str, Shape]:
         """The key of each shard, with where that starts."""
         keys = {}
@@ -116,7 +117,7 @@ class _Array:
         """With `fills`, an absent chunk has the fill value, if the array has one."""
         offsets = list(product(*_steps(self.shard_shape, self.chunk_shape)))
         boxes = []
-        for key, corner in self.shards().items():
+        for key, corner in self.shards.items():
             chunks = self.chunks_in(values[key], len(offsets)) if key in values else {}
             for number, offset in enumerate(offsets):
                 start = tuple(map(add, corner, offset))

@@ -10,11 +10,11 @@ from math import prod
 from typing import Literal
 
 from lightconv.core import limits
-from lightconv.core.catalog import Catalog, Unread
+from lightconv.core.catalog import LONGEST_DIGEST, Catalog, Unread
 from lightconv.core.dtypes import BY_NAME, BY_NUMPY_CODE, STRING, DType
 from lightconv.core.layout import Shape, View
 from lightconv.core.tensor import Span, Stream, Tensor, checked_shape, whole
-from lightconv.core.text import decode_name, quote
+from lightconv.core.text import quote, valid_name
 from lightconv.formats.pickle import objects
 from lightconv.formats.pickle.machine import Machine
 from lightconv.formats.pickle.objects import (
@@ -29,8 +29,6 @@ from lightconv.formats.pickle.objects import (
 )
 
 OPTIMIZER_KEYS = {"state", "param_groups"}
-_LONGEST_DIGEST = 128
-"""Bytes that are longer than any digest may be a model that was serialized some other way."""
 _RANDOM_GENERATORS = ("numpy.random.", "torch._C.Generator")
 _OTHER_ARRAYS = ("array.", "numpy.ma.", "numpy.ndarray", "torch._utils._rebuild_", "torch.storage.")
 """What these build is an array, even if it has few bytes or none."""
@@ -139,7 +137,7 @@ class Nesting:
     def _verdict(self, value: object) -> bool | None:
         """Whether a record counts as weights whatever its parts, or None if they decide."""
         if isinstance(value, Text):
-            return value.is_bytes and value.length > _LONGEST_DIGEST
+            return value.is_bytes and value.length > LONGEST_DIGEST
         if isinstance(value, Array):
             return self._array_verdict(value)
         if isinstance(value, Instance) and value.class_name.startswith(_RANDOM_GENERATORS):
@@ -265,7 +263,7 @@ def _scalar_name(key: Array, machine: Machine) -> str | None:
             text = str(int.from_bytes(data, order, signed=letter == "i"))
     except (Malformed, ValueError):
         raise machine.file.damaged("a key does not parse") from None
-    return decode_name(text.rstrip("\0").encode(errors="surrogatepass"))
+    return valid_name(text.rstrip("\0"))
 
 
 def _placed(name: str, array: Array, dtype: DType, machine: Machine) -> Tensor:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from lightconv.core.blob import Blob, Readable, chunks
-from lightconv.core.text import decode_name, quote
+from lightconv.core.text import decode_name, quote, valid_name
 
 _LONGEST_ESCAPE = len(r"\U00000000")
 
@@ -42,7 +42,7 @@ class Text(NamedTuple):
             return decode_name(data)
         try:
             if self.codec is Codec.ESCAPED:
-                return decode_name(data.decode("raw-unicode-escape").encode(errors="surrogatepass"))
+                return valid_name(data.decode("raw-unicode-escape"))
             return (_unquote(data) if self.codec is Codec.QUOTED else data).decode("latin-1")
         except ValueError:
             raise source.file.damaged(f"the text at byte {self.offset:,} does not parse") from None

@@ -51,6 +51,11 @@ def is_record(tensor: Tensor) -> bool:
     return is_counter or is_random or bool(_RECORD.search(tensor.name))
 
 
+def below(tensors: Named, start: str) -> Named:
+    """The tensors whose names begin with `start`, by the rest of those."""
+    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+
+
 def renamed(tensors: Named, names: Mapping[str, str]) -> Named:
     """The tensors by other names, unless two of them would get the same."""
     result = {names[name]: tensor for name, tensor in tensors.items()}

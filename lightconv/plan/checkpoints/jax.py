@@ -21,6 +21,7 @@ from lightconv.plan.checkpoints.contents import (
     RECORD,
     Contents,
     Named,
+    below,
     is_record,
     renamed,
 )
@@ -56,7 +57,7 @@ def contents(tensors: Mapping[str, Tensor], wrapper: str) -> Contents:
     named = _without_nnx_leaves(tensors)
     if wrapper:
         found.state = {name: OUTSIDE for name in tensors if not name.startswith(wrapper)}
-        named = {n.removeprefix(wrapper): t for n, t in named.items() if n.startswith(wrapper)}
+        named = below(named, wrapper)
 
     weights = {_model_name(name) for name in named if _is_in_collection(name)}
     optimizers = _with_moments_and_count(named)

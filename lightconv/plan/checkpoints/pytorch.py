@@ -24,6 +24,7 @@ from lightconv.plan.checkpoints.contents import (
     RECORD,
     Contents,
     Named,
+    below,
     is_record,
     renamed,
 )
@@ -70,8 +71,9 @@ def contents(tensors: Mapping[str, Tensor], wrapper: str) -> Contents:
 
     apart = _groups(rest, _AVERAGES_APART)
     plain = _outside(apart, rest)
-    start = wrapper or _wrapper(plain if _state_dicts(plain) else rest)
-    if not start and "" not in _state_dicts(plain):
+    state_dicts = _state_dicts(plain)
+    start = wrapper or _wrapper(plain if state_dicts else rest)
+    if not start and "" not in state_dicts:
         _note_rivals(rest, found)
         return found
 
@@ -136,7 +138,7 @@ def _within(tensors: Named, start: str) -> Named:
     """The tensors of one state dict, by their names in it. The top one has no others below it."""
     if not start:
         return {name: tensor for name, tensor in tensors.items() if "/" not in name}
-    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+    return below(tensors, start)
 
 
 def _without_inner_wrappers(tensors: Named) -> Named:
@@ -151,7 +153,7 @@ def _unwrapped(state_dict: Named, found: Contents) -> Named:
     if not start:
         return state_dict
     found.state |= {tensor.name: RECORD for tensor in counters.values()}
-    return _within(state_dict, start)
+    return below(state_dict, start)
 
 
 def _shared_start(names: Collection[str], wrappers: re.Pattern[str]) -> str:
@@ -176,7 +178,7 @@ def _pairs(group: Named, key: str, model: Model) -> Pairs | None:
     if listed := [tensor for name, tensor in averages.items() if _LISTED.fullmatch(name)]:
         return model.pair_by_order(listed)
     start = _shared_start([name for name in averages if averages[name].shape], _AVERAGES_WRAPPERS)
-    return model.pair_by_name(_within(averages, start) if start else averages, key)
+    return model.pair_by_name(below(averages, start), key)
 
 
 def _averages_in(group: Named) -> Named:
