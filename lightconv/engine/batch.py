@@ -22,9 +22,10 @@ from lightconv.core.expression import (
 )
 from lightconv.core.tensor import Box, Span, Tensor
 from lightconv.engine import elements
-from lightconv.engine.buffers import Array, Buffers, bytes_of, copy_into, lock_for_short_steps
+from lightconv.engine.buffers import Array, Buffers, bytes_of, lock_for_short_steps
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.job import Job, Watched
+from lightconv.engine.permuting import copy_into
 from lightconv.engine.tiling import Region
 
 _MOST_JOBS = 512

@@ -1,4 +1,4 @@
-"""A worker's arrays and open file, and reading and copying at the speed of the cache."""
+"""A worker's arrays and open file."""
 
 from __future__ import annotations
 
@@ -19,12 +19,9 @@ Array = NDArray[Any]
 LocalCopy = Callable[[Blob, int], tuple[Blob, int] | None]
 """Given a remote blob and an offset, the file that holds that byte and the offset it starts at."""
 
-_short_steps = threading.Lock()
+CACHE_LINE = 64
 
-_CACHE_LINE = 64
-_CONFLICTING_STRIDE = 4 * _CACHE_LINE
-_FITS_FIRST_CACHE = 32 << 10
-_SHORT_ROW = 64
+_short_steps = threading.Lock()
 
 
 class Buffers:
@@ -71,7 +68,7 @@ class Buffers:
         if purpose in self._memory and self._memory[purpose].size < nbytes:
             del self._memory[purpose]  # Freed first, so that both are never held at once.
         if purpose not in self._memory:
-            self._memory[purpose] = np.empty(nbytes, np.uint8)
+            self._memory[purpose] = aligned_memory(nbytes)
         return self._memory[purpose]
 
     def read(self, blob: Blob, offsets: Sequence[int], length: int, into: memoryview) -> None:
@@ -113,6 +110,17 @@ class Buffers:
         return self._handle
 
 
+def aligned_memory(nbytes: int) -> Array:
+    """Bytes with arbitrary contents, of which the first begins a cache line.
+
+    A large block from malloc begins 16 bytes into a page. AMD's Zen 3 copies five times more slowly
+    to an address that lies so little past the source's in its page, as it would in most reads.
+    """
+    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + nbytes]
+
+
 def bytes_of(array: Array) -> memoryview:
     """The memory of a contiguous array, as bytes."""
     if array.size == 0:
@@ -142,39 +150,3 @@ def lock_for_short_steps(steps: int, nbytes: int) -> AbstractContextManager[obje
     if steps > 1 and nbytes < steps * SHORT_RUN:
         return _short_steps
     return nullcontext()
-
-
-def copy_into(target: Array, values: Array, buffers: Buffers) -> None:
-    """`target[...] = values`, for a row-major target and values that may be transposed.
-
-    NumPy fills the target one row at a time, and is slow in two cases. One is a row whose
-    elements lie a power of two apart in `values`, since they compete for a few cache sets. The
-    other is a very short row, such as the 3 x 3 that ends a kernel's shape. Both are cured by a
-    first copy that only moves whole runs.
-    """
-    if values.nbytes > _FITS_FIRST_CACHE:
-        long_axes = [axis for axis, size in enumerate(values.shape) if size > 1]
-        run_axis = min(reversed(long_axes), key=lambda axis: abs(values.strides[axis]))
-        later_axes = [axis for axis in long_axes if axis > run_axis]
-        is_long = prod(values.shape[run_axis + 1 :]) > _SHORT_ROW
-        if is_long and values.shape[run_axis] * values.itemsize >= _CACHE_LINE:
-            has_conflicts = values.strides[later_axes[-1]] % _CONFLICTING_STRIDE == 0
-            if has_conflicts or len(later_axes) > 1:
-                values = _staged(values, run_axis, buffers)
-    target[...] = values
-
-
-def _staged(values: Array, run_axis: int, buffers: Buffers) -> Array:
-    """A copy that is row-major but for `run_axis`, which varies fastest.
-
-    What is left to do is a plain transpose of a matrix. Runs that would lie a power of two apart
-    are moved one cache line further, so that runs of 1,024 bytes get a stride of 1,088.
-    """
-    order = (*range(run_axis), *range(run_axis + 1, values.ndim), run_axis)
-    runs = values.transpose(order)
-    length = padded_length = runs.shape[-1]
-    if length * values.itemsize % _CONFLICTING_STRIDE == 0:
-        padded_length += _CACHE_LINE // values.itemsize
-    padded = buffers.array("spare", (*runs.shape[:-1], padded_length), values.dtype.str)
-    padded[..., :length] = runs
-    return padded[..., :length].transpose(inverse(order))

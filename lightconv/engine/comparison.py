@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightconv.core.expression import Expr
-from lightconv.engine.buffers import Array, Buffers, copy_into
+from lightconv.engine.buffers import Array, Buffers
 from lightconv.engine.elements import as_numbers
 from lightconv.engine.job import Job, Watched
+from lightconv.engine.permuting import copy_into
 
 _STEP = 1 << 15
 """Elements that are widened at a time, where two chunks are not the same."""

@@ -33,8 +33,11 @@ Progress = Callable[[int, int], object]
 class Sink(Protocol):
     """Where the bytes of a result go."""
 
-    def write(self, offsets: Sequence[int], data: memoryview) -> None:
-        """Split `data` into equal runs, and put one at each offset. Called from any thread."""
+    def write(self, offsets: Sequence[int], data: memoryview, settled: int | None = None) -> None:
+        """Split `data` into equal runs, and put one at each offset. Called from any thread.
+
+        All before `settled`, by default the first offset, is written or about to be.
+        """
 
 
 @dataclass(slots=True)

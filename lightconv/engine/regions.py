@@ -27,8 +27,9 @@ from lightconv.core.expression import (
 )
 from lightconv.core.layout import Shape
 from lightconv.engine import elements
-from lightconv.engine.buffers import Array, Buffers, copy_into, inverse
+from lightconv.engine.buffers import Array, Buffers, inverse
 from lightconv.engine.job import Watched
+from lightconv.engine.permuting import copy_into
 from lightconv.engine.readers import TensorReader
 from lightconv.engine.tiling import Access, Region
 
@@ -83,6 +84,13 @@ def accesses(node: Expr) -> list[Access]:
         if operand.size and not is_broadcast:
             found += [_seen_from(node, operand, access) for access in accesses(operand)]
     return list(dict.fromkeys(found))
+
+
+def source_order(node: Expr) -> Shape:
+    """Every axis of a lowered expression, from the slowest in its first file to the fastest."""
+    reads = accesses(node)
+    known = reads[0].axes if reads else ()
+    return (*(axis for axis in range(len(node.shape)) if axis not in known), *known)
 
 
 def _seen_from(node: Expr, operand: Expr, access: Access) -> Access:
@@ -159,10 +167,14 @@ def _join(
     """Regions of operands, one after the other along an axis."""
     if len(pieces) == 1:
         return evaluate(*pieces[0], buffers)
-    joined = buffers.array("joined", region.size, node.dtype.storage)
+    # They are joined as the first lies in its file, so that they are permuted only once, later.
+    order = source_order(pieces[0][0])
+    in_order = buffers.array("joined", _picked(region.size, order), node.dtype.storage)
+    joined = in_order.transpose(inverse(order))
     position = 0
     for operand, piece in pieces:
         place = Region.whole(region.size).along(axis, position, piece.size[axis])
-        copy_into(joined[place.index], evaluate(operand, piece, buffers.nested), buffers)
+        values = evaluate(operand, piece, buffers.nested)
+        copy_into(joined[place.index].transpose(order), values.transpose(order), buffers)
         position += piece.size[axis]
     return joined

@@ -22,7 +22,8 @@ from lightconv.engine.elements import Overflow, is_held_as_bits
 from lightconv.engine.job import Budget, Job, Progress, Task, Workers
 from lightconv.engine.lowering import Lowered, Spools, spooled_bytes
 from lightconv.engine.readers import TensorReader
-from lightconv.engine.tiled import TiledPass, TileMemory
+from lightconv.engine.tile_memory import TileMemory
+from lightconv.engine.tiled import TiledPass
 from lightconv.errors import CastError
 from lightconv.storage.store import Scratch
 
@@ -46,7 +47,7 @@ class Engine:
         """
         self._budget = budget
         self._checksums = Checksums(catalogs, budget, set() if passed is None else passed)
-        self._tile_memory = TileMemory(budget.threads * budget.tile)
+        self._tile_memory = TileMemory(budget)
         self._spools = Spools(scratch)
         self._downloads = Downloads(scratch, self._checksums.covering, budget.request)
         buffers = [Buffers(self._downloads.local_copy) for _ in range(budget.threads)]
@@ -204,7 +205,7 @@ class _ArraySink:
     def __init__(self, array: Array) -> None:
         self._array = array
 
-    def write(self, offsets: Sequence[int], data: memoryview) -> None:
+    def write(self, offsets: Sequence[int], data: memoryview, settled: int | None = None) -> None:
         memory, length = bytes_of(self._array), len(data) // len(offsets)
         for number, offset in enumerate(offsets):
             memory[offset : offset + length] = data[number * length : (number + 1) * length]

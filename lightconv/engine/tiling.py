@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from math import inf, prod
-from operator import add, mul, sub
+from operator import add, sub
 from types import EllipsisType
 
 from lightconv.core.layout import Shape
+
+Index = tuple[slice | EllipsisType, ...]
 
 _LINE_ELEMENTS = 16
 """The float32 values in a cache line."""
@@ -32,7 +34,7 @@ class Region:
         return tuple(map(add, self.start, self.size))
 
     @property
-    def index(self) -> tuple[slice | EllipsisType, ...]:
+    def index(self) -> Index:
         """What selects it in an array. The ellipsis keeps a result of rank 0 an array."""
         return (*map(slice, self.start, self.end), ...)
 
@@ -172,10 +174,18 @@ def row_major_shape(whole: Shape, most: int) -> Shape:
     return tuple(part)
 
 
+def offset_of(position: Shape, whole: Shape, element_size: int, offset: int) -> int:
+    """Where an element lies in row-major data that begins at `offset`."""
+    number = 0
+    for index, size in zip(position, whole, strict=True):
+        number = number * size + index
+    return offset + number * element_size
+
+
 def runs(region: Region, whole: Shape, element_size: int, offset: int) -> tuple[Sequence[int], int]:
     """Where each contiguous run of `region` begins in row-major data, and their common length."""
     strides = [prod(whole[axis + 1 :]) * element_size for axis in range(len(whole))]
-    first = offset + sum(map(mul, region.start, strides))
+    first = offset_of(region.start, whole, element_size, offset)
     inner = max(0, len(whole) - 1)
     while inner > 0 and region.size[inner] == whole[inner]:
         inner -= 1

@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from io import FileIO
 from pathlib import Path
@@ -31,6 +32,7 @@ class DiskFile:
         self._failure: OSError | None = None
         self._background: threading.Thread | None = None
         self._counting, self._starting = threading.Lock(), threading.Lock()
+        self._scattering = threading.Lock()
         try:
             self._raw = FileIO(path, "x")
         except OSError as error:
@@ -51,8 +53,31 @@ class DiskFile:
         except OSError as error:
             raise unwritable(self._label, error) from error
 
-    def write(self, offsets: Sequence[int], data: memoryview) -> None:
-        """Split `data` into equal runs, and put one at each offset."""
+    def write(self, offsets: Sequence[int], data: memoryview, settled: int | None = None) -> None:
+        """Split `data` into equal runs, and put one at each offset.
+
+        All before `settled`, by default the first offset, is written or about to be.
+        """
+        is_scattered = len(offsets) > 1
+        # The system lets only one write in at a time, and threads spin while they wait for that.
+        with self._scattering if is_scattered else nullcontext():
+            self._write_runs(offsets, data)
+        with self._counting:
+            before = self._written
+            after = self._written = before + len(data)
+        if before // _WRITE_BACK_EVERY < after // _WRITE_BACK_EVERY:
+            self._write_back(offsets[0] if settled is None else settled, is_scattered=is_scattered)
+        if before // SYNC_EVERY < after // SYNC_EVERY:
+            # It waits for the sync before it, which is what bounds the backlog.
+            self._in_background(self._fsync)
+
+    def sync(self) -> None:
+        """Return once all that was written is on the disk."""
+        self._finish_background()
+        self._fsync()
+        self._raise_failure()
+
+    def _write_runs(self, offsets: Sequence[int], data: memoryview) -> None:
         raw, write_at, length, sent = self._raw, system.write_at, len(data) // len(offsets), 0
         try:
             for offset in offsets:
@@ -63,21 +88,6 @@ class DiskFile:
                     offset += accepted
         except OSError as error:
             raise unwritable(self._label, error) from error
-        with self._counting:
-            before = self._written
-            after = self._written = before + len(data)
-        if before // _WRITE_BACK_EVERY < after // _WRITE_BACK_EVERY:
-            # Tiles come in the file's order, so what lies before this one is as good as finished.
-            self._write_back(offsets[0], is_scattered=len(offsets) > 1)
-        if before // SYNC_EVERY < after // SYNC_EVERY:
-            # It waits for the sync before it, which is what bounds the backlog.
-            self._in_background(self._fsync)
-
-    def sync(self) -> None:
-        """Return once all that was written is on the disk."""
-        self._finish_background()
-        self._fsync()
-        self._raise_failure()
 
     def _write_back(self, end: int, *, is_scattered: bool) -> None:
         """Short writes leave many small pages, which are slow to hand to the disk."""

@@ -222,3 +222,25 @@ def test_steps_that_undo_each_other_leave_the_stored_tensor(tmp_path):
     source = ex.stored(Model(tmp_path).add(values((2, 3, 4))))
     flat = ex.reshape(ex.permute(source, [2, 0, 1]), [24])
     assert ex.permute(ex.reshape(flat, [4, 2, 3]), [1, 2, 0]) == source
+
+
+@examples(60)
+@given(st.data())
+def test_permutations_that_are_large_enough_for_padding_strips_and_bands(data):
+    rank = data.draw(st.integers(2, 4))
+    shape = [data.draw(st.sampled_from([256, 64, 3, 1, 700, 17, 1024])) for _ in range(rank)]
+    while np.prod(shape) > 1 << 20:
+        shape[np.argmax(shape)] //= 4
+    array = values(shape, data.draw(st.sampled_from(["float32", "uint8", "float16", "int64"])))
+    axes = data.draw(st.permutations(range(rank)))
+    joined = data.draw(st.integers(0, rank - 1))
+    memory = data.draw(st.sampled_from([1 << 20, 1 << 22, 1 << 18, 1 << 24]))
+    budget = Budget.of(memory, data.draw(st.integers(1, 3)))
+
+    model = Model(scratch=None)
+    permuted = ex.permute(ex.stored(model.add(array)), axes)
+    expected = array.transpose(axes)
+    beside_a_plain_one = ex.concat([permuted, ex.stored(model.add(expected))], joined)
+    found = read_arrays(model.engine(budget), [permuted, beside_a_plain_one])
+    assert_same_bits(found[0], expected)
+    assert_same_bits(found[1], np.concatenate([expected, expected], joined))

@@ -1,4 +1,4 @@
-"""Workers fill tiles together, and a tile's memory is reused only once it has been written."""
+"""Workers fill tiles together, and a tile's memory is reused only once it has been drained."""
 
 import time
 
@@ -6,30 +6,63 @@ import numpy as np
 import pytest
 from support.arrays import assert_same, values
 
-from lightconv.core.dtypes import BY_NAME
-from lightconv.engine.tiled import TileMemory
+from lightconv.engine.buffers import Buffers
+from lightconv.engine.job import Budget
+from lightconv.engine.permuting import Staging
+from lightconv.engine.tile_memory import TileMemory
+from lightconv.engine.tiling import Region
 from lightconv.errors import OutputError
 from lightconv.storage.disk import DiskFile
 
-BYTE = BY_NAME["uint8"]
 TRANSPOSE = '[[rule]]\nmatch = "{name}"\nto = "{name}"\npermute = [1, 0]'
 
 
-def must_wait(place):
-    return next(place.wait(), None) is not None
+def tile_of(memory, length, fills=1):
+    staging = Staging((length,), 0, np.dtype("u1"))
+    return memory.next_tile(Region.whole((length,)), staging, fills=fills, drains=1)
+
+
+def fills(tile):
+    """Whether it can be filled without waiting. If so, that is done."""
+    return next(tile.fill(tile.region, np.ones(tile.region.size, "u1"), Buffers()), None) is None
+
+
+def drains(tile):
+    return next(tile.drain(tile.region, np.empty(tile.region.size, "u1")), None) is None
 
 
 def test_a_tile_waits_for_every_earlier_one_that_it_overlaps():
-    memory = TileMemory(256)
-    first, second = (memory.place((128,), BYTE, 1) for _ in range(2))
+    memory = TileMemory(Budget(threads=2, chunk=16, tile=128))
+    first, second = tile_of(memory, 128), tile_of(memory, 128)
     assert not np.shares_memory(first.array, second.array)
-    assert not must_wait(second)
+    assert fills(first)
+    assert fills(second)
 
-    large = memory.place((256,), BYTE, 1)
-    first.vacated.set()
-    assert must_wait(large)
-    second.vacated.set()
-    assert not must_wait(large)
+    large, small = tile_of(memory, 256), tile_of(memory, 8)
+    assert drains(first)
+    assert not fills(large)
+    assert drains(second)
+    assert fills(large)
+    assert not fills(small)
+    assert drains(large)
+    assert fills(small)
+
+
+def test_a_small_tile_takes_the_share_that_is_free():
+    memory = TileMemory(Budget(threads=2, chunk=16, tile=128))
+    assert fills(tile_of(memory, 128))  # It is never drained.
+    for _ in range(3):
+        tile = tile_of(memory, 128)
+        assert fills(tile)
+        assert drains(tile)
+
+
+def test_a_tile_is_drained_only_after_its_last_fill():
+    tile = tile_of(TileMemory(Budget(threads=2, chunk=16, tile=128)), 256, fills=2)
+    assert fills(tile)
+    assert not drains(tile)
+    assert fills(tile)
+    assert drains(tile)
 
 
 @pytest.mark.parametrize("threads", [2, 5])
@@ -50,7 +83,7 @@ def test_a_slow_write_is_not_overtaken(checkpoint, recipe, convert, monkeypatch,
 
 
 def test_a_failed_write_releases_the_workers_that_wait(checkpoint, recipe, convert, monkeypatch):
-    def failing_write(_, offsets, data):
+    def failing_write(_, offsets, *rest):
         if offsets[0]:  # Not the header.
             time.sleep(0.1)
             raise OutputError("the disk is gone")

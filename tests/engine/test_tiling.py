@@ -8,7 +8,7 @@ from support import formats
 from support.arrays import assert_same, values
 
 import lightconv
-from lightconv.storage import system
+from lightconv.storage import disk, system
 
 
 def rule(steps):
@@ -58,6 +58,47 @@ def test_the_writes_of_a_transpose_begin_at_multiples_of_their_length(
     rules = recipe(rule("{ permute = [1, 0] }"))
     assert_same(convert(source, recipe=rules, max_memory="2MiB", threads=1), {"w": array.T})
     assert sum(aligned) >= array.nbytes * 3 / 4
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((2048, 2048), [1, 0]), ((8192, 2048), [1, 0]), ((3, 3, 1024, 1024), [3, 2, 0, 1])],
+    ids=str,
+)
+def test_a_weight_of_a_usual_size_is_written_in_whole_chunks(
+    tmp_path, recipe, convert, monkeypatch, shape, axes
+):
+    array = values(shape)
+    source = formats.safetensors(tmp_path / "m", {"w": array})
+    writes = record_lengths(monkeypatch, "write_at")
+    found = convert(source, recipe=recipe(rule(f"{{ permute = {axes} }}")))
+    assert_same(found, {"w": array.transpose(axes)})
+    assert mean(writes) > 512 << 10
+
+
+def test_no_half_written_row_is_sent_to_the_disk(tmp_path, recipe, convert, monkeypatch):
+    array = values((16384, 1024))
+    source = formats.safetensors(tmp_path / "m", {"w": array})
+    writes, lacking = record_lengths(monkeypatch, "write_at"), []
+    monkeypatch.setattr(disk, "_WRITE_BACK_EVERY", 1)
+    monkeypatch.setattr(
+        disk.DiskFile, "_write_back", lambda _, end, **how: lacking.append(end - sum(writes))
+    )
+    convert(source, recipe=recipe(rule("{ permute = [1, 0] }")), max_memory="4MiB", threads=1)
+    assert max(lacking) <= 0
+
+
+def test_long_reads_land_on_the_start_of_a_cache_line(checkpoint, convert, monkeypatch):
+    addresses, read_at = [], system.read_at
+
+    def recorded(file, data, offset):
+        if len(data) == 1 << 20:
+            addresses.append(np.frombuffer(data, "u1").ctypes.data)
+        return read_at(file, data, offset)
+
+    monkeypatch.setattr(system, "read_at", recorded)
+    convert(checkpoint({"w": values((2048, 1024))}))
+    assert {address % 64 for address in addresses} == {0}
 
 
 @pytest.mark.parametrize("before", ["", "{ permute = [1, 0] }, { reshape = [1000, 300] },"])
