@@ -150,7 +150,7 @@ class _NameSearch:
     def _ends(self, rule: Rule, start: int) -> list[int]:
         """Where the rule's pattern may stop: anywhere if a layer goes on, or else at the end."""
         pattern, name = rule.match, self._name
-        may_end = rule.matches_start or name.endswith(pattern.tail)
+        may_end = rule.matches_start or name.endswith(pattern.endings)
         if not pattern.placeholders:
             ends = [start + len(pattern.head)]
         elif pattern in self._scans:

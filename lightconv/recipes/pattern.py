@@ -6,6 +6,7 @@ import fnmatch
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from lightconv.core.text import did_you_mean, quote
 
@@ -108,6 +109,11 @@ class Choice:
             return [end for end in range(start, len(name) + 1) if name[start:end] in options]
         return [start + len(word) for word in options if name.startswith(word, start)]
 
+    @cached_property
+    def initials(self) -> tuple[str, ...]:
+        """The texts of which one begins every match."""
+        return ("",) if self.table else tuple({word[:1] for word in self.words})
+
 
 Placeholder = Wildcard | Number | Choice
 Token = Literal | Placeholder
@@ -182,6 +188,8 @@ class Pattern:
         # These rule out most names without a scan.
         self.head = self._literal_at(0)
         self.tail = self._literal_at(-1)
+        last = self.tokens[-1] if self.tokens else None
+        self.endings = tuple(last.words) if isinstance(last, Choice) and last.words else self.tail
         self.longest_literal = max(self.literals, key=len, default="")
 
     def _literal_at(self, index: int) -> str:
@@ -192,7 +200,7 @@ class Pattern:
         """What the placeholders take if the pattern covers all of `name`, or else None."""
         if not self.placeholders:
             return () if name == self.head else None
-        if not (name.startswith(self.head) and name.endswith(self.tail)):
+        if not (name.startswith(self.head) and name.endswith(self.endings)):
             return None
         scan = Scan(self, name, tables)
         return scan.captures(len(name)) if len(name) in scan.new_ends(0) else None
@@ -242,6 +250,8 @@ class Scan:
         return positions
 
     def _advance(self, token: Token, starts: list[int], began_at: dict[int, int]) -> list[int]:
+        if isinstance(token, Choice):  # After a wildcard, every position of the name is a start.
+            starts = [start for start in starts if self._name.startswith(token.initials, start)]
         reached = []
         # Later starts claim an end first, so earlier placeholders take all that they can.
         for start in starts:

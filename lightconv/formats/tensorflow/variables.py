@@ -16,11 +16,11 @@ from lightconv.core.dtypes import STRING
 from lightconv.core.names import VARIABLE_SUFFIX, without_suffix
 from lightconv.core.role import Layer, Origin, Role, Variable
 from lightconv.core.tensor import stored_bytes
-from lightconv.graph.model import Graph
 from lightconv.locate.format import Source
 
 if TYPE_CHECKING:
     from lightconv.graph.excerpt import Excerpt, Request
+    from lightconv.graph.model import Graph
 
 _POSITIONAL = re.compile(
     r"(?:^|/)(?:layer(?:_with_weights)?-|_operations/|\w*variables/)\d+(?:/|$)"
