@@ -21,8 +21,8 @@ _LEAST_SHARE = MiB // 2
 _MOST_THREADS = 64
 _LONGEST_REQUEST = 8 * MiB
 _CHUNKS_PER_SHARE = 16
-_CHUNKS_BESIDE_TILE = 7
-"""A worker holds a chunk as read, as cast, as staged and as written, and temporaries."""
+_CHUNKS_BESIDE_TILE = 5
+"""A worker holds a chunk as read, as cast and as written, and temporaries."""
 
 Task = Callable[[Buffers], Iterator[int]]
 """Yields the bytes of progress after each short step, which is where it can be stopped."""

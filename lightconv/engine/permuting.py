@@ -27,8 +27,8 @@ from lightconv.engine.tiling import Index, Region, replaced, row_major_shape
 _CONFLICTING_STRIDE = 4 * CACHE_LINE
 _FITS_FIRST_CACHE = 32 * KiB
 _SHORT_ROW = 64
-_STRIP_WIDTH = 256
-"""A line for each of that many elements takes half of the first cache."""
+_STRIP_WIDTH = 512
+"""A line for each of that many elements fits in the first cache."""
 _LEAST_STRIP = 16 * KiB
 """Elements that are worth a call of their own."""
 
@@ -49,30 +49,12 @@ class Staging:
     def nbytes(self) -> int:
         return prod(self._padded) * self.dtype.itemsize
 
-    @property
-    def order(self) -> Shape:
-        """The axes, from the one that varies slowest to the fastest."""
-        others = [axis for axis in range(len(self.shape)) if axis != self.run_axis]
-        return (*others, self.run_axis)
-
     def array(self, memory: Array) -> Array:
         """An array of `shape` in the first `nbytes` of `memory`."""
-        order, padded = self.order, self._padded
+        others = [axis for axis in range(len(self.shape)) if axis != self.run_axis]
+        order, padded = (*others, self.run_axis), self._padded
         in_order = np.ndarray([padded[axis] for axis in order], self.dtype, memory)
         return in_order[..., : self.shape[self.run_axis]].transpose(inverse(order))
-
-    def best_part(self, most: int) -> Shape:
-        """A part of at most `most` elements to copy out, with rows as long as can be.
-
-        It takes at least a cache line of each run, or that line would be fetched several times.
-        """
-        part = row_major_shape(self.shape, most)
-        axis = self.run_axis
-        line = min(CACHE_LINE // self.dtype.itemsize, self.shape[axis], most)
-        if part[axis] >= line:
-            return part
-        row = row_major_shape(self.shape[axis + 1 :], most // line)
-        return (*part[:axis], line, *row)
 
     @property
     def _padded(self) -> Shape:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from math import prod
 
@@ -50,9 +49,13 @@ class TensorReader(Expr):
     def read(self, region: Region, buffers: Buffers) -> Array:
         """The values of a region, in the "chunk" memory."""
         values = buffers.array("chunk", region.size, self.tensor.dtype.storage)
+        self.read_into(values, region, buffers)
+        return values
+
+    def read_into(self, values: Array, region: Region, buffers: Buffers) -> None:
+        """Fill a row-major array with the values of a region."""
         self._fill(values, region, buffers)
         normalise(values, self.tensor)
-        return values
 
     def _fill(self, values: Array, region: Region, buffers: Buffers) -> None:
         raise NotImplementedError
@@ -104,7 +107,7 @@ class SpanReader(TensorReader):
         if len(self._boxes) == 1:
             return Access.row_major(self.shape)
         largest = max((box.shape for box in self._boxes), key=prod)
-        return replace(Access.row_major(largest), cost=_SLICE_COST)
+        return Access.row_major(largest, cost=_SLICE_COST)
 
     def prepare(self, checksums: Checksums, *, has_short_runs: bool) -> Iterator[Task]:
         if has_short_runs:

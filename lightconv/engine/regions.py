@@ -25,9 +25,9 @@ from lightconv.core.expression import (
     Reshaped,
     Viewed,
 )
-from lightconv.core.layout import Shape
+from lightconv.core.layout import Shape, View
 from lightconv.engine import elements
-from lightconv.engine.buffers import Array, Buffers, inverse
+from lightconv.engine.buffers import Array, Buffers, inverse, memory_order
 from lightconv.engine.job import Watched
 from lightconv.engine.permuting import copy_into
 from lightconv.engine.readers import TensorReader
@@ -40,10 +40,7 @@ def evaluate(node: Expr, region: Region, buffers: Buffers) -> Array:
         case TensorReader():
             return node.read(region, buffers)
         case Viewed(source=source, view=view):
-            back = inverse(view.axes)
-            start = tuple(map(add, view.start, _picked(region.start, back)))
-            in_source = Region(start, _picked(region.size, back))
-            return evaluate(source, in_source, buffers).transpose(view.axes)
+            return evaluate(source, _before(view, region), buffers).transpose(view.axes)
         case Cast(source=source):
             return elements.cast(node, evaluate(source, region, buffers), buffers)
         case Dequantize(source=source):
@@ -72,6 +69,19 @@ def evaluate(node: Expr, region: Region, buffers: Buffers) -> Array:
         case Watched():
             return node.show(lambda operand, free: evaluate(operand, region, free), buffers)
     raise AssertionError(f"cannot evaluate {type(node).__name__}")
+
+
+def evaluate_into(node: Expr, region: Region, buffers: Buffers, target: Array) -> None:
+    """Put the values of a region into `target`, with no copy if it lies as their file does."""
+    if isinstance(node, Viewed):
+        in_source = target.transpose(inverse(node.view.axes))
+        evaluate_into(node.source, _before(node.view, region), buffers, in_source)
+    elif isinstance(node, TensorReader) and target.flags.c_contiguous:
+        node.read_into(target, region, buffers)
+    else:
+        order = memory_order(target)
+        values = evaluate(node, region, buffers)
+        copy_into(target.transpose(order), values.transpose(order), buffers)
 
 
 def accesses(node: Expr) -> list[Access]:
@@ -104,6 +114,13 @@ def _seen_from(node: Expr, operand: Expr, access: Access) -> Access:
         extent = _moved(access.extent, operand.shape, node.shape, otherwise=1)
         return replace(access, axes=axes, extent=extent)
     return access
+
+
+def _before(view: View, region: Region) -> Region:
+    """Where a region of a view lies in what is viewed."""
+    back = inverse(view.axes)
+    start = tuple(map(add, view.start, _picked(region.start, back)))
+    return Region(start, _picked(region.size, back))
 
 
 def _picked(values: Shape, places: Shape) -> Shape:
@@ -174,7 +191,6 @@ def _join(
     position = 0
     for operand, piece in pieces:
         place = Region.whole(region.size).along(axis, position, piece.size[axis])
-        values = evaluate(operand, piece, buffers.nested)
-        copy_into(joined[place.index].transpose(order), values.transpose(order), buffers)
+        evaluate_into(operand, piece, buffers.nested, joined[place.index])
         position += piece.size[axis]
     return joined

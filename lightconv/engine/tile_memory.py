@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from lightconv.engine.buffers import CACHE_LINE, Array, Buffers, aligned_memory
+from lightconv.engine.buffers import Array, Buffers, aligned_memory
 from lightconv.engine.job import Budget
-from lightconv.engine.permuting import Staging, copy_into, copy_staged
+from lightconv.engine.permuting import Staging, copy_staged
 from lightconv.engine.tiling import Region
 
 _SECONDS_BETWEEN_STEPS = 0.05
+_CHUNKS_PER_SLOT = 8
 
 
 class _Countdown:
@@ -54,34 +55,47 @@ class Tile:
     filled: _Countdown
     drained: _Countdown
 
-    def fill(self, chunk: Region, values: Array, buffers: Buffers) -> Iterator[int]:
+    def fill(self, chunk: Region, compute: Callable[[Array], None]) -> Iterator[int]:
+        """Give the memory of a chunk to `compute`."""
         for drained in self.earlier:
             yield from drained.wait()
-        order = self.staging.order
-        copy_into(self._part(chunk).transpose(order), values.transpose(order), buffers)
+        compute(self._part(chunk))
         self.filled.count()
 
-    def drain(self, chunk: Region, into: Array) -> Iterator[int]:
-        """Copy a chunk into a row-major array."""
+    def drain(
+        self, chunk: Region, write: Callable[[Array], None], buffers: Buffers
+    ) -> Iterator[int]:
+        """Give a chunk to `write`, as a row-major array."""
         yield from self.filled.wait()
-        copy_staged(into, self._part(chunk), self.staging.run_axis)
-        self.drained.count()
+        part = self._part(chunk)
+        if part.flags.c_contiguous:
+            write(part)
+            self.drained.count()
+        else:
+            in_order = buffers.array("chunk", chunk.size, part.dtype.str)
+            copy_staged(in_order, part, self.staging.run_axis)
+            self.drained.count()  # Now, so that the next tile is filled during the write.
+            write(in_order)
 
     def _part(self, chunk: Region) -> Array:
         return self.array[chunk.relative_to(self.region.start).index]
 
 
 class TileMemory:
-    """A share for each worker. A tile that is larger than one takes them all.
+    """Holds a small tile for each worker, each in a slot, or else one large tile.
 
     One tile of twice the size needs far fewer short reads than two tiles do.
     """
 
     def __init__(self, budget: Budget) -> None:
-        self.share = budget.tile - budget.tile % CACHE_LINE
-        self.nbytes = self.share * budget.threads
+        self.nbytes = budget.threads * budget.tile
+        self.slot = min(budget.tile, _CHUNKS_PER_SLOT * budget.chunk)
+        """The most bytes of a small tile."""
         self._drains = [_Countdown(0)] * budget.threads
-        """For each share, those of the last tile that was given it."""
+        """For each slot, those of the last tile that was given it."""
+
+    def is_small(self, staging: Staging) -> bool:
+        return staging.nbytes <= self.slot
 
     @cached_property
     def _memory(self) -> Array:
@@ -93,17 +107,18 @@ class TileMemory:
         Its fills must be begun before its drains, and those before the next tile's fills.
         Otherwise two tasks could wait for each other forever.
         """
-        shares = list(range(len(self._drains)))
-        if staging.nbytes <= self.share:
-            shares = [max(shares, key=lambda number: self._drains[number].has_ended)]
+        slots = list(range(len(self._drains)))
+        if self.is_small(staging):
+            free = [slot for slot in slots if self._drains[slot].has_ended]
+            slots = (free or slots)[:1]
         tile = Tile(
             region=region,
             staging=staging,
-            array=staging.array(self._memory[shares[0] * self.share :]),
-            earlier=[self._drains[number] for number in shares],
+            array=staging.array(self._memory[slots[0] * self.slot :]),
+            earlier=[self._drains[slot] for slot in slots],
             filled=_Countdown(fills),
             drained=_Countdown(drains),
         )
-        for number in shares:
-            self._drains[number] = tile.drained
+        for slot in slots:
+            self._drains[slot] = tile.drained
         return tile

@@ -18,12 +18,12 @@ from lightconv.core.blob import SHORT_RUN
 from lightconv.core.expression import Expr
 from lightconv.core.layout import Shape
 from lightconv.core.limits import KiB
-from lightconv.engine.buffers import Array, Buffers, bytes_of
+from lightconv.engine.buffers import CACHE_LINE, Array, Buffers, bytes_of
 from lightconv.engine.checksums import Checksums
 from lightconv.engine.job import Budget, Job, Task
 from lightconv.engine.lowering import Lowered
 from lightconv.engine.permuting import Staging, copy_into
-from lightconv.engine.regions import accesses, evaluate, source_order
+from lightconv.engine.regions import accesses, evaluate, evaluate_into, source_order
 from lightconv.engine.tile_memory import Tile, TileMemory
 from lightconv.engine.tiling import (
     Access,
@@ -32,6 +32,7 @@ from lightconv.engine.tiling import (
     best_shape,
     evened,
     offset_of,
+    power_of_two_below,
     row_major_shape,
     runs,
 )
@@ -40,7 +41,8 @@ _WRITE_COST = 4
 """Of writing one run of a tile to the sink, in reads of one run."""
 _PLACING_COST = 1 / 16
 """Likewise, of copying one run of a chunk into its tile."""
-_LONG_WRITE = 64 * KiB
+_LONG_RUN = 64 * KiB
+"""Longer reads and writes gain little."""
 _MOST_BANDS = 4
 """Going through a source that many times costs less than writes that are not long."""
 
@@ -53,6 +55,7 @@ class TiledPass:
         self._expression = lowered.expression
         self._shape, self._dtype = self._expression.shape, self._expression.dtype
         self._reads = accesses(self._expression)
+        self._write_access = Access.row_major(self._shape, cost=_WRITE_COST)
         self._source_order = source_order(self._expression)
         self._widest = _widest_element(self._expression)
         self._chunk_size = max(1, budget.chunk // self._widest)
@@ -77,28 +80,37 @@ class TiledPass:
             yield from self._fills_and_drains()
 
     def _best_tile(self) -> Shape:
-        """The best that fits in the memory, with its padding."""
-        most = self._memory.nbytes // self._dtype.size
-        tile = self._best_tile_within(most)
-        while most > self._chunk_size and self._staging(tile).nbytes > self._memory.nbytes:
-            most = _power_of_two_below(most)  # With that, the writes can be aligned.
-            tile = self._best_tile_within(most)
+        """A small one if that has long runs, since one worker then reads while another writes."""
+        small = self._best_tile_in(self._memory.slot)
+        if all(self._has_long_runs(small, access) for access in (*self._reads, self._write_access)):
+            return small
+        return self._best_tile_in(self._memory.nbytes)
+
+    def _best_tile_in(self, nbytes: int) -> Shape:
+        """The best that fits with its padding."""
+        most = nbytes // self._dtype.size
+        tile = self._best_tile_of(most)
+        while prod(tile) > self._chunk_size and self._staging(tile).nbytes > nbytes:
+            most = power_of_two_below(most)
+            tile = self._best_tile_of(most)
         return tile
 
-    def _best_tile_within(self, most: int) -> Shape:
+    def _best_tile_of(self, most: int) -> Shape:
         """It is larger than a chunk only if a chunk would be read or written in short runs."""
         nearly_a_chunk = self._chunk_size // 2 + 1
-        reads = [replace(read, enough=nearly_a_chunk) for read in self._reads]
-        write = Access.row_major(self._shape, cost=_WRITE_COST, enough=nearly_a_chunk)
-        wishes = (*reads, write)
+        all_accesses = (*self._reads, self._write_access)
+        wishes = tuple(replace(access, enough=nearly_a_chunk) for access in all_accesses)
         tile = best_shape(self._shape, wishes, max(self._chunk_size, most))
-        written_run, _ = write.run(tile, self._shape)
-        has_long_writes = written_run * self._dtype.size >= _LONG_WRITE
+        is_a_few_tiles = self._expression.size <= _MOST_BANDS * most
         if prod(tile) <= 2 * self._chunk_size and tile != self._shape:
             tile = best_shape(self._shape, wishes, self._chunk_size)
-        elif not has_long_writes and self._expression.size <= _MOST_BANDS * most:
+        elif is_a_few_tiles and not self._has_long_runs(tile, self._write_access):
             tile = row_major_shape(self._shape, most)  # A band of whole rows.
         return evened(tile, self._shape)
+
+    def _has_long_runs(self, tile: Shape, access: Access) -> bool:
+        length, _ = access.run(tile, self._shape)
+        return length * self._dtype.size >= _LONG_RUN
 
     def _best_chunk(self, tile: Shape) -> Shape:
         """The part of a tile that one task reads."""
@@ -108,8 +120,15 @@ class TiledPass:
         return evened(best_shape(tile, (*self._reads, placing), self._chunk_size), tile)
 
     def _staging(self, tile: Shape) -> Staging:
+        """As the source lies, unless a drain would then use only a part of each cache line.
+
+        Such a tile has long rows. It is held as the output lies, and permuted as it is filled.
+        """
         long_axes = [axis for axis in self._source_order if tile[axis] > 1]
-        run_axis = long_axes[-1] if long_axes else 0
+        run_axis = long_axes[-1] if long_axes else len(tile) - 1
+        drained = row_major_shape(tile, self._chunk_size)
+        if drained[run_axis] * self._dtype.size < CACHE_LINE:
+            run_axis = len(tile) - 1
         return Staging(tile, run_axis, np.dtype(self._dtype.storage))
 
     def _has_short_runs(self, read: Access) -> bool:
@@ -133,27 +152,24 @@ class TiledPass:
 
     def _fills_and_drains(self) -> Iterator[Task]:
         staging = self._staging(self._tile)
-        drained_chunk = staging.best_part(self._chunk_size)
+        drained_chunk = row_major_shape(self._tile, self._chunk_size)
         for region in aligned_tiles(self._shape, self._tile, self._dtype.size, self._job.offset):
             fills = list(region.split(self._chunk, self._source_order))
             drains = list(region.split(drained_chunk))
             tile = self._memory.next_tile(region, staging, fills=len(fills), drains=len(drains))
             steps = [partial(self._fill, tile, chunk) for chunk in fills]
             steps += [partial(self._drain, tile, chunk) for chunk in drains]
-            if staging.nbytes <= self._memory.share:  # Then no worker need wait for another.
+            if self._memory.is_small(staging):  # Workers that shared it would mostly wait.
                 yield partial(_in_turn, steps)
             else:
                 yield from steps
 
     def _fill(self, tile: Tile, chunk: Region, buffers: Buffers) -> Iterator[int]:
-        values = evaluate(self._expression, chunk, buffers)
-        yield from tile.fill(chunk, values, buffers)
+        return tile.fill(chunk, partial(evaluate_into, self._expression, chunk, buffers))
 
     def _drain(self, tile: Tile, chunk: Region, buffers: Buffers) -> Iterator[int]:
-        values = buffers.array("chunk", chunk.size, self._dtype.storage)
-        yield from tile.drain(chunk, values)
-        self._write(chunk, values, tile=tile.region)
-        yield values.nbytes
+        yield from tile.drain(chunk, partial(self._write, chunk, tile=tile.region), buffers)
+        yield prod(chunk.size) * self._dtype.size
 
     def _write(self, chunk: Region, values: Array, *, tile: Region) -> None:
         if self._job.sink is not None:
@@ -168,10 +184,6 @@ def _in_turn(tasks: Iterable[Task], buffers: Buffers) -> Iterator[int]:
     """Several tasks as one, which a single worker does."""
     for task in tasks:
         yield from task(buffers)
-
-
-def _power_of_two_below(number: int) -> int:
-    return 1 << ((number - 1).bit_length() - 1)
 
 
 def _widest_element(node: Expr) -> int:

@@ -82,8 +82,8 @@ class Access:
     """The number of elements past which a longer run gains nothing."""
 
     @staticmethod
-    def row_major(shape: Shape, *, cost: float = 1, enough: float = inf) -> Access:
-        return Access(axes=tuple(range(len(shape))), extent=shape, cost=cost, enough=enough)
+    def row_major(shape: Shape, *, cost: float = 1) -> Access:
+        return Access(axes=tuple(range(len(shape))), extent=shape, cost=cost)
 
     def run(self, part: Sequence[int], whole: Shape) -> tuple[int, int | None]:
         """The length of the runs of a part of `whole`, and the axis that would lengthen them."""
@@ -145,6 +145,11 @@ def _even_step(most: int, size: int) -> int:
 
 def _divide_up(number: int, divisor: int) -> int:
     return -(-number // divisor)
+
+
+def power_of_two_below(number: int) -> int:
+    """Tiles of such a size can be aligned."""
+    return 1 << ((number - 1).bit_length() - 1)
 
 
 def aligned_tiles(whole: Shape, step: Shape, element_size: int, offset: int) -> Iterator[Region]:

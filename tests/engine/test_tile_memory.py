@@ -24,11 +24,11 @@ def tile_of(memory, length, fills=1):
 
 def fills(tile):
     """Whether it can be filled without waiting. If so, that is done."""
-    return next(tile.fill(tile.region, np.ones(tile.region.size, "u1"), Buffers()), None) is None
+    return next(tile.fill(tile.region, lambda target: None), None) is None
 
 
 def drains(tile):
-    return next(tile.drain(tile.region, np.empty(tile.region.size, "u1")), None) is None
+    return next(tile.drain(tile.region, lambda values: None, Buffers()), None) is None
 
 
 def test_a_tile_waits_for_every_earlier_one_that_it_overlaps():
@@ -48,7 +48,7 @@ def test_a_tile_waits_for_every_earlier_one_that_it_overlaps():
     assert fills(small)
 
 
-def test_a_small_tile_takes_the_share_that_is_free():
+def test_a_small_tile_takes_the_slot_that_is_free():
     memory = TileMemory(Budget(threads=2, chunk=16, tile=128))
     assert fills(tile_of(memory, 128))  # It is never drained.
     for _ in range(3):

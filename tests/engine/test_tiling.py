@@ -101,6 +101,13 @@ def test_long_reads_land_on_the_start_of_a_cache_line(checkpoint, convert, monke
     assert {address % 64 for address in addresses} == {0}
 
 
+@pytest.mark.parametrize("memory", [1, 7, 100, 1000, "8GiB"])
+def test_any_memory_gives_the_same_values(checkpoint, recipe, convert, memory):
+    array = values((24, 32))
+    rules = recipe(rule("{ permute = [1, 0] }"))
+    assert_same(convert(checkpoint({"w": array}), recipe=rules, max_memory=memory), {"w": array.T})
+
+
 @pytest.mark.parametrize("before", ["", "{ permute = [1, 0] }, { reshape = [1000, 300] },"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_an_empty_cut_of_a_large_tensor(write, recipe, convert, axis, before):
