@@ -3,8 +3,10 @@
 import json
 import pickle
 import sys
+from functools import partial
 from pathlib import Path
 
+import models
 import numpy as np
 
 MiB = 1 << 20
@@ -33,20 +35,23 @@ def save(path, names, arrays, slices=None):
     tf.raw_ops.SaveV2(prefix=path, tensor_names=names, shape_and_slices=slices, tensors=arrays)
 
 
-def matrices(size, path):
-    arrays = dict(square_matrices(size))
-    save(path, list(arrays), list(arrays.values()))
+def repeated(shape, size, path):
+    """Kernels of one shape, as many as come nearest to the size."""
+    kernel = weights(*shape)
+    names = [f"layer_{number}/kernel" for number in range(round(size / kernel.nbytes))]
+    save(path, names, [kernel] * len(names))
 
 
-def kernels(size, path):
-    """Sizes from a ResNet's to ones that need tiling; every other one is depthwise in name."""
-    shapes = []
-    while (left := size - sum(4 * np.prod(shape) for shape in shapes)) > 9 * MiB:
-        channels = [2048, 1024, 1024, 512, 512, 512, 512][len(shapes) % 7]
-        channels = channels if 36 * channels**2 < left else 512
-        shapes.append((3, 3, channels, channels))
-    names = [f"conv_{n}/{'depthwise_' * (n % 2)}kernel" for n in range(len(shapes))]
-    save(path, names, [weights(*shape) for shape in shapes])
+def checkpoint_of(model, size, path):
+    """A real model's names and shapes, whatever size is asked for."""
+    shapes = model()
+    save(path, list(shapes), [weights(*shape) for shape in shapes.values()])
+
+
+def efficientnet_v2_l(size, path):
+    import keras
+
+    keras.applications.EfficientNetV2L(weights=None).save(path)
 
 
 def matrix(size, path):
@@ -55,8 +60,8 @@ def matrix(size, path):
 
     columns = round((size / 8) ** 0.5)
     count = 2 * columns * columns
-    repeated = tf.tile(weights(PERIOD), [count // PERIOD + 1])
-    save(path, ["table/kernel"], [tf.reshape(repeated[:count], (2 * columns, columns))])
+    tiled = tf.tile(weights(PERIOD), [count // PERIOD + 1])
+    save(path, ["table/kernel"], [tf.reshape(tiled[:count], (2 * columns, columns))])
 
 
 def odd(size, path):
@@ -121,17 +126,6 @@ def small(size, path):
     save(path, names, list(weights(len(names), 16, 16)))
 
 
-def bert(size, path):
-    """BERT-Base's names. Only the index matters, so the tensors are tiny."""
-    units = ["attention/self/query", "attention/self/key", "attention/self/value"]
-    units += ["attention/output/dense", "intermediate/dense", "output/dense"]
-    leaves = [f"{unit}/{leaf}" for unit in units for leaf in ("kernel", "bias")]
-    leaves += [f"{at}output/LayerNorm/{p}" for at in ("attention/", "") for p in ("gamma", "beta")]
-    names = [f"bert/encoder/layer_{n}/{leaf}" for n in range(12) for leaf in leaves]
-    names += [f"bert/embeddings/table_{n}" for n in range(14)]
-    save(path, names, [weights(2, 2) for _ in names])
-
-
 def hdf5(size, path):
     import h5py
 
@@ -167,10 +161,10 @@ def tree(size, is_one_matrix):
     return {"table": {"kernel": weights(2 * columns, columns)}}
 
 
-def flax(size, path, is_one_matrix=False):
+def flax(size, path):
     from flax import serialization
 
-    Path(path).write_bytes(serialization.to_bytes(tree(size, is_one_matrix)))
+    Path(path).write_bytes(serialization.to_bytes(tree(size, is_one_matrix=False)))
 
 
 def orbax(size, path, is_one_matrix=False):
@@ -225,18 +219,25 @@ def tflite(size, path, is_quantized=False):
 WRITERS = {
     writer.__name__: writer
     for writer in (
-        *(matrices, kernels, matrix, odd, tall, attention, small, bert),
+        *(matrix, odd, tall, attention, small, efficientnet_v2_l),
         *(v1, graph, pickled, hdf5, keras, pytorch, npz, tfjs, tflite, flax, orbax),
     )
 }
-WRITERS["rows"] = lambda size, path: partitioned(size, path, axis=0)
-WRITERS["columns"] = lambda size, path: partitioned(size, path, axis=1)
-WRITERS["flax_matrix"] = lambda size, path: flax(size, path, is_one_matrix=True)
-WRITERS["orbax_matrix"] = lambda size, path: orbax(size, path, is_one_matrix=True)
-WRITERS["int8"] = lambda size, path: tflite(size, path, is_quantized=True)
+WRITERS |= {
+    model.__name__: partial(checkpoint_of, model)
+    for model in (models.bert_large, models.gpt2_xl, models.efficientnet_b7)
+}
+WRITERS |= {
+    "matrices_16": partial(repeated, (SIDE // 2, SIDE // 2)),
+    "matrices_64": partial(repeated, (SIDE, SIDE)),
+    "kernels": partial(repeated, (3, 3, 1024, 1024)),
+    "columns": partial(partitioned, axis=1),
+    "int8": partial(tflite, is_quantized=True),
+    "orbax_matrix": partial(orbax, is_one_matrix=True),
+}
 
 SUFFIXES = {"hdf5": ".h5", "keras": ".keras", "pytorch": ".pt", "npz": ".npz", "tfjs": ".json"}
-SUFFIXES |= {"tflite": ".tflite", "int8": ".tflite"}
+SUFFIXES |= {"tflite": ".tflite", "int8": ".tflite", "efficientnet_v2_l": ".keras"}
 
 
 def source_in(folder, kind):

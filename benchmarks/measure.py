@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from dataclasses import dataclass
 
 from crc32c import crc32c
@@ -19,8 +18,7 @@ quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, used = os.wait4(child, 0)
 seconds = time.perf_counter() - began
-print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024, used.ru_inblock * 512)
-print(open("/proc/self/io").readline().split()[1])  # This counts a finished child's reads too.
+print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
 sys.exit(bool(status))
 """
 
@@ -32,41 +30,16 @@ class Measurement:
     seconds: float
     cpu_seconds: float
     peak_mib: float
-    disk_read_mib: float
-    read_mib: float
-    """From the disk or from the page cache."""
-    unwritten_mib: float
-    """The most that the whole machine had waiting for the disk."""
 
 
 def measure(command):
     os.sync()
-    finished, unwritten = threading.Event(), [0]
-
-    def watch():
-        while not finished.wait(0.05):
-            with open("/proc/meminfo") as file:
-                rows = [line.split() for line in file if line.startswith(("Dirty:", "Writeback:"))]
-            unwritten.append(sum(int(row[1]) for row in rows) / 1024)
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    done = subprocess.run(
-        [sys.executable, "-S", "-c", LAUNCH, *map(str, command)], capture_output=True, text=True
-    )
-    finished.set()
-    watcher.join()
+    launch = [sys.executable, "-S", "-c", LAUNCH, *map(str, command)]
+    done = subprocess.run(launch, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
-    seconds, cpu_seconds, peak, disk_read, read = map(float, done.stdout.split())
-    return Measurement(
-        seconds=seconds,
-        cpu_seconds=cpu_seconds,
-        peak_mib=peak / MiB,
-        disk_read_mib=disk_read / MiB,
-        read_mib=read / MiB,
-        unwritten_mib=max(unwritten),
-    )
+    seconds, cpu_seconds, peak = map(float, done.stdout.split())
+    return Measurement(seconds=seconds, cpu_seconds=cpu_seconds, peak_mib=peak / MiB)
 
 
 def set_cached(paths, cached):

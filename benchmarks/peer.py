@@ -96,15 +96,10 @@ def orbax(path):
 
 
 READERS = {
-    reader.__name__: reader for reader in (graph, pickled, hdf5, keras, pytorch, npz, tfjs, tflite)
+    reader.__name__: reader
+    for reader in (graph, pickled, hdf5, keras, pytorch, npz, tfjs, tflite, flax, orbax)
 }
-READERS |= {
-    "int8": tflite,
-    "flax": flax,
-    "flax_matrix": flax,
-    "orbax": orbax,
-    "orbax_matrix": orbax,
-}
+READERS |= {"int8": tflite, "orbax_matrix": orbax}
 
 
 def transposed(name, array):
@@ -125,6 +120,7 @@ def converted(kind, source, action):
         return {"in_proj_weight": np.ascontiguousarray(joined.T)}
     if action in ("copy", "dequantize"):
         return dict(arrays)
+    # Of the two, only bfloat16 needs ml_dtypes, which TensorFlow has imported by then.
     return {name: array.astype(action) for name, array in arrays}
 
 

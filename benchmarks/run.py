@@ -1,20 +1,22 @@
-"""Measure lightconv beside `cp` and the script that it replaces. See docs/performance.md."""
+"""Measure lightconv beside a copy and beside the usual script. See docs/performance.md."""
 
 import argparse
 import json
 import os
+import random
 import shlex
 import shutil
 import subprocess
 import sys
-import time
+from collections import defaultdict
 from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import report
 from inputs import source_in
-from measure import MiB, contents, measure, set_cached
+from measure import contents, measure, set_cached
 from workloads import MAIN, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
@@ -25,15 +27,18 @@ FLAGS = {
     "dequantize": ["--recipe", "raw", "--dequantize"],
     "family": [],
 }
-START_UP_REPEATS = 11
+COPY_AND_SYNC = 'cp --reflink=never "$@" "$0" && sync "$0"/*'
+TOGETHER = 5
+"""Workloads that share the runs of a baseline. Their sources must all fit in the page cache."""
+PEER_RUNS = 3
 
 
 class Bench:
-    """Runs workloads in a working folder, where inputs and results are kept for the next run."""
+    """Runs workloads. Their sources are kept in the working folder for the next time."""
 
     def __init__(self, options):
         self.options = options
-        self.folder = options.work / "output"
+        self.folder = (options.output or options.work) / "lightconv-output"
         self.output = self.folder / "out.safetensors"
 
     def source(self, workload):
@@ -53,7 +58,9 @@ class Bench:
         pattern = f"{source.name}.*" if workload.kind == "kmax" else "**/*"
         return sorted(filter(Path.is_file, source.parent.glob(pattern)))
 
-    def lightconv(self, program, workload):
+    def command(self, program, workload):
+        if workload.action == "port":
+            return [*program, "port", self.source(workload), self.folder / "ported"]
         flags = FLAGS.get(workload.action, ["--recipe", "raw", "--dtype", workload.action])
         return [*program, self.source(workload), self.output, *flags]
 
@@ -67,82 +74,51 @@ class Bench:
         plan.write_bytes(subprocess.check_output(dry_run))
         return [*command, workload.action, plan]
 
-    def baseline_reads(self, workload):
-        """An older version may lack the format or the recipe, which a dry run shows."""
-        emptied(self.folder)
-        dry_run = [*self.lightconv(self.options.baseline, workload), "--dry-run"]
-        return subprocess.run(dry_run, capture_output=True).returncode == 0
+    def time(self, workloads):
+        """For each of some named workloads that have one reference, the runs of each contender.
 
-    def contenders(self, workload):
-        """The command of each, with the files that it reads."""
-        files = copied = self.files(workload)
-        if workload.action == "dequantize":  # `cp` is given as many bytes as are written.
-            copied = self.files(replace(workload, kind="tflite"))
-        copy = [
-            "sh",
-            "-c",
-            'cp --reflink=never --backup=numbered "$@" "$0" && sync "$0"/*',
-            self.folder,
-            *copied,
-        ]
-        contenders = {
-            "cp": (copy, copied),
-            "lightconv": (self.lightconv(self.options.lightconv, workload), files),
-        }
-        if self.options.baseline and self.baseline_reads(workload):
-            contenders["baseline"] = self.lightconv(self.options.baseline, workload), files
-        if workload.action == "family":  # It is compared by wall time, so it must run beside us.
-            contenders["peer"] = self.peer(workload), files
-        return contenders
-
-    def time(self, name, workload, deadline):
-        """The contenders run in turn, so that a slow spell of the machine falls on all of them.
-
-        After the first round, no round is begun that would end after `deadline`.
+        Every round is shuffled anew, so that no contender always follows the same one.
         """
-        contenders = self.contenders(workload)
-        runs = {contender: [] for contender in contenders}
-        for _ in range(1 if workload.is_cold else self.options.repeats):
-            began = time.monotonic()
-            for contender, (command, files) in contenders.items():
-                set_cached(files, not workload.is_cold)
-                runs[contender].append(self.measure(name, contender, command))
-            if 2 * time.monotonic() - began > deadline:
-                break
-        return runs
+        (reference,) = {workload.reference for workload in workloads.values()}
+        copy = ["sh", "-c", COPY_AND_SYNC, self.folder, *self.files(reference)]
+        contenders = [
+            ("baseline", "cp", reference, copy),
+            ("baseline", "plain copy", reference, self.command(self.options.lightconv, reference)),
+        ]
+        programs = {"lightconv": self.options.lightconv, "other": self.options.other}
+        for name, workload in workloads.items():
+            for contender, program in programs.items():
+                if program:
+                    contenders.append((name, contender, workload, self.command(program, workload)))
+
+        runs = defaultdict(lambda: defaultdict(list))
+        for _ in range(self.options.repeats):
+            random.shuffle(contenders)
+            for name, contender, workload, command in contenders:
+                runs[name][contender].append(self.measure(name, contender, workload, command))
+        return {name: runs["baseline"] | runs[name] for name in workloads}
 
     def check(self, name, workload):
-        """Run the peer once, and require that lightconv writes the same tensors."""
-        set_cached(self.files(workload), True)
-        self.measure(name, "lightconv", self.lightconv(self.options.lightconv, workload))
-        ours = contents(self.output)
+        """Require that lightconv writes the tensors that the peer does. Returns the peer's runs."""
+        self.measure(name, "lightconv", workload, self.command(self.options.lightconv, workload))
         if not workload.has_peer:
             if workload.action == "transpose":
-                check_transposed(self.source(workload), self.output, ours)
+                check_transposed(self.source(workload), self.output)
             return {}
-        run = self.measure(name, "peer", self.peer(workload))
+        ours = contents(self.output)
+        count = PEER_RUNS if workload.action == "family" else 1
+        runs = [self.measure(name, "peer", workload, self.peer(workload)) for _ in range(count)]
         if contents(self.output) != ours:
             sys.exit(f"{name}: lightconv and its peer write different tensors")
-        return {"peer": [run]}
+        return {"peer": runs}
 
-    def measure(self, name, contender, command):
+    def measure(self, name, contender, workload, command):
+        set_cached(self.files(workload), not self.options.cold)
         emptied(self.folder)
         result = measure(command)
         figures = f"{result.seconds:6.2f} s {result.cpu_seconds:6.2f} s {result.peak_mib:6.0f} MiB"
         print(f"{name:12} {contender:10} {figures}", file=sys.stderr)
         return asdict(result)
-
-    def time_start_up(self):
-        index = f"{self.source(replace(WORKLOADS['copy'], kind='bert', mib=0))}.index"
-        commands = {
-            "numpy": [sys.executable, "-c", "import numpy"],
-            "inspect": [*self.options.lightconv, "inspect", index],
-            "help": [*self.options.lightconv, "--help"],
-        }
-        runs = {name: [] for name in commands}
-        for name, command in list(commands.items()) * START_UP_REPEATS:
-            runs[name].append(asdict(measure(command)))
-        return runs
 
 
 def emptied(folder):
@@ -151,9 +127,9 @@ def emptied(folder):
     return folder
 
 
-def check_transposed(source, output, found):
+def check_transposed(source, output):
     """For a matrix too large for the peer. Its shard holds nothing but the elements."""
-    ((_, shape, _),) = found.values()
+    ((_, shape, _),) = contents(output).values()
     stored = np.memmap(f"{source}.data-00000-of-00001", "<u4", "r", shape=tuple(shape[::-1]))
     written = np.memmap(output, "<u4", "r", output.stat().st_size - stored.nbytes, tuple(shape))
     for row in range(0, shape[0], 512):
@@ -164,20 +140,39 @@ def check_transposed(source, output, found):
                 sys.exit("the transposed matrix is wrong")
 
 
+def chosen_workloads(options):
+    chosen = {}
+    for name in options.names:
+        if name == "kmax" and not options.kmax:
+            print("kmax is left out: it needs --kmax", file=sys.stderr)
+        else:
+            chosen[name] = replace(WORKLOADS[name], mib=WORKLOADS[name].mib * options.scale)
+    return chosen
+
+
+def groups(workloads):
+    """Those that are timed together: neighbours that have the same reference."""
+    for _, group in groupby(workloads, key=lambda name: workloads[name].reference):
+        names = list(group)
+        for start in range(0, len(names), TOGETHER):
+            yield {name: workloads[name] for name in names[start : start + TOGETHER]}
+
+
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("step", choices=["check", "time", "report"], help="see docs/performance.md")
-    add("names", nargs="*", default=["start", *MAIN], help=f"of: start {' '.join(WORKLOADS)}")
+    add("names", nargs="*", default=list(MAIN), help=f"of: {' '.join(WORKLOADS)}")
     add("--work", type=Path, default=HERE.parent / "build" / "benchmarks", help="a folder")
-    add("--repeats", type=int, default=3)
-    add("--minutes", type=float, default=60, help="repeat less often, to end in about this time")
-    add("--scale", type=float, default=1, help="a factor for the size of every input")
+    add("--output", type=Path, help="a folder on another disk, to write to instead")
+    add("--repeats", type=int, default=7)
+    add("--scale", type=float, default=1, help="a factor for the size of all but real models")
+    add("--cold", action="store_true", help="drop each source from the page cache first")
     add("--kmax", type=Path, help="the prefix of a kMaX-DeepLab ResNet-50 checkpoint")
     installed = [Path(sys.executable).with_name("lightconv")]
     add("--lightconv", type=shlex.split, default=installed, help="the command to measure")
-    add("--baseline", type=shlex.split, help="the command of another version, to compare with")
-    add("--chart", type=Path, help="a PNG file to draw")
+    add("--other", type=shlex.split, help="the command of another version, to time as well")
+    add("--results", type=Path, default="results.json", help="a file in the working folder")
     return parser.parse_args()
 
 
@@ -186,31 +181,21 @@ def main():
     options = parse_options()
     bench = Bench(options)
     options.work.mkdir(parents=True, exist_ok=True)
-    saved = options.work / f"results-{options.scale:g}.json"
+    saved = options.work / options.results
     results = json.loads(saved.read_text()) if saved.exists() else {}
 
-    names = options.names if options.step != "report" else []
-    end = time.monotonic() + 60 * options.minutes
-    for number, name in enumerate(names):
-        deadline = time.monotonic() + (end - time.monotonic()) / (len(names) - number)
-        if name == "start":
-            runs = bench.time_start_up()
-        elif name == "kmax" and not options.kmax:
-            print("kmax is left out: it needs --kmax", file=sys.stderr)
-            continue
+    workloads = chosen_workloads(options) if options.step != "report" else {}
+    for group in groups(workloads):
+        if options.step == "check":
+            measured = {name: bench.check(name, workload) for name, workload in group.items()}
         else:
-            workload = replace(WORKLOADS[name], mib=WORKLOADS[name].mib * options.scale)
-            if options.step == "check":
-                runs = bench.check(name, workload)
-            else:
-                runs = bench.time(name, workload, deadline)
-            runs["source_mib"] = sum(path.stat().st_size for path in bench.files(workload)) / MiB
-        results[name] = results.get(name, {}) | runs
+            measured = bench.time(group)
+        for name, runs in measured.items():
+            results[name] = results.get(name, {}) | runs
         saved.write_text(json.dumps(results))
     shutil.rmtree(bench.folder, ignore_errors=True)
-    print("\n".join(report.lines(results)))
-    if options.chart:
-        report.chart(results, options.chart)
+    timed = {name: runs for name, runs in results.items() if "lightconv" in runs}
+    print("\n".join(report.lines(timed)))
 
 
 if __name__ == "__main__":
